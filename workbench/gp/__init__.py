@@ -1,0 +1,1 @@
+"""Stationary kernels, their spectra and exact Gaussian-process algebra in float64."""

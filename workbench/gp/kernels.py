@@ -1,0 +1,271 @@
+"""Stationary kernels. Frequencies are in cycles per unit of x ("Hz"), never radians."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ive, ndtr, stdtr
+
+from workbench.support.arrays import Array, as_finite, as_points
+from workbench.support.errors import InputError
+
+Rng = np.random.Generator
+_HARMONICS = np.arange(64)
+_LEAF_FEATURES = 8
+
+
+class Kernel(ABC):
+    """A covariance function: `kernel(x1, x2)` is the Gram matrix [len(x1), len(x2)]."""
+
+    def __call__(self, x1: Any, x2: Any = None) -> Array:
+        a = as_points(x1)
+        b = a if x2 is None else as_points(x2)
+        if not a.shape[1] == b.shape[1] == self.n_inputs:
+            raise InputError(
+                f"This kernel takes {self.n_inputs} input(s), not {a.shape[1]} and {b.shape[1]}."
+            )
+        return self.gram(a, b)
+
+    @property
+    def n_inputs(self) -> int:
+        return 1
+
+    @property
+    def total_variance(self) -> float:
+        return float(self(np.zeros((1, self.n_inputs)))[0, 0])
+
+    @abstractmethod
+    def gram(self, a: Array, b: Array) -> Array:
+        """The Gram matrix of two checked [points, n_inputs] arrays."""
+
+    @abstractmethod
+    def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
+        """Random Fourier features, about `n` a peak: (frequencies [k, n_inputs], variances [k])."""
+
+
+class Stationary(Kernel):
+    """A kernel of one input, given by its value at a lag and by its spectrum."""
+
+    @abstractmethod
+    def at(self, lag: Array) -> Array: ...
+
+    @abstractmethod
+    def power_below(self, frequency: Array) -> Array:
+        """The variance at |f| < frequency: the one-sided spectral distribution function."""
+
+    def gram(self, a: Array, b: Array) -> Array:
+        return self.at(a - b.T)
+
+    def __add__(self, other: "Stationary") -> "Sum":
+        return Sum(self, other)
+
+    def __mul__(self, other: "Stationary") -> "Product":
+        return Product(self, other)
+
+
+@dataclass(frozen=True, eq=False)
+class SpectralMixture(Stationary):
+    """k(τ) = Σ w exp(−2π²σ²τ²) cos(2πμτ), for weights w, frequencies μ and bandwidths σ."""
+
+    weights: Array
+    frequencies: Array
+    bandwidths: Array
+
+    def __post_init__(self) -> None:
+        for name in ("weights", "frequencies", "bandwidths"):
+            values = np.atleast_1d(as_finite(getattr(self, name), name))
+            object.__setattr__(self, name, values)
+            if values.ndim != 1 or values.shape != self.weights.shape or (values < 0).any():
+                raise InputError(f"{name} must hold one non-negative number per component.")
+
+    def at(self, lag: Array) -> Array:
+        total = np.zeros(np.shape(lag))
+        for w, mu, sigma in zip(self.weights, self.frequencies, self.bandwidths, strict=True):
+            total += w * np.exp(-2 * (np.pi * sigma * lag) ** 2) * np.cos(2 * np.pi * mu * lag)
+        return total
+
+    def gram(self, a: Array, b: Array) -> Array:
+        """cos(u − v) = cos u cos v + sin u sin v, so peaks of one bandwidth are one product."""
+        total = np.zeros((len(a), len(b)))
+        origin = a[0] if len(a) else 0.0  # keeps phases exact for x such as Julian dates
+        a, b = a - origin, b - origin
+        squared_lag = (a - b.T) ** 2
+        for sigma in np.unique(self.bandwidths):
+            same = self.bandwidths == sigma
+            u, v = (2 * np.pi * points * self.frequencies[same] for points in (a, b))
+            w = self.weights[same]
+            waves = (np.cos(u) * w) @ np.cos(v).T + (np.sin(u) * w) @ np.sin(v).T
+            # The floor avoids denormal numbers, which are a hundred times slower.
+            total += waves * np.exp(np.maximum(-2 * (np.pi * sigma) ** 2 * squared_lag, -200))
+        return total
+
+    def power_below(self, frequency: Array) -> Array:
+        f = np.asarray(frequency)[..., None]
+        sigma = np.maximum(self.bandwidths, 1e-100)
+        inside = ndtr((f - self.frequencies) / sigma) - ndtr((-f - self.frequencies) / sigma)
+        return inside @ self.weights
+
+    def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
+        drawn = self.frequencies + self.bandwidths * rng.standard_normal((n, len(self.weights)))
+        return drawn.reshape(-1, 1), np.tile(self.weights / n, n)
+
+    def scaled(self, factor: float) -> "SpectralMixture":
+        return SpectralMixture(self.weights * factor, self.frequencies, self.bandwidths)
+
+
+def _require_positive(**values: float) -> None:
+    for name, value in values.items():
+        if not 0 < value < np.inf:
+            raise InputError(f"{name} must be positive, not {value}.")
+
+
+@dataclass(frozen=True)
+class RBF(Stationary):
+    """k(τ) = v exp(−τ² / 2ℓ²)."""
+
+    lengthscale: float
+    variance: float = 1.0
+
+    def __post_init__(self) -> None:
+        _require_positive(lengthscale=self.lengthscale, variance=self.variance)
+
+    def at(self, lag: Array) -> Array:
+        return self.variance * np.exp(-0.5 * (lag / self.lengthscale) ** 2)
+
+    def power_below(self, frequency: Array) -> Array:
+        return self.variance * (2 * ndtr(2 * np.pi * self.lengthscale * frequency) - 1)
+
+    def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
+        n *= _LEAF_FEATURES
+        drawn = rng.standard_normal((n, 1)) / (2 * np.pi * self.lengthscale)
+        return drawn, np.full(n, self.variance / n)
+
+
+@dataclass(frozen=True)
+class Matern(Stationary):
+    """k(τ) = v p(r) exp(−r), r = √(2ν)|τ|/ℓ; p = 1, 1 + r, 1 + r + r²/3 for ν = 1/2, 3/2, 5/2."""
+
+    lengthscale: float
+    nu: float = 1.5
+    variance: float = 1.0
+
+    def __post_init__(self) -> None:
+        _require_positive(lengthscale=self.lengthscale, variance=self.variance)
+        if self.nu not in (0.5, 1.5, 2.5):
+            raise InputError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu}.")
+
+    def at(self, lag: Array) -> Array:
+        r = np.sqrt(2 * self.nu) * np.abs(lag) / self.lengthscale
+        polynomial = 1 + (self.nu > 1) * r + (self.nu > 2) * r**2 / 3
+        return self.variance * polynomial * np.exp(-r)
+
+    def power_below(self, frequency: Array) -> Array:
+        t = 2 * np.pi * self.lengthscale * frequency
+        return self.variance * (2 * stdtr(2 * self.nu, t) - 1)
+
+    def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
+        n *= _LEAF_FEATURES
+        drawn = rng.standard_t(2 * self.nu, (n, 1)) / (2 * np.pi * self.lengthscale)
+        return drawn, np.full(n, self.variance / n)
+
+
+@dataclass(frozen=True)
+class Periodic(Stationary):
+    """k(τ) = v exp(−2 sin²(πτ/p) / ℓ²): lines at the harmonics of 1/p, with Bessel weights."""
+
+    period: float
+    lengthscale: float = 1.0
+    variance: float = 1.0
+
+    def __post_init__(self) -> None:
+        _require_positive(period=self.period, lengthscale=self.lengthscale, variance=self.variance)
+
+    def at(self, lag: Array) -> Array:
+        sine = np.sin(np.pi * lag / self.period)
+        return self.variance * np.exp(-2 * (sine / self.lengthscale) ** 2)
+
+    def _line_weights(self) -> Array:
+        sides = np.where(_HARMONICS == 0, 1, 2)
+        return self.variance * sides * ive(_HARMONICS, self.lengthscale**-2)
+
+    def power_below(self, frequency: Array) -> Array:
+        return (_HARMONICS / self.period < np.asarray(frequency)[..., None]) @ self._line_weights()
+
+    def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
+        weights = self._line_weights()
+        kept = weights > 1e-9 * self.variance
+        return (_HARMONICS[kept] / self.period)[:, None], weights[kept]
+
+
+@dataclass(frozen=True)
+class Sum(Stationary):
+    left: Stationary
+    right: Stationary
+
+    def at(self, lag: Array) -> Array:
+        return self.left.at(lag) + self.right.at(lag)
+
+    def power_below(self, frequency: Array) -> Array:
+        return self.left.power_below(frequency) + self.right.power_below(frequency)
+
+    def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
+        (f, v), (g, w) = self.left.features(rng, n), self.right.features(rng, n)
+        return np.concatenate([f, g]), np.concatenate([v, w])
+
+
+@dataclass(frozen=True)
+class Product(Stationary):
+    """A product of kernels, whose spectrum is the convolution of theirs."""
+
+    left: Stationary
+    right: Stationary
+
+    def at(self, lag: Array) -> Array:
+        return self.left.at(lag) * self.right.at(lag)
+
+    def power_below(self, frequency: Array) -> Array:
+        """Exact when a factor is periodic; otherwise a seeded Monte Carlo convolution."""
+        lines, other = self.left, self.right
+        if isinstance(other, Periodic):
+            lines, other = other, lines
+        shifts, variances = lines.features(np.random.default_rng(0), 128)
+        f = np.asarray(frequency)[..., None]
+        ends = np.stack([f + shifts[:, 0], f - shifts[:, 0]])
+        return (np.sign(ends) * other.power_below(np.abs(ends))).mean(0) @ variances
+
+    def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
+        count = n * _LEAF_FEATURES
+        total = np.zeros((count, 1))
+        variance = 1.0
+        for factor in (self.left, self.right):
+            f, v = factor.features(rng, n)
+            total += rng.choice(f, count, p=v / v.sum()) * rng.choice([-1, 1], (count, 1))
+            variance *= v.sum()
+        return total, np.full(count, variance / count)
+
+
+@dataclass(frozen=True)
+class Additive(Kernel):
+    """k(x, x′) = Σ_d k_d(x_d − x′_d), one part for each input."""
+
+    parts: tuple[Stationary, ...]
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.parts)
+
+    def gram(self, a: Array, b: Array) -> Array:
+        total = np.zeros((len(a), len(b)))
+        for d, part in enumerate(self.parts):
+            total += part.gram(a[:, [d]], b[:, [d]])
+        return total
+
+    def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
+        drawn = [part.features(rng, n) for part in self.parts]
+        on_axes = [f * axis for (f, _), axis in zip(drawn, np.eye(self.n_inputs), strict=True)]
+        return np.concatenate(on_axes), np.concatenate([v for _, v in drawn])
+
+
+ZERO = SpectralMixture(np.empty(0), np.empty(0), np.empty(0))
+"""The kernel of an input that does not matter."""

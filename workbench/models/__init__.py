@@ -1,0 +1,1 @@
+"""The hooked PFN, its parts, its checkpoints and its training."""

@@ -1,0 +1,23 @@
+"""Model cards: how a checkpoint was made and how good it is."""
+
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from workbench.support.files import write_text, write_versioned
+
+
+def write_card(
+    folder: Path, recipe: dict[str, Any], facts: dict[str, Any], validation: dict[str, float]
+) -> None:
+    """Write `card.json` for programs and `MODEL_CARD.md` for people."""
+    recipe = {key: value for key, value in recipe.items() if value is not None}
+    body = {"recipe": recipe, "facts": facts, "validation": validation}
+    write_versioned(folder / "card.json", "card", body)
+    lines = [f"# {recipe['name']}", "", recipe["description"], "", "| Fact | Value |", "|---|---|"]
+    lines += [f"| {name.replace('_', ' ')} | {value} |" for name, value in facts.items()]
+    lines += ["", "| Validation | Value |", "|---|---|"]
+    lines += [f"| {name} | {value:.3g} |" for name, value in validation.items()]
+    lines += ["", "## Config", "", "```toml", tomli_w.dumps(recipe).strip(), "```", ""]
+    write_text(folder / "MODEL_CARD.md", "\n".join(lines))

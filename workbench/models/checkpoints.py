@@ -1,0 +1,102 @@
+"""A checkpoint is a folder: `config.json` and `weights.safetensors`."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import torch as safetensors
+from torch import nn
+
+from workbench.models.config import ModelConfig
+from workbench.models.pfn import HookedPFN
+from workbench.support.errors import InputError, unknown
+from workbench.support.files import read_bytes, read_versioned, write_bytes, write_versioned
+from workbench.support.specs import Spec, digest
+
+PRETRAINED = Path(__file__).parents[1] / "pretrained"
+CONFIG_FILE, WEIGHTS_FILE = "config.json", "weights.safetensors"
+
+
+def resolve_device(name: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0][:120]
+        raise InputError(f"Device {str(name)!r} is not available: {reason}") from None
+
+
+def fingerprint(module: nn.Module) -> str:
+    """A hash of the weights as they are now, and of the config if there is one."""
+    cfg = getattr(module, "cfg", None)
+    hasher = hashlib.sha256((digest(cfg.plain()) if isinstance(cfg, Spec) else "").encode())
+    for name, value in sorted(module.state_dict().items()):
+        hasher.update(name.encode())
+        hasher.update(value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+    return hasher.hexdigest()[:20]
+
+
+def save_checkpoint(module: nn.Module, cfg: Spec, kind: str, folder: Path) -> None:
+    weights = safetensors.save({k: v.contiguous() for k, v in module.state_dict().items()})
+    write_bytes(folder / WEIGHTS_FILE, weights)
+    body = {"config": cfg.plain(), "weights_sha256": hashlib.sha256(weights).hexdigest()}
+    write_versioned(folder / CONFIG_FILE, kind, body)
+
+
+def read_checkpoint(folder: Path, kind: str) -> tuple[Any, dict[str, torch.Tensor]]:
+    """The config's plain values and the weights."""
+    body = read_versioned(folder / CONFIG_FILE, kind, "config", "weights_sha256")
+    weights = read_bytes(folder / WEIGHTS_FILE)
+    if hashlib.sha256(weights).hexdigest() != body["weights_sha256"]:
+        raise InputError(f"{folder / WEIGHTS_FILE} is damaged: its checksum does not match.")
+    return body["config"], safetensors.load(weights)
+
+
+def install_weights(module: nn.Module, weights: dict[str, torch.Tensor], folder: Path) -> None:
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError:
+        raise InputError(f"The weights in {folder} do not fit its {CONFIG_FILE}.") from None
+    module.eval().requires_grad_(False)
+
+
+def checkpoints_in(root: Path) -> dict[str, Path]:
+    """The checkpoints directly under `root`, and their snapshots as NAME@STEP."""
+    found = {}
+    for config in sorted(root.glob(f"*/{CONFIG_FILE}")):
+        found[config.parent.name] = config.parent
+        steps = [p.parent for p in config.parent.glob(f"steps/*/{CONFIG_FILE}")]
+        for step in sorted(steps, key=lambda p: p.name.zfill(12)):
+            found[f"{config.parent.name}@{step.name}"] = step
+    return found
+
+
+def shipped(kind: str) -> dict[str, Path]:
+    return checkpoints_in(PRETRAINED / f"{kind}s")
+
+
+def locate(name: str | Path, kind: str) -> Path:
+    """The folder of a shipped name, or `name` itself if it is a folder."""
+    known = shipped(kind)
+    if isinstance(name, str) and name in known:
+        return known[name]
+    if not Path(name).is_dir():
+        raise unknown(f"{kind} or folder", str(name), known)
+    return Path(name)
+
+
+def save_model(model: HookedPFN, folder: Path) -> None:
+    save_checkpoint(model, model.cfg, "model", folder)
+
+
+def load(name: str | Path = "dva", device: str | torch.device = "cpu") -> HookedPFN:
+    """A frozen model, by shipped name or from a checkpoint folder."""
+    folder = locate(name, "model")
+    values, weights = read_checkpoint(folder, "model")
+    model = HookedPFN(ModelConfig.parse(values, folder / CONFIG_FILE))
+    install_weights(model, weights, folder)
+    return model.to(resolve_device(device))
+
+
+def as_model(model: HookedPFN | str | Path, device: str = "cpu") -> HookedPFN:
+    return load(model, device) if isinstance(model, str | Path) else model

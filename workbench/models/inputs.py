@@ -1,0 +1,71 @@
+"""Checking and shaping what a model is given."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.support.arrays import as_floats
+from workbench.support.errors import InputError
+
+
+def _tensor(values: Any, name: str, device: torch.device) -> Tensor:
+    if not isinstance(values, Tensor):
+        values = torch.from_numpy(as_floats(values, name).copy())
+    if not values.isfinite().all():
+        raise InputError(f"{name} contains NaN or infinity.")
+    return values.to(device, torch.float64)
+
+
+def as_task_tensors(
+    x: Any, y: Any, x_query: Any, n_inputs: int, device: torch.device
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Float64 [batch, n_context, n_inputs], [batch, n_context] and [batch, n_query, n_inputs].
+
+    y's rank decides batching. A batch may give one x, or one x_query, for all its tasks.
+    """
+    values = _tensor(y, "y", device)
+    if values.ndim not in (1, 2) or values.shape[-1] < 2 or not values.numel():
+        raise InputError(
+            f"y must be [points] or [batch, points] with 2 or more points, not {[*values.shape]}."
+        )
+    batch = len(values) if values.ndim == 2 else 1
+
+    def points(given: Any, name: str) -> Tensor:
+        grid = original = _tensor(given, name, device)
+        if n_inputs == 1 and not (grid.ndim == values.ndim + 1 and grid.shape[-1] == 1):
+            grid = grid[..., None]
+        if grid.ndim == 2:
+            grid = grid.expand(batch, -1, -1)
+        if grid.ndim != 3 or (len(grid), grid.shape[2]) != (batch, n_inputs):
+            raise InputError(
+                f"{name} has shape {[*original.shape]}, which does not fit y's "
+                f"{[*values.shape]} and a model with {n_inputs} input(s)."
+            )
+        if not grid.shape[1]:
+            raise InputError(f"{name} is empty.")
+        return grid
+
+    context = points(x, "x")
+    if context.shape[1] != values.shape[-1]:
+        raise InputError(f"x has {context.shape[1]} points, but y has {values.shape[-1]}.")
+    return context, torch.atleast_2d(values), points(x_query, "x_query")
+
+
+def distinct_grids(x: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
+    """One row for each grid, if the batch is equal runs of tasks that share theirs."""
+    if len(x) == 1 or x.requires_grad or x_query.requires_grad:
+        return x, x_query
+    both = torch.cat([x, x_query], dim=1).flatten(1)
+    changes = (both[1:] != both[:-1]).any(1).nonzero()[:, 0] + 1
+    run = int(changes[0]) if len(changes) else len(x)
+    if len(x) % run or (changes % run).any():
+        return x, x_query
+    return x[::run], x_query[::run]
+
+
+def location_and_scale(y: Tensor) -> tuple[Tensor, Tensor]:
+    """Each task's mean and standard deviation, [batch, 1]; a constant y gets a vanishing scale."""
+    shifted = y - y[:, :1]  # exact for a constant y, however large
+    scale = shifted.std(dim=1, correction=0, keepdim=True).clamp(min=1e-150)
+    return y[:, :1] + shifted.mean(dim=1, keepdim=True), scale

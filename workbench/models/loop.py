@@ -1,0 +1,123 @@
+"""A resumable training loop, shared by PFNs and decoders."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from workbench.models.optimiser import make_optimisers
+from workbench.models.seeding import seeded
+from workbench.support.errors import InputError
+from workbench.support.files import FORMAT_VERSION, write_bytes
+from workbench.support.progress import Progress, silent
+from workbench.support.specs import Spec
+
+STATE_FILE = "training-state.safetensors"
+
+
+class Schedule(Spec):
+    """Linear warm-up over the first 3% of the steps, then linear decay to zero."""
+
+    steps: PositiveInt
+    learning_rate: PositiveFloat = 2e-3
+    weight_decay: NonNegativeFloat = 0.01
+    optimiser: Literal["muon", "adamw"] = "muon"
+    save_every: PositiveInt = 200
+
+    def factor(self, step: int) -> float:
+        return min((step + 1) / max(0.03 * self.steps, 1), 1 - step / self.steps)
+
+
+@dataclass
+class _State:
+    """Everything a resumed run needs; tensors and text only, so nothing is ever unpickled."""
+
+    module: nn.Module
+    optimisers: list[torch.optim.Optimizer]
+    path: Path
+    run_key: str
+    step: int = 0
+    cpu_seconds: float = 0.0
+
+    def save(self) -> None:
+        tensors = {f"module/{name}": value for name, value in self.module.state_dict().items()}
+        for which, optimiser in enumerate(self.optimisers):
+            for index, slots in optimiser.state_dict()["state"].items():
+                tensors |= {f"{which}/{index}/{slot}": value for slot, value in slots.items()}
+        facts = {"version": FORMAT_VERSION, "run": self.run_key, "step": self.step}
+        metadata = {k: str(v) for k, v in {**facts, "cpu_seconds": self.cpu_seconds}.items()}
+        write_bytes(self.path, save({k: v.contiguous() for k, v in tensors.items()}, metadata))
+
+    def restore(self) -> None:
+        try:
+            with safe_open(self.path, "pt") as file:
+                metadata = file.metadata() or {}
+                tensors = {tuple(k.split("/")): file.get_tensor(k).clone() for k in file.keys()}  # noqa: SIM118
+        except SafetensorError as error:
+            raise InputError(f"{self.path} is damaged ({error}); delete it to restart.") from None
+        if (metadata.get("run"), metadata.get("version")) != (self.run_key, str(FORMAT_VERSION)):
+            raise InputError(
+                f"{self.path.parent} holds a run with other settings. Choose another folder."
+            )
+        self.step, self.cpu_seconds = int(metadata["step"]), float(metadata["cpu_seconds"])
+        self.module.load_state_dict({k[1]: v for k, v in tensors.items() if k[0] == "module"})
+        for which, optimiser in enumerate(self.optimisers):
+            state: dict[int, dict[str, Tensor]] = {}
+            for key, value in tensors.items():
+                if key[0] == str(which):
+                    state.setdefault(int(key[1]), {})[key[2]] = value
+            optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
+
+
+def fit(
+    module: nn.Module,
+    loss_at: Callable[[int], Tensor],
+    schedule: Schedule,
+    folder: Path,
+    run_key: str,
+    progress: Progress = silent,
+    after_step: Callable[[int], None] | None = None,
+) -> float:
+    """Train, resuming from `folder` if it holds this run; returns the CPU minutes spent.
+
+    `loss_at` must depend on the step alone, so that a resumed run equals an unbroken one.
+    """
+    optimisers = make_optimisers(
+        module, schedule.learning_rate, schedule.weight_decay, schedule.optimiser == "muon"
+    )
+    state = _State(module, optimisers, folder / STATE_FILE, run_key)
+    if state.path.exists():
+        state.restore()
+    rates = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
+    origin = time.process_time() - state.cpu_seconds
+    module.train()
+    torch.set_flush_denormal(True)
+    try:
+        while state.step < schedule.steps:
+            for group, rate in rates:
+                group["lr"] = rate * schedule.factor(state.step)
+            module.zero_grad()
+            with seeded(state.step):
+                loss = loss_at(state.step)
+            loss.backward()
+            if not nn.utils.clip_grad_norm_(module.parameters(), 1.0, foreach=True).isfinite():
+                raise InputError(f"Training diverged at step {state.step}; lower learning_rate.")
+            for optimiser in optimisers:
+                optimiser.step()
+            state.step, state.cpu_seconds = state.step + 1, time.process_time() - origin
+            if after_step:
+                after_step(state.step)
+            if state.step % schedule.save_every == 0 or state.step == schedule.steps:
+                state.save()
+            progress(f"training, loss {loss.item():6.3f}", state.step, schedule.steps)
+    finally:
+        torch.set_flush_denormal(False)
+        module.eval()
+    return state.cpu_seconds / 60

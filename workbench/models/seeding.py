@@ -1,0 +1,16 @@
+"""Seeded construction that leaves the caller's random state alone."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+_LOCK = threading.RLock()  # torch's default generator is shared between threads
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    with _LOCK, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -1,0 +1,92 @@
+"""Training a PFN on a prior."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from pydantic import PositiveInt, model_validator
+from torch import Tensor
+
+from workbench.models.cards import write_card
+from workbench.models.checkpoints import resolve_device, save_model
+from workbench.models.config import ModelConfig
+from workbench.models.loop import Schedule, fit
+from workbench.models.pfn import HookedPFN
+from workbench.priors import TaskSet
+from workbench.support.arrays import Array
+from workbench.support.progress import Progress, silent
+from workbench.support.specs import Spec, digest
+
+_VALIDATION_SEED_OFFSET = 1_000_003
+
+
+class ModelRecipe(Spec):
+    """The contents of a PFN's TOML config."""
+
+    kind: Literal["model"] = "model"
+    name: str
+    description: str = ""
+    model: ModelConfig = ModelConfig()
+    tasks: TaskSet
+    schedule: Schedule
+    snapshots: tuple[PositiveInt, ...] = ()
+    """Steps at which to keep a checkpoint, under `steps/`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.tasks.n_query == 0:
+            raise ValueError("tasks.n_query must be positive: the loss is taken at the queries")
+        if self.tasks.n_inputs != self.model.n_inputs:
+            raise ValueError("tasks.n_inputs and model.n_inputs must be equal")
+        return self
+
+
+@torch.no_grad()
+def evaluate(model: HookedPFN, tasks: TaskSet) -> tuple[Array, Array]:
+    """Each task's MSE against the noise-free function, and its NLL against noisy targets."""
+    mse, nll = [], []
+    for batch in tasks.batches():
+        out = model(batch.x, batch.y, batch.x_query)
+        mean = model.moments(out, batch.y)[0].cpu().numpy()
+        mse.append(((mean - batch.f_query) ** 2).mean(1))
+        nll.append(model.nll(out, batch.y, batch.y_query).mean(1).cpu().numpy())
+    return np.concatenate(mse), np.concatenate(nll)
+
+
+def train_model(
+    recipe: ModelRecipe, folder: Path, device: str = "cpu", progress: Progress = silent
+) -> HookedPFN:
+    """Train or resume in `folder`, and leave the checkpoint and its card there."""
+    model = HookedPFN(recipe.model).to(resolve_device(device))
+    tasks, steps = recipe.tasks, recipe.schedule.steps
+
+    def loss_at(step: int) -> Tensor:
+        batch = tasks.batch(step)
+        return model.nll(model(batch.x, batch.y, batch.x_query), batch.y, batch.y_query).mean()
+
+    def snapshot(step: int) -> None:
+        if step in recipe.snapshots:
+            save_model(model, folder / "steps" / str(step))
+
+    run_key = digest(recipe.replace(description="").plain())
+    minutes = fit(model, loss_at, recipe.schedule, folder, run_key, progress, snapshot)
+    save_model(model, folder)
+    held_out = tasks.replace(
+        seed=tasks.seed + _VALIDATION_SEED_OFFSET, n_tasks=16 * tasks.batch_size, beyond=0.0
+    )
+    mse, nll = evaluate(model, held_out)
+    facts = {
+        "attention": recipe.model.attention,
+        "parameters": sum(weight.numel() for weight in model.parameters()),
+        "seed": recipe.model.seed,
+        "tasks_seen": steps * tasks.batch_size,
+        "cpu_minutes": round(minutes, 1),
+    }
+    validation = {
+        "mean MSE, fresh tasks of the training prior": float(mse.mean()),
+        "median MSE": float(np.median(mse)),
+        "mean NLL": float(nll.mean()),
+    }
+    write_card(folder, recipe.plain(), facts, validation)
+    return model.requires_grad_(False)

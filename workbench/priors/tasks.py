@@ -1,0 +1,130 @@
+"""A seeded, endless supply of tasks from a prior, in batches."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from workbench.gp.exact import draw_exact, draw_features
+from workbench.gp.kernels import Kernel, Rng
+from workbench.priors.registry import Signal, check_options, get_prior
+from workbench.support.arrays import Array, as_finite
+from workbench.support.errors import InputError
+from workbench.support.specs import Spec
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows of [batch, points]; x has a last axis when there are several inputs.
+
+    The M realisations of a task are consecutive rows, and its truth is repeated for each.
+    """
+
+    x: Array
+    y: Array
+    x_query: Array
+    y_query: Array
+    f_query: Array
+    """The noise-free function at the queries."""
+    noise_std: Array
+    params: dict[str, Array]
+    kernels: list[Kernel | None]
+
+
+class TaskSet(Spec):
+    """Which tasks to draw. Batch `i` depends on these settings and on `i` alone."""
+
+    prior: str
+    options: dict[str, Any] = {}
+    n_tasks: PositiveInt = 2000
+    n_context: PositiveInt | tuple[PositiveInt, PositiveInt, PositiveInt] = 200
+    """A size, or (least, most likely, most) of a triangular law on its logarithm."""
+    n_query: NonNegativeInt = 0
+    spacing: Literal["even", "random", "mixed", "sorted"] = "even"
+    """`sorted` sorts each input on its own, as the paper does in 5 and 10 dimensions."""
+    n_inputs: PositiveInt = 1
+    domain: tuple[float, float] = (-1.0, 1.0)
+    beyond: float = Field(0.0, ge=0, le=1)
+    """The share of queries in the half-window after the domain: [1, 2] by default."""
+    realisations: PositiveInt = 1
+    draw: Literal["features", "exact"] = "features"
+    batch_size: PositiveInt = 50
+    tasks_per_grid: PositiveInt = 1
+    """Consecutive tasks that share their x, so that a model can share their attention."""
+    seed: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_options(self.prior, self.options)
+        sizes = self.n_context
+        if isinstance(sizes, tuple) and not (sizes[0] <= sizes[1] <= sizes[2] > sizes[0]):
+            raise ValueError("n_context must be one size or (least, most likely, most)")
+        return self
+
+    @property
+    def n_batches(self) -> int:
+        return -(-self.n_tasks // self.batch_size)
+
+    def batches(self) -> Iterator[Batch]:
+        for index in range(self.n_batches):
+            yield self.batch(index, min(self.batch_size, self.n_tasks - index * self.batch_size))
+
+    def batch(self, index: int = 0, size: int | None = None) -> Batch:
+        """The first `size` tasks of batch `index`."""
+        rng = np.random.default_rng([self.seed, index])
+        prior, n = get_prior(self.prior), self._context_size(rng)
+        signals, grids, functions, observed = [], [], [], []
+        for task in range(self.batch_size if size is None else size):
+            if task % self.tasks_per_grid == 0:
+                grid = self._grid(rng, n)
+            signal = prior(rng, grid[:n], **self.options)
+            f = self._functions(signal, grid, rng)
+            functions.append(f)
+            observed.append(f + signal.noise_std * rng.standard_normal(f.shape))
+            signals += [signal] * self.realisations
+            grids += [grid] * self.realisations
+        if any(signal.params.keys() != signals[0].params.keys() for signal in signals):
+            raise InputError(f"Prior {self.prior!r} must give every task the same params.")
+        x, y = np.stack(grids), np.concatenate(observed)
+        return Batch(
+            x=x[:, :n],
+            y=y[:, :n],
+            x_query=x[:, n:],
+            y_query=y[:, n:],
+            f_query=np.concatenate(functions)[:, n:],
+            noise_std=np.array([signal.noise_std for signal in signals]),
+            params={k: np.array([s.params[k] for s in signals], float) for k in signals[0].params},
+            kernels=[signal.kernel for signal in signals],
+        )
+
+    def _context_size(self, rng: Rng) -> int:
+        if isinstance(self.n_context, int):
+            return self.n_context
+        return round(np.exp(rng.triangular(*np.log(self.n_context))))
+
+    def _grid(self, rng: Rng, n: int) -> Array:
+        """The context's points, then the queries'."""
+        low, high = self.domain
+        points = rng.uniform(low, high, (n + self.n_query, self.n_inputs))
+        if self.spacing == "sorted":
+            points = rng.permutation(np.sort(points, axis=0))
+        elif self.spacing == "even" or (self.spacing == "mixed" and rng.random() < 1 / 3):
+            points[:n] = np.linspace(low, high, n)[:, None]
+        if outside := round(self.beyond * self.n_query):
+            points[-outside:] = high + (points[-outside:] - low) / 2
+        return points[:, 0] if self.n_inputs == 1 else points
+
+    def _functions(self, signal: Signal, x: Array, rng: Rng) -> Array:
+        if isinstance(signal, Signal) and signal.function is not None:
+            f = as_finite(signal.function(x), f"The function of prior {self.prior!r}")
+            if f.shape == (len(x),):
+                return np.tile(f, (self.realisations, 1))
+        elif isinstance(signal, Signal) and signal.kernel is not None:
+            draw = draw_exact if self.draw == "exact" else draw_features
+            return draw(signal.kernel, x, rng, self.realisations)
+        raise InputError(
+            f"Prior {self.prior!r} must return a Signal with a kernel, or with a function that "
+            "gives one value for each x."
+        )

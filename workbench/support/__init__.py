@@ -1,0 +1,1 @@
+"""Errors, validated specs and safe file writing, shared by every layer."""

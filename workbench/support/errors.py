@@ -1,0 +1,22 @@
+"""The one exception that means "the input is at fault"."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A mistake the user can mend; the command line prints it as one line and exits with 2."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
+    """An error for a misspelt name that lists the valid ones."""
+    names = list(valid)
+    close = get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} Valid: {', '.join(names)}.")
+
+
+def missing_extra(package: str, extra: str) -> InputError:
+    return InputError(
+        f"This needs {package}. In your clone of PFN Workbench, run: pip install '.[{extra}]'"
+    )

@@ -1,0 +1,90 @@
+"""Atomic writes and versioned JSON: a kill or a full disk never leaves half a file."""
+
+import codecs
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from workbench.support.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        yield scratch
+        os.replace(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def decode_text(content: bytes) -> str:
+    """Text from UTF-8, UTF-16 or Windows-1252 bytes, with any line ending made a newline."""
+    head = content[:2000]
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = content.decode("utf-16", errors="replace")
+    elif head.count(0) > len(head) / 3:
+        little_endian = head[1::2].count(0) > head[::2].count(0)
+        text = content.decode("utf-16-le" if little_endian else "utf-16-be", errors="replace")
+    else:
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = content.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path) -> str:
+    return decode_text(read_bytes(path))
+
+
+def versioned_json(kind: str, body: dict[str, Any]) -> str:
+    header = {"format": f"pfn-workbench/{kind}", "version": FORMAT_VERSION}
+    return json.dumps({**header, **body}, indent=1, allow_nan=False) + "\n"
+
+
+def write_versioned(path: Path, kind: str, body: dict[str, Any]) -> None:
+    write_text(path, versioned_json(kind, body))
+
+
+def read_versioned(path: Path, kind: str, *required: str) -> dict[str, Any]:
+    """The body of a file that `write_versioned` wrote, with at least the `required` keys."""
+    try:
+        body = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is damaged or not JSON: {error}.") from None
+    if not isinstance(body, dict) or body.pop("format", None) != f"pfn-workbench/{kind}":
+        raise InputError(f"{path} is not a PFN Workbench {kind} file.")
+    version = body.pop("version", None)
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version!r} and this release reads version "
+            f"{FORMAT_VERSION}. If a newer release wrote it, upgrade PFN Workbench."
+        )
+    if absent := [key for key in required if key not in body]:
+        raise InputError(f"{path} is damaged: it lacks {', '.join(absent)}.")
+    return body

@@ -1,0 +1,55 @@
+"""Frozen, validated settings that survive JSON and TOML."""
+
+import hashlib
+import json
+import tomllib
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from workbench.support.errors import InputError
+from workbench.support.files import read_text
+
+
+class Spec(BaseModel):
+    """Plain values, checked on construction; an unknown key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Any, source: object = "settings") -> Self:
+        """Validate `values`, reporting every fault on one line that names `source`."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            faults = "; ".join(cls._describe(fault) for fault in error.errors())
+            raise InputError(f"{source}: {faults}") from None
+
+    @classmethod
+    def _describe(cls, fault: Any) -> str:
+        key = ".".join(str(part) for part in fault["loc"])
+        if fault["type"] == "extra_forbidden":
+            valid = f" (valid: {', '.join(cls.model_fields)})" if len(fault["loc"]) == 1 else ""
+            return f"unknown key {key!r}{valid}"
+        message = fault["msg"].removeprefix("Value error, ")
+        return f"{key}: {message}" if key else message
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with some fields changed."""
+        return self.parse({**self.model_dump(), **changes})
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def digest(value: Any) -> str:
+    """A short hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
