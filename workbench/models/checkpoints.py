@@ -2,18 +2,20 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from safetensors import torch as safetensors
 from torch import nn
 
 from workbench.models.config import ModelConfig
+from workbench.models.hooked import Hooked
 from workbench.models.pfn import HookedPFN
 from workbench.support.errors import InputError, unknown
 from workbench.support.files import read_bytes, read_versioned, write_bytes, write_versioned
 from workbench.support.specs import Spec, digest
 
+_Model = TypeVar("_Model", bound=Hooked)
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "weights.safetensors"
 
@@ -98,5 +100,5 @@ def load(name: str | Path = "dva", device: str | torch.device = "cpu") -> Hooked
     return model.to(resolve_device(device))
 
 
-def as_model(model: HookedPFN | str | Path, device: str = "cpu") -> HookedPFN:
+def as_model(model: _Model | str | Path, device: str = "cpu") -> _Model | HookedPFN:
     return load(model, device) if isinstance(model, str | Path) else model

@@ -33,6 +33,21 @@ class Hooked(HookedRootModule):
 
     aliases: dict[str, str]
 
+    def untrained_twin(self) -> "Hooked":
+        raise NotImplementedError
+
+    def readout(self, x: Any, y: Any, x_query: Any) -> Tensor:
+        """The differentiable output that interventions compare."""
+        return self(x, y, x_query)
+
+    def ignores_y(self, name: str) -> bool:
+        """Whether this hook is known to depend on x alone."""
+        return False
+
+    def query_rows(self, activation: Tensor, n_query: int) -> Tensor:
+        """The part of an activation that probes read."""
+        return activation
+
     def hook_name(self, name: str) -> str:
         """The full name of a hook; raises, listing the valid names, if there is none."""
         full = self.aliases.get(name, name)

@@ -9,7 +9,7 @@ from workbench.support.arrays import as_floats
 from workbench.support.errors import InputError
 
 
-def _tensor(values: Any, name: str, device: torch.device) -> Tensor:
+def as_tensor(values: Any, name: str, device: torch.device) -> Tensor:
     if not isinstance(values, Tensor):
         values = torch.from_numpy(as_floats(values, name).copy())
     if not values.isfinite().all():
@@ -24,7 +24,7 @@ def as_task_tensors(
 
     y's rank decides batching. A batch may give one x, or one x_query, for all its tasks.
     """
-    values = _tensor(y, "y", device)
+    values = as_tensor(y, "y", device)
     if values.ndim not in (1, 2) or values.shape[-1] < 2 or not values.numel():
         raise InputError(
             f"y must be [points] or [batch, points] with 2 or more points, not {[*values.shape]}."
@@ -32,7 +32,7 @@ def as_task_tensors(
     batch = len(values) if values.ndim == 2 else 1
 
     def points(given: Any, name: str) -> Tensor:
-        grid = original = _tensor(given, name, device)
+        grid = original = as_tensor(given, name, device)
         if n_inputs == 1 and not (grid.ndim == values.ndim + 1 and grid.shape[-1] == 1):
             grid = grid[..., None]
         if grid.ndim == 2:

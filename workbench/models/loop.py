@@ -13,7 +13,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from workbench.models.optimiser import make_optimisers
-from workbench.models.seeding import seeded
+from probes.seeding import seeded
 from workbench.support.errors import InputError
 from workbench.support.files import FORMAT_VERSION, write_bytes
 from workbench.support.progress import Progress, silent

@@ -14,8 +14,8 @@ from workbench.models.config import ModelConfig
 from workbench.models.encoders import make_x_encoder, make_y_encoder
 from workbench.models.heads import BarHead, GaussianHead
 from workbench.models.hooked import Hooked
-from workbench.models.inputs import as_task_tensors, distinct_grids, location_and_scale
-from workbench.models.seeding import seeded
+from workbench.models.inputs import as_task_tensors, as_tensor, distinct_grids, location_and_scale
+from probes.seeding import seeded
 
 
 class HookedPFN(Hooked):
@@ -69,9 +69,19 @@ class HookedPFN(Hooked):
             resid = block(resid, q, k, v)
         return self.head(resid)
 
+    def readout(self, x: Any, y: Any, x_query: Any) -> Tensor:
+        """The predictive mean of standardised y: the scale is not the network's doing."""
+        return self.head.moments(self(x, y, x_query))[0]
+
+    def ignores_y(self, name: str) -> bool:
+        strict = self.cfg.attention != "cross" or name.startswith(("hook_", "blocks.0."))
+        return name.endswith("hook_k") or (strict and name.endswith(("hook_q", "hook_pattern")))
+
+    def query_rows(self, activation: Tensor, n_query: int) -> Tensor:
+        return activation[:, -n_query:]
+
     def _units(self, y: Any) -> tuple[Tensor, Tensor]:
-        values = torch.as_tensor(y, dtype=torch.float64, device=self.device)
-        return location_and_scale(torch.atleast_2d(values))
+        return location_and_scale(torch.atleast_2d(as_tensor(y, "y", self.device)))
 
     def moments(self, out: Tensor, y: Any) -> tuple[Tensor, Tensor]:
         """Predictive mean and standard deviation in the units of the context `y`."""
@@ -82,7 +92,7 @@ class HookedPFN(Hooked):
     def nll(self, out: Tensor, y: Any, y_query: Any) -> Tensor:
         """−log p(y_query), [batch, n_query], in the units of the context `y`."""
         location, scale = self._units(y)
-        z = (torch.as_tensor(y_query, device=self.device) - location) / scale
+        z = (as_tensor(y_query, "y_query", self.device) - location) / scale
         return self.head.nll(out, z.to(out.dtype)) + scale.log().to(out.dtype)
 
     @torch.no_grad()

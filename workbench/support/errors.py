@@ -1,6 +1,7 @@
 """The one exception that means "the input is at fault"."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -20,3 +21,12 @@ def missing_extra(package: str, extra: str) -> InputError:
     return InputError(
         f"This needs {package}. In your clone of PFN Workbench, run: pip install '.[{extra}]'"
     )
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """For calls into `probes`, which reports bad input as a plain ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from None

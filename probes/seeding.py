@@ -1,4 +1,4 @@
-"""Seeded construction that leaves the caller's random state alone."""
+"""Seeded use of torch's global generator that leaves the caller's random state alone."""
 
 import threading
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-_LOCK = threading.RLock()  # torch's default generator is shared between threads
+_LOCK = threading.RLock()  # threads share the generator
 
 
 @contextmanager

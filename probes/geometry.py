@@ -1,0 +1,90 @@
+"""The shape of a set of activations: embeddings, distances, CKA and phase invariance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import pdist
+from sklearn.decomposition import PCA
+
+from probes.splits import Array
+
+FEWEST_SAMPLES = {"pca": 3, "tsne": 10, "umap": 10}
+_MOST_FOR_DISTANCES = 3000
+
+
+def _centred(features: ArrayLike, fewest: int, purpose: str) -> Array:
+    """[samples, features] about its mean; exactly zero if the rows differ by rounding alone."""
+    values = np.asarray(features, dtype=np.float64)
+    if len(values) < fewest:
+        raise ValueError(f"{purpose} needs at least {fewest} samples, not {len(values)}.")
+    if not np.isfinite(values).all():
+        raise ValueError(f"{purpose} was given NaN or infinity.")
+    values = values.reshape(len(values), -1)
+    centred = values - values.mean(0)
+    return centred * (np.abs(centred).max() > 1e-6 * np.abs(values).max())
+
+
+def embed(features: ArrayLike, method: str = "pca", seed: int = 0) -> Array:
+    """[samples, 2]. Identical rows, such as Q and K on one grid, all land on the origin."""
+    if method not in FEWEST_SAMPLES:
+        raise ValueError(f"Unknown method {method!r}. Valid: {', '.join(FEWEST_SAMPLES)}.")
+    X = _centred(features, FEWEST_SAMPLES[method], method)
+    X = np.pad(X, [(0, 0), (0, max(2 - X.shape[1], 0))])
+    if not X.any():
+        return np.zeros((len(X), 2))
+    if method == "pca":
+        return PCA(2, random_state=seed).fit_transform(X)
+    if method == "tsne":
+        from sklearn.manifold import TSNE
+
+        return TSNE(perplexity=min(30, (len(X) - 1) / 3), random_state=seed).fit_transform(X)
+    from umap import UMAP  # takes many seconds, so only on first use
+
+    return UMAP(n_neighbors=min(15, len(X) - 1), random_state=seed, n_jobs=1).fit_transform(X)
+
+
+def distance_correlation(features: ArrayLike, target: ArrayLike) -> float:
+    """Pearson's ρ between pairwise distances in `features` and in `target`; 0 if one is flat.
+
+    Only the first 3,000 samples are used.
+    """
+    a, b = (_centred(values, 3, "A distance correlation") for values in (features, target))
+    if len(a) != len(b):
+        raise ValueError(f"There are {len(a)} samples but {len(b)} targets.")
+    if not (a.any() and b.any()):
+        return 0.0
+    return float(np.corrcoef(pdist(a[:_MOST_FOR_DISTANCES]), pdist(b[:_MOST_FOR_DISTANCES]))[0, 1])
+
+
+def cka(first: ArrayLike, second: ArrayLike) -> float:
+    """Linear centred kernel alignment, ‖AᵀB‖² / (‖AᵀA‖ ‖BᵀB‖), of the same samples."""
+    a, b = (_centred(values, 3, "CKA") for values in (first, second))
+    if len(a) != len(b):
+        raise ValueError(f"CKA needs the same samples on both sides, not {len(a)} and {len(b)}.")
+    norms = np.linalg.norm(a.T @ a) * np.linalg.norm(b.T @ b)
+    return float(np.linalg.norm(a.T @ b) ** 2 / norms) if norms else 0.0
+
+
+@dataclass(frozen=True)
+class PhaseInvariance:
+    phase_variance: float
+    frequency_variance: float
+    loops: Array
+    """[frequencies, phases, 2]: each frequency's path over phase, in its own principal plane."""
+
+    @property
+    def ratio(self) -> float:
+        """Variance over phase as a multiple of that over frequency: 0 is invariant."""
+        return self.phase_variance / self.frequency_variance if self.frequency_variance else 0.0
+
+
+def phase_invariance(features: ArrayLike) -> PhaseInvariance:
+    """Split the variance of pooled activations, [frequencies, phases, width], by its source."""
+    grid = np.asarray(features, dtype=np.float64)
+    if grid.ndim != 3 or len(grid) < 2 or grid.shape[1] < 3:
+        raise ValueError("Phase invariance needs [frequencies ≥ 2, phases ≥ 3, width] features.")
+    loops = np.stack([embed(row) for row in grid])
+    return PhaseInvariance(
+        float(grid.var(1).sum(-1).mean()), float(grid.mean(1).var(0).sum()), loops
+    )

@@ -1,0 +1,158 @@
+"""The paper's MLP probe, and a probe that learns its pooling."""
+
+import copy
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor, nn
+
+from probes.seeding import seeded
+from probes.splits import Array, hold_out
+
+
+class MultiQueryPooling(nn.Module):
+    """Linear(Flatten(MultiheadAttention(queries, H, H))): [batch, points, width] to [batch, out].
+
+    The queries are constants, so their product with the key projection is learned directly, and
+    values are projected after they are averaged. That is the same function class at a tenth of
+    the cost.
+    """
+
+    def __init__(self, width: int, out: int, n_queries: int = 4, n_heads: int = 4) -> None:
+        super().__init__()
+        d_head = max(out // n_heads, 1)
+        self.queries = nn.Parameter(torch.randn(n_heads * n_queries, width))
+        self.values = nn.Parameter(torch.randn(n_heads, width, d_head) / width**0.5)
+        self.out = nn.Linear(n_heads * n_queries * d_head, out)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        logits = nn.functional.linear(rows, self.queries / rows.shape[-1] ** 0.5)
+        pooled = (logits.mT.softmax(-1) @ rows).unflatten(1, (len(self.values), -1))
+        return self.out(torch.einsum("bhqw,hwd->bhqd", pooled, self.values).flatten(1))
+
+
+class _Dropout(nn.Module):
+    """Dropout from its own generator, so that probes in several threads stay reproducible."""
+
+    def __init__(self, rate: float, generator: torch.Generator) -> None:
+        super().__init__()
+        self.rate, self.generator = rate, generator
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.training:
+            return values
+        kept = torch.rand(values.shape, generator=self.generator) >= self.rate
+        return values * kept.to(values.device) / (1 - self.rate)
+
+
+class MLPProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Appendix A.4: LayerNorm, GELU and dropout; AdamW, cosine annealing and early stopping."""
+
+    _rank = 2
+
+    def __init__(
+        self,
+        hidden: Sequence[int] = (256, 128, 64),
+        dropout: float = 0.1,
+        learning_rate: float = 1e-3,
+        max_epochs: int = 150,
+        patience: int = 50,
+        batch_size: int = 128,
+        seed: int = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.hidden = hidden
+        self.dropout = dropout
+        self.learning_rate = learning_rate
+        self.max_epochs = max_epochs
+        self.patience = patience
+        self.batch_size = batch_size
+        self.seed = seed
+        self.device = device
+
+    def _layers(self, width: int, n_targets: int, generator: torch.Generator) -> list[nn.Module]:
+        widths = [width, *self.hidden]
+        layers: list[nn.Module] = []
+        for before, after in pairwise(widths):
+            layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.GELU()]
+            layers.append(_Dropout(self.dropout, generator))
+        return [*layers, nn.Linear(widths[-1], n_targets)]
+
+    def _inputs(self, X: Any) -> Tensor:
+        scaled = (np.asarray(X) - self.x_mean_) / self.x_scale_
+        return torch.as_tensor(scaled, dtype=torch.float32, device=self.device)
+
+    def _targets(self, y: Any) -> Tensor:
+        scaled = ((np.asarray(y) - self.y_mean_) / self.y_scale_).reshape(len(y), -1)
+        return torch.as_tensor(scaled, dtype=torch.float32, device=self.device)
+
+    @torch.enable_grad()
+    def fit(self, X: ArrayLike, y: ArrayLike, X_val: Any = None, y_val: Any = None) -> Self:
+        features, labels = validate_data(
+            self, X, y, multi_output=True, y_numeric=True, allow_nd=True, dtype=["f4", "f8"]
+        )
+        if features.ndim != self._rank:
+            raise ValueError(f"{type(self).__name__} takes {self._rank}-dimensional features.")
+        if X_val is None:
+            features, labels, X_val, y_val = hold_out(features, labels, self.seed)
+        self.x_mean_, self.x_scale_ = _moments(features.reshape(-1, features.shape[-1]))
+        self.y_mean_, self.y_scale_ = _moments(labels.astype(np.float64))
+        inputs, targets = self._inputs(features), self._targets(labels)
+        generator = torch.Generator().manual_seed(self.seed)
+        with seeded(self.seed):
+            layers = self._layers(inputs.shape[-1], targets.shape[1], generator)
+        self.network_ = nn.Sequential(*layers).to(self.device)
+        self._train(inputs, targets, self._inputs(X_val), self._targets(y_val), generator)
+        return self
+
+    def _train(self, X: Tensor, y: Tensor, X_val: Tensor, y_val: Tensor, rng: Any) -> None:
+        network = self.network_
+        optimiser = torch.optim.AdamW(network.parameters(), self.learning_rate, fused=True)
+        annealing = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, self.max_epochs)
+        best_loss, best_epoch, best = np.inf, 0, network.state_dict()
+        for epoch in range(self.max_epochs):
+            network.train()
+            for rows in torch.randperm(len(X), generator=rng).split(self.batch_size):
+                optimiser.zero_grad()
+                nn.functional.mse_loss(network(X[rows]), y[rows]).backward()
+                optimiser.step()
+            annealing.step()
+            with torch.no_grad():
+                loss = nn.functional.mse_loss(network.eval()(X_val), y_val).item()
+            if loss < best_loss:
+                best_loss, best_epoch, best = loss, epoch, copy.deepcopy(network.state_dict())
+            elif epoch - best_epoch >= self.patience:
+                break
+        self.n_epochs_ = epoch + 1
+        network.load_state_dict(best)
+
+    @torch.no_grad()
+    def predict(self, X: ArrayLike) -> Array:
+        check_is_fitted(self)
+        features = validate_data(self, X, reset=False, allow_nd=True, dtype=["f4", "f8"])
+        out = self.network_(self._inputs(features)).double().cpu().numpy()
+        return out.reshape(len(out), *np.shape(self.y_mean_)) * self.y_scale_ + self.y_mean_
+
+
+class AttentionProbe(MLPProbe):
+    """Multi-query attention pooling of [tasks, points, width], then the MLP.
+
+    With `hidden=()` the read-out after the pooling is linear.
+    """
+
+    _rank = 3
+
+    def _layers(self, width: int, n_targets: int, generator: torch.Generator) -> list[nn.Module]:
+        return [MultiQueryPooling(width, 128), *super()._layers(128, n_targets, generator)]
+
+
+def _moments(values: Array) -> tuple[Array, Array]:
+    mean, std = values.mean(0, dtype=np.float64), values.std(0, dtype=np.float64)
+    varies = std > 1e-6 * np.abs(mean)  # less than that is rounding, not signal
+    return mean.astype(values.dtype), np.where(varies, std, 1.0).astype(values.dtype)

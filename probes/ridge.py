@@ -1,0 +1,60 @@
+"""The linear probe."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from probes.splits import Array, hold_out
+
+ALPHAS = tuple(10.0**power for power in range(-3, 6))
+
+
+class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Ridge regression on standardised features.
+
+    With `alpha=None`, the one of `alphas` with the best validation R² is taken; the whole path
+    comes from one eigendecomposition. `coef_` is [targets, features], in the features' units.
+    """
+
+    def __init__(
+        self, alpha: float | None = None, alphas: Sequence[float] = ALPHAS, seed: int = 0
+    ) -> None:
+        self.alpha = alpha
+        self.alphas = alphas
+        self.seed = seed
+
+    def fit(self, X: ArrayLike, y: ArrayLike, X_val: Any = None, y_val: Any = None) -> Self:
+        features, labels = validate_data(
+            self, X, y, multi_output=True, y_numeric=True, dtype=np.float64
+        )
+        alphas = np.array(self.alphas if self.alpha is None else [self.alpha], dtype=float)
+        if not (alphas > 0).all():
+            raise ValueError("alpha must be positive.")
+        if self.alpha is None and X_val is None:
+            features, labels, X_val, y_val = hold_out(features, labels, self.seed)
+        targets = labels.reshape(len(labels), -1).astype(np.float64)
+        scaler, mean = StandardScaler().fit(features), targets.mean(0)
+        scaled = scaler.transform(features)
+        spectrum, basis = np.linalg.eigh(scaled.T @ scaled)
+        rotated = basis.T @ (scaled.T @ (targets - mean))
+        path = basis @ (rotated / (spectrum.clip(0) + alphas[:, None])[..., None])
+        best = 0
+        if self.alpha is None:
+            truth = np.reshape(y_val, (len(y_val), -1))
+            errors = scaler.transform(np.asarray(X_val, dtype=np.float64)) @ path + mean - truth
+            best = int(((errors**2).mean(1) / truth.var(0).clip(1e-300)).mean(1).argmin())
+        self.alpha_ = float(alphas[best])
+        coef = path[best].T / scaler.scale_
+        self.coef_ = coef if labels.ndim == 2 else coef[0]
+        self.intercept_ = mean - coef @ scaler.mean_
+        return self
+
+    def predict(self, X: ArrayLike) -> Array:
+        check_is_fitted(self)
+        features = validate_data(self, X, reset=False, dtype=np.float64)
+        return features @ self.coef_.T + self.intercept_

@@ -1,0 +1,108 @@
+"""Held-out R² with a bootstrap interval, its controls, and its data-efficiency curve."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from probes.ridge import RidgeProbe
+from probes.splits import Array, Split, split_tasks
+
+SHUFFLED = "shuffled labels"
+_RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Score:
+    """Test R², averaged over targets, and a 95% interval from resampling the test rows."""
+
+    r2: float
+    low: float
+    high: float
+    per_target: Array = field(repr=False)
+    """[targets, 3]: each one's R², low and high."""
+    truth: Array = field(repr=False)
+    predicted: Array = field(repr=False)
+    probe: Any = field(repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.r2:.3f} [{self.low:.3f}, {self.high:.3f}]"
+
+
+def _r2(truth: Array, predicted: Array, shares: Array) -> Array:
+    """[resamples, targets], with row weights `shares` that sum to one."""
+    centred = truth - truth.mean(0)
+    variance = shares @ centred**2 - (shares @ centred) ** 2
+    return 1 - shares @ (truth - predicted) ** 2 / np.where(variance > 1e-30, variance, np.nan)
+
+
+def evaluate(
+    features: ArrayLike,
+    labels: ArrayLike,
+    probe: Any = None,
+    split: Split | None = None,
+    seed: int = 0,
+) -> Score:
+    """Fit a copy of `probe` (ridge by default) on the training rows and score the test rows."""
+    X, y = np.asarray(features), np.asarray(labels, dtype=np.float64)
+    if len(X) != len(y):
+        raise ValueError(f"There are {len(X)} rows of features but {len(y)} labels.")
+    split = split or split_tasks(len(y), seed)
+    truth = y[split.test].reshape(len(split.test), -1)
+    if not np.ptp(truth, axis=0).all():
+        raise ValueError("A target is constant over the test tasks, so it has no R².")
+    fitted = RidgeProbe() if probe is None else clone(probe)
+    validation = {"X_val": X[split.validation], "y_val": y[split.validation]}
+    fitted.fit(
+        X[split.train], y[split.train], **(validation if has_fit_parameter(fitted, "X_val") else {})
+    )
+    predicted = fitted.predict(X[split.test]).reshape(truth.shape)
+    equal = np.full(len(truth), 1 / len(truth))
+    counts = np.random.default_rng(seed).multinomial(len(truth), equal, _RESAMPLES)
+    point, resampled = _r2(truth, predicted, equal), _r2(truth, predicted, counts / len(truth))
+    low, high = np.nanpercentile(resampled.mean(1), [2.5, 97.5])
+    per_target = np.column_stack([point, *np.nanpercentile(resampled, [2.5, 97.5], axis=0)])
+    return Score(float(point.mean()), float(low), float(high), per_target, truth, predicted, fitted)
+
+
+def shuffled(labels: ArrayLike, seed: int = 0) -> Array:
+    return np.random.default_rng([seed, 1]).permutation(np.asarray(labels))
+
+
+def evaluate_with_controls(
+    features: ArrayLike,
+    labels: ArrayLike,
+    controls: Mapping[str, ArrayLike] | None = None,
+    probe: Any = None,
+    seed: int = 0,
+) -> dict[str, Score]:
+    """Scores of "features", of shuffled labels and of each control's features, on one split."""
+    scores = {
+        "features": evaluate(features, labels, probe, seed=seed),
+        SHUFFLED: evaluate(features, shuffled(labels, seed), probe, seed=seed),
+    }
+    return scores | {k: evaluate(X, labels, probe, seed=seed) for k, X in (controls or {}).items()}
+
+
+def data_efficiency(
+    features: ArrayLike,
+    labels: ArrayLike,
+    sizes: Sequence[int] | None = None,
+    probe: Any = None,
+    seed: int = 0,
+    split: Split | None = None,
+) -> dict[int, Score]:
+    """The score against the number of training rows; validation and test rows stay the same."""
+    split = split or split_tasks(len(np.asarray(labels)), seed)
+    most = len(split.train)
+    chosen = np.unique(np.geomspace(8, most, 7).round()) if sizes is None else np.array(sizes)
+    if not ((chosen >= 2) & (chosen <= most)).all():
+        raise ValueError(f"Training sizes must lie between 2 and {most}.")
+    return {
+        size: evaluate(features, labels, probe, replace(split, train=split.train[:size]), seed)
+        for size in chosen.astype(int).tolist()
+    }

@@ -1,0 +1,40 @@
+"""Train, validation and test rows, split by task."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+MIN_TASKS = 20
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Array
+    validation: Array
+    test: Array
+
+
+def split_tasks(n_rows: int, seed: int = 0, groups: ArrayLike | None = None) -> Split:
+    """A 65/15/20 split. Rows with the same `groups` value (one task) stay together."""
+    task = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+    if len(task) != n_rows:
+        raise ValueError(f"groups has {len(task)} entries for {n_rows} rows.")
+    n_tasks = int(task.max(initial=-1)) + 1
+    if n_tasks < MIN_TASKS:
+        raise ValueError(f"A probe needs at least {MIN_TASKS} tasks to split, not {n_tasks}.")
+    rank = np.random.default_rng(seed).permutation(n_tasks)[task]
+    order = np.argsort(rank, kind="stable")
+    cuts = np.searchsorted(rank[order], [round(0.65 * n_tasks), round(0.80 * n_tasks)])
+    return Split(*np.split(order, cuts))
+
+
+def hold_out(X: Array, y: Array, seed: int) -> tuple[Array, Array, Array, Array]:
+    """Training and validation parts in the ratio 65:15, for a `fit` that was given none."""
+    if len(X) < 8:
+        raise ValueError(f"Too few samples to hold any out for validation: n_samples={len(X)}.")
+    order = np.random.default_rng(seed).permutation(len(X))
+    train, validation = np.split(order, [round(len(X) * 65 / 80)])
+    return X[train], y[train], X[validation], y[validation]

@@ -1,0 +1,157 @@
+"""Running a model over a task set and storing what it holds."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from probes.pooling import POOLINGS, pool
+from workbench.activations.store import Rows, Store
+from workbench.models.checkpoints import as_model, fingerprint
+from workbench.models.hooked import Hooked
+from workbench.models.pfn import HookedPFN
+from workbench.priors import Batch, TaskSet
+from workbench.support.arrays import Array
+from workbench.support.errors import InputError, unknown
+from workbench.support.files import replacing
+from workbench.support.progress import Progress, silent
+
+UNPOOLED = "none"
+Column = tuple[str, str]
+"""A hook name and a pooling."""
+Derived = Mapping[str, Callable[[Batch], Array]]
+_ROWS_AT_ONCE = 16  # more spills the CPU's cache
+
+
+@dataclass(frozen=True)
+class Activations:
+    """Arrays by the site names that were asked for, and the tasks' true parameters."""
+
+    arrays: dict[str, Array]
+    labels: dict[str, Array]
+
+    def __getitem__(self, site: str) -> Array:
+        if site not in self.arrays:
+            raise unknown("collected site", site, self.arrays)
+        return self.arrays[site]
+
+    def save(self, path: str | Path) -> None:
+        """Write a NumPy `.npz` with the keys `activations/SITE` and `labels/NAME`."""
+        groups = {"activations": self.arrays, "labels": self.labels}
+        named: Any = {f"{group}/{k}": v for group, part in groups.items() for k, v in part.items()}
+        with replacing(Path(path)) as scratch, scratch.open("wb") as file:
+            np.savez(file, **named)
+
+
+@torch.no_grad()
+def read_columns(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Column, Array]:
+    """Activations of [batch, points] tasks, with the context's own points as the queries."""
+    found: dict[Column, Array] = {}
+    of_x = [column for column in columns if model.ignores_y(column[0])]
+    if of_x:
+        _, first, grid = np.unique(x, axis=0, return_index=True, return_inverse=True)
+        found = {k: v[grid.ravel()] for k, v in _run(model, x[first], y[first], of_x).items()}
+    rest = [column for column in columns if column not in found]
+    return found | (_run(model, x, y, rest) if rest else {})
+
+
+def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Column, Array]:
+    parts: dict[Column, list[Array]] = {column: [] for column in columns}
+    hooks = [hook for hook, _ in columns]
+    for start in range(0, len(y), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        _, cache = model.run_with_cache(x[rows], y[rows], x[rows], names_filter=hooks)
+        for hook, pooling in parts:
+            values = model.query_rows(cache[hook], y.shape[1]).float().cpu().numpy()
+            if len(values) != len(y[rows]):
+                raise InputError(f"Site {hook!r} is not batch first: {list(values.shape)}.")
+            pooled = pooling != UNPOOLED and values.ndim > 2
+            parts[hook, pooling].append(pool(values, pooling) if pooled else values)
+    return {column: np.concatenate(values) for column, values in parts.items()}
+
+
+def _content_hash(*arrays: Array) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:20]
+
+
+def _key(model: Hooked, tasks: TaskSet) -> dict[str, Any]:
+    """Names cannot show that a prior or a user's module was edited, so a sample is hashed too."""
+    if any(point.has_hooks() for point in model.hook_points()):
+        raise InputError("The model has hooks attached, and the store keeps only plain runs.")
+    sample = tasks.batch(0, min(tasks.batch_size, 16 // tasks.realisations + 1))
+    content = [sample.x, sample.y, *sample.params.values()]
+    if not isinstance(model, HookedPFN):
+        every = [(hook, UNPOOLED) for hook in model.hook_dict]
+        content += read_columns(model, sample.x[:2], sample.y[:2], every).values()
+    return {
+        "model": fingerprint(model),
+        "tasks": tasks.plain(),
+        "labels": list(sample.params),
+        "sample": _content_hash(*content),
+    }
+
+
+def collect_columns(
+    model: Hooked,
+    tasks: TaskSet,
+    columns: Iterable[Column],
+    derived: Derived | None = None,
+    store: Store | None = None,
+    progress: Progress = silent,
+) -> tuple[dict[Any, Array], dict[str, Array]]:
+    """Stored columns (by `Column`, or by name for `derived` ones) and labels.
+
+    One pass computes whatever the store lacks; if it lacks nothing, the model is not run.
+    """
+    wanted = {f"{hook}.{pooling}": (hook, pooling) for hook, pooling in columns}
+    for hook, pooling in wanted.values():
+        if pooling not in (*POOLINGS, UNPOOLED):
+            raise unknown("pooling", pooling, (*POOLINGS, UNPOOLED))
+        if hook.endswith("hook_pattern"):
+            raise InputError("Attention patterns are not stored; read them with run_with_cache.")
+        if pooling == UNPOOLED and isinstance(tasks.n_context, tuple):
+            raise InputError("Unpooled activations need one fixed n_context.")
+    key = _key(model, tasks)
+    extras = {**(derived or {}), "labels": _label_table}
+
+    def compute(missing: list[str]) -> Rows:
+        needed = {name: wanted[name] for name in missing if name in wanted}
+        for index, batch in enumerate(tasks.batches()):
+            found = read_columns(model, batch.x, batch.y, list(needed.values()))
+            rows = {name: extras[name](batch) for name in missing if name not in wanted}
+            for name, column in needed.items():
+                rows[name] = found[column].astype("f2" if column[1] == UNPOOLED else "f4")
+            yield rows
+            progress("collecting activations", index + 1, tasks.n_batches)
+
+    n_rows = tasks.n_tasks * tasks.realisations
+    stored = (store or Store()).columns(key, [*wanted, *extras], n_rows, compute)
+    labels = dict(zip(key["labels"], np.array(stored.pop("labels")).T[1:], strict=True))
+    return {wanted.get(name, name): values for name, values in stored.items()}, labels
+
+
+def _label_table(batch: Batch) -> Array:
+    return np.column_stack([batch.noise_std, *batch.params.values()])
+
+
+def collect(
+    model: Hooked | str | Path,
+    tasks: TaskSet | str,
+    sites: Iterable[str] | str = ("h", "v"),
+    pooling: str = "mean",
+    store: Store | None = None,
+    progress: Progress = silent,
+) -> Activations:
+    """Activations at `sites` for every task: [tasks, width], or [tasks, points, width] in half
+    precision with `pooling="none"`. A second call with the same key does no forward pass.
+    """
+    hooked = as_model(model)
+    task_set = TaskSet.parse({"prior": tasks}) if isinstance(tasks, str) else tasks
+    names = [sites] if isinstance(sites, str) else sites
+    columns = {site: (hooked.hook_name(site), pooling) for site in names}
+    found, labels = collect_columns(hooked, task_set, columns.values(), None, store, progress)
+    return Activations({site: found[column] for site, column in columns.items()}, labels)

@@ -1,0 +1,1 @@
+"""Studies, sweeps and baselines. They return results and draw nothing."""

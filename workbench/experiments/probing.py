@@ -1,0 +1,225 @@
+"""Is this quantity in the model, and where? A probe beside its controls."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import NonNegativeInt, PositiveFloat
+
+import probes
+from probes.scoring import SHUFFLED, Score, shuffled
+from workbench.activations.collection import UNPOOLED, Column, collect_columns
+from workbench.activations.sites import head_axis, hook_at
+from workbench.activations.store import Store
+from workbench.gp.spectra import periodogram, standardise
+from workbench.models.checkpoints import as_model
+from workbench.models.hooked import Hooked
+from workbench.priors import TaskSet
+from workbench.support.arrays import Array
+from workbench.support.errors import InputError, as_input_errors, unknown
+from workbench.support.progress import Progress, silent
+from workbench.support.specs import Spec
+
+MODEL, TWIN, PERIODOGRAM, RAW_Y = "model", "untrained twin", "periodogram", "raw y"
+CONTROLS = (TWIN, SHUFFLED, PERIODOGRAM, RAW_Y)
+Pooling = Literal["mean", "max", "mean+std", "attention"]
+ProbeKind = Literal["ridge", "mlp"]
+_PERIODOGRAM_HZ = np.concatenate([np.linspace(0.1, 6.0, 60), np.geomspace(6.5, 48, 12)])
+
+
+class Reading(Spec):
+    """Where to read, and with what."""
+
+    site: str = "h"
+    """A site or hook name, or several joined by "+"."""
+    layer: int | None = None
+    head: NonNegativeInt | None = None
+    pooling: Pooling = "mean"
+    probe: ProbeKind = "ridge"
+    """With attention pooling, "ridge" means a linear read-out trained with the pooling."""
+    alpha: PositiveFloat | None = None
+
+    def columns(self, model: Hooked) -> list[Column]:
+        hooks = [hook_at(model, site, self.layer) for site in self.site.split("+")]
+        if self.head is not None:
+            for hook in hooks:
+                head_axis(model, hook, self.head)
+        return [(hook, UNPOOLED if self.pooling == "attention" else self.pooling) for hook in hooks]
+
+    def estimator(self, seed: int, unpooled: bool) -> Any:
+        if unpooled and self.probe == "ridge":
+            return probes.AttentionProbe(hidden=(), learning_rate=3e-3, seed=seed)
+        if self.probe == "mlp":
+            return (probes.AttentionProbe if unpooled else probes.MLPProbe)(seed=seed)
+        return probes.RidgeProbe(self.alpha)
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    reading: Reading
+    targets: tuple[str, ...]
+    score: Score
+    controls: dict[str, Score]
+
+    def table(self) -> pd.DataFrame:
+        """A row for each source of features and each target; target "all" is their mean."""
+        rows = []
+        for source, score in {MODEL: self.score, **self.controls}.items():
+            rows.append((source, "all", score.r2, score.low, score.high))
+            if len(self.targets) > 1:
+                pairs = zip(self.targets, score.per_target, strict=True)
+                rows += [(source, target, *figures) for target, figures in pairs]
+        return pd.DataFrame(rows, columns=["source", "target", "r2", "r2_low", "r2_high"])
+
+    def __str__(self) -> str:
+        lines = [f"R² for {', '.join(self.targets)} [95% interval]"]
+        scores = {MODEL: self.score, **self.controls}
+        return "\n".join(lines + [f"  {source:16} {score}" for source, score in scores.items()])
+
+
+def check_controls(controls: Iterable[str]) -> None:
+    for control in controls:
+        if control not in CONTROLS:
+            raise unknown("control", control, CONTROLS)
+
+
+class ProbeStudy:
+    """One model on one task set. Readings share forward passes, the split and controls."""
+
+    def __init__(
+        self,
+        model: Hooked | str | Path,
+        tasks: TaskSet | str,
+        targets: Sequence[str] | None = None,
+        store: Store | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        self.model = as_model(model)
+        self.tasks = TaskSet.parse({"prior": tasks}) if isinstance(tasks, str) else tasks
+        available = list(self.tasks.batch(0, 1).params)
+        self.targets = tuple(targets or available)
+        if not self.targets:
+            raise InputError(f"Task {self.tasks.prior!r} gives no params to probe for.")
+        for target in self.targets:
+            if target not in available:
+                raise unknown("target", target, available)
+        n_rows = self.tasks.n_tasks * self.tasks.realisations
+        with as_input_errors():
+            task_of_row = np.arange(n_rows) // self.tasks.realisations
+            self.split = probes.split_tasks(n_rows, self.tasks.seed, task_of_row)
+        self._store, self._progress = store, progress
+        self._columns: dict[str, dict[Column, Array]] = {MODEL: {}, TWIN: {}}
+        self._model_free_scores: dict[tuple[Any, ...], Score] = {}
+
+    @cached_property
+    def _twin(self) -> Hooked:
+        return self.model.untrained_twin()
+
+    @cached_property
+    def params(self) -> dict[str, Array]:
+        return collect_columns(self.model, self.tasks, [], store=self._store)[1]
+
+    @property
+    def labels(self) -> Array:
+        return np.column_stack([self.params[target] for target in self.targets])
+
+    @cached_property
+    def _model_free(self) -> dict[str, Array]:
+        if self.tasks.n_inputs > 1 or isinstance(self.tasks.n_context, tuple):
+            raise InputError("The periodogram and raw y controls need one input and one n_context.")
+        power, raw = [], []
+        for batch in self.tasks.batches():
+            power.append(periodogram(batch.x, batch.y, _PERIODOGRAM_HZ))
+            raw.append(np.take_along_axis(standardise(batch.y), batch.x.argsort(1), 1))
+        # Power shows peaks; its logarithm shows faint floors such as the noise level.
+        powers = np.concatenate(power)
+        both = np.hstack([powers, np.log(powers + 1e-9)])
+        return {PERIODOGRAM: both, RAW_Y: np.concatenate(raw)}
+
+    def prefetch(self, readings: Iterable[Reading], source: str = MODEL) -> None:
+        """Collect what all `readings` need in one pass."""
+        model, held = self._twin if source == TWIN else self.model, self._columns[source]
+        missing = {c for reading in readings for c in reading.columns(model)} - held.keys()
+        if missing:
+            found, self.params = collect_columns(
+                model, self.tasks, sorted(missing), None, self._store, self._progress
+            )
+            held |= found
+
+    def features(self, reading: Reading, source: str = MODEL) -> Array:
+        """[tasks, width], or [tasks, points, width] for attention pooling."""
+        if source in (PERIODOGRAM, RAW_Y):
+            return self._model_free[source]
+        source = MODEL if source == SHUFFLED else source
+        self.prefetch([reading], source)
+        parts = [self._columns[source][column] for column in reading.columns(self.model)]
+        if reading.head is not None:
+            parts = [part[..., reading.head, :] for part in parts]
+        kept = 2 if reading.pooling == "attention" else 1
+        return np.concatenate([part.reshape(*part.shape[:kept], -1) for part in parts], axis=-1)
+
+    def _score(self, reading: Reading, source: str) -> Score:
+        key = (source, reading.probe, reading.alpha)
+        if key in self._model_free_scores:
+            return self._model_free_scores[key]
+        features, seed = self.features(reading, source), self.tasks.seed
+        labels = shuffled(self.labels, seed) if source == SHUFFLED else self.labels
+        with as_input_errors():
+            estimator = reading.estimator(seed, unpooled=features.ndim == 3)
+            score = probes.evaluate(features, labels, estimator, self.split, seed)
+        if source in (PERIODOGRAM, RAW_Y):
+            self._model_free_scores[key] = score
+        return score
+
+    def run(self, reading: Reading, controls: Sequence[str] = CONTROLS) -> ProbeResult:
+        check_controls(controls)
+        scores = {}
+        for source in (MODEL, *controls):
+            scores[source] = self._score(reading, source)
+            self._progress("fitting probes", len(scores), len(controls) + 1)
+        return ProbeResult(reading, self.targets, scores.pop(MODEL), scores)
+
+    def compare(self, readings: list[Reading], controls: Sequence[str] = CONTROLS) -> pd.DataFrame:
+        """The tables of several readings, stacked, with each one's settings as columns."""
+        self.prefetch(readings)
+        if TWIN in controls:
+            self.prefetch(readings, TWIN)
+        tables = [self.run(r, controls).table().assign(**r.plain()) for r in readings]
+        return pd.concat(tables, ignore_index=True)
+
+    def data_efficiency(self, reading: Reading) -> pd.DataFrame:
+        """R² against the number of training tasks, for the model and its feature controls."""
+        rows = []
+        for source in (MODEL, TWIN, PERIODOGRAM, RAW_Y):
+            features, seed = self.features(reading, source), self.tasks.seed
+            estimator = reading.estimator(seed, unpooled=features.ndim == 3)
+            curve = probes.data_efficiency(features, self.labels, None, estimator, seed, self.split)
+            rows += [(source, size, s.r2, s.low, s.high) for size, s in curve.items()]
+        return pd.DataFrame(rows, columns=["source", "n_train", "r2", "r2_low", "r2_high"])
+
+
+def probe(
+    model: Hooked | str | Path = "dva",
+    task: TaskSet | str = "frequency",
+    site: str = "h",
+    *,
+    layer: int | None = None,
+    head: int | None = None,
+    pooling: str = "mean",
+    probe: str = "ridge",
+    alpha: float | None = None,
+    targets: Sequence[str] | None = None,
+    controls: Sequence[str] = CONTROLS,
+    n_tasks: int = 2000,
+    seed: int = 0,
+) -> ProbeResult:
+    """Probe `site` for a task's true parameters. A `TaskSet` brings its own size and seed."""
+    place = {"site": site, "layer": layer, "head": head}
+    reading = Reading.parse({**place, "pooling": pooling, "probe": probe, "alpha": alpha})
+    if isinstance(task, str):
+        task = TaskSet.parse({"prior": task, "n_tasks": n_tasks, "seed": seed})
+    return ProbeStudy(model, task, targets).run(reading, controls)

@@ -1,0 +1,31 @@
+"""Does the model use it? Patching, ablation, erasure, steering and lenses."""
+
+from workbench.interventions.directions import erasure, steering
+from workbench.interventions.lenses import frequency_responses, layer_lens
+from workbench.interventions.patching import (
+    Effect,
+    Pairs,
+    ablation_map,
+    attribution_map,
+    make_pairs,
+    patch,
+    patching_map,
+)
+from workbench.interventions.subspaces import find_directions, patch_subspace, subspace_curve
+
+__all__ = [
+    "Effect",
+    "Pairs",
+    "ablation_map",
+    "attribution_map",
+    "erasure",
+    "find_directions",
+    "frequency_responses",
+    "layer_lens",
+    "make_pairs",
+    "patch",
+    "patch_subspace",
+    "patching_map",
+    "steering",
+    "subspace_curve",
+]

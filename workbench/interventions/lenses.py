@@ -1,0 +1,67 @@
+"""What each layer would predict, and what each head lets through."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+from workbench.activations.sites import hook_at
+from workbench.gp.exact import posterior
+from workbench.models.pfn import HookedPFN
+from workbench.priors import TaskSet
+from workbench.support.arrays import Array
+from workbench.support.statistics import mean_interval
+
+
+@torch.no_grad()
+def layer_lens(model: HookedPFN, n_tasks: int = 64, seed: int = 0) -> pd.DataFrame:
+    """The output head applied to each layer's H: MSE of its mean against the exact GP's."""
+    tasks = TaskSet(prior="spectral-mixture", n_context=100, n_query=50, spacing="random", seed=seed)
+    batch = tasks.batch(0, n_tasks)
+    truths = zip(batch.kernels, batch.x, batch.y, batch.x_query, batch.noise_std, strict=True)
+    exact = np.stack([posterior(*truth).mean for truth in truths])  # type: ignore[arg-type]
+    hooks = [hook_at(model, "h", layer) for layer in range(model.cfg.n_layers)]
+    _, cache = model.run_with_cache(batch.x, batch.y, batch.x_query, names_filter=hooks)
+    rows = []
+    for layer, hook in enumerate(hooks):
+        mean = model.moments(model.head(cache[hook]), batch.y)[0].cpu().numpy()
+        rows.append((layer, *mean_interval(((mean - exact) ** 2).mean(1))))
+    return pd.DataFrame(rows, columns=["layer", "mse", "low", "high"])
+
+
+@dataclass(frozen=True)
+class FrequencyResponses:
+    frequencies: Array
+    gain: Array
+    """[layer, head, frequency], relative to the gain at 0 Hz, which no softmax can exceed."""
+
+    def table(self) -> pd.DataFrame:
+        """Each head's half-gain cutoff and its strongest peak beyond the first trough.
+
+        A head counts as band-pass if that peak rises 0.2 or more above the trough.
+        """
+        rows = []
+        for layer, head in np.ndindex(self.gain.shape[:2]):
+            gain = self.gain[layer, head]
+            rise = gain - np.minimum.accumulate(gain)
+            cutoff = self.frequencies[np.argmax(gain < 0.5)] if gain.min() < 0.5 else np.inf
+            is_band = rise.max() >= 0.2
+            peak = self.frequencies[rise.argmax()] if is_band else np.nan
+            rows.append((layer, head, "band-pass" if is_band else "low-pass", cutoff, peak))
+        return pd.DataFrame(rows, columns=["layer", "head", "kind", "cutoff_hz", "peak_hz"])
+
+
+@torch.no_grad()
+def frequency_responses(model: HookedPFN, n_context: int = 200) -> FrequencyResponses:
+    """The Fourier transform of each head's attention from the centre of an even grid.
+
+    It is averaged over signals, since cross attention depends on y.
+    """
+    batch = TaskSet(prior="spectral-mixture", n_context=n_context).batch(0, 8)
+    hooks = [hook_at(model, "pattern", layer) for layer in range(model.cfg.n_layers)]
+    _, cache = model.run_with_cache(batch.x, batch.y, np.zeros(1), names_filter=hooks)
+    rows = torch.stack([cache[hook][:, :, -1] for hook in hooks]).double().cpu().numpy()
+    frequencies = np.linspace(0, 8, 161)
+    gain = np.abs(rows @ np.exp(-2j * np.pi * np.outer(batch.x[0], frequencies))).mean(1)
+    return FrequencyResponses(frequencies, gain / gain[..., :1])

@@ -1,0 +1,24 @@
+"""CSV output in which text stays text."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from workbench.support.files import write_text
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet would run a cell that starts like a formula; an apostrophe stops it."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    safe = table.apply(lambda c: c.map(_as_text) if c.dtype.kind == "O" else c) if len(table) else table
+    return safe.rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    write_text(path, to_csv(table))
