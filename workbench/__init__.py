@@ -1,0 +1,32 @@
+"""PFN Workbench. Names load on first use, so importing the package costs nothing."""
+
+from importlib import import_module
+from typing import Any
+
+_EXPORTS = {
+    "load": "models.checkpoints",
+    "attach": "models.attached",
+    "collect": "activations.collection",
+    "probe": "experiments.probing",
+    "sweep": "experiments.sweeps",
+    "decode": "decoders.decoding",
+    "load_decoder": "decoders.loading",
+    "SpectralRegressor": "decoders.regressor",
+    "load_kernel": "gp.decoded",
+    "discover": "discovery.pipeline",
+    "register_prior": "priors",
+    "Signal": "priors",
+    "TaskSet": "priors",
+    "InputError": "support.errors",
+}
+__all__ = sorted(_EXPORTS)  # noqa: RUF022
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+    return getattr(import_module(f"workbench.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

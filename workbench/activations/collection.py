@@ -102,10 +102,12 @@ def collect_columns(
     derived: Derived | None = None,
     store: Store | None = None,
     progress: Progress = silent,
+    average: bool = False,
 ) -> tuple[dict[Any, Array], dict[str, Array]]:
     """Stored columns (by `Column`, or by name for `derived` ones) and labels.
 
-    One pass computes whatever the store lacks; if it lacks nothing, the model is not run.
+    One pass computes whatever the store lacks; if it lacks nothing, the model is not run. With
+    `average`, a task's realisations become one row.
     """
     wanted = {f"{hook}.{pooling}": (hook, pooling) for hook, pooling in columns}
     for hook, pooling in wanted.values():
@@ -115,7 +117,8 @@ def collect_columns(
             raise InputError("Attention patterns are not stored; read them with run_with_cache.")
         if pooling == UNPOOLED and isinstance(tasks.n_context, tuple):
             raise InputError("Unpooled activations need one fixed n_context.")
-    key = _key(model, tasks)
+    key = _key(model, tasks) | {"average": average}
+    group = tasks.realisations if average else 1
     extras = {**(derived or {}), "labels": _label_table}
 
     def compute(missing: list[str]) -> Rows:
@@ -123,12 +126,15 @@ def collect_columns(
         for index, batch in enumerate(tasks.batches()):
             found = read_columns(model, batch.x, batch.y, list(needed.values()))
             rows = {name: extras[name](batch) for name in missing if name not in wanted}
-            for name, column in needed.items():
-                rows[name] = found[column].astype("f2" if column[1] == UNPOOLED else "f4")
+            rows |= {name: found[column] for name, column in needed.items()}
+            if group > 1:
+                rows = {k: v.reshape(-1, group, *v.shape[1:]).mean(1) for k, v in rows.items()}
+            for name, (_, pooling) in needed.items():
+                rows[name] = rows[name].astype("f2" if pooling == UNPOOLED else "f4")
             yield rows
             progress("collecting activations", index + 1, tasks.n_batches)
 
-    n_rows = tasks.n_tasks * tasks.realisations
+    n_rows = tasks.n_tasks * tasks.realisations // group
     stored = (store or Store()).columns(key, [*wanted, *extras], n_rows, compute)
     labels = dict(zip(key["labels"], np.array(stored.pop("labels")).T[1:], strict=True))
     return {wanted.get(name, name): values for name, values in stored.items()}, labels

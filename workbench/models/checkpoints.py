@@ -38,8 +38,8 @@ def fingerprint(module: nn.Module) -> str:
     return hasher.hexdigest()[:20]
 
 
-def save_checkpoint(module: nn.Module, cfg: Spec, kind: str, folder: Path) -> None:
-    weights = safetensors.save({k: v.contiguous() for k, v in module.state_dict().items()})
+def save_checkpoint(state: dict[str, torch.Tensor], cfg: Spec, kind: str, folder: Path) -> None:
+    weights = safetensors.save({k: v.contiguous() for k, v in state.items()})
     write_bytes(folder / WEIGHTS_FILE, weights)
     body = {"config": cfg.plain(), "weights_sha256": hashlib.sha256(weights).hexdigest()}
     write_versioned(folder / CONFIG_FILE, kind, body)
@@ -88,7 +88,7 @@ def locate(name: str | Path, kind: str) -> Path:
 
 
 def save_model(model: HookedPFN, folder: Path) -> None:
-    save_checkpoint(model, model.cfg, "model", folder)
+    save_checkpoint(model.state_dict(), model.cfg, "model", folder)
 
 
 def load(name: str | Path = "dva", device: str | torch.device = "cpu") -> HookedPFN:

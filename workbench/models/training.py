@@ -18,7 +18,7 @@ from workbench.support.arrays import Array
 from workbench.support.progress import Progress, silent
 from workbench.support.specs import Spec, digest
 
-_VALIDATION_SEED_OFFSET = 1_000_003
+VALIDATION_SEED_OFFSET = 1_000_003
 
 
 class ModelRecipe(Spec):
@@ -73,7 +73,7 @@ def train_model(
     minutes = fit(model, loss_at, recipe.schedule, folder, run_key, progress, snapshot)
     save_model(model, folder)
     held_out = tasks.replace(
-        seed=tasks.seed + _VALIDATION_SEED_OFFSET, n_tasks=16 * tasks.batch_size, beyond=0.0
+        seed=tasks.seed + VALIDATION_SEED_OFFSET, n_tasks=16 * tasks.batch_size, beyond=0.0
     )
     mse, nll = evaluate(model, held_out)
     facts = {

@@ -128,3 +128,19 @@ def noise_level(rng: Rng, x: Array) -> Signal:
     noise_std = log_uniform(rng, (0.01, 0.5))
     kernel = random_mixture(rng, (1, 4))
     return Signal({"log10_noise_std": np.log10(noise_std)}, kernel=kernel, noise_std=noise_std)
+
+
+@register_prior("decoding")
+def decoding(rng: Rng, x: Array, cookbook_share: float = 0.2) -> Signal:
+    """What the density decoder learns from: mostly the paper's mixtures, in 0.5–3 or 0.5–5 Hz.
+
+    Other families teach it power outside the band, and tasks drowned in noise teach it that an
+    input may not matter.
+    """
+    kernel: Stationary
+    if rng.random() < cookbook_share:
+        kernel = random_kernel(rng, rng.choice([f for f in FAMILIES if f not in _MIXTURES]))
+    else:
+        kernel = random_mixture(rng, (1, 4), PAPER_BAND if rng.random() < 0.75 else (0.5, 5.0))
+    noise = [(0.004, 0.3), (0.3, 3.0), (3.0, 100.0)][rng.choice(3, p=[0.87, 0.1, 0.03])]
+    return Signal(kernel=kernel, noise_std=log_uniform(rng, noise))

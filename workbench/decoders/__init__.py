@@ -1,0 +1,1 @@
+"""From cached activations to explicit kernels, and the training of what does it."""

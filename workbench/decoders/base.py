@@ -1,0 +1,148 @@
+"""What every decoder shares: its settings, its frozen PFN and how it reads a window."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from workbench.activations.collection import Column, collect_columns, read_columns
+from workbench.activations.sites import hook_at
+from workbench.gp.spectra import periodogram
+from workbench.models.pfn import HookedPFN
+from workbench.priors import Batch, TaskSet
+from workbench.support.arrays import Array
+from workbench.support.progress import Progress
+from workbench.support.specs import Spec
+
+MOST_POINTS = 256
+PFN_LOCK = threading.RLock()
+"""Hooks are shared state: hold this while running a model that other threads may use."""
+_PERIODOGRAM_HZ = np.concatenate([np.arange(0.05, 6, 0.05), np.arange(6, 48, 0.5)])
+Loss = Callable[[int], Tensor]
+
+
+class DecoderConfig(Spec):
+    architecture: Literal["density", "peaks", "filterbank", "refiner"]
+    model: str = "dva"
+    """The frozen PFN: a shipped name or a folder."""
+    model_hash: str = ""
+    """Filled in by training, so that a decoder never reads another network's activations."""
+    features: Literal["h", "untrained twin", "periodogram"] = "h"
+    """The last two are controls: does the PFN's training add anything?"""
+    width: PositiveInt = 512
+    weight_head: bool = False
+    """Filter bank only: the multi-realisation decoder has one."""
+    starts_from: str = "density"
+    """Refiner only: the decoder whose kernels it learns to improve."""
+    seed: NonNegativeInt = 0
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A task set's features and targets, a row for each realisation."""
+
+    tasks: TaskSet
+    columns: list[Array]
+    targets: Array
+
+    def rows(self, index: Array, device: torch.device) -> tuple[Tensor, Tensor]:
+        features = np.concatenate([column[index] for column in self.columns], axis=-1)
+        return torch.tensor(features, device=device), torch.tensor(self.targets[index], device=device)
+
+
+def pick(sets: list[Stored], rng: np.random.Generator) -> Stored:
+    """One of `sets`, in proportion to its number of tasks."""
+    sizes = np.array([stored.tasks.n_tasks for stored in sets])
+    return sets[rng.choice(len(sets), p=sizes / sizes.sum())]
+
+
+class Decoder(nn.Module):
+    """A small network on a frozen PFN, whose weights are not part of the decoder's own."""
+
+    model: HookedPFN
+
+    def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
+        super().__init__()
+        self.cfg, self.name = cfg, name
+        frozen = model.untrained_twin() if cfg.features == "untrained twin" else model
+        object.__setattr__(self, "model", frozen)  # not a submodule
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    def prepare(self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress) -> Loss:
+        """Fill the store for `sets`, and return the loss at each training step."""
+        raise NotImplementedError
+
+    def validate(self, tasks: TaskSet) -> dict[str, float]:
+        raise NotImplementedError
+
+
+class PooledDecoder(Decoder):
+    """Reads the mean and standard deviation, over points, of every layer's H."""
+
+    feature_mean: Tensor
+    feature_std: Tensor
+
+    def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
+        super().__init__(cfg, model, name)
+        layers = range(0 if cfg.features == "periodogram" else model.cfg.n_layers)
+        self.columns: list[Column] = [(hook_at(model, "h", i), "mean+std") for i in layers]
+        self.n_features = (2 * model.cfg.d_model * len(layers) or 2 * len(_PERIODOGRAM_HZ)) + 2
+        self.register_buffer("feature_mean", torch.zeros(self.n_features))
+        self.register_buffer("feature_std", torch.ones(self.n_features))
+
+    def _plain_features(self, x: Array, y: Array) -> Array:
+        """The context's size and whether it is evenly spaced; for that control, a periodogram."""
+        steps = np.diff(np.sort(x, axis=1), axis=1)
+        unevenness = steps.std(1) / np.maximum(steps.mean(1), 1e-12)
+        parts = [np.full(len(y), np.log(y.shape[1])), unevenness.clip(0, 1.5)]
+        if self.cfg.features == "periodogram":
+            power = periodogram(x, y, _PERIODOGRAM_HZ)
+            parts += [np.sqrt(power), np.log(power + 1e-9)]
+        return np.column_stack(parts).astype(np.float32)
+
+    def read(self, x: Array, y: Array) -> Tensor:
+        """[rows, points] windows to [rows, n_features]."""
+        with PFN_LOCK:
+            found = read_columns(self.model, x, y, self.columns)
+        parts = [*(found[column] for column in self.columns), self._plain_features(x, y)]
+        return torch.from_numpy(np.concatenate(parts, axis=1)).to(self.device)
+
+    def normalise(self, features: Tensor) -> Tensor:
+        return ((features - self.feature_mean) / self.feature_std).clamp(-8, 8)
+
+    def collect(
+        self, tasks: TaskSet, targets: Callable[[Batch], Array], progress: Progress
+    ) -> Stored:
+        plain = "window-periodogram" if self.cfg.features == "periodogram" else "window"
+        target = f"{self.cfg.architecture}-targets"
+        derived = {plain: lambda batch: self._plain_features(batch.x, batch.y), target: targets}
+        found, _ = collect_columns(self.model, tasks, self.columns, derived, progress=progress)
+        return Stored(tasks, [*(found[c] for c in self.columns), found[plain]], found[target])
+
+    def fit_normalisation(self, stored: Stored) -> None:
+        every = np.arange(0, len(stored.targets), len(stored.targets) // 20_000 + 1)
+        features, _ = stored.rows(every, self.device)
+        self.feature_mean.copy_(features.mean(0))
+        self.feature_std.copy_(features.std(0).clamp(min=1e-4))
+
+
+class Residual(nn.Module):
+    """A pre-norm gated MLP layer."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.ln = nn.LayerNorm(width)
+        self.up, self.gate = nn.Linear(width, width), nn.Linear(width, width)
+        self.down = nn.Linear(width, width)
+
+    def forward(self, stream: Tensor) -> Tensor:
+        normed = self.ln(stream)
+        return stream + self.down(nn.functional.silu(self.gate(normed)) * self.up(normed))

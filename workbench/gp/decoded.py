@@ -1,0 +1,125 @@
+"""The kernel that a decoder returns: explicit, portable and in the data's units."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat
+
+from workbench.gp.exact import Prediction, posterior
+from workbench.gp.kernels import Additive, Kernel, Rng, SpectralMixture
+from workbench.support.arrays import Array, as_finite
+from workbench.support.errors import InputError
+from workbench.support.files import read_versioned, versioned_json, write_text
+from workbench.support.specs import Spec
+
+
+class Uncertainty(Spec):
+    """How unsure the decoder was, before any refinement."""
+
+    spectrum_error: NonNegativeFloat
+    """Its own estimate of the Wasserstein distance to the true spectrum, in cycles per unit."""
+    noise_std_low: NonNegativeFloat
+    noise_std_high: NonNegativeFloat
+    """A 95% interval."""
+
+
+class _StoredPart(Spec):
+    weights: list[NonNegativeFloat]
+    frequencies: list[NonNegativeFloat]
+    bandwidths: list[NonNegativeFloat]
+
+
+class _Stored(Spec):
+    parts: list[_StoredPart] = Field(min_length=1)
+    noise_std: NonNegativeFloat
+    source: str
+    refined: bool
+    x_unit: str | None
+    uncertainty: Uncertainty | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DecodedKernel(Kernel):
+    """A spectral mixture for each input, summed. `kernel(x1, x2)` leaves the noise out."""
+
+    parts: tuple[SpectralMixture, ...]
+    noise_std: float
+    source: str
+    """The decoder, or "discover"."""
+    refined: bool = False
+    """Whether it was improved on the marginal likelihood."""
+    x_unit: str | None = None
+    uncertainty: Uncertainty | None = None
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.parts)
+
+    @property
+    def spectrum(self) -> SpectralMixture:
+        """The weights, frequencies and bandwidths of a kernel of one input."""
+        if self.n_inputs > 1:
+            raise InputError("This kernel has a spectrum for each input: see its `parts`.")
+        return self.parts[0]
+
+    @property
+    def total_variance(self) -> float:
+        return float(sum(part.weights.sum() for part in self.parts))
+
+    @property
+    def relevance(self) -> Array:
+        """Each input's share of the variance."""
+        return np.array([part.weights.sum() for part in self.parts]) / (self.total_variance or 1)
+
+    def gram(self, a: Array, b: Array) -> Array:
+        return Additive(self.parts).gram(a, b)
+
+    def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
+        return Additive(self.parts).features(rng, n)
+
+    def predict(self, x: Any, y: Any, x_query: Any) -> Prediction:
+        """The exact GP posterior, with y's level treated as unknown."""
+        values = as_finite(y, "y")
+        level = values.mean(-1, keepdims=True)
+        if self.total_variance + self.noise_std == 0:
+            mean = level + np.zeros(len(x_query))
+            return Prediction(mean, np.zeros_like(mean))
+        unknown_level = SpectralMixture(*np.array([[self.total_variance], [0], [0]]))
+        kernel = Additive((self.parts[0] + unknown_level, *self.parts[1:]))
+        centred = posterior(kernel, x, values - level, x_query, self.noise_std)
+        return Prediction(centred.mean + level, centred.std)
+
+    def to_json(self) -> str:
+        parts = [{k: getattr(p, k).tolist() for k in _StoredPart.model_fields} for p in self.parts]
+        stored = _Stored.parse({**vars(self), "parts": parts})
+        return versioned_json("kernel", stored.plain())
+
+    def save(self, path: str | Path) -> None:
+        write_text(Path(path), self.to_json())
+
+    def to_sklearn(self) -> Any:
+        """A fixed scikit-learn kernel. Give the regressor `alpha=kernel.noise_std**2`."""
+        from workbench.gp.interop import FixedKernel
+
+        return FixedKernel(self)
+
+    def to_gpytorch(self) -> Any:
+        """A float64 GPyTorch `SpectralMixtureKernel`; for several inputs, their sum."""
+        from workbench.gp.interop import to_gpytorch
+
+        return to_gpytorch(self.parts)
+
+    def __repr__(self) -> str:
+        return (
+            f"DecodedKernel(source={self.source!r}, refined={self.refined}, "
+            f"n_inputs={self.n_inputs}, variance={self.total_variance:.3g}, "
+            f"noise_std={self.noise_std:.3g})"
+        )
+
+
+def load_kernel(path: str | Path) -> DecodedKernel:
+    stored = _Stored.parse(read_versioned(Path(path), "kernel"), path)
+    parts = tuple(SpectralMixture(**part.model_dump()) for part in stored.parts)
+    return DecodedKernel(**{**dict(stored), "parts": parts})
