@@ -11,19 +11,15 @@ from urllib.parse import quote
 
 import numpy as np
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 from workbench.support.files import read_versioned, replacing, write_versioned
+from workbench.support.paths import cache_root
 from workbench.support.specs import digest
 
 MANIFEST = "manifest.json"
 Rows = Iterable[dict[str, Array]]
-
-
-def _default_root() -> Path:
-    return Path(os.environ.get("WORKBENCH_CACHE") or user_cache_path("pfn-workbench"))
 
 
 def _default_cap() -> int:
@@ -45,7 +41,7 @@ class Entry:
 class Store:
     """Safe for several processes. Beyond `cap_bytes`, the least recently used entries go."""
 
-    root: Path = field(default_factory=_default_root)
+    root: Path = field(default_factory=cache_root)
     cap_bytes: int = field(default_factory=_default_cap)
 
     @property

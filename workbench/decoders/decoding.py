@@ -53,8 +53,7 @@ def refine_from(x: Array, y: Array, start: Spectra, steps: int = STEPS) -> Spect
 def in_units(spectra: Spectra, y: Array, stretch: float = 1.0) -> tuple[SpectralMixture, float]:
     """One task's bank kernel and noise level in the data's units."""
     variance = y.var(1).mean()
-    weights = spectra.weights[0].cpu().numpy() * variance
-    mixture = SpectralMixture(weights, bank.FREQUENCIES * stretch, bank.BANDWIDTHS * stretch)
+    mixture = bank.as_mixture(spectra.weights[0].cpu().numpy()).scaled(variance, stretch)
     return mixture, float(np.sqrt(spectra.noise_var.item() * variance))
 
 
@@ -113,8 +112,7 @@ def _decode_filterbank(decoder: FilterBankDecoder, x: Array, y: Array) -> Decode
     points, values = _thin(x, y, MOST_POINTS)
     points, stretch = _window(points[:, 0]) if n_inputs == 1 else (points, 1.0)
     shape = decoder.mixture(points, values)
-    weights = shape.weights * analytic_scale(y, shape.weights.sum()) / n_inputs
-    part = SpectralMixture(weights, shape.frequencies * stretch, shape.bandwidths * stretch)
+    part = shape.scaled(analytic_scale(y, shape.weights.sum()) / n_inputs, stretch)
     noise_std = FILTERBANK_NOISE * float(np.sqrt(np.mean(y**2)))
     return DecodedKernel((part,) * n_inputs, noise_std, decoder.name)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
+from workbench.gp.damped import DampedMixture
 from workbench.gp.exact import Prediction, posterior
 from workbench.gp.kernels import Additive, Kernel, Rng, SpectralMixture
 from workbench.support.arrays import Array, as_finite
@@ -29,6 +30,12 @@ class _StoredPart(Spec):
     weights: list[NonNegativeFloat]
     frequencies: list[NonNegativeFloat]
     bandwidths: list[NonNegativeFloat]
+    smooth: list[bool] | None = None
+    """Given for Matérn envelopes, and null for Gaussian ones."""
+
+    def build(self) -> SpectralMixture:
+        columns = self.model_dump(exclude_none=True)
+        return SpectralMixture(**columns) if self.smooth is None else DampedMixture(**columns)
 
 
 class _Stored(Spec):
@@ -92,7 +99,7 @@ class DecodedKernel(Kernel):
         return Prediction(centred.mean + level, centred.std)
 
     def to_json(self) -> str:
-        parts = [{k: getattr(p, k).tolist() for k in _StoredPart.model_fields} for p in self.parts]
+        parts = [{name: column.tolist() for name, column in vars(p).items()} for p in self.parts]
         stored = _Stored.parse({**vars(self), "parts": parts})
         return versioned_json("kernel", stored.plain())
 
@@ -109,7 +116,7 @@ class DecodedKernel(Kernel):
         """A float64 GPyTorch `SpectralMixtureKernel`; for several inputs, their sum."""
         from workbench.gp.interop import to_gpytorch
 
-        return to_gpytorch(self.parts)
+        return to_gpytorch([part.as_gaussians() for part in self.parts])
 
     def __repr__(self) -> str:
         return (
@@ -121,5 +128,5 @@ class DecodedKernel(Kernel):
 
 def load_kernel(path: str | Path) -> DecodedKernel:
     stored = _Stored.parse(read_versioned(Path(path), "kernel"), path)
-    parts = tuple(SpectralMixture(**part.model_dump()) for part in stored.parts)
+    parts = tuple(part.build() for part in stored.parts)
     return DecodedKernel(**{**dict(stored), "parts": parts})

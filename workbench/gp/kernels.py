@@ -110,8 +110,13 @@ class SpectralMixture(Stationary):
         drawn = self.frequencies + self.bandwidths * rng.standard_normal((n, len(self.weights)))
         return drawn.reshape(-1, 1), np.tile(self.weights / n, n)
 
-    def scaled(self, factor: float) -> "SpectralMixture":
-        return SpectralMixture(self.weights * factor, self.frequencies, self.bandwidths)
+    def scaled(self, factor: float, stretch: float = 1.0) -> "SpectralMixture":
+        """With the variance times `factor`, and every frequency and bandwidth times `stretch`."""
+        frequencies, bandwidths = self.frequencies * stretch, self.bandwidths * stretch
+        return SpectralMixture(self.weights * factor, frequencies, bandwidths)
+
+    def as_gaussians(self) -> "SpectralMixture":
+        return self
 
 
 def _require_positive(**values: float) -> None:

@@ -1,0 +1,99 @@
+"""What a set of times can resolve, and periodograms on them. Frequencies are cycles per span."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+from scipy.signal import find_peaks
+
+from workbench.support.arrays import Array
+
+FEWEST_CYCLES = 1.5
+_OVERSAMPLING = 4
+_LONGEST_FOR_LOMB_SCARGLE = 20_000
+
+
+def _gridded_power(t: Array, values: Array, top: float, per_cycle: float) -> tuple[Array, Array]:
+    """Frequencies to `top`, and |Σ v exp(−2πift)|² averaged over columns, by one FFT."""
+    rate = per_cycle * top
+    cells = np.rint((t - t[0]) * rate).astype(np.int64)
+    size = fft.next_fast_len(int(_OVERSAMPLING * rate) + 2, real=True)
+    count = min(int(top * size / rate), size // 2) + 1
+    power = np.zeros(count)
+    for column in values.T:
+        power += np.abs(fft.rfft(np.bincount(cells, column).astype("f4"), size)[:count]) ** 2
+    return np.arange(count) * rate / size, power / values.shape[1]
+
+
+def _lattice_rate(t: Array, ceiling: float) -> float | None:
+    """Samples per span of the grid that the times lie on, if they do, with or without gaps."""
+    steps = np.diff(t)
+    median = np.median(steps)
+    is_dense = np.quantile(steps, 0.1) > 0.8 * median
+    # Calendar months wobble about their grid; sparse times must sit on theirs closely, since
+    # nightly observations nearly do and yet resolve periods under a day.
+    needed = 0.97 if is_dense else 0.997
+    head = t[:2000] - t[0]
+    unit = np.quantile(steps, 0.05)
+    for guess in [median] if is_dense else unit / np.arange(1, 8):
+        step, known = guess, 0
+        for _ in range(8):  # short steps fix the grid well enough to count the longer ones
+            counts = np.rint(steps / step)
+            usable = (counts >= 1) & (counts <= 2 * 4**known)
+            if usable.any():
+                step = steps[usable].sum() / counts[usable].sum()
+            known += 1
+        slips = np.cos(2 * np.pi * steps / step).mean()
+        coherence = np.abs(np.exp(2j * np.pi * head / step).mean())
+        if step * ceiling > 0.5 and (coherence > needed or (slips > needed and is_dense)):
+            return float(1 / step)
+    return None
+
+
+@dataclass(frozen=True)
+class Sampling:
+    t: Array
+    top: float
+    """The highest frequency worth searching: Nyquist's on a grid."""
+    on_grid: bool
+    is_capped: bool
+    """Whether `top` was lowered to keep the search affordable."""
+
+    @classmethod
+    def of(cls, t: Array, wanted_top: float | None = None) -> "Sampling":
+        ceiling = max(2e5, 2.0 * len(t))
+        if rate := _lattice_rate(t, ceiling):
+            return cls(t, rate / 2, True, False)
+        steps = np.diff(t)
+        # Uneven times resolve periods well under their typical gap.
+        usual = min(max(4 / np.quantile(steps, 0.25), 5.0 * len(t)), 5e4)
+        top = max(wanted_top or usual, 0.5 / np.median(steps))
+        return cls(t, min(top, ceiling), False, top > ceiling)
+
+    @property
+    def typical_step(self) -> float:
+        return 0.5 / self.top if self.on_grid else float(np.median(np.diff(self.t)))
+
+    def power(self, values: Array) -> tuple[Array, Array]:
+        """Frequencies, and the periodogram of [points, columns]; white noise gives its variance."""
+        if self.on_grid or len(self.t) > _LONGEST_FOR_LOMB_SCARGLE:
+            cells = self.t * 2 * self.top
+            is_exact = self.on_grid and np.ptp(cells - np.rint(cells - cells[0])) < 0.3
+            frequencies, power = _gridded_power(self.t, values, self.top, 2 if is_exact else 4)
+            return frequencies, power / len(self.t)
+        from astropy.timeseries import LombScargle
+
+        frequencies = np.arange(1, int(self.top * _OVERSAMPLING) + 1) / _OVERSAMPLING
+        powers = [
+            LombScargle(self.t, column, fit_mean=False, normalization="psd").power(
+                frequencies, method="fast", assume_regular_frequency=True
+            )
+            for column in values.T
+        ]
+        return frequencies, np.nan_to_num(np.mean(powers, axis=0), posinf=0)
+
+    def echoes(self) -> Array:
+        """Frequencies at which the times themselves repeat; a peak at f has aliases at f ± these."""
+        frequencies, power = _gridded_power(self.t, np.ones((len(self.t), 1)), self.top, 4)
+        peaks, found = find_peaks(np.sqrt(power) / len(self.t), height=0.5)
+        return frequencies[peaks[np.argsort(-found["peak_heights"])[:6]]]
