@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from probes.pooling import POOLINGS, pool
+from workbench.activations.power import POWER, PowerPooling
 from workbench.activations.store import Rows, Store
 from workbench.models.checkpoints import as_model, fingerprint
 from workbench.models.hooked import Hooked
@@ -65,12 +66,14 @@ def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Colum
     for start in range(0, len(y), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         _, cache = model.run_with_cache(x[rows], y[rows], x[rows], names_filter=hooks)
+        power = PowerPooling(x[rows]) if any(p == POWER for _, p in columns) else None
         for hook, pooling in parts:
             values = model.query_rows(cache[hook], y.shape[1]).float().cpu().numpy()
             if len(values) != len(y[rows]):
                 raise InputError(f"Site {hook!r} is not batch first: {list(values.shape)}.")
-            pooled = pooling != UNPOOLED and values.ndim > 2
-            parts[hook, pooling].append(pool(values, pooling) if pooled else values)
+            if pooling != UNPOOLED and values.ndim > 2:
+                values = power(values) if power and pooling == POWER else pool(values, pooling)
+            parts[hook, pooling].append(values)
     return {column: np.concatenate(values) for column, values in parts.items()}
 
 
@@ -111,8 +114,8 @@ def collect_columns(
     """
     wanted = {f"{hook}.{pooling}": (hook, pooling) for hook, pooling in columns}
     for hook, pooling in wanted.values():
-        if pooling not in (*POOLINGS, UNPOOLED):
-            raise unknown("pooling", pooling, (*POOLINGS, UNPOOLED))
+        if pooling not in (*POOLINGS, POWER, UNPOOLED):
+            raise unknown("pooling", pooling, (*POOLINGS, POWER, UNPOOLED))
         if hook.endswith("hook_pattern"):
             raise InputError("Attention patterns are not stored; read them with run_with_cache.")
         if pooling == UNPOOLED and isinstance(tasks.n_context, tuple):

@@ -11,8 +11,9 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from workbench.activations.collection import Column, collect_columns, read_columns
+from workbench.activations.power import POWER, PowerPooling
 from workbench.activations.sites import hook_at
-from workbench.gp.spectra import periodogram
+from workbench.gp.spectra import periodogram, standardise
 from workbench.models.pfn import HookedPFN
 from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array
@@ -85,8 +86,13 @@ class Decoder(nn.Module):
 
 
 class PooledDecoder(Decoder):
-    """Reads the mean and standard deviation, over points, of every layer's H."""
+    """Reads every layer's H, pooled over the points.
 
+    A row of features is each layer's mean and standard deviation, two facts about the window and,
+    if the decoder `reads_power`, each layer's power spectra.
+    """
+
+    reads_power = False
     feature_mean: Tensor
     feature_std: Tensor
 
@@ -94,6 +100,7 @@ class PooledDecoder(Decoder):
         super().__init__(cfg, model, name)
         layers = range(0 if cfg.features == "periodogram" else model.cfg.n_layers)
         self.columns: list[Column] = [(hook_at(model, "h", i), "mean+std") for i in layers]
+        self.power_columns = [(hook, POWER) for hook, _ in self.columns if self.reads_power]
         self.n_features = (2 * model.cfg.d_model * len(layers) or 2 * len(_PERIODOGRAM_HZ)) + 2
         self.register_buffer("feature_mean", torch.zeros(self.n_features))
         self.register_buffer("feature_std", torch.ones(self.n_features))
@@ -106,17 +113,23 @@ class PooledDecoder(Decoder):
         if self.cfg.features == "periodogram":
             power = periodogram(x, y, _PERIODOGRAM_HZ)
             parts += [np.sqrt(power), np.log(power + 1e-9)]
+            parts += [PowerPooling(x)(standardise(y))] * self.reads_power
         return np.column_stack(parts).astype(np.float32)
 
     def read(self, x: Array, y: Array) -> Tensor:
-        """[rows, points] windows to [rows, n_features]."""
+        """A row of features for each of the [rows, points] windows."""
         with PFN_LOCK:
-            found = read_columns(self.model, x, y, self.columns)
-        parts = [*(found[column] for column in self.columns), self._plain_features(x, y)]
+            found = read_columns(self.model, x, y, self.columns + self.power_columns)
+        parts = self._in_order(found, self._plain_features(x, y))
         return torch.from_numpy(np.concatenate(parts, axis=1)).to(self.device)
 
+    def _in_order(self, found: dict[Column, Array], plain: Array) -> list[Array]:
+        return [*(found[c] for c in self.columns), plain, *(found[c] for c in self.power_columns)]
+
     def normalise(self, features: Tensor) -> Tensor:
-        return ((features - self.feature_mean) / self.feature_std).clamp(-8, 8)
+        """The features before the power spectra, standardised."""
+        moments = features[..., : self.n_features]
+        return ((moments - self.feature_mean) / self.feature_std).clamp(-8, 8)
 
     def collect(
         self, tasks: TaskSet, targets: Callable[[Batch], Array], progress: Progress
@@ -124,25 +137,12 @@ class PooledDecoder(Decoder):
         plain = "window-periodogram" if self.cfg.features == "periodogram" else "window"
         target = f"{self.cfg.architecture}-targets"
         derived = {plain: lambda batch: self._plain_features(batch.x, batch.y), target: targets}
-        found, _ = collect_columns(self.model, tasks, self.columns, derived, progress=progress)
-        return Stored(tasks, [*(found[c] for c in self.columns), found[plain]], found[target])
+        columns = self.columns + self.power_columns
+        found, _ = collect_columns(self.model, tasks, columns, derived, progress=progress)
+        return Stored(tasks, self._in_order(found, found[plain]), found[target])
 
     def fit_normalisation(self, stored: Stored) -> None:
         every = np.arange(0, len(stored.targets), len(stored.targets) // 20_000 + 1)
-        features, _ = stored.rows(every, self.device)
+        features = stored.rows(every, self.device)[0][:, : self.n_features]
         self.feature_mean.copy_(features.mean(0))
         self.feature_std.copy_(features.std(0).clamp(min=1e-4))
-
-
-class Residual(nn.Module):
-    """A pre-norm gated MLP layer."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.ln = nn.LayerNorm(width)
-        self.up, self.gate = nn.Linear(width, width), nn.Linear(width, width)
-        self.down = nn.Linear(width, width)
-
-    def forward(self, stream: Tensor) -> Tensor:
-        normed = self.ln(stream)
-        return stream + self.down(nn.functional.silu(self.gate(normed)) * self.up(normed))

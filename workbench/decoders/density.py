@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from workbench.decoders.base import DecoderConfig, Loss, PooledDecoder, Residual, Stored, pick
+from workbench.activations.power import N_TAPERS
+from workbench.decoders.base import DecoderConfig, Loss, PooledDecoder, Stored, pick
+from workbench.decoders.layers import BinMixing, Residual
 from workbench.gp import bank
 from workbench.gp.kernels import Stationary
 from workbench.models.pfn import HookedPFN
@@ -17,8 +19,9 @@ from workbench.support.progress import Progress, silent
 
 _LEVEL_VARIANCE = 0.003
 """Power added at 0 Hz, so that the kernel still fits after a user subtracts y's sample mean."""
-_ROWS_PER_STEP = 256
-_NLL_WEIGHT = 2.0
+_ROWS_PER_STEP = 96
+_BIN_WIDTH = 32
+_NLL_WEIGHT = 1.0
 
 
 @dataclass(frozen=True)
@@ -93,24 +96,38 @@ def spectrum_error(found: Spectra, truth: Spectra) -> Tensor:
 class DensityDecoder(PooledDecoder):
     """Encodes each realisation, averages, and decodes. Averaging H first would cancel phases."""
 
+    reads_power = True
+
     def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
         super().__init__(cfg, model, name)
-        width = cfg.width
-        self.embed = nn.Linear(self.n_features, width)
+        width, n_spectra = cfg.width, N_TAPERS * max(len(self.power_columns), 1)
+        self.embed = nn.Sequential(nn.Dropout(0.1), nn.Linear(self.n_features, width))
         self.condition = nn.Linear(2, width)
-        self.each = nn.Sequential(Residual(width), Residual(width))
+        self.each = Residual(width)
         self.together = nn.Sequential(Residual(width), nn.LayerNorm(width))
-        self.head = nn.Linear(width, bank.N_BINS + 4)
+        self.hint, self.context = nn.Linear(width, bank.N_BINS), nn.Linear(width, _BIN_WIDTH)
+        self.embed_bins = nn.Linear(2 * n_spectra + 1, _BIN_WIDTH)
+        self.place = nn.Parameter(torch.zeros(1, bank.N_BINS, _BIN_WIDTH))
+        self.layers = nn.ModuleList(BinMixing(_BIN_WIDTH, reach) for reach in (3, 1, 9, 5, 2, 1))
+        self.bin_head, self.head = nn.Linear(_BIN_WIDTH, 1), nn.Linear(width + _BIN_WIDTH, 4)
 
     def forward(self, features: Tensor, variances: Tensor) -> Estimate:
-        """[batch, M, n_features], and each realisation's sample variance, [batch, M]."""
-        relative = variances / variances.mean(1, keepdim=True)
+        """[batch, M, features], and each realisation's sample variance, [batch, M]."""
+        relative = (variances / variances.mean(1, keepdim=True))[..., None]
         count = torch.full_like(relative, 1 - variances.shape[1] ** -0.5)
-        conditions = torch.stack([relative.sqrt() - 1, count], dim=-1)
-        each = self.each(self.embed(self.normalise(features)) + self.condition(conditions))
-        out = self.head(self.together((each * relative[..., None]).mean(1)))
-        logits, (log_variance, log_noise, spread, error) = out[:, :-4], out[:, -4:].T
-        log_weights = (2 * logits).log_softmax(1) + log_variance[:, None]
+        conditions = self.condition(torch.cat([relative.sqrt() - 1, count], dim=-1))
+        each = self.each(self.embed(self.normalise(features)) + conditions)
+        summary = self.together((each * relative).mean(1))
+        power = (features[..., self.n_features :] * relative).mean(1)
+        power = power.unflatten(1, (-1, bank.N_BINS)).mT + 1e-6  # [batch, n_bins, n_spectra]
+        inputs = [power.sqrt() - 0.7, power.log() / 3 + 0.5, self.hint(summary)[..., None]]
+        stream = self.embed_bins(torch.cat(inputs, 2)) + self.place + self.context(summary)[:, None]
+        shares = nn.functional.normalize(power.mean(2), p=1)[:, None]
+        for layer in self.layers:
+            stream = layer(stream, shares)
+        whole = torch.cat([summary, (shares @ stream)[:, 0] / 4], dim=1)
+        log_variance, log_noise, spread, error = self.head(whole).T
+        log_weights = self.bin_head(stream)[..., 0].log_softmax(1) + log_variance[:, None]
         return Estimate(log_weights, (log_noise - 2).clamp(-8, 1), spread, error - 1)
 
     def estimate(self, x: Array, y: Array) -> Estimate:
@@ -133,7 +150,7 @@ class DensityDecoder(PooledDecoder):
             chosen = pick(stored, rng)
             most = chosen.tasks.realisations
             count = int(rng.integers(1, most + 1))
-            first = most * rng.integers(chosen.tasks.n_tasks, size=(_ROWS_PER_STEP // count or 1, 1))
+            first = most * rng.integers(chosen.tasks.n_tasks, size=(int(_ROWS_PER_STEP / count**0.5), 1))
             found, truth = self.from_store(chosen, first + rng.permutation(most)[:count])
             loss = found.supervised_loss(truth) + _uncertainty_loss(found, truth)
             if step >= (1 - tune_share) * steps:

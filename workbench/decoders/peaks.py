@@ -5,7 +5,8 @@ import torch
 from sklearn.metrics import average_precision_score
 from torch import Tensor, nn
 
-from workbench.decoders.base import DecoderConfig, Loss, PooledDecoder, Residual, pick
+from workbench.decoders.base import DecoderConfig, Loss, PooledDecoder, pick
+from workbench.decoders.layers import Residual
 from workbench.models.pfn import HookedPFN
 from workbench.priors import Batch, TaskSet
 from workbench.priors.wide import WIDE_BAND

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from workbench.decoders.base import Decoder, DecoderConfig, Loss, Stored, pick
 from workbench.decoders.density import DensityDecoder, Spectra, stored_batch, targets
+from workbench.decoders.layers import BinMixing
 from workbench.gp import bank
 from workbench.gp.spectra import periodogram
 from workbench.models.pfn import HookedPFN
@@ -40,21 +41,6 @@ def centred(y: Array) -> Array:
     return about_mean / np.sqrt((about_mean**2).mean((1, 2), keepdims=True))
 
 
-class _Mixing(nn.Module):
-    """Mixes each bin with its neighbours and with a summary of all bins."""
-
-    def __init__(self, width: int, reach: int) -> None:
-        super().__init__()
-        self.reach = reach
-        self.local, self.summary = nn.Linear(3 * width, width), nn.Linear(width, width)
-        self.out = nn.Linear(width, width)
-
-    def forward(self, stream: Tensor, shares: Tensor) -> Tensor:
-        padded = nn.functional.pad(stream, (0, 0, self.reach, self.reach))
-        near = torch.cat([padded[:, : -2 * self.reach], stream, padded[:, 2 * self.reach :]], 2)
-        return stream + self.out(nn.functional.silu(self.local(near) + self.summary(shares @ stream)))
-
-
 class Refiner(Decoder):
     start: DensityDecoder
     """Set for training only."""
@@ -64,7 +50,7 @@ class Refiner(Decoder):
         self.embed = nn.Linear(_N_INPUTS, cfg.width)
         self.place = nn.Parameter(torch.zeros(1, bank.N_BINS, cfg.width))
         self.memory = nn.Sequential(nn.LayerNorm(cfg.width), nn.Linear(cfg.width, cfg.width))
-        self.layers = nn.ModuleList(_Mixing(cfg.width, reach) for reach in (1, 2, 4, 8))
+        self.layers = nn.ModuleList(BinMixing(cfg.width, reach) for reach in (1, 2, 4, 8))
         self.head = nn.Linear(cfg.width, 4)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workbench.discovery.sampling import FEWEST_CYCLES, Sampling
-from workbench.discovery.search import HARMONIC_EVIDENCE, try_lines
+from workbench.discovery.polishing import REPORT_HARMONIC
+from workbench.discovery.trials import try_lines
 from workbench.discovery.series import Series, Units
 from workbench.discovery.structure import N_BACKGROUND, Structure
 
@@ -39,22 +40,25 @@ class Period:
     """Its index in that input's part of the kernel."""
 
 
+def _multiple(base: Period, peak: Period) -> int:
+    """How many times `peak` fits into `base`, or 0 if not a whole number of times."""
+    ratio = base.period / peak.period
+    slack = 3 * ratio * np.hypot(base.period_std / base.period, peak.period_std / peak.period)
+    return round(ratio) if abs(ratio - round(ratio)) <= min(slack + 1e-6, 0.05) else 0
+
+
 def _fundamental(peak: Period, others: list[Period]) -> float | None:
     """The longest period that this one divides, unless it is a strong cycle in its own right."""
     for base in sorted(others, key=lambda other: -other.period):
-        ratio = base.period / peak.period
-        multiple = round(ratio)
-        slack = 3 * ratio * np.hypot(base.period_std / base.period, peak.period_std / peak.period)
-        if multiple < 2 or abs(ratio - multiple) > min(slack + 1e-6, 0.05):
+        multiple = _multiple(base, peak)
+        lower = {k: other.weight for other in others if 0 < (k := _multiple(base, other)) < multiple}
+        if not lower:
             continue
-        # A day is a seventh of a week, but not its harmonic.
-        lower = [
-            other.weight
-            for other in others
-            if other.period > peak.period * 1.001
-            and abs((k := base.period / other.period) - round(k)) < 0.05
-        ]
-        if multiple <= 4 or (peak.weight < 2 * max(lower) and multiple <= 6 * (len(lower) + 1)):
+        if multiple <= 4 and peak.weight < 30 * max(lower.values()):
+            return base.period
+        # A day is a seventh of a week, but not its harmonic: it towers over the ones before it.
+        recent = [weight for k, weight in lower.items() if k >= multiple - 3]
+        if multiple > 4 and recent and peak.weight < 3 * max(recent):
             return base.period
     return None
 
@@ -77,13 +81,16 @@ def report_periods(
 ) -> list[Period]:
     """The true peaks within `band` (cycles per span), strongest first."""
     # At Nyquist's frequency itself a period cannot be told from its alias.
-    low, high = max(band[0], FEWEST_CYCLES), min(band[1], sampling.top - 0.5)
+    low, high = max(band[0], FEWEST_CYCLES), band[1]
+    high = min(high, sampling.top - 0.5) if sampling.on_grid else high
     total = max(sum(line.weight for line in structure.lines), 1.0)
     peaks, component = [], N_BACKGROUND - 1
     for index, family in enumerate(structure.families):
         for line, f, width in zip(family.lines, family.frequencies, family.bandwidths, strict=True):
             component += 1
-            is_peak = width < _WIDEST_PEAK * f and line.evidence >= HARMONIC_EVIDENCE
+            # A faint fundamental is vouched for by its harmonics.
+            is_sure = line.evidence >= REPORT_HARMONIC or line.multiple == 1
+            is_peak = is_sure and width < _WIDEST_PEAK * f
             if not (is_peak and low <= f <= high and line.weight > _FAINTEST):
                 continue
             is_first = line is family.lines[0] and len(series.t) <= 20_000

@@ -12,7 +12,7 @@ from workbench.discovery.proposals import propose
 from workbench.discovery.result import MOST_ROWS_ADDITIVE, Discovery, Fit
 from workbench.discovery.sampling import Sampling
 from workbench.discovery.search import DECODER, MOST_POINTS_TO_FIT, PERIODOGRAM, Search
-from workbench.discovery.series import FEWEST_ROWS, find_outliers, standardise
+from workbench.discovery.series import FEWEST_ROWS, find_level_shifts, find_outliers, standardise
 from workbench.discovery.structure import Fitter, Structure
 from workbench.gp.decoded import DecodedKernel
 from workbench.gp.kernels import ZERO, SpectralMixture
@@ -101,7 +101,7 @@ def _fit_input(
     if len(series.t) > MOST_POINTS_TO_FIT:
         warnings.append(
             f"Long series, so the GP is approximate: weights, bandwidths and noise are fitted on "
-            f"{len(search.fitter.series.t):,} rows. Detection, periods and predictions use all."
+            f"{len(search.subset.t):,} rows. Detection, periods and predictions use all."
         )
     if sampling.is_capped or (settings.min_period and band[1] > sampling.top * 1.001):
         warnings.append(f"Periods under {units.span / sampling.top:.4g} cannot be resolved here.")
@@ -109,6 +109,29 @@ def _fit_input(
         warnings.append(f"The search stopped at {search.most_lines} peaks; there may be more.")
     periods = report_periods(structure, series, sampling, units, band)
     return Fit(series, units, structure, step), periods, warnings
+
+
+def _places(x: Array, axis: Axis) -> str:
+    listed = ", ".join(map(str, axis.shown(x[:3]))).replace("T00:00:00.000", "")
+    return listed + " and others" * (len(x) > 3)
+
+
+def _fit_series(
+    x: Array, y: Array, errors: Array, settings: _Settings, axis: Axis
+) -> tuple[Fit, list[Period], list[str]]:
+    """`_fit_input`, with abrupt shifts of level set aside."""
+    if (distinct := 1 + np.count_nonzero(np.diff(x))) < FEWEST_ROWS:
+        raise InputError(f"x needs at least {FEWEST_ROWS} distinct values; it has {distinct}.")
+    jumps = find_level_shifts(x, y)
+    fit, periods, warnings = _fit_input(x, y - jumps.cumsum(0), errors, settings)
+    if distinct < len(x):
+        warnings.append(f"{len(x) - distinct} row(s) share an x with another, and were averaged.")
+    if (at := jumps.any(1)).any():
+        warnings.append(f"The level jumps at x = {_places(x[at], axis)}; the kernel leaves that out.")
+        share = fit.units.scale**2 / y.var(0).mean()
+        periods = [replace(peak, weight=float(peak.weight * min(share, 1))) for peak in periods]
+        fit = replace(fit, shift_x=x[at], shifts=jumps[at])
+    return fit, periods, warnings
 
 
 def _part(fit: Fit) -> SpectralMixture:
@@ -157,7 +180,7 @@ def discover(
     min_period: float | None = None,
     max_period: float | None = None,
     sources: Collection[str] = SOURCES,
-    x_unit: str | None = None,
+    axis: Axis | None = None,
     device: str = "cpu",
     progress: Progress = silent,
 ) -> Discovery:
@@ -165,26 +188,22 @@ def discover(
 
     x is [rows] of numbers or dates (which count in days), or [rows, inputs] for an additive
     kernel. y is [rows], or [realisations, rows]. `error` is each row's measurement error as a
-    standard deviation. Bad input raises ValueError.
+    standard deviation. `axis` is for the table reader, which has turned dates to days. Bad
+    input raises ValueError.
     """
     settings = _Settings(min_period, max_period, sources, device, progress)
     (numbers, is_dates), values = as_numbers(x), as_floats(y, "y")
-    axis = Axis(is_dates, DAYS if is_dates else x_unit or PLAIN)
+    axis = axis or Axis(is_dates, DAYS if is_dates else PLAIN)
     points, columns, errors, warnings = _rows(numbers, values, error, log)
     fit = None
     if points.shape[1] > 1:
         kernel, periods, notes = _fit_additive(points, columns, errors, settings)
     else:
-        if (distinct := len(np.unique(points))) < FEWEST_ROWS:
-            raise InputError(f"x needs at least {FEWEST_ROWS} distinct values; it has {distinct}.")
-        if distinct < len(points):
-            warnings.append(f"{len(points) - distinct} row(s) share an x with another; averaged.")
         wild = find_outliers(columns)
         if wild.any():
-            at = ", ".join(map(str, axis.shown(points[wild, 0][:3]))).replace("T00:00:00.000", "")
-            warnings.append(f"Left out {wild.sum()} outlier(s), first at x = {at}.")
+            warnings.append(f"Left out {wild.sum()} outlier(s), at x = {_places(points[wild, 0], axis)}.")
         points, columns, errors = points[~wild, 0], columns[~wild], errors[~wild]
-        fit, periods, notes = _fit_input(points, columns, errors, settings)
+        fit, periods, notes = _fit_series(points, columns, errors, settings, axis)
         kernel = DecodedKernel((_part(fit),), _noise_std(fit), "discover", True, axis.unit)
     for peak in (peak for peak in periods if peak.aliases):
         rivals = ", ".join(f"{alias:.6g}" for alias in peak.aliases)

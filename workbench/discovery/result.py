@@ -30,6 +30,13 @@ class Fit:
     structure: Structure
     step: float
     """The usual distance between points, in x's unit."""
+    shift_x: Array = field(default_factory=lambda: np.empty(0))
+    shifts: Array = field(default_factory=lambda: np.empty((0, 1)))
+    """[shifts, realisations]: jumps of level at `shift_x`, which the kernel does not describe."""
+
+    def level(self, x: Array) -> Array:
+        """[points, realisations]"""
+        return self.units.level + (x[:, None] >= self.shift_x) @ self.shifts
 
     @cached_property
     def _alpha(self) -> Array:
@@ -83,7 +90,7 @@ class Discovery:
         if points.size != len(points):
             raise InputError(f"x_new must be one column of points, not {list(points.shape)}.")
         points = points.ravel()
-        mean = (self.fit.mean(points) + self.fit.units.level).T
+        mean = (self.fit.mean(points) + self.fit.level(points)).T
         mean = mean if self.y.ndim == 2 else mean[0]
         return Prediction(mean, np.broadcast_to(self.fit.std(points), mean.shape).copy())
 

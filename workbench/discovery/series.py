@@ -71,6 +71,26 @@ def find_outliers(y: Array) -> Array:
     return wild
 
 
+def find_level_shifts(x: Array, y: Array) -> Array:
+    """The jump in [points, realisations] at each point; zero but at one or two abrupt, lasting ones.
+
+    Left in, one jump would pass for a rough background and drown weak peaks. More than two may be
+    a square wave, so they stay.
+    """
+    jumps, is_close = np.zeros_like(y), np.diff(x) < 3 * np.median(np.diff(x))
+    for column, found in zip(y.T, jumps.T, strict=True):
+        steps = np.diff(column) - np.median(np.diff(column))
+        usual = np.quantile(np.abs(steps), 0.85)
+        large = np.flatnonzero((np.abs(steps) > 5 * usual) & is_close)
+        if not (usual and 1 <= len(large) <= 2):
+            continue
+        for i in large[(large >= 5) & (large < len(y) - 6)]:
+            lasting = np.median(column[i + 1 : i + 6]) - np.median(column[i - 4 : i + 1])
+            is_alone = (np.abs(steps[max(i - 5, 0) : i + 6]) > 0.4 * abs(steps[i])).sum() <= 2
+            found[i + 1] = steps[i] * (is_alone and lasting / steps[i] > 0.7)
+    return jumps
+
+
 def standardise(x: Array, y: Array, error: Array) -> tuple[Series, Units]:
     """From rows sorted by x; y is [rows, realisations]. Rows that share an x are averaged."""
     span = float(x[-1] - x[0])

@@ -1,0 +1,41 @@
+"""Power pooling: how much of an activation's variation over the points lies at each frequency.
+
+A mean keeps what is the same at every point; this keeps how the rest oscillates, with the phase
+removed. It is the sum over channels of |∫ a(x) exp(−2πifx) dx|², and again with a(x)·x, which
+resolves peaks closer than one cycle a window.
+"""
+
+import numpy as np
+import torch
+
+from workbench.gp.bank import FREQUENCIES
+from workbench.support.arrays import Array
+from workbench.support.errors import InputError
+
+POWER = "power"
+N_TAPERS = 2
+
+
+class PowerPooling:
+    """For one batch of windows x, [batch, points] on [-1, 1]."""
+
+    def __init__(self, x: Array) -> None:
+        if x.ndim != 2:
+            raise InputError("Power pooling needs tasks of one input.")
+        grids = x[:1] if (x == x[0]).all() else x
+        order = grids.argsort(1)
+        ordered = np.take_along_axis(grids, order, 1)
+        # Each point stands for the stretch nearest to it, so clusters do not leak power.
+        edges = np.hstack([ordered[:, :1], (ordered[:, 1:] + ordered[:, :-1]) / 2, ordered[:, -1:]])
+        widths = np.take_along_axis(np.diff(edges), order.argsort(1), 1)
+        angles = (2 * np.pi * FREQUENCIES[:, None] * grids[:, None]).astype(np.float32)
+        tapers = np.stack([widths, np.sqrt(3) * grids * widths], axis=1).astype(np.float32)
+        waves = np.stack([np.cos(angles), np.sin(angles)], axis=1)[:, None] * tapers[:, :, None, None]
+        self._transform = torch.from_numpy(waves).flatten(1, 3)
+
+    def __call__(self, values: Array) -> Array:
+        """[batch, points, ...] to [batch, N_TAPERS · n_bins], relative to the mean power."""
+        rows = torch.from_numpy(values).float().reshape(*values.shape[:2], -1)
+        parts = torch.linalg.vector_norm(self._transform @ (rows - rows.mean(1, keepdim=True)), dim=2)
+        power = parts.square().view(len(rows), N_TAPERS, 2, -1).sum(2).flatten(1)
+        return (power / power.mean(1, keepdim=True).clamp(min=1e-30)).numpy()

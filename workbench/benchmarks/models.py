@@ -1,0 +1,62 @@
+"""The PFNs' accuracy, and what ridge probes read from them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from workbench.benchmarks import Measurement, Settings, measured
+from workbench.experiments.probing import MODEL, ProbeStudy, Reading
+from workbench.gp.exact import posterior
+from workbench.models.checkpoints import load
+from workbench.models.training import evaluate
+from workbench.priors import TaskSet
+from workbench.support.statistics import mean_interval
+
+MODELS = ("dva", "dva-paper")
+_PAPER_MSE = 2.3e-4
+_PROBE_TARGETS = {"frequency": 0.99, "two-frequencies": 0.96, "two-with-amplitudes": 0.5}
+
+
+def accuracy(settings: Settings) -> Iterator[Measurement]:
+    for peaks in (1, 2, 4):
+        tasks = TaskSet(
+            prior="spectral-mixture",
+            options={"peaks": (peaks, peaks)},
+            n_tasks=settings.size(2000, 10),
+            n_context=100,
+            n_query=50,
+            spacing="random",
+            draw="exact",
+            seed=9000 + peaks,
+        )
+        for name in MODELS:
+            settings.progress(f"{name}, {peaks} peaks", peaks, 4)
+            mse, _ = evaluate(load(name), tasks)
+            target = _PAPER_MSE if name == "dva" else None
+            yield measured(f"{name}, {peaks} peaks: mean MSE", mean_interval(mse), at_most=target)
+            yield measured(f"{name}, {peaks} peaks: median MSE", float(np.median(mse)))
+        exact = [
+            np.mean((posterior(kernel, b.x[i], b.y[i], b.x_query[i], b.noise_std[i]).mean - b.f_query[i]) ** 2)
+            for b in tasks.batches()
+            for i, kernel in enumerate(b.kernels)
+            if kernel
+        ]
+        yield measured(f"exact GP, {peaks} peaks: mean MSE", mean_interval(np.array(exact)))
+
+
+def probes(settings: Settings) -> Iterator[Measurement]:
+    for name in MODELS:
+        for task, least in _PROBE_TARGETS.items():
+            tasks = TaskSet(prior=task, n_tasks=settings.size(2000, 30))
+            study = ProbeStudy(name, tasks, progress=settings.progress)
+            table = study.compare([Reading(site="h"), Reading(site="v")])
+            for row in table[table["target"] == "all"].itertuples():
+                bounds = {"at_least": least} if (row.site, row.source) == ("h", MODEL) else {}
+                if (row.site, row.source, task) == ("v", MODEL, "frequency"):
+                    bounds = {"at_most": 0.3}
+                if row.site == "h" or row.source == MODEL:
+                    label = f"{name}, {task}: R² from {row.site.upper()}, {row.source}"
+                    yield measured(label, (row.r2, row.r2_low, row.r2_high), "", **bounds)
+
+
+PARTS = {"accuracy": accuracy, "probes": probes}

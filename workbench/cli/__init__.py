@@ -1,0 +1,41 @@
+"""The `workbench` command. Commands import what they need when they run, so `--help` is quick."""
+
+import sys
+
+import typer
+
+from workbench.cli import discover, research, tools
+from workbench.cli.console import warn
+from workbench.support.errors import InputError
+
+app = typer.Typer(
+    help="Look inside Prior-data Fitted Networks, and find the kernel of your data.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    tools.serve,
+    discover.discover,
+    research.probe,
+    research.sweep,
+    research.train,
+    tools.bench,
+    tools.cache,
+):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # a terminal that lacks ² must not stop a result
+            stream.reconfigure(errors="replace")
+    try:
+        app(arguments, prog_name="workbench")
+    except InputError as error:
+        warn(str(error), "Error")
+        sys.exit(2)
+    except OSError as error:
+        warn(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}", "Error")
+        sys.exit(2)

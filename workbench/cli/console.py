@@ -1,0 +1,65 @@
+"""Results go to stdout; progress and warnings go to stderr."""
+
+import json
+import runpy
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from workbench.support.errors import InputError
+from workbench.support.progress import Progress
+
+Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", help="A Python file to run first, which may register priors."),
+]
+_SECONDS_BETWEEN_LINES = 10
+
+
+def printable(text: str) -> str:
+    """One line, with nothing from a user's file that a terminal would act on."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+def warn(message: str, label: str = "Warning") -> None:
+    print(f"{label}: {printable(message)}", file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=1, allow_nan=False))
+
+
+def run_plugins(paths: list[Path] | None) -> None:
+    for path in paths or []:
+        if not path.is_file():
+            raise InputError(f"No plugin file {path}.")
+        runpy.run_path(str(path))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on a terminal; elsewhere, a line now and then."""
+    if not sys.stderr.isatty():
+        last = time.monotonic()
+
+        def log(what: str, done: int, total: int) -> None:
+            nonlocal last
+            if time.monotonic() - last > _SECONDS_BETWEEN_LINES:
+                last = time.monotonic()
+                print(f"{what}: {done}/{total}", file=sys.stderr)
+
+        yield log
+        return
+    from rich import console, progress
+
+    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("starting", total=None)
+        yield lambda what, done, total: bar.update(task, description=what, completed=done, total=total)

@@ -1,0 +1,121 @@
+"""`workbench probe`, `sweep` and `train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workbench.cli.console import (
+    AsJson,
+    Device,
+    Plugins,
+    print_json,
+    progress_bar,
+    run_plugins,
+    warn,
+)
+from workbench.support.errors import unknown
+
+_MOST_ROWS_SHOWN = 60
+
+
+def probe(
+    model: Annotated[str, typer.Option(help="A shipped name or a checkpoint folder.")] = "dva",
+    task: Annotated[str, typer.Option(help="A prior whose parameters to read.")] = "frequency",
+    site: Annotated[
+        list[str] | None, typer.Option(help="h, v, q, k, z, h+v or a hook name; by default h and v.")
+    ] = None,
+    layer: int | None = None,
+    head: int | None = None,
+    pooling: Annotated[str, typer.Option(help="mean, max, mean+std or attention.")] = "mean",
+    kind: Annotated[str, typer.Option("--probe", help="ridge or mlp.")] = "ridge",
+    alpha: Annotated[float | None, typer.Option(help="By default, chosen on validation tasks.")] = None,
+    n_tasks: int = 2000,
+    n_context: int = 200,
+    seed: int = 0,
+    curve: Annotated[bool, typer.Option("--curve", help="Score against training size.")] = False,
+    as_json: AsJson = False,
+    plugin: Plugins = None,
+    device: Device = "cpu",
+) -> None:
+    """Probe a model for a task's true parameters, beside the controls."""
+    import pandas as pd
+
+    from workbench.experiments.probing import ProbeStudy, Reading
+    from workbench.models.checkpoints import load
+    from workbench.priors import TaskSet
+
+    run_plugins(plugin)
+    tasks = TaskSet.parse({"prior": task, "n_tasks": n_tasks, "n_context": n_context, "seed": seed})
+    settings = {"layer": layer, "head": head, "pooling": pooling, "probe": kind, "alpha": alpha}
+    readings = [Reading.parse({"site": name, **settings}) for name in site or ["h", "v"]]
+    with progress_bar() as progress:
+        study = ProbeStudy(load(model, device), tasks, progress=progress)
+        if curve:
+            table = pd.concat([study.data_efficiency(r).assign(site=r.site) for r in readings])
+        else:
+            table = study.compare(readings)[["site", "source", "target", "r2", "r2_low", "r2_high"]]
+    if as_json:
+        print_json(table.to_dict("records"))
+        return
+    print(f"Test R² of {kind} for {', '.join(study.targets)}: {model}, {pooling} pooling, 95% intervals\n")
+    table["score"] = [f"{r.r2:6.3f} [{r.r2_low:6.3f}, {r.r2_high:6.3f}]" for r in table.itertuples()]
+    rows = ["source", "n_train"] if curve else ["target", "source"]
+    wide = table.pivot_table("score", rows, "site", aggfunc="first", sort=False)
+    print((wide if curve or len(study.targets) > 1 else wide.loc["all"]).to_string())
+
+
+def sweep(
+    spec: Annotated[str, typer.Argument(help="A TOML file, or a shipped spec such as table3.")],
+    out: Annotated[Path, typer.Option(help="The folder for results; a rerun resumes there.")],
+    jobs: Annotated[int, typer.Option(min=1, help="Local processes.")] = 1,
+    scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
+    plugin: Plugins = None,
+    device: Device = "cpu",
+) -> None:
+    """Run a grid of probes. Exits with 1 if a cell failed."""
+    from workbench.experiments import sweeps
+
+    run_plugins(plugin)
+    with progress_bar() as progress:
+        table = sweeps.sweep(spec, out, jobs, scheduler, device, progress)
+    scored = table[table["target"].eq("all").fillna(False)]
+    settings = [name for name in sweeps.SETTINGS if scored[name].nunique() > 1] or ["model"]
+    if len(scored):
+        wide = scored.pivot_table("r2", settings, "source", sort=False)
+        print(wide.to_string(float_format="{:.3f}".format, max_rows=_MOST_ROWS_SHOWN))
+    print(f"Results: {out / 'results.csv'} and results.parquet")
+    if len(errors := table["error"].dropna()):
+        warn(f"{len(errors)} cell(s) failed, and a rerun tries them again. First: {errors.iloc[0]}")
+        raise typer.Exit(1)
+
+
+def train(
+    config: Annotated[str, typer.Argument(help="A TOML file, or a shipped name such as dva.")],
+    out: Annotated[Path | None, typer.Option(help="By default runs/NAME; a rerun resumes there.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Instead of the config's.")] = None,
+    plugin: Plugins = None,
+    device: Device = "cpu",
+) -> None:
+    """Train a PFN or a decoder, and write its checkpoint and model card."""
+    from workbench.decoders.training import DecoderRecipe, train_decoder
+    from workbench.models.checkpoints import PRETRAINED
+    from workbench.models.training import ModelRecipe, train_model
+    from workbench.support.specs import read_toml
+
+    run_plugins(plugin)
+    shipped = {path.stem: path for path in sorted((PRETRAINED / "configs").glob("*.toml"))}
+    path = Path(config) if Path(config).is_file() or Path(config).suffix else shipped.get(config)
+    if path is None:
+        raise unknown("config", config, shipped)
+    values = read_toml(path)
+    if steps and isinstance(values.setdefault("schedule", {}), dict):
+        values["schedule"]["steps"] = steps
+    recipe = (DecoderRecipe if values.get("kind") == "decoder" else ModelRecipe).parse(values, path)
+    folder = out or Path("runs") / Path(recipe.name).name
+    with progress_bar() as progress:
+        if isinstance(recipe, DecoderRecipe):
+            train_decoder(recipe, folder, device, progress)
+        else:
+            train_model(recipe, folder, device, progress)
+    print((folder / "MODEL_CARD.md").read_text("utf-8").partition("## Config")[0] + f"Saved in {folder}")

@@ -1,0 +1,118 @@
+"""What a report shows of a discovery: its parts, spectrum, kernel, residuals and a back-test."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from workbench.discovery.pipeline import discover
+from workbench.discovery.result import Discovery
+from workbench.discovery.sampling import Sampling
+from workbench.discovery.series import FEWEST_ROWS
+from workbench.discovery.structure import N_BACKGROUND
+from workbench.gp.spectra import density
+from workbench.support.arrays import Array
+from workbench.support.errors import InputError
+
+_MOST_SHOWN = 4000
+_SPECTRUM_BINS = 500
+
+
+@dataclass(frozen=True)
+class BackTest:
+    """A model fitted on the first 90% of the rows, forecasting the rest."""
+
+    table: pd.DataFrame
+    """Columns x, forecast, low, high and observed."""
+    rmse: float
+    last_value_rmse: float
+    coverage: float
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """Of the first realisation; long series are thinned for drawing."""
+
+    observed: pd.DataFrame
+    """Columns x, y and residual (the one-step error, in standard deviations)."""
+    fit: pd.DataFrame
+    """As `Discovery.table_at`, over the data and a fifth of their span beyond."""
+    components: pd.DataFrame
+    spectrum: pd.DataFrame
+    """Columns period, periodogram and kernel: one-sided densities."""
+    kernel: pd.DataFrame
+    back_test: BackTest | None
+
+
+def _spread(count: int) -> Array:
+    return np.unique(np.linspace(0, count - 1, _MOST_SHOWN).astype(int))
+
+
+def _first(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table.pop("realisation") == 0] if "realisation" in table else table
+
+
+def _back_test(found: Discovery, y: Array) -> BackTest | None:
+    cut = round(0.9 * len(y))
+    if cut < FEWEST_ROWS or len(y) - cut < 2:
+        return None
+    try:
+        earlier = discover(found.x[:cut], y[:cut], log=found.log, axis=found.axis)
+    except InputError:  # too few distinct x before the cut
+        return None
+    table = earlier.table_at(found.x[cut:]).assign(observed=y[cut:])
+    return BackTest(
+        table.iloc[_spread(len(table))],
+        rmse=float(np.sqrt(np.mean((table.forecast - table.observed) ** 2))),
+        last_value_rmse=float(np.sqrt(np.mean((y[cut - 1] - y[cut:]) ** 2))),
+        coverage=float(table.observed.between(table.low, table.high).mean()),
+    )
+
+
+def _spectrum(found: Discovery) -> pd.DataFrame:
+    fit = found.single_fit()
+    series, span = fit.series, fit.units.span
+    line = np.polynomial.polynomial.polyfit(series.t, series.z, 1)
+    residual = series.z - line[0] - series.t[:, None] * line[1]
+    sampling = Sampling.of(series.t)
+    taper = np.sqrt(8 / 3) * np.cos(np.pi * series.t) ** 2 if sampling.on_grid else 1.0
+    frequencies, power = sampling.power(residual * np.reshape(taper, (-1, 1)))
+    edges = np.unique(np.searchsorted(frequencies, np.geomspace(1, frequencies[-1], _SPECTRUM_BINS)))
+    mean_power = np.add.reduceat(power[: edges[-1]], edges[:-1]) / np.diff(edges)
+    per_unit = (frequencies[edges] - (frequencies[1] - frequencies[0]) / 2) / span
+    to_density = 2 * span / len(series.t)
+    kernel = density(found.kernel.spectrum, per_unit) + found.noise_std**2 * to_density
+    period = 2 / (per_unit[1:] + per_unit[:-1])
+    periodogram = mean_power * fit.units.scale**2 * to_density
+    return pd.DataFrame({"period": period, "periodogram": periodogram, "kernel": kernel})
+
+
+def _components(found: Discovery, x: Array) -> pd.DataFrame:
+    fit, groups = found.single_fit(), {}
+    for peak in found.periods:
+        groups.setdefault(peak.harmonic_of or peak.period, []).append(peak.component)
+    shown = dict(list(groups.items())[:4])
+    taken = [index for indices in shown.values() for index in indices]
+    rest = [i for i in range(N_BACKGROUND + len(fit.structure.lines)) if i not in taken]
+    columns = {"trend and the rest": (fit.mean(x, np.array(rest)) + fit.level(x))[:, 0]}
+    for period, indices in shown.items():
+        columns[f"period {found.describe(period)}"] = fit.mean(x, np.array(indices))[:, 0]
+    return pd.DataFrame({"x": found.axis.shown(x), **columns})
+
+
+def diagnose(found: Discovery) -> Diagnostics:
+    fit = found.single_fit()
+    y = np.atleast_2d(np.exp(found.y) if found.log else found.y)[0]
+    rows, span = _spread(len(y)), fit.units.span
+    errors = fit.structure.covariance(fit.series).whiten(fit.series.z)[:, 0]
+    residual = np.interp(fit.units.to_t(found.x[rows]), fit.series.t, errors)
+    grid = np.linspace(found.x[0], found.x[-1] + 0.2 * span, _MOST_SHOWN)
+    lag = np.linspace(0, min(5 * found.periods[0].period, span) if found.periods else span / 2, 600)
+    return Diagnostics(
+        observed=pd.DataFrame({"x": found.axis.shown(found.x[rows]), "y": y[rows], "residual": residual}),
+        fit=_first(found.table_at(grid)),
+        components=_components(found, grid[grid <= found.x[-1]]),
+        spectrum=_spectrum(found),
+        kernel=pd.DataFrame({"lag": lag, "covariance": found.kernel.spectrum.at(lag)}),
+        back_test=_back_test(found, y),
+    )

@@ -1,0 +1,63 @@
+"""After the search: drop needless lines, and sharpen frequencies on the whole series."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from workbench.discovery.series import Series
+from workbench.discovery.structure import Structure
+
+KEEP_HARMONIC = 2.0
+"""Nats that keep a harmonic in the kernel."""
+REPORT_HARMONIC = 5.0
+"""Nats that a harmonic needs to be reported: few, since its frequency was not searched for."""
+
+
+def needed_evidence(frequency: float) -> float:
+    """Nats that a new peak must gain. The more cycles, the more frequencies could have won."""
+    return float(np.log(frequency) + 4.5)
+
+
+def prune(structure: Structure, series: Series) -> Structure:
+    """Drop lines that later ones made needless, and credit those that they made clearer."""
+    value = structure.log_likelihood(series)
+    for index in reversed(range(len(structure.families))):
+        for position in reversed(range(len(structure.families[index].lines))):
+            family = structure.families[index]
+            before, line, after = family.lines[:position], family.lines[position], family.lines[position + 1 :]
+            if line.is_frozen:
+                continue
+            without = structure.with_family(index, replace(family, lines=before + after))
+            loss = value - without.log_likelihood(series)
+            if loss < (KEEP_HARMONIC if before or after else needed_evidence(family.frequencies[0]) - 2):
+                structure, value = without, value - loss
+            elif line.evidence < min(REPORT_HARMONIC, loss):
+                lines = (*before, replace(line, evidence=loss), *after)
+                structure = structure.with_family(index, replace(family, lines=lines))
+    return structure
+
+
+def _shifted(structure: Structure, index: int, shift: float, std: float = 0.0) -> Structure:
+    family = structure.families[index]
+    moved = replace(family, frequency=family.frequency + shift, frequency_std=std)
+    return structure.with_family(index, moved)
+
+
+def sharpen(structure: Structure, series: Series) -> Structure:
+    """Newton steps on each frequency; the likelihood's curvature is the precision."""
+    centre = structure.log_likelihood(series)
+    for index, family in enumerate(structure.families):
+        strength = sum(line.evidence * line.multiple**2 for line in family.lines)
+        step = (0.3 + family.bandwidth) / np.sqrt(strength + 1)
+        for _ in range(3):
+            below, above = (_shifted(structure, index, s).log_likelihood(series) for s in (-step, step))
+            if not np.isfinite(below + above):
+                break
+            curvature = max((2 * centre - below - above) / step**2, (1 + family.bandwidth) ** -2)
+            shift = float(np.clip((above - below) / (2 * step * curvature), -3 * step, 3 * step))
+            gain = _shifted(structure, index, shift).log_likelihood(series) - centre
+            structure = _shifted(structure, index, shift * (gain > 0), curvature**-0.5)
+            centre += max(gain, 0)
+            if gain < 0.5:
+                break
+    return structure

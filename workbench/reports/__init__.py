@@ -1,0 +1,1 @@
+"""Experiments paired with their figures, and written out."""
