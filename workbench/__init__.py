@@ -19,7 +19,7 @@ _EXPORTS = {
     "TaskSet": "priors",
     "InputError": "support.errors",
 }
-__all__ = sorted(_EXPORTS)  # noqa: RUF022
+__all__ = sorted(_EXPORTS)
 
 
 def __getattr__(name: str) -> Any:

@@ -30,12 +30,16 @@ class PowerPooling:
         widths = np.take_along_axis(np.diff(edges), order.argsort(1), 1)
         angles = (2 * np.pi * FREQUENCIES[:, None] * grids[:, None]).astype(np.float32)
         tapers = np.stack([widths, np.sqrt(3) * grids * widths], axis=1).astype(np.float32)
-        waves = np.stack([np.cos(angles), np.sin(angles)], axis=1)[:, None] * tapers[:, :, None, None]
+        waves = (
+            np.stack([np.cos(angles), np.sin(angles)], axis=1)[:, None] * tapers[:, :, None, None]
+        )
         self._transform = torch.from_numpy(waves).flatten(1, 3)
 
     def __call__(self, values: Array) -> Array:
         """[batch, points, ...] to [batch, N_TAPERS · n_bins], relative to the mean power."""
         rows = torch.from_numpy(values).float().reshape(*values.shape[:2], -1)
-        parts = torch.linalg.vector_norm(self._transform @ (rows - rows.mean(1, keepdim=True)), dim=2)
+        parts = torch.linalg.vector_norm(
+            self._transform @ (rows - rows.mean(1, keepdim=True)), dim=2
+        )
         power = parts.square().view(len(rows), N_TAPERS, 2, -1).sum(2).flatten(1)
         return (power / power.mean(1, keepdim=True).clamp(min=1e-30)).numpy()

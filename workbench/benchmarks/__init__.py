@@ -60,7 +60,9 @@ def measured(
     )
 
 
-def run_benchmark(name: str, settings: Settings, parts: list[str] | None = None) -> list[Measurement]:
+def run_benchmark(
+    name: str, settings: Settings, parts: list[str] | None = None
+) -> list[Measurement]:
     if name not in BENCHMARKS:
         raise unknown("benchmark", name, BENCHMARKS)
     available = import_module(f"workbench.benchmarks.{name}").PARTS

@@ -55,7 +55,9 @@ def _series(settings: Settings) -> list[_Known]:
     except InputError:
         raise
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{index} must list name, file, x_unit and known_periods: {error!r}.") from None
+        raise InputError(
+            f"{index} must list name, file, x_unit and known_periods: {error!r}."
+        ) from None
     found = []
     for name, file, periods in listed:
         data = read_file(settings.data / file, Selection())[0]
@@ -109,21 +111,34 @@ def periods(settings: Settings) -> Iterator[Measurement]:
     discover(series[0].x, series[0].y)  # loads the decoder
     for number, known in enumerate(series):
         settings.progress(known.name, number, len(series))
-        found = {"Lomb-Scargle, five peaks": np.ptp(known.x) / _periodogram_peaks(known.x, known.y)[0]}
-        for label, sources in (("decoder alone", SOURCES[:1]), ("periodogram alone", SOURCES[1:]), ("discover", SOURCES)):
+        found = {
+            "Lomb-Scargle, five peaks": np.ptp(known.x) / _periodogram_peaks(known.x, known.y)[0]
+        }
+        for label, sources in (
+            ("decoder alone", SOURCES[:1]),
+            ("periodogram alone", SOURCES[1:]),
+            ("discover", SOURCES),
+        ):
             result, seconds = timed(discover, known.x, known.y, sources=sources)
             found[label] = np.array([peak.period for peak in result.periods])
-        rows += [(m, _hits(known.periods, f), _unlisted(known.periods, f), seconds) for m, f in found.items()]
+        rows += [
+            (m, _hits(known.periods, f), _unlisted(known.periods, f), seconds)
+            for m, f in found.items()
+        ]
         if known.periods:
             label = f"{known.name}: found of {len(known.periods)} known"
             yield measured(label, _hits(known.periods, found["discover"]), "periods")
         else:
-            yield measured(f"{known.name}: reported, none known", len(found["discover"]), "periods", at_most=0)
+            yield measured(
+                f"{known.name}: reported, none known", len(found["discover"]), "periods", at_most=0
+            )
     table = pd.DataFrame(rows, columns=["method", "hits", "unlisted", "seconds"])
     total = sum(len(known.periods) for known in series)
     for method, sums in table.groupby("method", sort=False).sum().iterrows():
         target = round(total * 25 / 27) if method == "discover" else None
-        yield measured(f"{method}: found of {total} known", sums["hits"], "periods", at_least=target)
+        yield measured(
+            f"{method}: found of {total} known", sums["hits"], "periods", at_least=target
+        )
         yield measured(f"{method}: reported but not listed", sums["unlisted"], "periods")
     yield measured("discover: median time for a series", table["seconds"].median(), "s")
     yield measured("discover: longest time for a series", table["seconds"].max(), "s")
@@ -146,8 +161,14 @@ def false_alarms(settings: Settings) -> Iterator[Measurement]:
         y = null_series(index)
         x = np.arange(len(y), dtype=float)
         ours.append(bool(discover(x, y).periods))
-        periodogram, band = LombScargle(x, y), {"minimum_frequency": 1.5 / len(y), "maximum_frequency": 0.49}
-        theirs.append(periodogram.false_alarm_probability(periodogram.autopower(**band)[1].max(), **band) < 0.05)
+        periodogram, band = (
+            LombScargle(x, y),
+            {"minimum_frequency": 1.5 / len(y), "maximum_frequency": 0.49},
+        )
+        theirs.append(
+            periodogram.false_alarm_probability(periodogram.autopower(**band)[1].max(), **band)
+            < 0.05
+        )
     yield measured(f"discover: false alarms in {count} series", 100 * np.mean(ours), "%", at_most=5)
     yield measured("Lomb-Scargle at its 5% level: false alarms", 100 * np.mean(theirs), "%")
 
@@ -171,7 +192,9 @@ def forecasts(settings: Settings) -> Iterator[Measurement]:
         cut = round(0.9 * len(known.x))
         x, y, x_new = known.x[:cut], known.y[:cut], known.x[cut:]
         ours, our_time = timed(lambda: discover(x, y).predict(x_new))  # noqa: B023
-        (theirs, fitted), their_time = timed(_gpytorch, x, y, x_new, settings.size(GPYTORCH_STEPS, 3))
+        (theirs, fitted), their_time = timed(
+            _gpytorch, x, y, x_new, settings.size(GPYTORCH_STEPS, 3)
+        )
         means = (ours.mean, theirs, _seasonal_naive(known, cut))
         errors = [np.sqrt(np.mean((mean - known.y[cut:]) ** 2)) / y.std() for mean in means]
         covered = np.mean(np.abs(ours.mean - known.y[cut:]) < 1.96 * ours.std)
@@ -182,14 +205,27 @@ def forecasts(settings: Settings) -> Iterator[Measurement]:
     for method, errors in (("discover", ours), ("GPyTorch", theirs), ("seasonal naive", naive)):
         yield measured(f"median RMSE of {method}", np.median(errors), "sd of y")
     for method, errors, most in (("GPyTorch", theirs, 0.9), ("seasonal naive", naive, 1.0)):
-        yield measured(f"median RMSE, over that of {method}", np.median(ours) / np.median(errors), "×", at_most=most)
-        yield measured(f"median ratio of RMSE to {method}", np.median(ours / errors), "×", at_most=most)
+        yield measured(
+            f"median RMSE, over that of {method}",
+            np.median(ours) / np.median(errors),
+            "×",
+            at_most=most,
+        )
+        yield measured(
+            f"median ratio of RMSE to {method}", np.median(ours / errors), "×", at_most=most
+        )
     yield measured("discover: mean coverage of 95% forecast intervals", 100 * covered.mean(), "%")
-    yield measured(f"GPyTorch: found of {sum(len(s.periods) for s in series)} known", hits.sum(), "periods")
+    yield measured(
+        f"GPyTorch: found of {sum(len(s.periods) for s in series)} known", hits.sum(), "periods"
+    )
     yield measured("discover: total time", our_time.sum(), "s")
     yield measured("GPyTorch: total time", their_time.sum(), "s")
-    yield measured("speed-up over GPyTorch, in total", their_time.sum() / our_time.sum(), "×", at_least=20)
-    yield measured("speed-up over GPyTorch, median", np.median(their_time / our_time), "×", at_least=20)
+    yield measured(
+        "speed-up over GPyTorch, in total", their_time.sum() / our_time.sum(), "×", at_least=20
+    )
+    yield measured(
+        "speed-up over GPyTorch, median", np.median(their_time / our_time), "×", at_least=20
+    )
 
 
 def scaling(settings: Settings) -> Iterator[Measurement]:
@@ -201,7 +237,9 @@ def scaling(settings: Settings) -> Iterator[Measurement]:
         y = np.sin(2 * np.pi * x / 24) + 0.5 * np.sin(2 * np.pi * x / 168) + rng.normal(0, 0.5, n)
         with TemporaryDirectory() as folder:
             path = Path(folder) / "series.csv"
-            pd.DataFrame({"x": x, "y": (y + rng.normal(0, 0.01, n).cumsum()).round(4)}).to_csv(path, index=False)
+            pd.DataFrame({"x": x, "y": (y + rng.normal(0, 0.01, n).cumsum()).round(4)}).to_csv(
+                path, index=False
+            )
             runs.append(in_fresh_process(_SCALING.format(path=str(path))))
         yield measured(f"{n:,} rows: time", runs[-1]["seconds"], "s")
         yield measured(f"{n:,} rows: peak memory", runs[-1]["peak_bytes"] / 1e9, "GB", at_most=2)
@@ -210,4 +248,9 @@ def scaling(settings: Settings) -> Iterator[Measurement]:
     yield measured("exponent of time in rows, over the last step", exponent, at_most=1.15)
 
 
-PARTS = {"periods": periods, "false-alarms": false_alarms, "forecasts": forecasts, "scaling": scaling}
+PARTS = {
+    "periods": periods,
+    "false-alarms": false_alarms,
+    "forecasts": forecasts,
+    "scaling": scaling,
+}

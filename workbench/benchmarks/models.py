@@ -14,7 +14,7 @@ from workbench.support.statistics import mean_interval
 
 MODELS = ("dva", "dva-paper")
 _PAPER_MSE = 2.3e-4
-_PROBE_TARGETS = {"frequency": 0.99, "two-frequencies": 0.96, "two-with-amplitudes": 0.5}
+PROBE_TARGETS = {"frequency": 0.99, "two-frequencies": 0.96, "two-with-amplitudes": 0.5}
 
 
 def accuracy(settings: Settings) -> Iterator[Measurement]:
@@ -36,7 +36,13 @@ def accuracy(settings: Settings) -> Iterator[Measurement]:
             yield measured(f"{name}, {peaks} peaks: mean MSE", mean_interval(mse), at_most=target)
             yield measured(f"{name}, {peaks} peaks: median MSE", float(np.median(mse)))
         exact = [
-            np.mean((posterior(kernel, b.x[i], b.y[i], b.x_query[i], b.noise_std[i]).mean - b.f_query[i]) ** 2)
+            np.mean(
+                (
+                    posterior(kernel, b.x[i], b.y[i], b.x_query[i], b.noise_std[i]).mean
+                    - b.f_query[i]
+                )
+                ** 2
+            )
             for b in tasks.batches()
             for i, kernel in enumerate(b.kernels)
             if kernel
@@ -46,7 +52,7 @@ def accuracy(settings: Settings) -> Iterator[Measurement]:
 
 def probes(settings: Settings) -> Iterator[Measurement]:
     for name in MODELS:
-        for task, least in _PROBE_TARGETS.items():
+        for task, least in PROBE_TARGETS.items():
             tasks = TaskSet(prior=task, n_tasks=settings.size(2000, 30))
             study = ProbeStudy(name, tasks, progress=settings.progress)
             table = study.compare([Reading(site="h"), Reading(site="v")])

@@ -19,7 +19,9 @@ print(json.dumps({"peak_bytes": peak, **result}))
 """
 
 
-def timed(function: Callable[..., _Result], *arguments: Any, **options: Any) -> tuple[_Result, float]:
+def timed(
+    function: Callable[..., _Result], *arguments: Any, **options: Any
+) -> tuple[_Result, float]:
     start = time.perf_counter()
     result = function(*arguments, **options)
     return result, time.perf_counter() - start

@@ -40,7 +40,10 @@ def plain_cell(model: HookedPFN, tasks: TaskSet, hook: str) -> float:
         labels.append(np.column_stack(list(batch.params.values())))
     X, y = np.concatenate(features), np.concatenate(labels)
     split = split_tasks(len(y), tasks.seed)
-    fits = [make_pipeline(StandardScaler(), Ridge(a)).fit(X[split.train], y[split.train]) for a in ALPHAS]
+    fits = [
+        make_pipeline(StandardScaler(), Ridge(a)).fit(X[split.train], y[split.train])
+        for a in ALPHAS
+    ]
     best = max(fits, key=lambda fit: fit.score(X[split.validation], y[split.validation]))
     return best.score(X[split.test], y[split.test])
 
@@ -72,7 +75,9 @@ def memory(settings: Settings) -> Iterator[Measurement]:
     for n_tasks in (settings.size(10_000, 100), settings.size(100_000, 1000)):
         settings.progress(f"collecting {n_tasks:,} tasks", len(peaks), 2)
         with TemporaryDirectory() as folder:
-            peaks.append(in_fresh_process(_COLLECT.format(n_tasks=n_tasks, folder=folder))["peak_bytes"])
+            peaks.append(
+                in_fresh_process(_COLLECT.format(n_tasks=n_tasks, folder=folder))["peak_bytes"]
+            )
         yield measured(f"peak memory, pooled H of {n_tasks:,} tasks", peaks[-1] / 1e6, "MB")
     yield measured("ratio of the two", peaks[1] / peaks[0], "×", at_most=1.2)
 

@@ -23,23 +23,41 @@ def _option(text: str, **options: Any) -> Any:
 
 def discover(
     file: Annotated[Path, typer.Argument(help=f"A table, or an example: {', '.join(EXAMPLES)}.")],
-    x: Annotated[list[str] | None, _option("x's column, by name or number; repeat for an additive kernel.")] = None,
+    x: Annotated[
+        list[str] | None, _option("x's column, by name or number; repeat for an additive kernel.")
+    ] = None,
     y: Annotated[list[str] | None, _option("y's column; repeat for several realisations.")] = None,
-    error: Annotated[str | None, _option("A column of measurement errors (standard deviations).")] = None,
+    error: Annotated[
+        str | None, _option("A column of measurement errors (standard deviations).")
+    ] = None,
     where: Annotated[list[str] | None, _option("Keep the rows with COLUMN=VALUE.")] = None,
-    group: Annotated[str | None, _option("Treat each value of this column as its own series.")] = None,
-    log: Annotated[bool, typer.Option("--log", help="Model log y, for multiplicative series.")] = False,
+    group: Annotated[
+        str | None, _option("Treat each value of this column as its own series.")
+    ] = None,
+    log: Annotated[
+        bool, typer.Option("--log", help="Model log y, for multiplicative series.")
+    ] = False,
     min_period: Annotated[float | None, _option("In x's unit; dates count in days.")] = None,
     max_period: Annotated[float | None, _option("In x's unit.")] = None,
     missing: Annotated[list[str] | None, _option("A number that marks a missing value.")] = None,
-    date_order: Annotated[str | None, _option("dmy, mdy or ymd, for dates like 03/04/2020.")] = None,
+    date_order: Annotated[
+        str | None, _option("dmy, mdy or ymd, for dates like 03/04/2020.")
+    ] = None,
     decimal: Annotated[str | None, _option("The decimal mark: . or ,")] = None,
-    grid: Annotated[bool, typer.Option("--grid", help="The table is a year-by-month grid.")] = False,
+    grid: Annotated[
+        bool, typer.Option("--grid", help="The table is a year-by-month grid.")
+    ] = False,
     sheet: Annotated[str | None, _option("The sheet of an xlsx workbook.")] = None,
     as_json: AsJson = False,
-    forecast: Annotated[int | None, _option("Write the next N points as CSV.", min=1, metavar="N")] = None,
-    fill_gaps: Annotated[bool, typer.Option("--fill-gaps", help="Write the missing points as CSV.")] = False,
-    out: Annotated[Path | None, _option("A file for that CSV, which otherwise goes to stdout.")] = None,
+    forecast: Annotated[
+        int | None, _option("Write the next N points as CSV.", min=1, metavar="N")
+    ] = None,
+    fill_gaps: Annotated[
+        bool, typer.Option("--fill-gaps", help="Write the missing points as CSV.")
+    ] = False,
+    out: Annotated[
+        Path | None, _option("A file for that CSV, which otherwise goes to stdout.")
+    ] = None,
     save: Annotated[Path | None, _option("Save the kernel as JSON.")] = None,
     plot: Annotated[Path | None, _option("Write a self-contained HTML report.")] = None,
     device: Device = "cpu",
@@ -54,7 +72,9 @@ def discover(
     _check_outputs(path, [target for target in (out, save, plot) if target])
     lists = {"x": x or (), "y": y or (), "where": where or (), "missing": missing or ()}
     others = {"error": error, "group": group, "date_order": date_order, "decimal": decimal}
-    datasets = read_file(path, Selection.parse({**lists, **others, "grid": grid, "sheet": sheet}, "options"))
+    datasets = read_file(
+        path, Selection.parse({**lists, **others, "grid": grid, "sheet": sheet}, "options")
+    )
     options = {"log": log, "min_period": min_period, "max_period": max_period, "device": device}
     results = _run(datasets, options)
     table = _predictions(results, forecast, fill_gaps) if wants_csv else None
@@ -113,11 +133,15 @@ def _as_json(found: "Discovery", data: "Dataset", table: Any) -> dict[str, Any]:
     entry = found.to_dict() if data.group is None else {"group": data.group, **found.to_dict()}
     if table is not None:
         own = table if data.group is None else table[table["group"] == data.group]
-        entry["forecast"] = own.astype({"x": str if found.axis.is_dates else float}).to_dict("records")
+        entry["forecast"] = own.astype({"x": str if found.axis.is_dates else float}).to_dict(
+            "records"
+        )
     return entry
 
 
-def _write(results: Results, table: Any, out: Path | None, save: Path | None, plot: Path | None, title: str) -> None:
+def _write(
+    results: Results, table: Any, out: Path | None, save: Path | None, plot: Path | None, title: str
+) -> None:
     from workbench.reports.discovery import write_report
     from workbench.support.tables import write_csv
 
@@ -126,7 +150,9 @@ def _write(results: Results, table: Any, out: Path | None, save: Path | None, pl
     for number, (found, data) in enumerate(results if save else [], 1):
         assert save
         label = re.sub(r"[^\w-]+", "_", data.group or "")[:40]
-        found.kernel.save(save if data.group is None else save.with_stem(f"{save.stem}-{number}-{label}"))
+        found.kernel.save(
+            save if data.group is None else save.with_stem(f"{save.stem}-{number}-{label}")
+        )
     if plot:
         write_report(results, title, plot)
 
@@ -142,6 +168,8 @@ def _print(found: "Discovery", data: "Dataset", aside: bool) -> None:
         if found.periods:
             lines += ["", *periods_table(found, data).to_string(index=False).split("\n")]
             lines += ["", table_legend(found)]
-        print("\n".join(map(printable, lines)), end="\n" if data.group is None else "\n\n", flush=True)
+        print(
+            "\n".join(map(printable, lines)), end="\n" if data.group is None else "\n\n", flush=True
+        )
     for warning in found.warnings:
         warn(warning if data.group is None else f"Group {data.group!r}: {warning}")

@@ -23,13 +23,16 @@ def probe(
     model: Annotated[str, typer.Option(help="A shipped name or a checkpoint folder.")] = "dva",
     task: Annotated[str, typer.Option(help="A prior whose parameters to read.")] = "frequency",
     site: Annotated[
-        list[str] | None, typer.Option(help="h, v, q, k, z, h+v or a hook name; by default h and v.")
+        list[str] | None,
+        typer.Option(help="h, v, q, k, z, h+v or a hook name; by default h and v."),
     ] = None,
     layer: int | None = None,
     head: int | None = None,
     pooling: Annotated[str, typer.Option(help="mean, max, mean+std or attention.")] = "mean",
     kind: Annotated[str, typer.Option("--probe", help="ridge or mlp.")] = "ridge",
-    alpha: Annotated[float | None, typer.Option(help="By default, chosen on validation tasks.")] = None,
+    alpha: Annotated[
+        float | None, typer.Option(help="By default, chosen on validation tasks.")
+    ] = None,
     n_tasks: int = 2000,
     n_context: int = 200,
     seed: int = 0,
@@ -58,8 +61,12 @@ def probe(
     if as_json:
         print_json(table.to_dict("records"))
         return
-    print(f"Test R² of {kind} for {', '.join(study.targets)}: {model}, {pooling} pooling, 95% intervals\n")
-    table["score"] = [f"{r.r2:6.3f} [{r.r2_low:6.3f}, {r.r2_high:6.3f}]" for r in table.itertuples()]
+    print(
+        f"Test R² of {kind} for {', '.join(study.targets)}: {model}, {pooling} pooling, 95% intervals\n"
+    )
+    table["score"] = [
+        f"{r.r2:6.3f} [{r.r2_low:6.3f}, {r.r2_high:6.3f}]" for r in table.itertuples()
+    ]
     rows = ["source", "n_train"] if curve else ["target", "source"]
     wide = table.pivot_table("score", rows, "site", aggfunc="first", sort=False)
     print((wide if curve or len(study.targets) > 1 else wide.loc["all"]).to_string())
@@ -92,7 +99,9 @@ def sweep(
 
 def train(
     config: Annotated[str, typer.Argument(help="A TOML file, or a shipped name such as dva.")],
-    out: Annotated[Path | None, typer.Option(help="By default runs/NAME; a rerun resumes there.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="By default runs/NAME; a rerun resumes there.")
+    ] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Instead of the config's.")] = None,
     plugin: Plugins = None,
     device: Device = "cpu",
@@ -118,4 +127,7 @@ def train(
             train_decoder(recipe, folder, device, progress)
         else:
             train_model(recipe, folder, device, progress)
-    print((folder / "MODEL_CARD.md").read_text("utf-8").partition("## Config")[0] + f"Saved in {folder}")
+    print(
+        (folder / "MODEL_CARD.md").read_text("utf-8").partition("## Config")[0]
+        + f"Saved in {folder}"
+    )

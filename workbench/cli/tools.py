@@ -7,32 +7,39 @@ from typing import Annotated
 import typer
 
 from workbench.benchmarks import BENCHMARKS
-from workbench.cli.console import AsJson, Device, print_json, progress_bar, warn
+from workbench.cli.console import AsJson, print_json, progress_bar, warn
 
 
 def serve(
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8050,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    no_browser: Annotated[bool, typer.Option("--no-browser", help="Do not open a browser.")] = False,
+    no_browser: Annotated[
+        bool, typer.Option("--no-browser", help="Do not open a browser.")
+    ] = False,
     models: Annotated[Path | None, typer.Option(help="A folder of your own checkpoints.")] = None,
     sweeps: Annotated[
         Path | None, typer.Option(help="Where sweep folders are found; by default, here.")
     ] = None,
-    device: Device = "cpu",
 ) -> None:
     """Open the dashboard."""
     from workbench.dashboard import server
 
     if not server.is_loopback(host):
-        warn(f"There is no login: anyone who can reach {host} can use this machine's CPU and models.")
-    server.serve(host, port, not no_browser, models, sweeps, device)
+        warn(
+            f"There is no login: anyone who can reach {host} can use this machine's CPU and models."
+        )
+    server.serve(host, port, not no_browser, models, sweeps)
 
 
 def bench(
     name: Annotated[str, typer.Argument(help=f"One of: {', '.join(BENCHMARKS)}.")],
-    data: Annotated[Path | None, typer.Option(help="For discovery: a folder with index.json.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="For discovery: a folder with index.json.")
+    ] = None,
     part: Annotated[list[str] | None, typer.Option(help="Run only this part.")] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Few samples: a check, not a result.")] = False,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Few samples: a check, not a result.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Measure figures of merit, each beside its baseline."""
@@ -58,4 +65,6 @@ def cache(
         print(f"Freed {store.clear() / 1e6:,.1f} MB.")
     entries = store.entries()
     size = sum(entry.size_bytes for entry in entries)
-    print(f"{store.root}: {len(entries)} entries, {size / 1e6:,.1f} MB of {store.cap_bytes / 1e9:g} GB.")
+    print(
+        f"{store.root}: {len(entries)} entries, {size / 1e6:,.1f} MB of {store.cap_bytes / 1e9:g} GB."
+    )

@@ -53,12 +53,14 @@ class Stored:
 
     def rows(self, index: Array, device: torch.device) -> tuple[Tensor, Tensor]:
         features = np.concatenate([column[index] for column in self.columns], axis=-1)
-        return torch.tensor(features, device=device), torch.tensor(self.targets[index], device=device)
+        return torch.tensor(features, device=device), torch.tensor(
+            self.targets[index], device=device
+        )
 
 
 def pick(sets: list[Stored], rng: np.random.Generator) -> Stored:
-    """One of `sets`, in proportion to its number of tasks."""
-    sizes = np.array([stored.tasks.n_tasks for stored in sets])
+    """One of `sets`, in proportion to its tasks, which count for more with many realisations."""
+    sizes = np.array([stored.tasks.n_tasks * stored.tasks.realisations**0.6 for stored in sets])
     return sets[rng.choice(len(sets), p=sizes / sizes.sum())]
 
 
@@ -77,7 +79,9 @@ class Decoder(nn.Module):
     def device(self) -> torch.device:
         return self.model.device
 
-    def prepare(self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress) -> Loss:
+    def prepare(
+        self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress
+    ) -> Loss:
         """Fill the store for `sets`, and return the loss at each training step."""
         raise NotImplementedError
 

@@ -47,7 +47,9 @@ class Spectra:
         shape = -(truth.log_weights.softmax(1) * self.log_weights.log_softmax(1)).sum(1)
         scale = self.log_weights.logsumexp(1) - truth.log_weights.logsumexp(1)
         noise = self.log_noise_std - truth.log_noise_std
-        huber = nn.functional.huber_loss(torch.stack([scale, noise]), scale.new_zeros(2, len(scale)))
+        huber = nn.functional.huber_loss(
+            torch.stack([scale, noise]), scale.new_zeros(2, len(scale))
+        )
         return shape.mean() + huber
 
     def forecast_loss(self, batch: Batch, realisations: int) -> Tensor:
@@ -72,13 +74,18 @@ class Estimate(Spectra):
 
 
 def targets(batch: Batch) -> Array:
-    """[rows, n_bins + 2]: true power by bin, true noise variance and y's sample variance."""
-    if not all(isinstance(kernel, Stationary) for kernel in batch.kernels):
-        raise InputError("A decoder trains on a prior that gives kernels of one input.")
-    power = {id(k): k for k in batch.kernels}
-    by_kernel = {key: bank.bin_power(kernel) for key, kernel in power.items()}  # type: ignore[arg-type]
-    rows = np.stack([by_kernel[id(kernel)] for kernel in batch.kernels])
-    return np.column_stack([rows, batch.noise_std**2, batch.y.var(1)]).astype(np.float32)
+    """[rows, n_bins + 2]: true power by bin, true noise variance and y's sample variance.
+
+    Power above the last bin counts as noise.
+    """
+    rows = []
+    for kernel, noise_std, y in zip(batch.kernels, batch.noise_std, batch.y, strict=True):
+        if not isinstance(kernel, Stationary):
+            raise InputError("A decoder trains on a prior that gives kernels of one input.")
+        power = bank.bin_power(kernel)
+        beyond = max(kernel.total_variance - power.sum(), 0)
+        rows.append(np.append(power, [noise_std**2 + beyond, y.var()]))
+    return np.stack(rows).astype(np.float32)
 
 
 def true_spectra(rows: Tensor) -> Spectra:
@@ -141,7 +148,9 @@ class DensityDecoder(PooledDecoder):
         features, rows = stored.rows(index, self.device)
         return self(features, rows[..., -1]), true_spectra(rows)
 
-    def prepare(self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress) -> Loss:
+    def prepare(
+        self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress
+    ) -> Loss:
         stored = [self.collect(tasks, targets, progress) for tasks in sets]
         self.fit_normalisation(stored[0])
 
@@ -150,7 +159,9 @@ class DensityDecoder(PooledDecoder):
             chosen = pick(stored, rng)
             most = chosen.tasks.realisations
             count = int(rng.integers(1, most + 1))
-            first = most * rng.integers(chosen.tasks.n_tasks, size=(int(_ROWS_PER_STEP / count**0.5), 1))
+            first = most * rng.integers(
+                chosen.tasks.n_tasks, size=(int(_ROWS_PER_STEP / count**0.5), 1)
+            )
             found, truth = self.from_store(chosen, first + rng.permutation(most)[:count])
             loss = found.supervised_loss(truth) + _uncertainty_loss(found, truth)
             if step >= (1 - tune_share) * steps:
@@ -180,11 +191,17 @@ class DensityDecoder(PooledDecoder):
 def stored_batch(stored: Stored, rng: np.random.Generator) -> tuple[Batch, Array]:
     """A random whole batch, drawn again, and its rows in the store as [batch, M]."""
     tasks = stored.tasks
-    if tasks.tasks_per_grid != tasks.batch_size or tasks.n_tasks < tasks.batch_size or not tasks.n_query:
+    if (
+        tasks.tasks_per_grid != tasks.batch_size
+        or tasks.n_tasks < tasks.batch_size
+        or not tasks.n_query
+    ):
         raise InputError("Training through the GP needs queries, and one grid for each full batch.")
     number = int(rng.integers(tasks.n_tasks // tasks.batch_size))
     rows = tasks.batch_size * tasks.realisations
-    return tasks.batch(number), np.arange(number * rows, (number + 1) * rows).reshape(tasks.batch_size, -1)
+    return tasks.batch(number), np.arange(number * rows, (number + 1) * rows).reshape(
+        tasks.batch_size, -1
+    )
 
 
 def _uncertainty_loss(found: Estimate, truth: Spectra) -> Tensor:

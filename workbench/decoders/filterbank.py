@@ -85,7 +85,9 @@ class FilterBankDecoder(Decoder):
         )
         return Stored(tasks, [found[c] for c in self.columns], found["filterbank-targets"])
 
-    def prepare(self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress) -> Loss:
+    def prepare(
+        self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress
+    ) -> Loss:
         """The sets are the curriculum; the last, the full mixture, gets a double share."""
         stored = [self._collect(tasks, progress) for tasks in sets]
 

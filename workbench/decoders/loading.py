@@ -25,7 +25,9 @@ def build_decoder(cfg: DecoderConfig, name: str, device: str = "cpu") -> Decoder
     model = checkpoints.load(cfg.model, device)
     found = checkpoints.fingerprint(model)
     if cfg.model_hash not in ("", found):
-        raise InputError(f"Decoder {name!r} was trained on other weights than {cfg.model!r} now has.")
+        raise InputError(
+            f"Decoder {name!r} was trained on other weights than {cfg.model!r} now has."
+        )
     with seeded(cfg.seed):
         decoder = _ARCHITECTURES[cfg.architecture](cfg.replace(model_hash=found), model, name)
     return decoder.to(model.device)

@@ -23,7 +23,9 @@ def _targets(batch: Batch) -> Array:
     try:
         peaks = [kernel.left.frequencies for kernel in batch.kernels]  # type: ignore[union-attr]
     except AttributeError:
-        raise InputError("The peaks decoder needs kernels of the form peaks + background.") from None
+        raise InputError(
+            "The peaks decoder needs kernels of the form peaks + background."
+        ) from None
     return np.stack([np.histogram(f, PEAK_EDGES)[0] > 0 for f in peaks]).astype(np.float32)
 
 
@@ -44,7 +46,9 @@ class PeakDecoder(PooledDecoder):
         """[windows, points] on [-1, 1] to [windows, 64], at `PEAK_FREQUENCIES`."""
         return self(self.read(x, y)).sigmoid().cpu().numpy()
 
-    def prepare(self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress) -> Loss:
+    def prepare(
+        self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress
+    ) -> Loss:
         stored = [self.collect(tasks, _targets, progress) for tasks in sets]
         self.fit_normalisation(stored[0])
 

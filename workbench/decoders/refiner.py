@@ -100,12 +100,16 @@ class Refiner(Decoder):
         with torch.no_grad():
             start, truth = self.start.from_store(stored, index)
         if start_kind != "decoder":
-            power = periodogram(batch.x, batch.y, bank.FREQUENCIES).reshape(*index.shape, -1).mean(1)
+            power = (
+                periodogram(batch.x, batch.y, bank.FREQUENCIES).reshape(*index.shape, -1).mean(1)
+            )
             power = np.ones_like(power) if start_kind == "blind" else power
             start = start_from_power(in_band(power), self.device)
         return batch, start, self(batch.x[0], batch.y.reshape(*index.shape, -1), start), truth
 
-    def prepare(self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress) -> Loss:
+    def prepare(
+        self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress
+    ) -> Loss:
         stored = [self.start.collect(tasks, targets, progress) for tasks in sets]
 
         def loss_at(step: int) -> Tensor:
@@ -127,6 +131,8 @@ class Refiner(Decoder):
         scores = []
         for _ in range(min(tasks.n_batches, 40)):
             batch, start, path, _ = self._attempt(stored, rng, "decoder")
-            scores.append([s.forecast_loss(batch, tasks.realisations).item() for s in (start, path[-1])])
+            scores.append(
+                [s.forecast_loss(batch, tasks.realisations).item() for s in (start, path[-1])]
+            )
         before, after = np.mean(scores, axis=0)
         return {"held-out NLL before": before, "held-out NLL after": after}

@@ -53,7 +53,9 @@ def train_decoder(
     last = recipe.tasks[-1]
     size = min(last.n_tasks, max(1600 // last.realisations, last.batch_size))
     with torch.no_grad():
-        validation = decoder.validate(last.replace(seed=last.seed + VALIDATION_SEED_OFFSET, n_tasks=size))
+        validation = decoder.validate(
+            last.replace(seed=last.seed + VALIDATION_SEED_OFFSET, n_tasks=size)
+        )
     facts = {
         "frozen_model": decoder.cfg.model,
         "parameters": sum(weight.numel() for weight in decoder.parameters()),

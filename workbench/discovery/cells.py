@@ -22,7 +22,9 @@ Row = list[str]
 
 def check_size(size: int) -> None:
     if size > MOST_BYTES:
-        raise InputError(f"The file holds {size / 1e6:,.0f} MB; the limit is {MOST_BYTES // 10**6} MB.")
+        raise InputError(
+            f"The file holds {size / 1e6:,.0f} MB; the limit is {MOST_BYTES // 10**6} MB."
+        )
 
 
 def _check_lines(count: int) -> None:
@@ -75,7 +77,9 @@ def _find_separator(lines: list[str]) -> str:
 
     def merit(separator: str) -> float:
         rows = [[c.strip() for c in row] for row in _split(sample, separator)]
-        widths = Counter(len(row) for row in rows if len(row) > 1 and any(map(_VALUE.fullmatch, row)))
+        widths = Counter(
+            len(row) for row in rows if len(row) > 1 and any(map(_VALUE.fullmatch, row))
+        )
         share = sum(count for _, count in widths.most_common(2)) / max(len(rows), 1)
         # "1700 5,3" is cut by both a space and a comma, but only one leaves clean values.
         joined = sum(bool(re.fullmatch(r"[-+\d.:/]+\s+[-+]?\d+", row[0])) for row in rows if row)

@@ -83,7 +83,9 @@ def _filter(table: Table, condition: str) -> Table:
 def _unfold_grid(table: Table, selection: Selection) -> Table:
     """A year-by-month grid as one monthly series, if the user says that it is one."""
     named = [i for i, name in enumerate(table.names) if name[:3].lower() in MONTHS]
-    numbered = table.kinds == [NUMBER] * 13 and bool(re.fullmatch(r"[12]\d{3}", table.columns[0][0]))
+    numbered = table.kinds == [NUMBER] * 13 and bool(
+        re.fullmatch(r"[12]\d{3}", table.columns[0][0])
+    )
     months = named if len(named) == 12 else list(range(1, 13)) * numbered
     if not selection.grid:
         if months and not selection.y:
@@ -99,7 +101,9 @@ def _unfold_grid(table: Table, selection: Selection) -> Table:
     dates = np.array([f"{year}-{int(month)}" for year in years for month in order], dtype=object)
     values = np.column_stack([table.columns[i] for i in months]).ravel()
     columns, lines = [dates, values], table.lines.repeat(12)
-    return replace(table, names=["month", "value"], kinds=[DATE, NUMBER], columns=columns, lines=lines)
+    return replace(
+        table, names=["month", "value"], kinds=[DATE, NUMBER], columns=columns, lines=lines
+    )
 
 
 def _date_from_parts(table: Table, selection: Selection) -> tuple[list[int], Array] | None:
@@ -165,7 +169,11 @@ def _guess_y(table: Table, free: list[int]) -> int:
     def is_unlikely(index: int) -> tuple[bool, ...]:
         name, levels = table.names[index], len(set(table.columns[index][:2000]))
         aside = _NOT_Y.fullmatch(name) or _X_NAME.fullmatch(name) or "date" in name.lower()
-        return not _Y_NAME.fullmatch(name), bool(aside) or _is_row_number(table, index), levels <= 10
+        return (
+            not _Y_NAME.fullmatch(name),
+            bool(aside) or _is_row_number(table, index),
+            levels <= 10,
+        )
 
     return min(numeric, key=is_unlikely)
 
@@ -233,9 +241,13 @@ def _mixture_notes(table: Table, free: list[int], selection: Selection) -> list[
 def _dataset(table: Table, selection: Selection, group: str | None = None) -> Dataset:
     y_columns = [table.index(name) for name in selection.y]
     error_columns = [table.index(selection.error)] if selection.error else []
-    filters = [c.partition("=")[0] for c in selection.where] + [selection.group] * bool(selection.group)
+    filters = [c.partition("=")[0] for c in selection.where] + [selection.group] * bool(
+        selection.group
+    )
     taken = y_columns + error_columns + [table.index(name) for name in filters if name]
-    x_columns, x, axis = _read_x(table, selection, [i for i in range(len(table.names)) if i not in taken])
+    x_columns, x, axis = _read_x(
+        table, selection, [i for i in range(len(table.names)) if i not in taken]
+    )
     if set(x_columns) & set(y_columns):
         raise InputError("The same column cannot be both x and y.")
     free = [i for i in range(len(table.names)) if i not in taken + x_columns]

@@ -35,7 +35,16 @@ _FORMS = [
     )
 ]
 _ZONE_HOURS = {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8}
-_ZONE_HOURS |= {"pdt": -7, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "aest": 10, "aedt": 11}
+_ZONE_HOURS |= {
+    "pdt": -7,
+    "bst": 1,
+    "cet": 1,
+    "cest": 2,
+    "eet": 2,
+    "eest": 3,
+    "aest": 10,
+    "aedt": 11,
+}
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?)?")
 
 
@@ -93,17 +102,23 @@ def _day_and_month(parts: pd.DataFrame, year: Array, order: str | None, name: st
         return readings[order]
     row = parts.dropna(subset="a").iloc[0]
     example = row["mark"].join(row[["a", "b", "y"]])
-    possible = [days for days in readings.values() if np.isfinite(days).sum() == np.isfinite(a).sum()]
+    possible = [
+        days for days in readings.values() if np.isfinite(days).sum() == np.isfinite(a).sum()
+    ]
     if (a > 31).any() and not (parts["y"].to_numpy(float) > 31).any():
         return _day_and_month(parts, year, "ymd", name)
     if len(possible) == 2 and row["mark"] == ".":  # nobody puts the month first with dots
         return readings["dmy"]
     if len(possible) == 2 and not np.array_equal(*possible, equal_nan=True):
         # Monthly data read the wrong way round are twelve days of each January.
-        possible = [days for days in possible if _is_regular(days) and np.nanmax(year) > np.nanmin(year)]
+        possible = [
+            days for days in possible if _is_regular(days) and np.nanmax(year) > np.nanmin(year)
+        ]
         possible = possible if len(possible) == 1 else []
     if not possible:
-        counts = {key: np.isfinite(days).mean() / np.isfinite(a).mean() for key, days in readings.items()}
+        counts = {
+            key: np.isfinite(days).mean() / np.isfinite(a).mean() for key, days in readings.items()
+        }
         if max(counts.values()) > 0.98 > 0.9 > min(counts.values()):  # a typo or two
             return readings[max(counts, key=lambda key: counts[key])]
         raise InputError(
@@ -128,7 +143,9 @@ def _read_form(cells: pd.Series, form: re.Pattern[str], order: str | None, name:
         days = january_4 - (january_4 + 3) % 7 + 7 * (parts["week"].to_numpy(float) - 1)
     else:
         month = 3 * parts["q"].to_numpy(float) - 2 if "q" in has else month_numbers(parts["m"])
-        days = from_parts(year, month, parts["d"].astype(float).fillna(1).to_numpy() if "d" in has else one)
+        days = from_parts(
+            year, month, parts["d"].astype(float).fillna(1).to_numpy() if "d" in has else one
+        )
     return days + _clock_days(parts) if parts["clock"].notna().any() else days
 
 

@@ -77,7 +77,9 @@ def _spectrum(found: Discovery) -> pd.DataFrame:
     sampling = Sampling.of(series.t)
     taper = np.sqrt(8 / 3) * np.cos(np.pi * series.t) ** 2 if sampling.on_grid else 1.0
     frequencies, power = sampling.power(residual * np.reshape(taper, (-1, 1)))
-    edges = np.unique(np.searchsorted(frequencies, np.geomspace(1, frequencies[-1], _SPECTRUM_BINS)))
+    edges = np.unique(
+        np.searchsorted(frequencies, np.geomspace(1, frequencies[-1], _SPECTRUM_BINS))
+    )
     mean_power = np.add.reduceat(power[: edges[-1]], edges[:-1]) / np.diff(edges)
     per_unit = (frequencies[edges] - (frequencies[1] - frequencies[0]) / 2) / span
     to_density = 2 * span / len(series.t)
@@ -109,7 +111,9 @@ def diagnose(found: Discovery) -> Diagnostics:
     grid = np.linspace(found.x[0], found.x[-1] + 0.2 * span, _MOST_SHOWN)
     lag = np.linspace(0, min(5 * found.periods[0].period, span) if found.periods else span / 2, 600)
     return Diagnostics(
-        observed=pd.DataFrame({"x": found.axis.shown(found.x[rows]), "y": y[rows], "residual": residual}),
+        observed=pd.DataFrame(
+            {"x": found.axis.shown(found.x[rows]), "y": y[rows], "residual": residual}
+        ),
         fit=_first(found.table_at(grid)),
         components=_components(found, grid[grid <= found.x[-1]]),
         spectrum=_spectrum(found),

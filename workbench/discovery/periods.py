@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workbench.discovery.sampling import FEWEST_CYCLES, Sampling
 from workbench.discovery.polishing import REPORT_HARMONIC
-from workbench.discovery.trials import try_lines
+from workbench.discovery.sampling import FEWEST_CYCLES, Sampling
 from workbench.discovery.series import Series, Units
 from workbench.discovery.structure import N_BACKGROUND, Structure
+from workbench.discovery.trials import try_lines
 
 _WIDEST_PEAK = 0.17
 """A line whose half-width is over this share of its frequency is background, not a period."""
@@ -51,7 +51,9 @@ def _fundamental(peak: Period, others: list[Period]) -> float | None:
     """The longest period that this one divides, unless it is a strong cycle in its own right."""
     for base in sorted(others, key=lambda other: -other.period):
         multiple = _multiple(base, peak)
-        lower = {k: other.weight for other in others if 0 < (k := _multiple(base, other)) < multiple}
+        lower = {
+            k: other.weight for other in others if 0 < (k := _multiple(base, other)) < multiple
+        }
         if not lower:
             continue
         if multiple <= 4 and peak.weight < 30 * max(lower.values()):
@@ -77,7 +79,11 @@ def _aliases(structure: Structure, index: int, series: Series, sampling: Samplin
 
 
 def report_periods(
-    structure: Structure, series: Series, sampling: Sampling, units: Units, band: tuple[float, float]
+    structure: Structure,
+    series: Series,
+    sampling: Sampling,
+    units: Units,
+    band: tuple[float, float],
 ) -> list[Period]:
     """The true peaks within `band` (cycles per span), strongest first."""
     # At Nyquist's frequency itself a period cannot be told from its alias.

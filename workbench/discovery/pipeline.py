@@ -86,7 +86,10 @@ def _fit_input(
 ) -> tuple[Fit, list[Period], list[str]]:
     """Search along one sorted input."""
     series, units = standardise(x, y, errors)
-    band = (units.span / (settings.max_period or np.inf), units.span / (settings.min_period or 1e-160))
+    band = (
+        units.span / (settings.max_period or np.inf),
+        units.span / (settings.min_period or 1e-160),
+    )
     sampling = Sampling.of(series.t, band[1] if settings.min_period else None)
     step = sampling.typical_step * units.span
     if not series.z.any():
@@ -127,7 +130,9 @@ def _fit_series(
     if distinct < len(x):
         warnings.append(f"{len(x) - distinct} row(s) share an x with another, and were averaged.")
     if (at := jumps.any(1)).any():
-        warnings.append(f"The level jumps at x = {_places(x[at], axis)}; the kernel leaves that out.")
+        warnings.append(
+            f"The level jumps at x = {_places(x[at], axis)}; the kernel leaves that out."
+        )
         share = fit.units.scale**2 / y.var(0).mean()
         periods = [replace(peak, weight=float(peak.weight * min(share, 1))) for peak in periods]
         fit = replace(fit, shift_x=x[at], shifts=jumps[at])
@@ -163,7 +168,9 @@ def _fit_additive(
     ]
     warnings = list(dict.fromkeys(text for *_, texts in fits.values() for text in texts))
     if len(x) > MOST_ROWS_ADDITIVE:
-        warnings.append(f"Predictions of an additive kernel use {MOST_ROWS_ADDITIVE:,} of the rows.")
+        warnings.append(
+            f"Predictions of an additive kernel use {MOST_ROWS_ADDITIVE:,} of the rows."
+        )
     parts = tuple(_part(fits[d][0]) if d in fits else ZERO for d in range(n_inputs))
     # Averaging an input's repeated levels hides their scatter, which the residual still shows.
     noise = max((centred - effects.sum(0)).std(), min(_noise_std(fit) for fit, *_ in fits.values()))
@@ -201,7 +208,9 @@ def discover(
     else:
         wild = find_outliers(columns)
         if wild.any():
-            warnings.append(f"Left out {wild.sum()} outlier(s), at x = {_places(points[wild, 0], axis)}.")
+            warnings.append(
+                f"Left out {wild.sum()} outlier(s), at x = {_places(points[wild, 0], axis)}."
+            )
         points, columns, errors = points[~wild, 0], columns[~wild], errors[~wild]
         fit, periods, notes = _fit_series(points, columns, errors, settings, axis)
         kernel = DecodedKernel((_part(fit),), _noise_std(fit), "discover", True, axis.unit)

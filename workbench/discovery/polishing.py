@@ -24,12 +24,18 @@ def prune(structure: Structure, series: Series) -> Structure:
     for index in reversed(range(len(structure.families))):
         for position in reversed(range(len(structure.families[index].lines))):
             family = structure.families[index]
-            before, line, after = family.lines[:position], family.lines[position], family.lines[position + 1 :]
+            before, line, after = (
+                family.lines[:position],
+                family.lines[position],
+                family.lines[position + 1 :],
+            )
             if line.is_frozen:
                 continue
             without = structure.with_family(index, replace(family, lines=before + after))
             loss = value - without.log_likelihood(series)
-            if loss < (KEEP_HARMONIC if before or after else needed_evidence(family.frequencies[0]) - 2):
+            if loss < (
+                KEEP_HARMONIC if before or after else needed_evidence(family.frequencies[0]) - 2
+            ):
                 structure, value = without, value - loss
             elif line.evidence < min(REPORT_HARMONIC, loss):
                 lines = (*before, replace(line, evidence=loss), *after)
@@ -50,7 +56,9 @@ def sharpen(structure: Structure, series: Series) -> Structure:
         strength = sum(line.evidence * line.multiple**2 for line in family.lines)
         step = (0.3 + family.bandwidth) / np.sqrt(strength + 1)
         for _ in range(3):
-            below, above = (_shifted(structure, index, s).log_likelihood(series) for s in (-step, step))
+            below, above = (
+                _shifted(structure, index, s).log_likelihood(series) for s in (-step, step)
+            )
             if not np.isfinite(below + above):
                 break
             curvature = max((2 * centre - below - above) / step**2, (1 + family.bandwidth) ** -2)

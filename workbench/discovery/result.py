@@ -51,7 +51,9 @@ class Fit:
         """Of a new observation, with a typical stated error if errors were given."""
         series, structure = self.series, self.structure
         latent = structure.covariance(series).posterior_variance(self.units.to_t(x))
-        return self.units.scale * np.sqrt(latent + structure.noise_var + np.median(series.known_var))
+        return self.units.scale * np.sqrt(
+            latent + structure.noise_var + np.median(series.known_var)
+        )
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,9 @@ class Discovery:
         text = f"{period:.4g} {self.x_unit}" if period < 1e4 else f"{period:.6g} {self.x_unit}"
         if self.x_unit != DAYS or 1.5 <= period < 700:
             return text
-        unit, size = next((u for u in _LARGER_UNITS if period >= 1.5 * u[1]), ("seconds", 1 / 86400))
+        unit, size = next(
+            (u for u in _LARGER_UNITS if period >= 1.5 * u[1]), ("seconds", 1 / 86400)
+        )
         return f"{text} ({period / size:.4g} {unit})"
 
     def summary(self, names: list[str] | None = None) -> list[str]:
@@ -151,7 +155,9 @@ class Discovery:
             harmonics = [p for p in self.periods if p.harmonic_of == peak.period]
             share = peak.weight + sum(p.weight for p in harmonics)
             along = f" along {inputs[peak.input]}" if self.fit is None else ""
-            extra = f" with its {len(harmonics)} harmonic{'s' * (len(harmonics) > 1)}" * bool(harmonics)
+            extra = f" with its {len(harmonics)} harmonic{'s' * (len(harmonics) > 1)}" * bool(
+                harmonics
+            )
             lines.append(
                 f"It repeats every {self.describe(peak.period)}{along}: "
                 f"{percent(share)} of the variance{extra}."
@@ -174,4 +180,6 @@ class Discovery:
 
 
 def percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.095 else f"{100 * share:.2g}%" if share >= 1e-4 else "<0.01%"
+    return (
+        f"{share:.0%}" if share >= 0.095 else f"{100 * share:.2g}%" if share >= 1e-4 else "<0.01%"
+    )

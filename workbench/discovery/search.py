@@ -127,7 +127,9 @@ class Search:
             return None
         best = max(trials, key=lambda trial: trial.gain - np.log(trial.frequency))
         nearby = (best.frequency + np.array([-0.08, 0.08])).clip(max=self.high)
-        return max([best, *try_lines(covariance, self.series, nearby)], key=lambda trial: trial.gain)
+        return max(
+            [best, *try_lines(covariance, self.series, nearby)], key=lambda trial: trial.gain
+        )
 
     def _accept_if(self, start: Structure, needed: float, iterations: int = 40) -> float | None:
         """Fit from `start`; keep the result, and return its gain, if it gains what is `needed`."""
@@ -154,7 +156,9 @@ class Search:
         family, claimed = self.structure.families[index], sum(trial.gain for trial in trials) + 1e-9
         total = max(gain, claimed * self.fitter.is_subset)
         shares = [line.evidence / claimed if len(trials) > 1 else 1 for line in family.lines]
-        lines = tuple(replace(line, evidence=total * s) for line, s in zip(family.lines, shares, strict=True))
+        lines = tuple(
+            replace(line, evidence=total * s) for line, s in zip(family.lines, shares, strict=True)
+        )
         self.structure = self.structure.with_family(index, replace(family, lines=lines))
         if len(trials) == 1:
             self._split(index)
@@ -201,7 +205,11 @@ class Search:
         """Try the best set of harmonics, if `at_least` of them show and no one line beats them."""
         frequencies, power = self._spectrum()
         teeth = best_comb(frequencies, power, max(self.low, 3), self.high, KEEP_HARMONIC)
-        if len(teeth) < at_least or not _is_new(teeth[:1], self._tried_combs)[0] or power.max() > _PLAIN_PEAK:
+        if (
+            len(teeth) < at_least
+            or not _is_new(teeth[:1], self._tried_combs)[0]
+            or power.max() > _PLAIN_PEAK
+        ):
             return False
         covariance = self.structure.covariance(self.subset)
         trials = try_lines(covariance, self.subset, teeth[self._is_free(teeth)])

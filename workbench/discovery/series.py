@@ -101,7 +101,9 @@ def standardise(x: Array, y: Array, error: Array) -> tuple[Series, Units]:
     size = float(np.abs(centred).max())
     scale = size * float((centred / size).std()) if size else 0.0
     if not 1e-140 < span < 1e140 or (size and not 1e-140 < scale < 1e140):
-        raise InputError("x and y must each vary on a scale between 1e-140 and 1e140; rescale them.")
+        raise InputError(
+            "x and y must each vary on a scale between 1e-140 and 1e140; rescale them."
+        )
     units = Units(float(x[0]) + span / 2, span, y[0] + shifted.mean(0), scale)
     t, first, repeats = np.unique(units.to_t(x), return_index=True, return_counts=True)
     z = np.add.reduceat(centred / (scale or 1), first) / repeats[:, None]

@@ -118,7 +118,9 @@ class Fitter:
         """Faded components made noticeable again: in log space they could not grow back."""
         floor = 0.02 * min(self.step_var, 1.0)
         weights = np.maximum(structure.background_weights, floor)
-        return replace(structure, background_weights=weights, noise_var=max(structure.noise_var, floor))
+        return replace(
+            structure, background_weights=weights, noise_var=max(structure.noise_var, floor)
+        )
 
     def _pack(self, structure: Structure) -> Array:
         """A row for each parameter: value, lower bound, upper bound and typical step."""
@@ -128,7 +130,9 @@ class Fitter:
         for value, is_frozen in zip(np.log(kernel.weights), frozen, strict=True):
             rows.append((value, *((value, value) if is_frozen else _LOG_WEIGHT_BOUNDS), 1.0))
         limits = np.log(self.bandwidth_bounds)
-        rows += [(np.log(b), *limits[i], 0.6) for i, b in enumerate(structure.background_bandwidths)]
+        rows += [
+            (np.log(b), *limits[i], 0.6) for i, b in enumerate(structure.background_bandwidths)
+        ]
         for family in structure.families:
             f, width = family.frequency, np.log(family.bandwidth)
             reach = 3 * family.bandwidth + 1

@@ -50,7 +50,11 @@ def _kind(cell: str) -> str:
 
 
 def _is_comment(row: Row) -> bool:
-    return bool(row) and bool(_COMMENT_MARK.match(row[0])) and not re.fullmatch(r"#[A-Z/0]+[!?]?", row[0])
+    return (
+        bool(row)
+        and bool(_COMMENT_MARK.match(row[0]))
+        and not re.fullmatch(r"#[A-Z/0]+[!?]?", row[0])
+    )
 
 
 def _body_kinds(rows: list[Row]) -> list[str]:
@@ -69,7 +73,9 @@ def _body_kinds(rows: list[Row]) -> list[str]:
 
 def _fits(row: Row, kinds: list[str]) -> bool:
     """Whether a row is data: its first value is of the right kind, or missing beside a right one."""
-    pairs = [(_kind(c), kind) for c, kind in zip(row, kinds, strict=False) if kind in (NUMBER, DATE)]
+    pairs = [
+        (_kind(c), kind) for c, kind in zip(row, kinds, strict=False) if kind in (NUMBER, DATE)
+    ]
     found = [seen == kind for seen, kind in pairs if seen != EMPTY]
     is_wide_enough = len(row) > len(kinds) / 2 and not any(row[len(kinds) :])
     return is_wide_enough and bool(found) and found[0] and not _is_comment(row)
@@ -117,7 +123,9 @@ def _header(above: list[Row], kinds: list[str], separator: str) -> Row | None:
             candidates += [] if is_remark else [(cells + [""])[: len(kinds)]]
 
     def merit(cells: Row) -> float:
-        names = {cell for cell in cells if cell and not re.fullmatch(r"[(\[].*[)\]]|[-=_: ]+", cell)}
+        names = {
+            cell for cell in cells if cell and not re.fullmatch(r"[(\[].*[)\]]|[-=_: ]+", cell)
+        }
         return len(names) - 0.1 * sum(cell.lower() in _UNITS for cell in cells)
 
     return max(candidates, key=merit, default=None)
@@ -133,7 +141,9 @@ def _unique_names(header: Row | None, width: int) -> list[str]:
     return names
 
 
-def _body(rows: Iterator[tuple[int, Row]], width: int) -> tuple[list[list[str]], list[int], list[int]]:
+def _body(
+    rows: Iterator[tuple[int, Row]], width: int
+) -> tuple[list[list[str]], list[int], list[int]]:
     columns: list[list[str]] = [[] for _ in range(width)]
     lines, too_wide = [], []
     for line, row in rows:
@@ -160,7 +170,9 @@ def read_table(content: bytes, sheet: str | None = None, decimal: str | None = N
     if len(too_wide) > 0.1 * len(lines):
         raise InputError(f"Line {too_wide[0]} and many others have more fields than the rest.")
     if too_wide:
-        notes.append(f"Dropped {len(too_wide)} line(s) with extra fields, first line {too_wide[0]}.")
+        notes.append(
+            f"Dropped {len(too_wide)} line(s) with extra fields, first line {too_wide[0]}."
+        )
     cells = [np.array(column, dtype=object) for column in columns]
     # A column may be empty for as long as the rows that were judged.
     kinds = [

@@ -60,7 +60,9 @@ def to_numbers(cells: Array, separator: str, name: str, decimal: str | None = No
     sample = [re.sub(_DECORATION, "", c) for c in cells[:: len(cells) // 2000 + 1] if is_number(c)]
     mark = decimal or _decimal_mark(sample, separator, name)
     if mark == ",":
-        if decimal or any("." in cell and _groups_thousands([cell.split(",")[0]], ".") for cell in sample):
+        if decimal or any(
+            "." in cell and _groups_thousands([cell.split(",")[0]], ".") for cell in sample
+        ):
             column = column.str.replace(r"\.(?=\d{3}(\D|$))", "", regex=True)
         column = column.str.replace(",", ".", regex=False)
     plain = pd.to_numeric(column, errors="coerce").notna()

@@ -86,7 +86,9 @@ def gpytorch_mixture(
     return FittedKernel(mixture.scaled(scale**2), scale * likelihood.noise.item() ** 0.5)
 
 
-def periodogram_start(x: Array, y: Array, frequencies: Array, count: int, bandwidth: float) -> SpectralMixture:
+def periodogram_start(
+    x: Array, y: Array, frequencies: Array, count: int, bandwidth: float
+) -> SpectralMixture:
     """The `count` highest Lomb-Scargle peaks, as a start for `gpytorch_mixture`."""
     from scipy.signal import find_peaks
 
@@ -115,7 +117,9 @@ def _rebuilt(kernel: Any, values: Any) -> Any:
         case Additive():
             return Additive(tuple(_rebuilt(part, values) for part in kernel.parts))
         case SpectralMixture():
-            return SpectralMixture(*np.fromiter(values, float, 3 * len(kernel.weights)).reshape(3, -1))
+            return SpectralMixture(
+                *np.fromiter(values, float, 3 * len(kernel.weights)).reshape(3, -1)
+            )
         case Matern():
             return Matern(next(values), kernel.nu, next(values))
         case RBF() | Periodic():
@@ -123,7 +127,9 @@ def _rebuilt(kernel: Any, values: Any) -> Any:
     raise TypeError(f"Cannot fit a {type(kernel).__name__}.")
 
 
-def true_family(x: Array, y: Array, truth: Kernel, noise_std: float, evaluations: int = 200) -> FittedKernel:
+def true_family(
+    x: Array, y: Array, truth: Kernel, noise_std: float, evaluations: int = 200
+) -> FittedKernel:
     """The paper's oracle: the true family at its maximum likelihood, started from the truth."""
     start = np.log(_parameters(truth))
 
@@ -155,7 +161,11 @@ class _FeatureKernel(Kernel):
 
 
 def _fit_features(
-    x: Array, y: Array, shape: Callable[[Tensor, Tensor], Tensor], parameters: list[Tensor], steps: int
+    x: Array,
+    y: Array,
+    shape: Callable[[Tensor, Tensor], Tensor],
+    parameters: list[Tensor],
+    steps: int,
 ) -> FittedKernel:
     points, values = torch.tensor(as_points(x)), torch.tensor(y)
     logs = torch.tensor([0.0, -2.0], dtype=torch.float64, requires_grad=True)  # variance, noise

@@ -1,6 +1,6 @@
 """How activations are laid out: embeddings, phase invariance and CKA."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,7 @@ def embeddings(
     tasks: TaskSet,
     method: str = "pca",
     sites: Sequence[str] = ("q", "k", "v", "h"),
+    embed: Callable[[Array, str, int], Array] = probes.embed,
     progress: Progress = silent,
 ) -> Embeddings:
     """Mean-pooled sites, each flattened to a plane."""
@@ -43,7 +44,7 @@ def embeddings(
     with as_input_errors():
         for done, site in enumerate(sites):
             progress(f"embedding with {method}", done, len(sites))
-            points[site] = probes.embed(found[site], method, tasks.seed)
+            points[site] = embed(found[site], method, tasks.seed)
             correlations[site] = {
                 name: probes.distance_correlation(found[site], values)
                 for name, values in found.labels.items()

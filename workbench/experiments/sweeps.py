@@ -181,7 +181,10 @@ def read_results(out: str | Path) -> pd.DataFrame:
     """The tidy table of a sweep's folder, finished or not."""
     folder = Path(out)
     cells = read_versioned(folder / RECORD_FILE, "sweep", "cells")["cells"]
-    table = pd.DataFrame([{**cell, **row} for cell in cells for row in _rows(folder, cell)])
+    if (folder / "results.csv").exists() and not (folder / "cells").exists():  # passed on bare
+        table = pd.read_csv(folder / "results.csv")
+    else:
+        table = pd.DataFrame([{**cell, **row} for cell in cells for row in _rows(folder, cell)])
     numbers = {"layer": "Int64", "head": "Int64", "seed": "Int64"}
     numbers |= dict.fromkeys(("r2", "r2_low", "r2_high"), "float64")
     return table.reindex(columns=COLUMNS).astype(dict.fromkeys(COLUMNS, "string") | numbers)

@@ -53,5 +53,8 @@ def residual_figure(seen: Diagnostics, x_name: str) -> go.Figure:
 def back_test_figure(test: BackTest, x_name: str, y_name: str) -> go.Figure:
     table = test.table
     traces = band(table.x, table.low, table.high, "forecast", ORANGE)
-    traces += [line(table.x, table.forecast, "forecast", ORANGE), dots(table.x, table.observed, "held out", INK, 4)]
+    traces += [
+        line(table.x, table.forecast, "forecast", ORANGE),
+        dots(table.x, table.observed, "held out", INK, 4),
+    ]
     return figure(traces, theme.text(x_name), theme.text(y_name))

@@ -9,7 +9,14 @@ from plotly.colors import hex_to_rgb
 from plotly.subplots import make_subplots
 
 # Okabe and Ito's palette.
-BLUE, ORANGE, GREEN, PINK, SKY, RED = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"
+BLUE, ORANGE, GREEN, PINK, SKY, RED = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#CC79A7",
+    "#56B4E9",
+    "#D55E00",
+)
 INK, GREY = "#212529", "#868e96"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY)
 SEQUENTIAL, DIVERGING = "Viridis", "RdBu_r"

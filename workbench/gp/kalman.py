@@ -109,7 +109,9 @@ def forward(model: Any, x: Array, y: Array, noise: Array, gains: Array, history:
 
 
 @_compiled
-def backward(model: Any, x: Array, errors: Array, variances: Array, gains: Array, history: Array) -> Any:
+def backward(
+    model: Any, x: Array, errors: Array, variances: Array, gains: Array, history: Array
+) -> Any:
     """The adjoint of `forward`'s log likelihood.
 
     Returns K⁻¹y; the derivative by each noise variance; gᵀ(∂/∂D)g, which for y = 0 is half the

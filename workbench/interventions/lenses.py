@@ -17,7 +17,9 @@ from workbench.support.statistics import mean_interval
 @torch.no_grad()
 def layer_lens(model: HookedPFN, n_tasks: int = 64, seed: int = 0) -> pd.DataFrame:
     """The output head applied to each layer's H: MSE of its mean against the exact GP's."""
-    tasks = TaskSet(prior="spectral-mixture", n_context=100, n_query=50, spacing="random", seed=seed)
+    tasks = TaskSet(
+        prior="spectral-mixture", n_context=100, n_query=50, spacing="random", seed=seed
+    )
     batch = tasks.batch(0, n_tasks)
     truths = zip(batch.kernels, batch.x, batch.y, batch.x_query, batch.noise_std, strict=True)
     exact = np.stack([posterior(*truth).mean for truth in truths])  # type: ignore[arg-type]

@@ -12,8 +12,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from workbench.models.optimiser import make_optimisers
 from probes.seeding import seeded
+from workbench.models.optimiser import make_optimisers
 from workbench.support.errors import InputError
 from workbench.support.files import FORMAT_VERSION, write_bytes
 from workbench.support.progress import Progress, silent

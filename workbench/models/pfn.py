@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint
 
+from probes.seeding import seeded
 from workbench.gp.exact import Prediction
 from workbench.models.attention import is_hooked
 from workbench.models.block import Block
@@ -15,7 +16,6 @@ from workbench.models.encoders import make_x_encoder, make_y_encoder
 from workbench.models.heads import BarHead, GaussianHead
 from workbench.models.hooked import Hooked
 from workbench.models.inputs import as_task_tensors, as_tensor, distinct_grids, location_and_scale
-from probes.seeding import seeded
 
 
 class HookedPFN(Hooked):

@@ -41,11 +41,17 @@ def random_mixture(
     return SpectralMixture(weights / weights.sum(), frequencies, rng.uniform(*bandwidths, count))
 
 
-def random_kernel(rng: Rng, family: str, variance: float = 1.0) -> Stationary:
+def random_kernel(
+    rng: Rng,
+    family: str,
+    variance: float = 1.0,
+    lengthscales: Range = LENGTHSCALES,
+    periodic_lengthscales: Range = PERIODIC_LENGTHSCALES,
+) -> Stationary:
     if family in _MIXTURES:
         return random_mixture(rng, _MIXTURES[family]).scaled(variance)
-    lengthscale = rng.uniform(*LENGTHSCALES)
-    cycle = (rng.uniform(*PERIODS), rng.uniform(*PERIODIC_LENGTHSCALES))
+    lengthscale = rng.uniform(*lengthscales)
+    cycle = (rng.uniform(*PERIODS), rng.uniform(*periodic_lengthscales))
     if family in _MATERN:
         return Matern(lengthscale, _MATERN[family], variance)
     if family == "rbf":
@@ -84,11 +90,16 @@ def spectral_mixture(
 
 @register_prior("cookbook")
 def cookbook(
-    rng: Rng, x: Array, families: Sequence[str] = FAMILIES, noise: Range = (0.01, 0.01)
+    rng: Rng,
+    x: Array,
+    families: Sequence[str] = FAMILIES,
+    lengthscales: Range = LENGTHSCALES,
+    periodic_lengthscales: Range = PERIODIC_LENGTHSCALES,
+    noise: Range = (0.01, 0.01),
 ) -> Signal:
     """The families of the paper's Tables 1 and 6; `family` is the index into `families`."""
     index = int(rng.integers(len(families)))
-    kernel = random_kernel(rng, families[index])
+    kernel = random_kernel(rng, families[index], 1.0, lengthscales, periodic_lengthscales)
     return Signal({"family": index}, kernel=kernel, noise_std=log_uniform(rng, noise))
 
 

@@ -23,7 +23,10 @@ def wide(rng: Rng, x: Array) -> Signal:
     if count > 1 and rng.random() < 0.35:
         order = np.arange(1, count + 1)
         frequencies = order * log_uniform(rng, (WIDE_BAND[0], max(top / 2, WIDE_BAND[0])))
-        frequencies, weights = frequencies[frequencies <= top], (weights / order)[frequencies <= top]
+        frequencies, weights = (
+            frequencies[frequencies <= top],
+            (weights / order)[frequencies <= top],
+        )
     widths = frequencies * log_uniform(rng, (0.002, 0.1), len(frequencies))
     peaks = SpectralMixture(weights / max(weights.sum(), 1e-12), frequencies, widths)
 

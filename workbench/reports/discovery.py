@@ -66,7 +66,11 @@ def sections(found: Discovery, data: Dataset) -> list[Section]:
         return []
     seen, x, y = diagnose(found), data.x_names[0], data.y_names[0]
     listed = [
-        Section("Fit and forecast", "The band holds 95% of new observations.", figures.fit_figure(seen, x, y)),
+        Section(
+            "Fit and forecast",
+            "The band holds 95% of new observations.",
+            figures.fit_figure(seen, x, y),
+        ),
         Section(
             "Spectrum",
             "The kernel's spectrum over the periodogram of the data; triangles mark true periods.",
@@ -118,4 +122,7 @@ def write_report(results: list[tuple[Discovery, Dataset]], title: str, path: Pat
     head = f'<meta charset="utf-8"><title>{escape(title)}</title><style>{_STYLE}</style>'
     body = f"<h1>{escape(title)}</h1>{articles}"
     script = f"<script>{get_plotlyjs()}</script>"
-    write_text(path, f'<!doctype html><html lang="en"><head>{head}{script}</head><body>{body}</body></html>')
+    write_text(
+        path,
+        f'<!doctype html><html lang="en"><head>{head}{script}</head><body>{body}</body></html>',
+    )

@@ -16,7 +16,11 @@ def _as_text(value: Any) -> Any:
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    safe = table.apply(lambda c: c.map(_as_text) if c.dtype.kind == "O" else c) if len(table) else table
+    safe = (
+        table.apply(lambda c: c.map(_as_text) if c.dtype.kind == "O" else c)
+        if len(table)
+        else table
+    )
     return safe.rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
 
 

@@ -1,0 +1,1 @@
+"""The Dash app: declared pages, and thin callbacks onto `workbench.reports`."""

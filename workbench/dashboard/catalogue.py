@@ -1,0 +1,120 @@
+"""What a server offers. A browser only ever names a key of these tables, never a path."""
+
+import base64
+import binascii
+import re
+import secrets
+import threading
+from collections import OrderedDict
+from pathlib import Path
+
+from workbench.dashboard.controls import Options
+from workbench.examples import EXAMPLES
+from workbench.experiments.sweeps import RECORD_FILE
+from workbench.models.checkpoints import CONFIG_FILE, PRETRAINED, checkpoints_in, shipped
+from workbench.reports.series import Upload
+from workbench.support.errors import InputError
+from workbench.support.files import read_versioned
+from workbench.support.paths import cache_root
+
+MOST_UPLOAD_BYTES = 50_000_000
+_MOST_HELD_BYTES = 500_000_000
+UPLOAD, OWN_SWEEP = "upload-", "run-"
+
+
+def _config(folder: Path, kind: str) -> dict[str, object] | None:
+    try:
+        config = read_versioned(folder / CONFIG_FILE, kind, "config")["config"]
+    except InputError:
+        return None
+    return config if isinstance(config, dict) else None
+
+
+class Catalogue:
+    def __init__(self, models: Path | None = None, sweeps: Path | None = None) -> None:
+        for folder in (models, sweeps):
+            if folder and not folder.is_dir():
+                raise InputError(f"{folder} is not a folder.")
+        self._sweeps_root = (sweeps or Path.cwd()).resolve()
+        own = checkpoints_in(models.resolve()) if models else {}
+        if models and (models / CONFIG_FILE).exists():
+            own[models.resolve().name] = models.resolve()
+        self.models: dict[str, str] = {}
+        """What to call each, and what to load it by."""
+        self.decoders: dict[str, str] = {}
+        self.n_layers = self.n_heads = 1
+        builtin = {**shipped("model"), **shipped("decoder")}
+        for name, folder in (builtin | {f"yours/{k}": v for k, v in own.items()}).items():
+            self._add(name, folder, name if name in builtin else str(folder))
+        if models and not any(name.startswith("yours/") for name in self.models | self.decoders):
+            raise InputError(f"{models} holds no checkpoint of a model or decoder with one input.")
+        self._uploads: OrderedDict[str, Upload] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def _add(self, name: str, folder: Path, source: str) -> None:
+        if (model := _config(folder, "model")) and model.get("n_inputs") == 1:
+            self.models[name] = source
+            self.n_layers = max(self.n_layers, int(str(model["n_layers"])))
+            self.n_heads = max(self.n_heads, int(str(model["n_heads"])))
+        elif (decoder := _config(folder, "decoder")) and decoder.get("architecture") in (
+            "density",
+            "filterbank",
+        ):
+            reads = str(decoder["model"])
+            if (_config(shipped("model").get(reads, Path(reads)), "model") or {}).get(
+                "n_inputs"
+            ) == 1:
+                self.decoders[name] = source
+
+    def keep_upload(self, name: str, data_url: str) -> str:
+        """Hold a file in memory under a key that only its uploader learns."""
+        try:
+            content = base64.b64decode(data_url.partition(",")[2], validate=True)
+        except (binascii.Error, ValueError):
+            raise InputError("The upload arrived damaged; try again.") from None
+        if len(content) > MOST_UPLOAD_BYTES:
+            raise InputError(too_large(name))
+        key = UPLOAD + secrets.token_hex(16)
+        with self._lock:
+            self._uploads[key] = Upload(name[:100], content)
+            while sum(len(u.content) + 100_000 for u in self._uploads.values()) > _MOST_HELD_BYTES:
+                self._uploads.popitem(last=False)
+        return key
+
+    def file(self, key: str) -> str | Upload:
+        if key in EXAMPLES:
+            return key
+        if upload := self._uploads.get(key):
+            return upload
+        raise InputError("That file is not on the server any more; upload it again.")
+
+    def _sweeps(self) -> dict[str, Path]:
+        found = {
+            p.parent.name: p.parent for p in sorted(PRETRAINED.glob(f"results/*/{RECORD_FILE}"))
+        }
+        for pattern in (RECORD_FILE, f"*/{RECORD_FILE}", f"*/*/{RECORD_FILE}"):
+            for record in sorted(self._sweeps_root.glob(pattern)):
+                if not record.is_relative_to(cache_root().resolve() / "sweeps"):
+                    found[f"./{record.parent.relative_to(self._sweeps_root).as_posix()}"] = (
+                        record.parent
+                    )
+        return found
+
+    def sweep_options(self) -> Options:
+        return {
+            name: name if name.startswith("./") else f"{name} (shipped)" for name in self._sweeps()
+        }
+
+    def sweep_folder(self, key: str) -> str:
+        """A sweep started in a browser is private: its key is a secret that no list shows."""
+        if secret := re.fullmatch(f"{OWN_SWEEP}([0-9a-f]{{32}})", key):
+            return str(cache_root() / "sweeps" / f"{int(secret[1], 16):032x}")
+        if folder := self._sweeps().get(key):
+            return str(folder)
+        raise InputError("There is no such sweep on this server.")
+
+
+def too_large(name: str) -> str:
+    return (
+        f"{name} is over {MOST_UPLOAD_BYTES // 10**6} MB; run `workbench discover` on it instead."
+    )

@@ -1,0 +1,65 @@
+"""Decode: activations to an explicit kernel."""
+
+from workbench.dashboard.catalogue import Catalogue
+from workbench.dashboard.controls import Choice, Slider, Toggle
+from workbench.dashboard.page import Page, View
+from workbench.dashboard.pages import shared
+from workbench.reports import decoding
+
+_FAMILIES = {
+    "sm1": "One peak",
+    "sm2": "Two peaks",
+    "sm4": "Four peaks",
+    "rbf": "RBF",
+    "periodic": "Periodic",
+    "rbf+periodic": "RBF + periodic",
+    "rbf*periodic": "RBF × periodic",
+    "matern12": "Matérn 1/2",
+    "matern32": "Matérn 3/2",
+    "matern52": "Matérn 5/2",
+}
+
+
+def page(catalogue: Catalogue) -> Page:
+    usual = decoding.DecodeSpec()
+    sidebar = [
+        *shared.checkpoint_choices("decoder", "density", catalogue.decoders),
+        Toggle("refine", "Refine on the likelihood", usual.refine),
+        "Data",
+        Choice("family", "True kernel", usual.family, _FAMILIES),
+        Slider(
+            "realisations",
+            "Realisations, M",
+            usual.realisations,
+            1,
+            decoding.MOST_REALISATIONS,
+            1,
+            is_live=False,
+        ),
+        Slider("n_context", "Points", usual.n_context, 12, 256, 1, is_live=False),
+        Slider("noise", "Noise (sd)", usual.noise, 0.01, 0.5, 0.01, is_live=False),
+        Slider("seed", "Draw", usual.seed, 0, 99, 1, is_live=False),
+    ]
+    views = [
+        View(
+            "spectra",
+            "Spectrum",
+            "One realisation shows where the peaks are; their weights need several.",
+            decoding.spectra,
+        ),
+        View(
+            "matrices",
+            "Kernel matrices",
+            "The covariance between every pair of points.",
+            decoding.matrices,
+        ),
+        View(
+            "fits",
+            "GP fit and forecast",
+            "Means and 95% bands. Kernels differ most beyond the data, right of x = 1.",
+            decoding.fits,
+            is_wide=True,
+        ),
+    ]
+    intro = "A decoder turns a frozen PFN's activations into a spectrum, and so into a kernel. Here the true one is known. Raise M and watch them meet."
+    return Page("Decode", "/decode", intro, sidebar, views, "decoder")

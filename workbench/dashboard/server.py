@@ -1,0 +1,162 @@
+"""Building the app and serving it."""
+
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import webbrowser
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dash
+import flask
+from werkzeug.serving import make_server
+
+from workbench.dashboard import layout
+from workbench.dashboard.callbacks import bind_page
+from workbench.dashboard.catalogue import MOST_UPLOAD_BYTES, Catalogue
+from workbench.dashboard.jobs import Jobs
+from workbench.dashboard.page import Page
+from workbench.dashboard.pages import (
+    decode,
+    discover,
+    explore,
+    geometry,
+    intervene,
+    probing,
+    sweeps,
+)
+from workbench.reports.geometry import stop_umap, warm_umap
+from workbench.support.errors import InputError
+
+_PACKAGE = Path(__file__).parents[1]
+_PAGES = "workbench.pages"
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    return host.lower() == "localhost"
+
+
+def _assets() -> Path:
+    """The wheel's copy, or the checkout's. Dash would stay silent if there were none."""
+    for folder in (_PACKAGE / "assets", _PACKAGE.parent / "assets"):
+        if (folder / "workbench.css").exists():
+            return folder
+    raise InputError("The dashboard's stylesheet is missing; install PFN Workbench again.")
+
+
+def _refuse_foreign_host() -> Any:
+    """Stops another site from reaching this server by pointing its own name at 127.0.0.1."""
+    header = flask.request.headers.get("Host", "")
+    host = header if header.endswith("]") else header.rsplit(":", 1)[0]
+    if is_loopback(host) or host.lower() in filter(
+        None, os.environ.get("WORKBENCH_HOSTS", "").lower().split(",")
+    ):
+        return None
+    return flask.Response(
+        "This Host is not served; WORKBENCH_HOSTS lists others to allow.",
+        403,
+        mimetype="text/plain",
+    )
+
+
+def create_app(
+    models: Path | None = None, sweeps_root: Path | None = None, any_host: bool = False
+) -> dash.Dash:
+    catalogue, jobs = Catalogue(models, sweeps_root), Jobs()
+    pages = [
+        module.page(catalogue)
+        for module in (explore, geometry, probing, intervene, decode, discover)
+    ]
+    pages.append(sweeps.page(catalogue, jobs))
+    app = dash.Dash(
+        __name__,
+        use_pages=True,
+        pages_folder="",
+        assets_folder=str(_assets()),
+        title="PFN Workbench",
+        update_title=None,  # type: ignore[arg-type]
+        suppress_callback_exceptions=True,
+    )
+    for page in pages:
+        title, draw = f"{page.name} · PFN Workbench", partial(_page_layout, page)
+        dash.register_page(page.name, path=page.path, title=title, layout=draw)
+        bind_page(app, page, jobs)
+    app.layout = layout.shell(pages)
+    server: flask.Flask = app.server
+    server.config["MAX_CONTENT_LENGTH"] = 2 * MOST_UPLOAD_BYTES
+    server.extensions[_PAGES] = pages
+    if not any_host:
+        server.before_request_funcs.setdefault(None, []).insert(0, _refuse_foreign_host)
+    return app
+
+
+def _page_layout(page: Page, /, **query: Any) -> Any:
+    return layout.page_layout(page, query)
+
+
+def pages_of(app: dash.Dash) -> list[Page]:
+    return app.server.extensions[_PAGES]
+
+
+def warm(app: dash.Dash) -> None:
+    """Work out every page's first example, so that it opens at once."""
+    for page in pages_of(app):
+        for view in page.views:
+            with suppress(InputError):  # the page will show it
+                view.run(page.calls(view, {}))
+
+
+def _warm_everything(app: dash.Dash) -> None:
+    warm(app)
+    with suppress(Exception):  # the server may stop first, and Geometry reports its own errors
+        warm_umap().result()
+
+
+def listen(app: dash.Dash, host: str, port: int) -> Any:
+    """A threaded server, bound but not yet serving."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise InputError(
+            f"Cannot listen on {host} port {port}: {reason}. Choose another with --port."
+        ) from None
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    with listener:
+        return make_server(
+            host, listener.getsockname()[1], app.server, threaded=True, fd=listener.fileno()
+        )
+
+
+def run(
+    app: dash.Dash, host: str = "127.0.0.1", port: int = 8050, open_browser: bool = True
+) -> None:
+    import torch
+
+    server = listen(app, host, port)
+    torch.set_num_threads(1)  # requests run side by side, and each is too small to split
+    address = f"http://{f'[{host}]' if ':' in host else host}:{server.port}"
+    print(f"PFN Workbench is at {address} (Ctrl+C stops it)", flush=True)
+    threading.Thread(target=_warm_everything, args=(app,), daemon=True).start()
+    if open_browser:
+        threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    server.serve_forever()  # returns on Ctrl+C
+    stop_umap()
+    sys.stdout.flush()
+    os._exit(0)  # an orderly exit would abort while a background job is inside torch
+
+
+def serve(
+    host: str, port: int, open_browser: bool, models: Path | None, sweeps_root: Path | None
+) -> None:
+    run(create_app(models, sweeps_root, any_host=not is_loopback(host)), host, port, open_browser)

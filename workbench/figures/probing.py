@@ -1,0 +1,95 @@
+"""Figures of probes, geometry and sweeps."""
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from probes import PhaseInvariance
+from workbench.experiments.geometry import PHASE_FREQUENCIES, Embeddings
+from workbench.experiments.probing import MODEL, ProbeResult
+from workbench.figures import theme
+from workbench.figures.theme import COLOURS, GREY, axis, dots, error_bars, figure, heatmap, line
+from workbench.support.arrays import Array
+
+_R2 = axis("test R²", range=[-0.15, 1.05])
+
+
+def _with_unit(target: str) -> str:
+    is_hertz = target in ("frequency", "bandwidth", "f1", "f2", "f3")
+    return theme.text(target) + " (Hz)" * is_hertz
+
+
+def scatter_figure(result: ProbeResult) -> go.Figure:
+    score = result.score
+    ends = [score.truth.min(), score.truth.max()]
+    traces = [line(ends, ends, "perfect", GREY, "dash", width=1)]
+    for i, target in enumerate(result.targets):
+        name = f"{_with_unit(target)}: R² {score.per_target[i, 0]:.3f}"
+        traces.append(
+            dots(score.truth[:, i], score.predicted[:, i], name, COLOURS[i % len(COLOURS)])
+        )
+    return figure(traces, "true value", "the probe's prediction")
+
+
+def score_lines_figure(table: pd.DataFrame, along: str, x_axis: object) -> go.Figure:
+    """R² along one column of a probe table, a line for each source."""
+    traces = []
+    for colour, (source, own) in zip(COLOURS, table.groupby("source", sort=False), strict=False):
+        bars = error_bars(own.r2, own.r2_low, own.r2_high)
+        style = {"mode": "lines+markers", "error_y": bars, "width": 3 if source == MODEL else 1.5}
+        traces.append(
+            line(own[along], own.r2, source, colour, "solid" if source == MODEL else "dot", **style)
+        )
+    return figure(traces, x_axis, _R2)
+
+
+def score_bars_figure(table: pd.DataFrame, along: str, by: str) -> go.Figure:
+    """Bars of R² at each value of `along`, one for each value of `by`."""
+    traces = []
+    for name, own in table.groupby(by, sort=False):
+        bars = error_bars(own.r2, own.r2_low, own.r2_high)
+        data = {"x": [theme.text(v) for v in own[along]], "y": own.r2.to_numpy(), "error_y": bars}
+        traces.append({"type": "bar", "name": theme.text(name), **data})
+    return figure(traces, axis(along, type="category"), _R2, showlegend=True)
+
+
+def embeddings_figure(found: Embeddings, label: str) -> go.Figure:
+    values, cells = found.labels[label], {}
+    for site, points in found.points.items():
+        marker = {"coloraxis": "coloraxis"}
+        hover = "task %{customdata}: %{marker.color:.2f}<extra></extra>"
+        trace = dots(*points.T, site, values, 6, marker=marker, hovertemplate=hover)
+        title = f"{site.upper()}: " + (
+            f"ρ = {found.correlations[site][label]:.2f}" if points.any() else "one point"
+        )
+        cells[title] = [trace | {"customdata": list(range(len(values)))}]
+    name = {"pca": "PCA", "tsne": "t-SNE", "umap": "UMAP"}[found.method]
+    grid = theme.panels(cells, len(cells), f"{name} 1", f"{name} 2", 320)
+    bar = {"title": {"text": _with_unit(label), "side": "right"}, "thickness": 12}
+    grid.update_layout(
+        showlegend=False, coloraxis={"colorscale": theme.SEQUENTIAL, "colorbar": bar}
+    )
+    return grid.update_xaxes(showticklabels=False, ticks="").update_yaxes(
+        showticklabels=False, ticks=""
+    )
+
+
+def signal_figure(x: Array, y: Array) -> go.Figure:
+    return figure([line(x, y, "signal", theme.BLUE, mode="lines+markers")], "x", "y", 280)
+
+
+def phase_figure(found: dict[str, PhaseInvariance], index: int = 1) -> go.Figure:
+    """The loop that each site traces over phase, at one frequency, in units of frequency's effect."""
+    traces = []
+    for colour, (site, result) in zip(COLOURS, found.items(), strict=False):
+        loop = result.loops[index] / np.sqrt(result.frequency_variance or 1)
+        name = f"{site.upper()}: phase / frequency variance {result.ratio:.2g}"
+        traces.append(line(*np.vstack([loop, loop[:1]]).T, name, colour, mode="lines+markers"))
+    at = f"at {PHASE_FREQUENCIES[index]:.1f} Hz"
+    return figure(traces, f"principal component 1 {at}", "principal component 2", 280)
+
+
+def similarity_figure(table: pd.DataFrame, rows: str, columns: str) -> go.Figure:
+    trace = heatmap(table, "linear CKA", zmin=0, zmax=1, texttemplate="%{z:.2f}")
+    x, y = (axis(f"layer of {theme.text(name)}", dtick=1) for name in (columns, rows))
+    return figure([trace], x, y, 280)
