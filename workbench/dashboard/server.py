@@ -118,6 +118,7 @@ def _warm_everything(app: dash.Dash) -> None:
     warm(app)
     with suppress(Exception):  # the server may stop first, and Geometry reports its own errors
         warm_umap().result()
+    print("Every page's first example is ready.", flush=True)
 
 
 def listen(app: dash.Dash, host: str, port: int) -> Any:

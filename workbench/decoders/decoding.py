@@ -66,10 +66,11 @@ def _decode_input(decoder: DensityDecoder, x: Array, y: Array, refine: bool) -> 
     estimate = decoder.estimate(window[None], y[None])
     mixture, noise_std = in_units(estimate, y, stretch)
     margin = np.exp(1.96 * estimate.log_noise_spread.exp().item())
+    median = estimate.log_noise_median.exp().item() * np.sqrt(y.var(1).mean())
     uncertainty = Uncertainty(
         spectrum_error=estimate.log_spectrum_error.exp().item() * stretch,
-        noise_std_low=noise_std / margin,
-        noise_std_high=noise_std * margin,
+        noise_std_low=median / margin,
+        noise_std_high=median * margin,
     )
     if refine:
         mixture, noise_std = in_units(refine_from(window, y, estimate), y, stretch)

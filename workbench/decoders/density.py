@@ -24,6 +24,15 @@ _BIN_WIDTH = 32
 _NLL_WEIGHT = 1.0
 
 
+def _variance_loss(log_ratio: Tensor) -> Tensor:
+    """Least at the mean of the true variance, not its median, which would give narrow intervals.
+
+    It turns linear at a ratio of 20, so that one task cannot swamp a step.
+    """
+    capped = log_ratio.clamp(max=3)
+    return capped.exp() * (1 + log_ratio - capped) - log_ratio - 1
+
+
 @dataclass(frozen=True)
 class Spectra:
     """A batch of bank kernels, in units of each task's sample variance."""
@@ -45,12 +54,9 @@ class Spectra:
     def supervised_loss(self, truth: "Spectra") -> Tensor:
         """Cross-entropy on the spectrum's shape, plus errors in its scale and in the noise."""
         shape = -(truth.log_weights.softmax(1) * self.log_weights.log_softmax(1)).sum(1)
-        scale = self.log_weights.logsumexp(1) - truth.log_weights.logsumexp(1)
-        noise = self.log_noise_std - truth.log_noise_std
-        huber = nn.functional.huber_loss(
-            torch.stack([scale, noise]), scale.new_zeros(2, len(scale))
-        )
-        return shape.mean() + huber
+        scale = truth.log_weights.logsumexp(1) - self.log_weights.logsumexp(1)
+        noise = 2 * (truth.log_noise_std - self.log_noise_std)
+        return (shape + 0.5 * (_variance_loss(scale) + _variance_loss(noise))).mean()
 
     def forecast_loss(self, batch: Batch, realisations: int) -> Tensor:
         """Held-out NLL through the exact GP, for a batch on one grid."""
@@ -62,14 +68,15 @@ class Spectra:
         scale = np.sqrt(y.var(2).mean(1))[:, None, None]
         points = map(tensor, (batch.x[0], y / scale, batch.x_query[0], y_query / scale))
         nll = bank.held_out_nll(*points, self.weights, self.noise_var)  # type: ignore[call-arg]
-        # A rare huge miss would swamp the step, so the loss grows only slowly beyond 8 nats.
-        return torch.where(nll < 8, nll, 8 + 8 * (nll.clamp(min=8) / 8).log()).mean().float()
+        # A rare huge miss would swamp the step, so the loss grows only slowly beyond 20 nats.
+        return torch.where(nll < 20, nll, 20 + 20 * (nll.clamp(min=20) / 20).log()).mean().float()
 
 
 @dataclass(frozen=True)
 class Estimate(Spectra):
+    log_noise_median: Tensor
     log_noise_spread: Tensor
-    """The log of the standard deviation of `log_noise_std`'s error."""
+    """The true log noise level is taken as normal, with this median and log standard deviation."""
     log_spectrum_error: Tensor
 
 
@@ -116,7 +123,7 @@ class DensityDecoder(PooledDecoder):
         self.embed_bins = nn.Linear(2 * n_spectra + 1, _BIN_WIDTH)
         self.place = nn.Parameter(torch.zeros(1, bank.N_BINS, _BIN_WIDTH))
         self.layers = nn.ModuleList(BinMixing(_BIN_WIDTH, reach) for reach in (3, 1, 9, 5, 2, 1))
-        self.bin_head, self.head = nn.Linear(_BIN_WIDTH, 1), nn.Linear(width + _BIN_WIDTH, 4)
+        self.bin_head, self.head = nn.Linear(_BIN_WIDTH, 1), nn.Linear(width + _BIN_WIDTH, 5)
 
     def forward(self, features: Tensor, variances: Tensor) -> Estimate:
         """[batch, M, features], and each realisation's sample variance, [batch, M]."""
@@ -133,9 +140,10 @@ class DensityDecoder(PooledDecoder):
         for layer in self.layers:
             stream = layer(stream, shares)
         whole = torch.cat([summary, (shares @ stream)[:, 0] / 4], dim=1)
-        log_variance, log_noise, spread, error = self.head(whole).T
+        log_variance, log_noise, median, spread, error = self.head(whole).T
         log_weights = self.bin_head(stream)[..., 0].log_softmax(1) + log_variance[:, None]
-        return Estimate(log_weights, (log_noise - 2).clamp(-8, 1), spread, error - 1)
+        noise = (log_noise - 1.5).clamp(-8, 1)
+        return Estimate(log_weights, noise, median - 2, spread, error - 1)
 
     def estimate(self, x: Array, y: Array) -> Estimate:
         """For windows x, [batch, points], and y, [batch, M, points]."""
@@ -177,7 +185,7 @@ class DensityDecoder(PooledDecoder):
         index = np.arange(len(stored.targets)).reshape(tasks.n_tasks, -1)
         found, truth = self.from_store(stored, index)
         error = spectrum_error(found, truth)
-        miss = (found.log_noise_std - truth.log_noise_std).abs()
+        miss = (found.log_noise_median - truth.log_noise_std).abs()
         covered = miss < 1.96 * found.log_noise_spread.exp()
         logs = torch.stack([error.log(), found.log_spectrum_error])
         return {
@@ -205,7 +213,7 @@ def stored_batch(stored: Stored, rng: np.random.Generator) -> tuple[Batch, Array
 
 
 def _uncertainty_loss(found: Estimate, truth: Spectra) -> Tensor:
-    miss = (found.log_noise_std - truth.log_noise_std).detach()
+    miss = found.log_noise_median - truth.log_noise_std
     noise = 0.5 * (miss / found.log_noise_spread.exp()) ** 2 + found.log_noise_spread
     error = found.log_spectrum_error - spectrum_error(found, truth).detach().log()
     return 0.1 * (noise + error**2).mean()

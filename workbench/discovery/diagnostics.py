@@ -72,11 +72,7 @@ def _back_test(found: Discovery, y: Array) -> BackTest | None:
 def _spectrum(found: Discovery) -> pd.DataFrame:
     fit = found.single_fit()
     series, span = fit.series, fit.units.span
-    line = np.polynomial.polynomial.polyfit(series.t, series.z, 1)
-    residual = series.z - line[0] - series.t[:, None] * line[1]
-    sampling = Sampling.of(series.t)
-    taper = np.sqrt(8 / 3) * np.cos(np.pi * series.t) ** 2 if sampling.on_grid else 1.0
-    frequencies, power = sampling.power(residual * np.reshape(taper, (-1, 1)))
+    frequencies, power = Sampling.of(series.t).plain_power(series.z)
     edges = np.unique(
         np.searchsorted(frequencies, np.geomspace(1, frequencies[-1], _SPECTRUM_BINS))
     )

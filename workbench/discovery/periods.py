@@ -7,13 +7,14 @@ import numpy as np
 from workbench.discovery.polishing import REPORT_HARMONIC
 from workbench.discovery.sampling import FEWEST_CYCLES, Sampling
 from workbench.discovery.series import Series, Units
-from workbench.discovery.structure import N_BACKGROUND, Structure
-from workbench.discovery.trials import try_lines
+from workbench.discovery.structure import N_BACKGROUND, Family, Structure
+from workbench.support.arrays import Array
+from workbench.discovery.trials import try_aliases
 
 _WIDEST_PEAK = 0.17
 """A line whose half-width is over this share of its frequency is background, not a period."""
 _ALIAS_SHARE = 0.8
-_FAINTEST = 1e-8
+_FAINTEST = 1e-12
 
 
 @dataclass(frozen=True)
@@ -66,16 +67,26 @@ def _fundamental(peak: Period, others: list[Period]) -> float | None:
 
 
 def _aliases(structure: Structure, index: int, series: Series, sampling: Sampling) -> list[float]:
-    family = structure.families[index]
-    frequency, echoes = family.frequencies[0], sampling.echoes()
-    rivals = np.abs(frequency + np.concatenate([-echoes, echoes]))
-    rivals = rivals[(rivals > FEWEST_CYCLES) & (np.abs(rivals - frequency) > 1)]
-    if not len(rivals):
+    if not len(sampling.echoes):
         return []
-    covariance = structure.with_family(index, None).covariance(series)
-    own, *trials = try_lines(covariance, series, np.array([frequency, *rivals]))
-    close = [trial for trial in trials if trial.gain > max(_ALIAS_SHARE * own.gain, own.gain - 10)]
-    return [trial.frequency for trial in sorted(close, key=lambda trial: -trial.gain)[:3]]
+    own, rivals = try_aliases(structure, index, series, sampling)
+    return [t.frequency for t in rivals[:3] if t.gain > max(_ALIAS_SHARE * own.gain, own.gain - 10)]
+
+
+def _stands_out(family: Family, frequencies: Array, power: Array, factor: float) -> bool:
+    """Whether a line rises above the periodogram on both its sides.
+
+    The model's background cannot follow a spectrum that ends in a cliff, as a smoothed series'
+    does. It then fills the plateau with lines, which fit well but are not peaks.
+    """
+    for centre, width in zip(family.frequencies, family.bandwidths, strict=True):
+        near, far = max(2 * width, 1.2), max(2 * width, 1.2) + max(0.3 * centre, 6)
+        cuts = np.searchsorted(frequencies, centre + np.array([-far, -near, near, far]))
+        _, left, peak, right, _ = np.split(power, cuts)
+        floor = max((np.median(side) for side in (left, right) if len(side) >= 8), default=0)
+        if peak.max(initial=0) > factor * floor:
+            return True
+    return False
 
 
 def report_periods(
@@ -84,20 +95,23 @@ def report_periods(
     sampling: Sampling,
     units: Units,
     band: tuple[float, float],
+    contrast_test: tuple[Array, Array, float],
 ) -> list[Period]:
     """The true peaks within `band` (cycles per span), strongest first."""
     # At Nyquist's frequency itself a period cannot be told from its alias.
     low, high = max(band[0], FEWEST_CYCLES), band[1]
     high = min(high, sampling.top - 0.5) if sampling.on_grid else high
-    total = max(sum(line.weight for line in structure.lines), 1.0)
+    total = max(sum(line.share for line in structure.lines), 1.0)
     peaks, component = [], N_BACKGROUND - 1
     for index, family in enumerate(structure.families):
+        # Elsewhere strong lines leak all over the periodogram, and would mask weak ones.
+        is_clear = not sampling.is_dense_grid or _stands_out(family, *contrast_test)
         for line, f, width in zip(family.lines, family.frequencies, family.bandwidths, strict=True):
             component += 1
             # A faint fundamental is vouched for by its harmonics.
             is_sure = line.evidence >= REPORT_HARMONIC or line.multiple == 1
-            is_peak = is_sure and width < _WIDEST_PEAK * f
-            if not (is_peak and low <= f <= high and line.weight > _FAINTEST):
+            is_peak = is_sure and is_clear and width < _WIDEST_PEAK * f
+            if not (is_peak and low <= f <= high and line.share > _FAINTEST):
                 continue
             is_first = line is family.lines[0] and len(series.t) <= 20_000
             aliases = _aliases(structure, index, series, sampling) if is_first else []
@@ -106,7 +120,7 @@ def report_periods(
                     period=float(units.span / f),
                     period_std=float(units.span / f * family.frequency_std / family.frequency),
                     bandwidth=float(width / units.span),
-                    weight=float(line.weight / total),
+                    weight=float(line.share / total),
                     source=line.source,
                     harmonic_of=None,
                     evidence=float(line.evidence),

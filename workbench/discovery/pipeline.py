@@ -110,7 +110,7 @@ def _fit_input(
         warnings.append(f"Periods under {units.span / sampling.top:.4g} cannot be resolved here.")
     if len(structure.lines) >= search.most_lines:
         warnings.append(f"The search stopped at {search.most_lines} peaks; there may be more.")
-    periods = report_periods(structure, series, sampling, units, band)
+    periods = report_periods(structure, series, sampling, units, band, search.contrast_test())
     return Fit(series, units, structure, step), periods, warnings
 
 

@@ -1,11 +1,12 @@
-"""After the search: drop needless lines, and sharpen frequencies on the whole series."""
+"""After the search: drop needless lines, then sharpen and weigh the rest on the whole series."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from workbench.discovery.series import Series
-from workbench.discovery.structure import Structure
+from workbench.discovery.structure import N_BACKGROUND, Structure
+from workbench.gp.linear_time import posterior_mean
 
 KEEP_HARMONIC = 2.0
 """Nats that keep a harmonic in the kernel."""
@@ -68,4 +69,25 @@ def sharpen(structure: Structure, series: Series) -> Structure:
             centre += max(gain, 0)
             if gain < 0.5:
                 break
+    return structure
+
+
+def weigh(structure: Structure, series: Series) -> Structure:
+    """Measure each line's share of the variance, and give sharp lines that as their weight.
+
+    For a line that never wanders, the likelihood hardly tells a small weight from the right one
+    so long as weight × bandwidth, the rate of its drift, stays the same.
+    """
+    kernel, alpha = structure.kernel, structure.covariance(series).solve(series.z)
+    at, component = series.thinned(20_000).t, N_BACKGROUND
+    for index, family in enumerate(structure.families):
+        lines = []
+        for line in family.lines:
+            part = kernel.take(slice(component, component := component + 1))
+            lines.append(replace(line, share=float(posterior_mean(part, series.t, alpha, at).var())))
+        rise = sum(line.share for line in lines) / sum(line.weight for line in lines)
+        if family.bandwidths.max() < 0.05 and rise > 1:
+            lines = [replace(line, weight=max(line.share, line.weight)) for line in lines]
+            family = replace(family, bandwidth=family.bandwidth / rise)
+        structure = structure.with_family(index, replace(family, lines=tuple(lines)))
     return structure

@@ -1,6 +1,7 @@
 """What a set of times can resolve, and periodograms on them. Frequencies are cycles per span."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import fft
@@ -36,13 +37,12 @@ def _lattice_rate(t: Array, ceiling: float) -> float | None:
     head = t[:2000] - t[0]
     unit = np.quantile(steps, 0.05)
     for guess in [median] if is_dense else unit / np.arange(1, 8):
-        step, known = guess, 0
-        for _ in range(8):  # short steps fix the grid well enough to count the longer ones
+        step = guess
+        for known in range(8):  # short steps fix the grid well enough to count the longer ones
             counts = np.rint(steps / step)
             usable = (counts >= 1) & (counts <= 2 * 4**known)
             if usable.any():
                 step = steps[usable].sum() / counts[usable].sum()
-            known += 1
         slips = np.cos(2 * np.pi * steps / step).mean()
         coherence = np.abs(np.exp(2j * np.pi * head / step).mean())
         if step * ceiling > 0.5 and (coherence > needed or (slips > needed and is_dense)):
@@ -74,6 +74,10 @@ class Sampling:
     def typical_step(self) -> float:
         return 0.5 / self.top if self.on_grid else float(np.median(np.diff(self.t)))
 
+    @property
+    def is_dense_grid(self) -> bool:
+        return self.on_grid and len(self.t) > self.top
+
     def power(self, values: Array) -> tuple[Array, Array]:
         """Frequencies, and the periodogram of [points, columns]; white noise gives its variance."""
         if self.on_grid or len(self.t) > _LONGEST_FOR_LOMB_SCARGLE:
@@ -92,6 +96,13 @@ class Sampling:
         ]
         return frequencies, np.nan_to_num(np.mean(powers, axis=0), posinf=0)
 
+    def plain_power(self, values: Array) -> tuple[Array, Array]:
+        """`power` without the linear trend and, on a full grid, with a Hann taper."""
+        line = np.polynomial.polynomial.polyfit(self.t, values, 1)
+        taper = np.sqrt(8 / 3) * np.cos(np.pi * self.t[:, None]) ** 2 if self.is_dense_grid else 1.0
+        return self.power((values - line[0] - self.t[:, None] * line[1]) * taper)
+
+    @cached_property
     def echoes(self) -> Array:
         """Frequencies at which the times themselves repeat; a peak at f has aliases at f ± these."""
         frequencies, power = _gridded_power(self.t, np.ones((len(self.t), 1)), self.top, 4)

@@ -12,12 +12,13 @@ from workbench.discovery.polishing import (
     needed_evidence,
     prune,
     sharpen,
+    weigh,
 )
 from workbench.discovery.proposals import Proposal
 from workbench.discovery.sampling import FEWEST_CYCLES, Sampling
 from workbench.discovery.series import Series
 from workbench.discovery.structure import N_BACKGROUND, SHARPEST, Family, Fitter, Line, Structure
-from workbench.discovery.trials import Trial, best_comb, try_lines
+from workbench.discovery.trials import Trial, best_comb, try_aliases, try_lines
 from workbench.support.arrays import Array
 from workbench.support.progress import Progress, silent
 
@@ -61,6 +62,7 @@ class Search:
         self._tried_peaks: list[float] = []
         self._tried_combs: list[float] = []
         self._last_spectrum: tuple[Structure, Array, Array] | None = None
+        self._first_spectrum = self._spectrum()
 
     def run(self, progress: Progress = silent) -> Structure:
         # A background can soak up a broad or slow peak and hide it from the periodogram, so the
@@ -82,7 +84,15 @@ class Search:
         self._accept_if(self.fitter.revived(self.structure), 0.0)
         for index in range(len(self.structure.families)):
             self._add_harmonics(index)
-        return sharpen(prune(self.structure, self.subset), self.series)
+        return weigh(sharpen(prune(self.structure, self.subset), self.series), self.series)
+
+    def contrast_test(self) -> tuple[Array, Array, float]:
+        """Frequencies, a periodogram, and the factor by which a true peak tops its flanks there."""
+        errors = self.structure.covariance(self.subset).one_step_variances()
+        if np.median(errors) < 0.01 * np.mean(np.diff(self.subset.z, axis=0) ** 2) and self.structure.noise_var < 2 * self.fitter.least_noise:
+            # Any noise-free curve is a sum of lines, but only a periodic one has deep valleys.
+            return *self.sampling.plain_power(self.series.z), 100.0
+        return *self._first_spectrum, 6.0
 
     @property
     def _has_room(self) -> bool:
@@ -110,7 +120,7 @@ class Search:
         """The periodogram of what the model leaves unexplained; it averages one if nothing is."""
         if self._last_spectrum is None or self._last_spectrum[0] is not self.structure:
             white = self.structure.covariance(self.series).whiten(self.series.z)
-            self._last_spectrum = (self.structure, *self.sampling.power(white.clip(-5, 5)))
+            self._last_spectrum = (self.structure, *self.sampling.power(white.clip(-10, 10)))
         return self._last_spectrum[1:]
 
     def _best_trial(self, proposals: list[Proposal], anywhere: bool) -> Trial | None:
@@ -133,7 +143,7 @@ class Search:
 
     def _accept_if(self, start: Structure, needed: float, iterations: int = 40) -> float | None:
         """Fit from `start`; keep the result, and return its gain, if it gains what is `needed`."""
-        fitted, value = self.fitter.fit(start, iterations)
+        fitted, value = self.fitter.fit(start, iterations, self.value + needed)
         gain = value - self.value
         if gain <= needed:
             return None
@@ -149,7 +159,7 @@ class Search:
             starts.append(self.structure.with_family(index, replace(empty, lines=lines)))
         values = [start.log_likelihood(self.subset) for start in starts]
         # A peak that has passed already needs no exact fit yet: the last fit settles all.
-        iterations = 15 if max(values) - self.value > needed else 30
+        iterations = 10 if max(values) - self.value > needed else 30
         gain = self._accept_if(starts[int(np.argmax(values))], needed, iterations)
         if gain is None:
             return False
@@ -161,10 +171,21 @@ class Search:
         )
         self.structure = self.structure.with_family(index, replace(family, lines=lines))
         if len(trials) == 1:
+            self._choose_alias(index)
             self._split(index)
         for newest in range(index, len(self.structure.families)):
             self._add_harmonics(newest)
         return True
+
+    def _choose_alias(self, index: int) -> None:
+        """Gaps give a peak near-equal neighbours, which a fit cannot cross to."""
+        for _ in range(3 if len(self.sampling.echoes) else 0):
+            own, rivals = try_aliases(self.structure, index, self.subset, self.sampling)
+            if not rivals or rivals[0].gain <= own.gain or not self.low <= rivals[0].frequency <= self.high:
+                return
+            moved = replace(self.structure.families[index], frequency=rivals[0].frequency, bandwidth=0.01)
+            if self._accept_if(self.structure.with_family(index, moved), 0.0, 15) is None:
+                return
 
     def _split(self, index: int) -> None:
         """A peak wider than the resolution may be two sharp ones side by side."""
@@ -236,12 +257,22 @@ class Search:
         trials = try_lines(covariance, self.subset, frequencies[self._is_free(frequencies)])
         return sorted(trials, key=lambda trial: -trial.gain)
 
+    def _is_outshone(self, harmonic: Trial, family: Family) -> bool:
+        """Whether a sharp family's harmonic only catches the edge of another line beside it."""
+        if family.bandwidth > 0.3 or harmonic.gain < KEEP_HARMONIC:
+            return False
+        beside = self._free_trials(harmonic.frequency + np.array([-3, -2, -1.2, 1.2, 2, 3]))
+        enough = max(3 * harmonic.gain, needed_evidence(harmonic.frequency))
+        return bool(beside) and beside[0].gain > enough
+
     def _extend(self, index: int) -> bool:
         family, value = self.structure.families[index], self.value
         room, before = self.most_lines - len(self.structure.lines), len(family.lines)
         for trial in self._free_trials(family.frequency * np.arange(1, family.multiples.max() + 7)):
             if trial.gain < 0.5 or len(family.lines) - before >= room:
                 break
+            if self._is_outshone(trial, family):
+                continue
             line = self._line(trial, family)
             larger = self.structure.with_family(index, replace(family, lines=(*family.lines, line)))
             if (gain := larger.log_likelihood(self.subset) - value) > KEEP_HARMONIC:
@@ -264,4 +295,6 @@ class Search:
         finer = Family(trials[0].frequency, width, lines, family.growth)
         finer = replace(finer, lines=(self._line(trials[0], finer), *lines))
         start = self.structure.with_family(index, finer)
-        return self._accept_if(start, REPORT_HARMONIC + np.log(len(parts)), 15) is not None
+        # A small fraction is as good as a frequency that was searched for.
+        needed = REPORT_HARMONIC + np.log(len(parts)) if count <= 3 else needed_evidence(family.frequency)
+        return self._accept_if(start, needed, 15) is not None

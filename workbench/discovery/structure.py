@@ -13,7 +13,7 @@ from workbench.support.arrays import Array
 
 N_BACKGROUND = 3
 """A smooth trend, a smooth background (both Matérn 3/2) and a rough one (Matérn 1/2)."""
-SHARPEST = 0.003
+SHARPEST = 1e-6
 """The least bandwidth, in cycles per span."""
 WIDEST = 0.4
 """The most bandwidth, as a share of the frequency."""
@@ -28,6 +28,8 @@ class Line:
     source: str
     evidence: float = 0.0
     """The gain in log likelihood when it was added."""
+    share: float = 0.0
+    """The variance of its fitted part of the series, once the search is over."""
     is_frozen: bool = False
     """Too faint to show in the subset that a long series is fitted on."""
 
@@ -178,8 +180,10 @@ class Fitter:
             slopes += [k @ found.frequencies[own], by_width.sum(), np.log(k) @ by_width]
         return found.value, np.array(slopes)
 
-    def fit(self, start: Structure, iterations: int = 40) -> tuple[Structure, float]:
-        """The fitted structure and its log likelihood."""
+    def fit(
+        self, start: Structure, iterations: int = 40, goal: float = -np.inf
+    ) -> tuple[Structure, float]:
+        """The fitted structure and its log likelihood. It gives up if `goal` is out of reach."""
         values, low, high, pace = self._pack(start).T
         best = (self._unpack(start, values.clip(low, high)), -np.inf)
         baseline = best[0].log_likelihood(self.series)
@@ -198,10 +202,18 @@ class Fitter:
                 best = (structure, value)
             return offset - value, -slopes * pace
 
+        history: list[float] = []
+
+        def watch(_: Array) -> None:
+            history.append(best[1])
+            if len(history) > 4 and best[1] + 6 * (best[1] - history[-5]) < goal:
+                raise StopIteration
+
         minimize(
             objective,
             values.clip(low, high) / pace,
             jac=True,
+            callback=watch,
             method="L-BFGS-B",
             bounds=np.column_stack([low, high]) / pace[:, None],
             options={"maxiter": iterations, "ftol": _TOLERANCE_NATS / 1e7, "maxcor": 25},

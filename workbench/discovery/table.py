@@ -120,7 +120,7 @@ def _header(above: list[Row], kinds: list[str], separator: str) -> Row | None:
                 candidates.append(["", *cells])  # R leaves its row names unnamed
         elif len(cells) >= len(kinds) - (kinds[-1] == EMPTY) and not any(cells[len(kinds) :]):
             is_remark = _is_comment(row) and bool(re.search("[:=]", "".join(cells)))
-            candidates += [] if is_remark else [(cells + [""])[: len(kinds)]]
+            candidates += [] if is_remark else [[*cells, ""][: len(kinds)]]
 
     def merit(cells: Row) -> float:
         names = {

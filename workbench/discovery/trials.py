@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
+from workbench.discovery.sampling import FEWEST_CYCLES, Sampling
 from workbench.discovery.series import Series
+from workbench.discovery.structure import Structure
 from workbench.gp.linear_time import Covariance
 from workbench.support.arrays import Array
 
 _CELLS_AT_ONCE = 4e6
-_MOST_TEETH = 12
-_MOST_COMBS = 200_000
+_MOST_TEETH = 24
+_MOST_COMBS = 20_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,19 @@ def try_lines(covariance: Covariance, series: Series, frequencies: Array) -> lis
     return trials
 
 
+def try_aliases(
+    structure: Structure, index: int, series: Series, sampling: Sampling
+) -> tuple[Trial, list[Trial]]:
+    """A family's first line and its aliases, best first, each tried in the family's place."""
+    frequency = structure.families[index].frequencies[0]
+    rivals = np.abs(frequency + np.concatenate([-sampling.echoes, sampling.echoes]))
+    rivals = rivals[(rivals > FEWEST_CYCLES) & (np.abs(rivals - frequency) > 0.5)]
+    rivals = rivals[rivals < sampling.top] if sampling.on_grid else rivals
+    covariance = structure.with_family(index, None).covariance(series)
+    own, *trials = try_lines(covariance, series, np.array([frequency, *rivals]))
+    return own, sorted(trials, key=lambda trial: -trial.gain)
+
+
 def best_comb(frequencies: Array, power: Array, low: float, high: float, toll: float) -> Array:
     """The multiples of one frequency in [low, high] that together stand out the most.
 
@@ -52,9 +67,11 @@ def best_comb(frequencies: Array, power: Array, low: float, high: float, toll: f
     a periodogram of unit mean, and each tooth pays `toll` nats.
     """
     step = frequencies[1] - frequencies[0]
-    bases = np.arange(low, min(high, frequencies[-1] / 2), step / 2)[:_MOST_COMBS]
+    bases = np.concatenate([np.arange(0, 60, 0.03), 60 + step / 2 * np.arange(_MOST_COMBS)])
+    bases = bases[(bases >= low) & (bases < min(high, frequencies[-1] / 2))]
     if not len(bases):
         return np.empty(0)
+    power = power[: int(bases[-1] * _MOST_TEETH / step) + 2]
     nearby = maximum_filter1d(power, 3).clip(1)
     gains = np.append(nearby - 1 - np.log(nearby), 0).astype(np.float32)
     teeth = np.outer(bases, np.arange(1, _MOST_TEETH + 1))

@@ -63,6 +63,9 @@ class Covariance:
         errors /= np.sqrt(variances)[:, None]
         return errors
 
+    def one_step_variances(self) -> Array:
+        return self._filter(np.zeros((len(self.x), 1)))[1]
+
     def log_likelihood(self, y: Array) -> float:
         return _log_density(*self._filter(y)[:2])
 

@@ -22,7 +22,7 @@ def _editor(model: str, layer: int) -> FrequencyEditor:
     return FrequencyEditor(pfn, min(layer, pfn.cfg.n_layers - 1))
 
 
-@memoised(256)
+@memoised(8)
 def _outcome(model: str, layer: int, frequency: float, steer: float, erase: bool) -> Outcome:
     editor = _editor(model, layer)
     hooks = [editor.erasure()] if erase else []
