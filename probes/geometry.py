@@ -41,7 +41,9 @@ def embed(features: ArrayLike, method: str = "pca", seed: int = 0) -> Array:
         return TSNE(perplexity=min(30, (len(X) - 1) / 3), random_state=seed).fit_transform(X)
     from umap import UMAP  # takes many seconds, so only on first use
 
-    return UMAP(n_neighbors=min(15, len(X) - 1), random_state=seed, n_jobs=1).fit_transform(X)
+    neighbours = min(15, len(X) - 1)
+    umap = UMAP(n_neighbors=neighbours, random_state=seed, n_jobs=1, compatibility_layout=True)
+    return umap.fit_transform(X)
 
 
 def distance_correlation(features: ArrayLike, target: ArrayLike) -> float:
@@ -85,6 +87,6 @@ def phase_invariance(features: ArrayLike) -> PhaseInvariance:
     if grid.ndim != 3 or len(grid) < 2 or grid.shape[1] < 3:
         raise ValueError("Phase invariance needs [frequencies ≥ 2, phases ≥ 3, width] features.")
     loops = np.stack([embed(row) for row in grid])
-    return PhaseInvariance(
-        float(grid.var(1).sum(-1).mean()), float(grid.mean(1).var(0).sum()), loops
-    )
+    grid = _centred(grid.reshape(-1, grid.shape[2]), 6, "Phase invariance").reshape(grid.shape)
+    by_phase, by_frequency = grid.var(1).sum(-1).mean(), grid.mean(1).var(0).sum()
+    return PhaseInvariance(float(by_phase), float(by_frequency), loops)

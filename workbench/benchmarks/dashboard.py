@@ -22,13 +22,23 @@ from workbench.dashboard.server import create_app, pages_of
 from workbench.support.errors import InputError, missing_extra
 
 PAGE_IS_READY = "document.querySelector('.card') && !document.querySelector('.card.loading')"
-_CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+_CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+]
 _SLIDERS = {"Explore": ("f1", 0.5, 5.0), "Intervene": ("steer", -4.0, 4.0)}
 _OPENER = build_opener(ProxyHandler({}))
 
 
 def find_chromium() -> str | None:
-    names = (os.environ.get("WORKBENCH_CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome")
+    names = (
+        os.environ.get("WORKBENCH_CHROMIUM", ""),
+        "chromium",
+        "chromium-browser",
+        "google-chrome",
+    )
     return next(filter(None, map(shutil.which, names)), None)
 
 
@@ -51,7 +61,10 @@ def running_server(*options: str) -> Iterator[tuple[str, Any]]:
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
-            yield next(word for word in process.stdout.readline().split() if "://" in word), process.stdout
+            yield (
+                next(word for word in process.stdout.readline().split() if "://" in word),
+                process.stdout,
+            )
         finally:
             process.terminate()
 
@@ -79,7 +92,10 @@ class Client:
             "output": callback["output"],
             "outputs": [{"id": component, "property": name} for component, name in outputs],
             "changedPropIds": [],
-            **{kind: [{**item, "value": known.get(item["id"])} for item in callback[kind]] for kind in ("inputs", "state")},
+            **{
+                kind: [{**item, "value": known.get(item["id"])} for item in callback[kind]]
+                for kind in ("inputs", "state")
+            },
         }
         for _ in range(400):
             answer = self._send("_dash-update-component", body)["response"]
@@ -90,7 +106,9 @@ class Client:
     def move(self, page: Page, key: str, value: float) -> list[dict[str, Any]]:
         """Every view that a slider changes, one after the other."""
         answers = [self.view(page, v.key, {key: value}) for v in page.views if key in v.needs]
-        if any("failed" in part.get("className", "") for answer in answers for part in answer.values()):
+        if any(
+            "failed" in part.get("className", "") for answer in answers for part in answer.values()
+        ):
             raise RuntimeError(f"A view of {page.name} failed.")
         return answers
 
@@ -109,13 +127,20 @@ def wrong_answers(address: str, pages: dict[str, Page], n_moves: int) -> int:
     return sum(answers != visit(number) for number, answers in enumerate(together))
 
 
-def _slider_times(address: str, pages: dict[str, Page], settings: Settings) -> Iterator[Measurement]:
+def _slider_times(
+    address: str, pages: dict[str, Page], settings: Settings
+) -> Iterator[Measurement]:
     client = Client(address)
     for name, (key, low, high) in _SLIDERS.items():
         values = np.random.default_rng(99).uniform(low, high, settings.size(200, 3))
         seconds = [timed(client.move, pages[name], key, value)[1] for value in values]
         yield measured(f"{name}: slider move, median", 1000 * float(np.median(seconds)), "ms")
-        yield measured(f"{name}: slider move, 95th percentile", 1000 * float(np.percentile(seconds, 95)), "ms", at_most=100)
+        yield measured(
+            f"{name}: slider move, 95th percentile",
+            1000 * float(np.percentile(seconds, 95)),
+            "ms",
+            at_most=100,
+        )
 
 
 def _page_times(address: str, pages: dict[str, Page]) -> Iterator[Measurement]:
@@ -126,8 +151,12 @@ def _page_times(address: str, pages: dict[str, Page]) -> Iterator[Measurement]:
         for page in pages.values():
             start = time.perf_counter()
             tab.goto(address + page.path, wait_until="commit")
-            tab.wait_for_selector(".card.ready .scatterlayer .trace, .card.ready .barlayer .trace", state="attached")
-            yield measured(f"{page.name}: first example drawn", time.perf_counter() - start, "s", at_most=2)
+            tab.wait_for_selector(
+                ".card.ready .scatterlayer .trace, .card.ready .barlayer .trace", state="attached"
+            )
+            yield measured(
+                f"{page.name}: first example drawn", time.perf_counter() - start, "s", at_most=2
+            )
             tab.wait_for_function(PAGE_IS_READY)
             yield measured(f"{page.name}: all views answered", time.perf_counter() - start, "s")
 

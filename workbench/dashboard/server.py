@@ -76,6 +76,7 @@ def create_app(
         for module in (explore, geometry, probing, intervene, decode, discover)
     ]
     pages.append(sweeps.page(catalogue, jobs))
+    dash._dash_renderer._set_react_version("19.2.4")  # Mantine needs it; Dash defaults to 18
     app = dash.Dash(
         __name__,
         use_pages=True,

@@ -54,9 +54,12 @@ class Spectra:
     def supervised_loss(self, truth: "Spectra") -> Tensor:
         """Cross-entropy on the spectrum's shape, plus errors in its scale and in the noise."""
         shape = -(truth.log_weights.softmax(1) * self.log_weights.log_softmax(1)).sum(1)
-        scale = truth.log_weights.logsumexp(1) - self.log_weights.logsumexp(1)
+        # Variance beyond the sample's own cannot be known (Theorem 4.1), so none is asked for.
+        scale = truth.log_weights.logsumexp(1).clamp(max=0) - self.log_weights.logsumexp(1)
         noise = 2 * (truth.log_noise_std - self.log_noise_std)
-        return (shape + 0.5 * (_variance_loss(scale) + _variance_loss(noise))).mean()
+        return (
+            shape + 0.5 * scale.square().clamp(max=scale.abs()) + 0.5 * _variance_loss(noise)
+        ).mean()
 
     def forecast_loss(self, batch: Batch, realisations: int) -> Tensor:
         """Held-out NLL through the exact GP, for a batch on one grid."""

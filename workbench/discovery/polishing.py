@@ -84,7 +84,9 @@ def weigh(structure: Structure, series: Series) -> Structure:
         lines = []
         for line in family.lines:
             part = kernel.take(slice(component, component := component + 1))
-            lines.append(replace(line, share=float(posterior_mean(part, series.t, alpha, at).var())))
+            lines.append(
+                replace(line, share=float(posterior_mean(part, series.t, alpha, at).var()))
+            )
         rise = sum(line.share for line in lines) / sum(line.weight for line in lines)
         if family.bandwidths.max() < 0.05 and rise > 1:
             lines = [replace(line, weight=max(line.share, line.weight)) for line in lines]

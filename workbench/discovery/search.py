@@ -89,7 +89,10 @@ class Search:
     def contrast_test(self) -> tuple[Array, Array, float]:
         """Frequencies, a periodogram, and the factor by which a true peak tops its flanks there."""
         errors = self.structure.covariance(self.subset).one_step_variances()
-        if np.median(errors) < 0.01 * np.mean(np.diff(self.subset.z, axis=0) ** 2) and self.structure.noise_var < 2 * self.fitter.least_noise:
+        if (
+            np.median(errors) < 0.01 * np.mean(np.diff(self.subset.z, axis=0) ** 2)
+            and self.structure.noise_var < 2 * self.fitter.least_noise
+        ):
             # Any noise-free curve is a sum of lines, but only a periodic one has deep valleys.
             return *self.sampling.plain_power(self.series.z), 100.0
         return *self._first_spectrum, 6.0
@@ -181,9 +184,15 @@ class Search:
         """Gaps give a peak near-equal neighbours, which a fit cannot cross to."""
         for _ in range(3 if len(self.sampling.echoes) else 0):
             own, rivals = try_aliases(self.structure, index, self.subset, self.sampling)
-            if not rivals or rivals[0].gain <= own.gain or not self.low <= rivals[0].frequency <= self.high:
+            if (
+                not rivals
+                or rivals[0].gain <= own.gain
+                or not self.low <= rivals[0].frequency <= self.high
+            ):
                 return
-            moved = replace(self.structure.families[index], frequency=rivals[0].frequency, bandwidth=0.01)
+            moved = replace(
+                self.structure.families[index], frequency=rivals[0].frequency, bandwidth=0.01
+            )
             if self._accept_if(self.structure.with_family(index, moved), 0.0, 15) is None:
                 return
 
@@ -296,5 +305,9 @@ class Search:
         finer = replace(finer, lines=(self._line(trials[0], finer), *lines))
         start = self.structure.with_family(index, finer)
         # A small fraction is as good as a frequency that was searched for.
-        needed = REPORT_HARMONIC + np.log(len(parts)) if count <= 3 else needed_evidence(family.frequency)
+        needed = (
+            REPORT_HARMONIC + np.log(len(parts))
+            if count <= 3
+            else needed_evidence(family.frequency)
+        )
         return self._accept_if(start, needed, 15) is not None

@@ -1,6 +1,7 @@
 """Erase frequency or steer along it, and see what the prediction and the decoded kernel do."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ from workbench.support.arrays import Array
 
 _FREQUENCY_TASKS = TaskSet(prior="frequency", n_tasks=600, n_context=100, seed=11)
 _X = np.linspace(-1, 1, 100)
-_X_AHEAD = np.linspace(-1, 2, 121)
+_X_AHEAD = np.linspace(-1, 1.3, 93)
 _SEARCH_HZ = np.arange(0.2, 7, 0.01)
 
 
@@ -64,11 +65,25 @@ class FrequencyEditor:
         self.pooled, self.frequency = np.array(found[self.hook_name]), found.labels["frequency"]
         self.probe = probes.RidgeProbe(1.0).fit(found[layers[-1]], self.frequency)
 
+    @cached_property
+    def _erasure(self) -> Hook:
+        return erasure(self.hook_name, self.pooled, self.frequency)
+
     def steering(self, hertz: float) -> Hook:
         return steering(self.hook_name, self.pooled, self.frequency, hertz)
 
+    def own_steering(self, target_hz: float) -> Hook:
+        """Move the whole stream, point by point, to where a sinusoid at `target_hz` takes it."""
+        y, streams = np.sin(2 * np.pi * target_hz * _X), {}
+        name = self.hook_name.replace("hook_h", "hook_resid_post")
+        with PFN_LOCK:
+            for queries in (_X, _X_AHEAD):
+                stream = self.model.run_with_cache(_X, y, queries, names_filter=name)[1][name]
+                streams[stream.shape] = stream
+        return name, lambda activation, hook: streams[activation.shape]
+
     def erasure(self) -> Hook:
-        return erasure(self.hook_name, self.pooled, self.frequency)
+        return self._erasure
 
     def run(self, frequency: float, hooks: list[Hook], phase: float = 0.0) -> Outcome:
         y = np.sin(2 * np.pi * frequency * _X + phase)

@@ -29,10 +29,10 @@ def matrices_figure(truth: Stationary, decoded: Stationary) -> go.Figure:
         heatmap(truth(x), "covariance", True, **shared) | {"name": "true"},
         heatmap(decoded(x), "decoded", True, xaxis="x2", showscale=False, **shared),
     ]
-    right = axis("x: decoded", domain=[0.52, 1], anchor="y")
+    right = axis("x: decoded", domain=[0.54, 1], anchor="y", dtick=1)
     return figure(
         traces,
-        axis("x: true", domain=[0, 0.48]),
+        axis("x: true", domain=[0, 0.46], dtick=1),
         axis("x′", autorange="reversed"),
         300,
         xaxis2=right,

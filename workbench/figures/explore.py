@@ -32,7 +32,7 @@ def four_sites_figure(x: Array, sites: dict[str, Array]) -> go.Figure:
     traces, layout = [], {}
     for column, (name, values) in enumerate(sites.items()):
         centred = values - values.mean(0)
-        scaled = (centred / centred.std().clip(1e-9)).T
+        scaled = (centred / centred.std(0).clip(1e-9)).T
         on = {"xaxis": f"x{column + 1}", "yaxis": "y", "zmin": -3, "zmax": 3}
         traces.append(
             heatmap(scaled, "standard deviations", True, x=x, showscale=not column, **on)
@@ -58,7 +58,7 @@ def attention_figure(x: Array, weights: Array, grid: Array, mean: Array, query: 
         line(grid, mean, "prediction", BLUE, yaxis="y2"),
         dots([query], [np.interp(query, grid, mean)], "query", INK, 11, yaxis="y2"),
     ]
-    right = axis("y", overlaying="y", side="right", showgrid=False)
+    right = axis("y", overlaying="y", side="right", showgrid=False, tickmode="auto")
     return figure(
         traces, "x", "attention weight", 280, yaxis2=right, hovermode="x", hoverdistance=-1
     )
@@ -101,9 +101,9 @@ def architecture_figure(
         "ticktext": ["encoders", *map(str, range(n_layers))],
     }
     bare = {"showgrid": False, "fixedrange": True, "ticks": ""}
-    x = axis("layer", range=[-1.6, n_layers - 0.5], **ticks, **bare)
+    x = axis("layer", side="top", range=[-1.6, n_layers - 0.5], **ticks, **bare)
     y = axis("", tickvals=[-1.3, 0], ticktext=["head", "stream"], range=[-2, 5.6], **bare)
-    return figure([*wires, nodes, heads], x, y, 300, showlegend=False, margin={"t": 4})
+    return figure([*wires, nodes, heads], x, y, 300, showlegend=False, margin={"b": 4})
 
 
 def reading_figure(frequencies: Array, power: Array, reading: float) -> go.Figure:

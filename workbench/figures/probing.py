@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 
 from probes import PhaseInvariance
 from workbench.experiments.geometry import PHASE_FREQUENCIES, Embeddings
-from workbench.experiments.probing import MODEL, ProbeResult
+from workbench.experiments.probing import CONTROLS, MODEL, ProbeResult
 from workbench.figures import theme
 from workbench.figures.theme import COLOURS, GREY, axis, dots, error_bars, figure, heatmap, line
 from workbench.support.arrays import Array
@@ -34,7 +34,8 @@ def scatter_figure(result: ProbeResult) -> go.Figure:
 def score_lines_figure(table: pd.DataFrame, along: str, x_axis: object) -> go.Figure:
     """R² along one column of a probe table, a line for each source."""
     traces = []
-    for colour, (source, own) in zip(COLOURS, table.groupby("source", sort=False), strict=False):
+    for source, own in table.groupby("source", sort=False):
+        colour = COLOURS[(MODEL, *CONTROLS).index(source)]
         bars = error_bars(own.r2, own.r2_low, own.r2_high)
         style = {"mode": "lines+markers", "error_y": bars, "width": 3 if source == MODEL else 1.5}
         traces.append(
@@ -83,7 +84,8 @@ def phase_figure(found: dict[str, PhaseInvariance], index: int = 1) -> go.Figure
     traces = []
     for colour, (site, result) in zip(COLOURS, found.items(), strict=False):
         loop = result.loops[index] / np.sqrt(result.frequency_variance or 1)
-        name = f"{site.upper()}: phase / frequency variance {result.ratio:.2g}"
+        finding = f"phase / frequency variance {result.ratio:.2g}"
+        name = f"{site.upper()}: {finding if result.frequency_variance else 'constant'}"
         traces.append(line(*np.vstack([loop, loop[:1]]).T, name, colour, mode="lines+markers"))
     at = f"at {PHASE_FREQUENCIES[index]:.1f} Hz"
     return figure(traces, f"principal component 1 {at}", "principal component 2", 280)

@@ -84,3 +84,12 @@ def triangle(rng: Rng, x: Array, band: Range = (1.0, 3.0), noise_std: float = 0.
         return np.sqrt(3) * (4 * np.abs((f * at + phase) % 1 - 0.5) - 1)
 
     return Signal({"frequency": f}, wave, noise_std=noise_std)
+
+
+@register_prior("mean-frequency")
+def mean_frequency(rng: Rng, x: Array, band: Range = PROBE_BAND) -> Signal:
+    """One to three noisy sinusoids; the target is their mean frequency, weighted by power."""
+    amplitudes = rng.uniform(0.2, 1.0, rng.integers(1, 4))
+    frequencies, function = _tones(rng, amplitudes, band)
+    mean = np.average(list(frequencies.values()), weights=amplitudes**2)
+    return Signal({"frequency": mean}, function, noise_std=rng.uniform(0, 0.15))

@@ -22,10 +22,9 @@ from workbench.support.progress import Progress, silent
 
 _GRID = np.linspace(-1.1, 1.5, 105)
 _READING_TASKS = TaskSet(
-    prior="spectral-mixture",
-    options={"peaks": (1, 2), "band": (0.5, 5.0), "noise": (0.01, 0.3)},
-    n_tasks=800,
-    n_context=(16, 50, 200),
+    prior="mean-frequency",
+    n_tasks=1200,
+    n_context=(24, 50, 200),
     spacing="mixed",
     batch_size=10,
     tasks_per_grid=10,
@@ -134,4 +133,4 @@ def probe_reading(model: str, spec: SignalSpec, progress: Progress = silent) -> 
     drawn = figures.reading_figure(
         frequencies, periodogram(x, y, frequencies)[0], score.probe.predict(pooled)[0]
     )
-    return with_note(drawn, f"On held-out mixtures of one or two peaks, its R² is {score}.")
+    return with_note(drawn, f"On held-out sums of sinusoids, its R² is {score}.")

@@ -23,17 +23,30 @@ def _editor(model: str, layer: int) -> FrequencyEditor:
 
 
 @memoised(8)
-def _outcome(model: str, layer: int, frequency: float, steer: float, erase: bool) -> Outcome:
+def _outcome(
+    model: str, layer: int, frequency: float, steer: float, along: str, erase: bool
+) -> Outcome:
     editor = _editor(model, layer)
     hooks = [editor.erasure()] if erase else []
-    return editor.run(frequency, [*hooks, editor.steering(steer)] if steer else hooks)
+    if steer:
+        hooks.append(
+            editor.own_steering(frequency + steer) if along == "own" else editor.steering(steer)
+        )
+    return editor.run(frequency, hooks)
 
 
 def steered_prediction(
-    model: str, layer: int, frequency: float, steer: float, erase: bool, progress: Progress = silent
+    model: str,
+    layer: int,
+    frequency: float,
+    steer: float,
+    along: str,
+    erase: bool,
+    progress: Progress = silent,
 ) -> go.Figure:
     before, after = (
-        _outcome(model, layer, frequency, *edit) for edit in ((0, False), (steer, erase))
+        _outcome(model, layer, frequency, *edit)
+        for edit in ((0, along, False), (steer, along, erase))
     )
     note = (
         f"The probe reads {before.probe_hz:.2f} → {after.probe_hz:.2f} Hz; the prediction "
@@ -43,10 +56,17 @@ def steered_prediction(
 
 
 def steered_spectrum(
-    model: str, layer: int, frequency: float, steer: float, erase: bool, progress: Progress = silent
+    model: str,
+    layer: int,
+    frequency: float,
+    steer: float,
+    along: str,
+    erase: bool,
+    progress: Progress = silent,
 ) -> go.Figure:
     before, after = (
-        _outcome(model, layer, frequency, *edit) for edit in ((0, False), (steer, erase))
+        _outcome(model, layer, frequency, *edit)
+        for edit in ((0, along, False), (steer, along, erase))
     )
     if before.spectrum is None or after.spectrum is None:
         raise InputError("The density decoder reads dva alone; choose that model to see this.")

@@ -112,7 +112,7 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "reading",
             "A probe's reading",
-            "The strongest frequency, read linearly from the mean of H.",
+            "The power-weighted mean frequency, read linearly from the mean of H.",
             explore.probe_reading,
         ),
     ]

@@ -16,14 +16,17 @@ _SITES = {
     "mlp_out": "MLP output",
 }
 
+_DIRECTIONS = {"own": "This signal's own", "shared": "One for all signals"}
+
 
 def page(catalogue: Catalogue) -> Page:
     sidebar = [
         *shared.model_choices(catalogue),
-        Choice("layer", "Layer of H", "3", plain(*range(catalogue.n_layers)), convert=int),
+        Choice("layer", "Layer", "2", plain(*range(catalogue.n_layers)), convert=int),
         "Steering",
+        Choice("along", "Direction", "own", _DIRECTIONS),
         Slider("frequency", "Signal's frequency (Hz)", 1.5, 0.5, 5, 0.05),
-        Slider("steer", "Steer H by (Hz)", 1.5, -4, 4, 0.1),
+        Slider("steer", "Steer by (Hz)", 0.8, -4, 4, 0.1),
         Toggle("erase", "Erase frequency (LEACE)", False),
         "Patching",
         shared.task_choice("frequency"),
@@ -35,7 +38,7 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "steered",
             "Steered prediction",
-            "H is moved along the direction in which it changes with frequency.",
+            "The stream is moved as a change of frequency would move it. With one direction for all signals, the probe is fooled but the prediction hardly is.",
             interventions.steered_prediction,
         ),
         View(
@@ -59,12 +62,12 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "subspaces",
             "Subspace patching",
-            "Only a few directions of H are patched. Those that matter beat random ones.",
+            "Only a few directions of H are patched. Directions that the output uses beat random ones.",
             interventions.subspaces,
         ),
         View(
             "responses",
-            "Heads' frequency responses",
+            "Heads as filters",
             "What each head's attention lets through. A filter bank shows bands.",
             interventions.head_responses,
         ),

@@ -1,0 +1,179 @@
+import numpy as np
+import pytest
+import torch
+from conftest import tiny_model
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.utils.estimator_checks import check_estimator
+
+import workbench
+from workbench.decoders.training import DecoderRecipe, train_decoder
+from workbench.experiments import decoder_suites, theory
+from workbench.experiments.decoder_comparison import (
+    BLIND,
+    METHODS,
+    OURS,
+    REFINED,
+    TRUE,
+    Problem,
+    compare,
+    only,
+)
+from workbench.gp.exact import draw_exact, log_marginal_likelihood
+from workbench.gp.kernels import SpectralMixture
+from workbench.gp.spectra import wasserstein
+from workbench.models.checkpoints import save_model
+
+TRUTH = SpectralMixture([0.6, 0.4], [1.1, 2.4], [0.03, 0.03])
+
+
+@pytest.fixture
+def data(rng):
+    x = rng.uniform(-1, 1, 100)
+    return x, draw_exact(TRUTH, x, rng, 32) + rng.normal(0, 0.1, (32, 100))
+
+
+def test_the_decoder_finds_the_spectrum_and_the_noise(data):
+    x, y = data
+    one, many = workbench.decode(x, y[0]), workbench.decode(x, y)
+    assert wasserstein(many.spectrum, TRUTH) < min(0.15, wasserstein(one.spectrum, TRUTH))
+    assert many.noise_std == pytest.approx(0.1, rel=0.2)
+    assert many.total_variance == pytest.approx(1, rel=0.4)
+    assert one.uncertainty.noise_std_low < 0.1 < one.uncertainty.noise_std_high
+    assert (
+        workbench.decode(x[:12], y[0, :12]).uncertainty.spectrum_error
+        > one.uncertainty.spectrum_error
+    )
+
+
+@pytest.mark.parametrize("refine", [False, True])
+def test_the_kernel_is_in_the_units_of_the_data_in_any_order(data, refine):
+    x, y = np.linspace(-1, 1, 100), data[1][0][np.argsort(data[0])]
+    plain = workbench.decode(x, y, refine)
+    moved = workbench.decode(2000 + 50 * x[::-1], 1e6 + 1e3 * y[::-1], refine)
+    np.testing.assert_allclose(moved(2000 + 50 * x) / 1e6, plain(x), atol=5e-3)
+    assert moved.noise_std / 1e3 == pytest.approx(plain.noise_std, rel=5e-3)
+    assert plain.refined is refine
+
+
+def test_refinement_raises_the_likelihood(data):
+    x, y = data
+    gains = []
+    for row in y[:8]:
+        kernels = [workbench.decode(x, row, refine) for refine in (True, False)]
+        gains.append(
+            np.subtract(*(log_marginal_likelihood(k, x, row, k.noise_std) for k in kernels))
+        )
+    assert np.median(gains) > 0
+
+
+def test_decoded_kernels_forecast_better_than_a_blind_one():
+    lines = compare(
+        decoder_suites.forecast_test(seed=1)[0], 12, 0, only([TRUE, BLIND, OURS, REFINED])
+    )
+    nll = lines.groupby("method")["nll"].mean()
+    assert max(nll[OURS], nll[REFINED]) < (nll[TRUE] + nll[BLIND]) / 2
+
+
+def test_the_filter_bank_finds_a_peak_and_scales_analytically():
+    x = np.linspace(-1, 1, 200)
+    y = np.stack([3 * np.sin(2 * np.pi * 1.8 * x + phase) for phase in range(16)])
+    kernel = workbench.decode(x, y[0], decoder="filterbank-single")
+    assert np.median(kernel.spectrum.frequencies) == pytest.approx(1.8, abs=0.15)
+    assert np.ptp(kernel.spectrum.weights) == 0
+    assert kernel.total_variance == pytest.approx(np.mean(y[0] ** 2))
+    assert theory.rescaling_change("filterbank-multi", 1) < 1e-4
+    assert theory.scale_estimates(2000).mean() == pytest.approx(1, abs=0.06)
+
+
+def test_several_inputs_get_a_spectrum_each(rng):
+    x = rng.uniform(-1, 1, (200, 3))
+    y = np.sin(2 * np.pi * 2 * x[:, 0]) + np.sin(2 * np.pi * x[:, 2]) + rng.normal(0, 0.05, 200)
+    kernel = workbench.decode(x, y)
+    assert kernel.relevance[1] < 0.03
+    peaks = [part.frequencies[part.weights.argmax()] for part in kernel.parts[::2]]
+    assert peaks == pytest.approx([2, 1], abs=0.11)
+
+
+@pytest.mark.parametrize("source", ["one input", "two inputs", "discover"])
+def test_a_kernel_saves_and_converts_with_the_same_gram_matrix(source, data, tmp_path, rng):
+    x, y = data[0][:40, None], data[1][0, :40]
+    x = np.hstack([x, rng.uniform(size=(40, 1))]) if source == "two inputs" else x
+    kernel = workbench.discover(x, y).kernel if source == "discover" else workbench.decode(x, y)
+    kernel.save(tmp_path / "kernel.json")
+    again = workbench.load_kernel(tmp_path / "kernel.json")
+    assert (again.noise_std, again.uncertainty) == (kernel.noise_std, kernel.uncertainty)
+    np.testing.assert_array_equal(again(x), kernel(x))
+    np.testing.assert_allclose(
+        kernel.to_gpytorch()(torch.tensor(x)).to_dense().detach(), kernel(x), atol=1e-6
+    )
+    regressor = GaussianProcessRegressor(kernel.to_sklearn(), alpha=kernel.noise_std**2).fit(x, y)
+    expected = log_marginal_likelihood(kernel, x, y, kernel.noise_std)
+    assert regressor.log_marginal_likelihood_value_ == pytest.approx(expected)
+
+
+def test_the_regressor_predicts_and_keeps_scikit_learns_contract(data):
+    x, y = data[0][:, None], data[1][0] + 40
+    assert workbench.SpectralRegressor().fit(x[:70], y[:70]).score(x[70:], y[70:]) > 0.9
+    check_estimator(workbench.SpectralRegressor(), on_skip=None)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        (np.arange(5), np.arange(5), "at least 12"),
+        (np.ones(20), np.arange(20), "constant"),
+        (np.arange(20), np.full(20, np.nan), "NaN"),
+        (np.arange(20), np.arange(19), "20 points"),
+    ],
+)
+def test_bad_input_is_named(x, y, message):
+    with pytest.raises(ValueError, match=message):
+        workbench.decode(x, y)
+
+
+def test_constant_y_has_no_variance():
+    kernel = workbench.decode(np.arange(20), np.full(20, 1e15))
+    assert kernel.total_variance == kernel.noise_std == 0
+
+
+@pytest.mark.parametrize("name", [name for name, method in METHODS.items() if method.is_slow])
+def test_fitted_baselines_interpolate(name, rng):
+    x, truth = np.linspace(-1, 1, 20), SpectralMixture([1], [0.6], [0.05])
+    f = draw_exact(truth, x, rng)
+    fitted = METHODS[name].fit(Problem(x[::2], f[:, ::2] + rng.normal(0, 0.01, 10), 0.01, truth))
+    assert np.mean((fitted(x[::2], f[:, ::2], x[1:-1:2]).mean - f[:, 1:-1:2]) ** 2) < 0.1 * f.var()
+
+
+@pytest.mark.parametrize("architecture", ["density", "peaks", "filterbank", "refiner"])
+def test_a_decoder_trains_from_the_store_and_knows_its_model(
+    architecture, tmp_path, forward_passes
+):
+    save_model(tiny_model(), tmp_path / "model")
+    prior = "wide" if architecture == "peaks" else "spectral-mixture"
+    tasks = {
+        "prior": prior,
+        "n_tasks": 8,
+        "n_context": 24,
+        "n_query": 4,
+        "batch_size": 4,
+        "tasks_per_grid": 4,
+    }
+    decoder = {"architecture": architecture, "model": str(tmp_path / "model"), "width": 16}
+    values = {
+        "kind": "decoder",
+        "name": "tiny",
+        "decoder": decoder,
+        "tasks": [tasks],
+        "tune_share": 0.5,
+    }
+    recipe = DecoderRecipe.parse(values | {"schedule": {"steps": 2}})
+    first = train_decoder(recipe, tmp_path / "first")
+    forward_passes.clear()
+    train_decoder(recipe, tmp_path / "second")
+    assert not forward_passes
+    torch.testing.assert_close(
+        workbench.load_decoder(tmp_path / "second").state_dict(), first.state_dict()
+    )
+    save_model(tiny_model(seed=1), tmp_path / "model")
+    with pytest.raises(ValueError, match="other weights"):
+        workbench.load_decoder(tmp_path / "first")

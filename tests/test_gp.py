@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process import kernels as sk
+
+from workbench.gp import bank
+from workbench.gp.damped import DampedMixture
+from workbench.gp.exact import draw_exact, draw_features, log_marginal_likelihood, posterior
+from workbench.gp.interop import to_gpytorch
+from workbench.gp.kernels import RBF, Matern, Periodic, SpectralMixture
+from workbench.gp.linear_time import Covariance, posterior_mean
+from workbench.gp.spectra import wasserstein
+from workbench.priors import TaskSet, prior_names
+
+PAIRS = [
+    (RBF(0.3, 2.0), 2.0 * sk.RBF(0.3)),
+    *((Matern(0.4, nu), sk.Matern(0.4, nu=nu)) for nu in (0.5, 1.5, 2.5)),
+    (Periodic(0.7, 0.8), sk.ExpSineSquared(0.8, 0.7)),
+    (RBF(0.3) + Periodic(0.7), sk.RBF(0.3) + sk.ExpSineSquared(1.0, 0.7)),
+    (RBF(0.3) * Periodic(0.7), sk.RBF(0.3) * sk.ExpSineSquared(1.0, 0.7)),
+]
+MIXTURE = SpectralMixture([0.7, 0.3], [1.0, 2.5], [0.05, 0.2])
+DAMPED = np.array([[1.0, 0.5, 0.7], [0, 0, 9.0], [0.4, 30, 0.3]])
+KERNELS = [
+    *(ours for ours, _ in PAIRS),
+    MIXTURE,
+    DampedMixture([1, 0.5], [0, 2], [0.4, 0.1], [1, 0]),
+]
+
+
+@pytest.mark.parametrize(("ours", "theirs"), PAIRS)
+def test_posterior_and_likelihood_match_scikit_learn(ours, theirs, rng):
+    x, y, queries = rng.uniform(-1, 1, (30, 1)), rng.normal(size=30), rng.uniform(-1, 2, (9, 1))
+    reference = GaussianProcessRegressor(theirs, alpha=0.04, optimizer=None).fit(x, y)
+    mean, std = reference.predict(queries, return_std=True)
+    found = posterior(ours, x, y, queries, 0.2)
+    np.testing.assert_allclose(found.mean, mean, atol=1e-9)
+    np.testing.assert_allclose(found.std**2, std**2 + 0.04, atol=1e-9)
+    likelihood = log_marginal_likelihood(ours, x, y, 0.2)
+    assert likelihood == pytest.approx(reference.log_marginal_likelihood_value_)
+
+
+def test_spectral_mixture_matches_gpytorch_far_from_the_origin(rng):
+    x = rng.uniform(-1, 1, 20)
+    theirs = to_gpytorch([MIXTURE])(torch.tensor(x)).to_dense().detach().numpy()
+    np.testing.assert_allclose(MIXTURE(x + 2450000), theirs, atol=1e-7)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_the_spectrum_is_the_kernels_fourier_transform(kernel):
+    edges, lags = np.linspace(0, 60, 12001), np.array([0.1, 0.35])
+    waves = np.cos(2 * np.pi * lags[:, None] * (edges[1:] + edges[:-1]) / 2)
+    np.testing.assert_allclose(
+        waves @ np.diff(kernel.power_below(edges)), kernel.at(lags), atol=5e-3
+    )
+
+
+@pytest.mark.parametrize("draw", [draw_exact, draw_features])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_draws_have_the_kernels_covariance(kernel, draw, rng):
+    x = np.array([0, 0.1, 0.5])
+    draws = np.concatenate([draw(kernel, x, rng, 200) for _ in range(50)])
+    np.testing.assert_allclose(np.cov(draws.T), kernel(x), atol=0.06 * kernel.total_variance)
+
+
+def test_wasserstein_distance_is_the_shift_of_a_peak():
+    first, second = (SpectralMixture([w], [f], [0.03]) for w, f in ((1, 1.0), (5, 1.7)))
+    assert wasserstein(first, second) == pytest.approx(0.7, abs=0.01)
+
+
+def test_linear_time_algebra_equals_dense_algebra(rng):
+    kernel, x, y = (
+        DampedMixture(*DAMPED, [1, 0, 0]),
+        np.sort(rng.uniform(-0.5, 0.5, 90)),
+        rng.normal(size=(90, 2)),
+    )
+    fast, queries = Covariance(kernel, x, np.full(90, 0.09)), np.array([0.7, x[3], 0.1, -0.6])
+    dense = posterior(kernel, x, y.T, queries, 0.3)
+    assert fast.log_likelihood(y) == pytest.approx(log_marginal_likelihood(kernel, x, y.T, 0.3))
+    np.testing.assert_allclose(
+        posterior_mean(kernel, x, fast.solve(y), queries).T, dense.mean, atol=1e-9
+    )
+    np.testing.assert_allclose(fast.posterior_variance(queries) + 0.09, dense.std[0] ** 2)
+
+
+def test_linear_time_gradient_equals_finite_differences(rng):
+    x, y = np.sort(rng.uniform(-0.5, 0.5, 60)), rng.normal(size=(60, 2))
+    found = Covariance(DampedMixture(*DAMPED, [1, 0, 0]), x, np.full(60, 0.09)).gradient(y)
+    slopes = np.array(
+        [found.log_weights / DAMPED[0], found.frequencies, found.log_bandwidths / DAMPED[2]]
+    )
+    for place in zip(*np.nonzero(DAMPED), strict=True):
+        moved = DAMPED.copy()
+        moved[place] += 1e-6
+        rise = log_marginal_likelihood(DampedMixture(*moved, [1, 0, 0]), x, y.T, 0.3) - found.value
+        assert rise / 1e-6 == pytest.approx(slopes[place], rel=1e-3, abs=1e-4)
+
+
+def test_bank_evidence_is_the_gradient_of_the_likelihood(rng):
+    x, z = torch.tensor(rng.uniform(-1, 1, 20)), torch.tensor(rng.normal(size=(1, 1, 20)))
+    weights = torch.tensor(rng.random((1, bank.N_BINS)) / 100, requires_grad=True)
+    seen = bank.evidence(bank.BankGram(x, x), z, weights, torch.tensor([0.1]).double())
+    (slope,) = torch.autograd.grad(seen.log_likelihood.sum(), weights)
+    torch.testing.assert_close(slope, (seen.found - seen.expected)[:, :-1] / 2)
+    dense = bank.as_mixture(weights[0].detach().numpy())(x.numpy())
+    np.testing.assert_allclose(bank.BankGram(x, x)(weights)[0].detach(), dense, atol=1e-12)
+
+
+@pytest.mark.parametrize("prior", prior_names())
+def test_every_prior_is_seeded(prior):
+    n_inputs = 3 if prior == "additive" else 1
+    tasks = TaskSet(
+        prior=prior, n_context=20, n_query=5, batch_size=4, spacing="random", n_inputs=n_inputs
+    )
+    assert np.array_equal(tasks.batch(1).y, tasks.batch(1).y)
+    assert not np.array_equal(tasks.batch(1).y, tasks.replace(seed=1).batch(1).y)
+
+
+def test_a_batch_carries_its_true_parameters():
+    batch = TaskSet(prior="two-with-amplitudes").batch(0, 5)
+    assert (batch.params["f1"] < batch.params["f2"]).all()
+    for row, (x, y) in enumerate(zip(batch.x, batch.y, strict=True)):
+        waves = np.exp(2j * np.pi * np.outer(x, [batch.params[f][row] for f in ("f1", "f2")]))
+        amplitudes = np.abs(np.linalg.lstsq(waves.view(float), y)[0].view(complex))
+        np.testing.assert_allclose(amplitudes, [batch.params[a][row] for a in ("a1", "a2")])

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+import torch
+from conftest import tiny_model
+from torch import nn
+
+import workbench
+from probes.seeding import seeded
+from workbench import interventions
+from workbench.experiments.editing import FrequencyEditor
+
+PAIRS = interventions.make_pairs(n_pairs=8, n_context=24)
+
+
+@pytest.mark.parametrize("form", ["cross", "strict", "stationary"])
+def test_patching_a_run_with_itself_changes_nothing(form):
+    model, inputs = tiny_model(form), (PAIRS.x, PAIRS.base, PAIRS.x)
+    out, cache = model.run_with_cache(*inputs)
+    hooks = [(lambda name: True, lambda activation, hook: cache[hook.name].clone())]
+    assert torch.equal(model.run_with_hooks(*inputs, fwd_hooks=hooks), out)
+
+
+def test_v_and_h_carry_the_task_and_k_does_not(dva):
+    effects = [interventions.patch(dva, PAIRS, site).value for site in "vhk"]
+    assert effects == pytest.approx([1, 1, 0], abs=1e-3)
+
+
+def test_attribution_equals_exact_patching_for_a_small_change():
+    model = tiny_model("strict").double()
+    near = interventions.Pairs(PAIRS.x, PAIRS.base, PAIRS.base + 1e-3 * PAIRS.donor, {})
+    exact = interventions.patching_map(model, near)["effect"]
+    linear = interventions.attribution_map(model, near)["effect"]
+    # The effect is quadratic in the change of the output, and attribution drops the square.
+    assert (linear >= exact - 1e-3).all()
+    assert exact.corr(linear) > 0.9
+    assert interventions.attribution_map(model, near, "h")["effect"].iloc[-1] == pytest.approx(2)
+
+
+def test_ablating_a_silent_head_costs_nothing():
+    model = tiny_model()
+    model.blocks[1].attn.out.weight[:, :8] = 0
+    for kind in ("mean", "zero"):
+        rise = interventions.ablation_map(model, PAIRS, kind).set_index(["layer", "head"])[
+            "mse_rise"
+        ]
+        assert rise[1, 0] == 0 != rise[1, 1]
+
+
+def test_learned_directions_find_the_one_that_the_head_reads():
+    model, other = tiny_model(), interventions.make_pairs(n_pairs=40, n_context=24, seed=1)
+    read = model.head.linear.weight[:1].T.numpy()
+    assert interventions.patch_subspace(model, PAIRS, read).value == pytest.approx(1, abs=1e-4)
+    curve = interventions.subspace_curve(model, other, PAIRS, counts=(1, 16))
+    effect = curve.set_index(["method", "directions"])["effect"]
+    assert effect["learned", 1] > 0.95 > 0.5 > effect["random", 1]
+    np.testing.assert_allclose(effect[:, 16], 1, atol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def editor(dva):
+    return FrequencyEditor(dva)
+
+
+def test_after_erasure_a_linear_probe_is_at_chance(editor):
+    assert editor.probe_after([], 200).r2 > 0.98
+    assert editor.probe_after([editor.erasure()], 200).r2 < 0.05
+
+
+def test_steering_moves_the_reading_and_a_signals_own_path_moves_everything(editor):
+    assert editor.run(2.0, [editor.steering(1.0)]).probe_hz == pytest.approx(3, abs=0.15)
+    early = FrequencyEditor(editor.model, 0)
+    moved = early.run(2.0, [early.own_steering(3.0)])
+    assert (moved.prediction_hz, moved.decoded_hz) == pytest.approx((3, 3), abs=0.1)
+
+
+def test_the_lens_ends_at_the_models_own_error(dva):
+    mse = interventions.layer_lens(dva, 8)["mse"]
+    assert mse.iloc[-1] < 1e-3 < mse.iloc[0]
+
+
+def test_a_planted_filter_shows_in_the_frequency_response():
+    model = tiny_model()
+    attention = model.blocks[0].attn
+    attention.series.zero_()
+    attention.series[0, 1, 3], attention.log_width[1], attention.log_width[0] = 2.0, 3.0, -2.0
+    table = interventions.frequency_responses(model).table()
+    assert list(table["kind"][:2]) == ["low-pass", "band-pass"]
+    assert table["peak_hz"][1] == pytest.approx(model.x_encoder.frequencies[3].item(), abs=0.06)
+
+
+class Plain(nn.Module):
+    """No hook points, and an in-place activation."""
+
+    def __init__(self):
+        super().__init__()
+        self.encode = nn.Sequential(nn.Linear(1, 8), nn.Dropout(0.5), nn.ReLU(inplace=True))
+        self.read = nn.Linear(8, 1)
+
+    def forward(self, x, y, x_query):
+        steps = y.diff(dim=1, prepend=y[:, :1])
+        return self.read(self.encode(10 * steps[..., None]))[..., 0]
+
+
+def test_an_attached_model_gets_caches_probes_and_patching():
+    with seeded(0):
+        module = Plain()
+    model = workbench.attach(module, {"linear": "encode.0", "rectified": "encode"})
+    _, cache = model.run_with_cache(PAIRS.x, PAIRS.base, PAIRS.x)
+    assert cache["linear"].min() < 0 == cache["rectified"].min()
+    assert interventions.patch(model, PAIRS, "rectified").value == pytest.approx(1)
+    result = workbench.probe(model, "frequency", "rectified", n_tasks=100)
+    assert result.score.r2 > 0.95 > 0.1 > result.controls["shuffled labels"].r2
+    assert module.training
+    assert not any(part._forward_hooks for part in module.modules())
+    with pytest.raises(ValueError, match=r"encode\.0"):
+        workbench.attach(module, ["encoder"])

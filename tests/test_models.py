@@ -1,0 +1,168 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from conftest import tiny_model
+from transformer_lens import HookedRootModule
+
+import workbench
+from workbench.models.checkpoints import fingerprint, save_model, shipped
+from workbench.models.training import ModelRecipe, evaluate, train_model
+from workbench.priors import TaskSet
+
+FORMS = ["cross", "strict", "stationary"]
+TINY_CONFIG = """
+name = "tiny"
+snapshots = [2]
+model = { d_model = 16, n_layers = 2, n_heads = 2, d_mlp = 16 }
+tasks = { prior = "spectral-mixture", n_context = 16, n_query = 8, batch_size = 4 }
+schedule = { steps = 8, save_every = 2 }
+"""
+
+
+@pytest.fixture
+def task(rng):
+    return tuple(torch.tensor(rng.uniform(-1, 1, (3, n))).float() for n in (20, 20, 7))
+
+
+def test_the_papers_four_and_every_layers_hooks_are_cached(dva, task):
+    _, cache = dva.run_with_cache(*task)
+    assert isinstance(dva, HookedRootModule)
+    assert [cache[site].shape for site in "qkvh"] == [(3, n, 64) for n in (7, 20, 20, 7)]
+    assert torch.equal(cache["h"], cache["blocks.5.hook_resid_post"])
+    assert set(cache) == set(dva.hook_dict)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_only_strict_attention_is_free_of_y(form, task):
+    model, (x, y, queries) = tiny_model(form), task
+    first, second = (model.run_with_cache(x, values, queries)[1] for values in (y, y**2))
+    for name in (n for n in first if n.endswith(("hook_q", "hook_k", "hook_pattern"))):
+        assert torch.equal(first[name], second[name]) == model.ignores_y(name)
+        assert form == "cross" or model.ignores_y(name)
+    assert not torch.equal(first["h"], second["h"])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_order_company_and_hooks_change_nothing(form, task):
+    model, (x, y, queries) = tiny_model(form), task
+    plain, order = model(x, y, queries), torch.randperm(20)
+    for same in (model(x[:, order], y[:, order], queries), model.run_with_cache(x, y, queries)[0]):
+        torch.testing.assert_close(same, plain, atol=1e-4, rtol=0)
+    torch.testing.assert_close(model(x, y, queries[:, 2:3]), plain[:, 2:3], atol=1e-4, rtol=0)
+    shared = model(x[0], y, queries[0])
+    torch.testing.assert_close(shared[2], model(x[0], y[2], queries[0])[0], atol=1e-4, rtol=0)
+
+
+def test_stationary_attention_ignores_a_shift_of_x(task):
+    model, (x, y, queries) = tiny_model(), task
+    torch.testing.assert_close(
+        model(x + 0.3, y, queries + 0.3), model(x, y, queries), atol=1e-3, rtol=0
+    )
+
+
+def test_no_hook_outlives_an_exception(dva, task):
+    with pytest.raises(ZeroDivisionError):
+        dva.run_with_hooks(*task, fwd_hooks=[("h", lambda activation, hook: 1 / 0)])
+    with pytest.raises(ValueError, match="points"):
+        dva.run_with_cache(task[0][:, :5], *task[1:])
+    with pytest.raises(ValueError, match="Unknown hook"):
+        dva.run_with_hooks(*task, fwd_hooks=[("h", print), ("hh", print)])
+    assert not any(point.has_hooks() for point in dva.hook_points())
+
+
+def test_a_misspelt_hook_lists_the_valid_ones(dva, task):
+    attempts = [
+        lambda: dva.run_with_cache(*task, names_filter="blocks.0.hook_resid"),
+        lambda: dva.run_with_cache(*task, names_filter=lambda name: False),
+        lambda: dva.run_with_cache(*task)[1]["hook_resid"],
+        lambda: dva.add_hook("nothing", print),
+    ]
+    for attempt in attempts:
+        with pytest.raises(ValueError, match=r"blocks\.0\.hook_resid_post"):
+            attempt()
+
+
+def test_predictions_are_in_the_units_of_y(dva, task):
+    x, y, queries = (values[0].double().numpy() for values in task)
+    plain, moved = dva.predict(x, y, queries), dva.predict(x, 1e9 + 50 * y, queries)
+    assert plain.mean.shape == (7,)
+    np.testing.assert_allclose((moved.mean - 1e9) / 50, plain.mean, atol=1e-3)
+    np.testing.assert_allclose(moved.std / 50, plain.std, rtol=1e-2)
+    assert dva.predict(*task).mean.shape == (3, 7)
+    np.testing.assert_array_equal(dva.predict(x, np.full(20, 1e12 + 0.1), queries).mean, 1e12 + 0.1)
+
+
+@pytest.mark.parametrize("output", ["gaussian", "bars"])
+def test_the_predictive_density_integrates_to_one_with_the_stated_mean(output, task):
+    model, (x, y, queries) = tiny_model(output=output), task
+    out, grid = model(x[0], y[0], queries[0, :1]), np.linspace(-15, 15, 60001)
+    density = (-model.nll(out.expand(-1, len(grid), -1), y[0], grid[None]))[0].exp().numpy()
+    assert np.trapezoid(density, grid) == pytest.approx(1, abs=2e-3)
+    assert np.trapezoid(density * grid, grid) == pytest.approx(
+        model.moments(out, y[0])[0].item(), abs=2e-3
+    )
+
+
+@pytest.mark.parametrize(("name", "most"), [("dva", 2e-4), ("dva-paper", 2e-3), ("dva-wide", 5e-2)])
+def test_shipped_models_regress(name, most):
+    tasks = TaskSet(
+        prior="spectral-mixture", n_tasks=20, n_context=100, n_query=30, spacing="random"
+    )
+    assert np.median(evaluate(workbench.load(name), tasks)[0]) < most
+
+
+def test_every_shipped_checkpoint_loads_and_has_a_card():
+    for kind, load in (("model", workbench.load), ("decoder", workbench.load_decoder)):
+        for name, folder in shipped(kind).items():
+            load(name)
+            assert "@" in name or json.loads((folder / "card.json").read_text())["validation"]
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, cli):
+    (tmp_path / "tiny.toml").write_text(TINY_CONFIG)
+    status, out, _ = cli("train", tmp_path / "tiny.toml", "--out", tmp_path / "whole")
+    assert (status, "| tasks seen | 32 |" in out) == (0, True)
+    recipe = ModelRecipe.parse(json.loads((tmp_path / "whole/card.json").read_text())["recipe"])
+    steps = []
+
+    def stop_once(what, done, total):
+        steps.append(done)
+        if steps == [1, 2, 3, 4, 5]:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train_model(recipe, tmp_path / "broken", progress=stop_once)
+    resumed = train_model(recipe, tmp_path / "broken", progress=stop_once)
+    assert steps[5:] == [5, 6, 7, 8]
+    assert fingerprint(resumed) == fingerprint(workbench.load(tmp_path / "whole"))
+    assert fingerprint(workbench.load(tmp_path / "whole/steps/2")) != fingerprint(resumed)
+    status, _, error = cli(
+        "train", tmp_path / "tiny.toml", "--out", tmp_path / "whole", "--steps", 9
+    )
+    assert (status, "other settings" in error) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "message"),
+    [
+        ("weights.safetensors", lambda content: content[:-9], "damaged"),
+        ("config.json", lambda content: content[:40], "not JSON"),
+        (
+            "config.json",
+            lambda content: content.replace(b'"version": 1', b'"version": 2'),
+            "upgrade",
+        ),
+        (
+            "config.json",
+            lambda content: content.replace(b'"n_layers": 2', b'"n_layers": 3'),
+            "do not fit",
+        ),
+    ],
+)
+def test_a_damaged_checkpoint_is_named(tmp_path, file, damage, message):
+    save_model(tiny_model(), tmp_path)
+    (tmp_path / file).write_bytes(damage((tmp_path / file).read_bytes()))
+    with pytest.raises(ValueError, match=message):
+        workbench.load(tmp_path)

@@ -1,0 +1,131 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from conftest import tiny_model
+from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import probes
+import workbench
+from probes.ridge import ALPHAS
+from workbench.experiments.probing import ProbeStudy, Reading
+
+
+@pytest.fixture
+def planted(rng):
+    X = rng.normal(size=(400, 12)) * rng.uniform(0.01, 100, 12)
+    return X, X[:, :2] / X[:, :2].std(0) + 0.1 * rng.normal(size=(400, 2))
+
+
+def test_the_ridge_path_equals_scikit_learns(planted):
+    X, y = planted
+    fits = [make_pipeline(StandardScaler(), Ridge(a)).fit(X[:20], y[:20]) for a in ALPHAS]
+    best = max(fits, key=lambda fit: fit.score(X[20:], y[20:]))
+    ours = probes.RidgeProbe().fit(X[:20], y[:20], X[20:], y[20:])
+    assert ours.alpha_ == best[1].alpha
+    np.testing.assert_allclose(ours.predict(X), best.predict(X), atol=1e-8)
+
+
+def test_the_ridge_probe_keeps_scikit_learns_contract():
+    check_estimator(probes.RidgeProbe(), on_skip=None)
+
+
+@pytest.mark.parametrize("probe", [probes.RidgeProbe(), probes.MLPProbe(max_epochs=30)])
+def test_a_probe_finds_a_planted_signal_and_misses_shuffled_labels(probe, planted):
+    scores = probes.evaluate_with_controls(*planted, probe=probe)
+    found = scores["features"]
+    assert found.r2 == pytest.approx(r2_score(found.truth, found.predicted))
+    assert 0.85 < found.low < found.r2 < found.high
+    assert scores["shuffled labels"].r2 < 0.05
+
+
+def test_attention_pooling_finds_what_the_mean_hides(rng):
+    X, y = rng.normal(size=(400, 20, 4)), rng.normal(size=400)
+    X[:, 0, 0], X[:, 0, 1] = 6, y  # one marked point holds the label
+    probe = probes.AttentionProbe(hidden=(), learning_rate=1e-2, max_epochs=40)
+    assert probes.evaluate(X, y, probe).r2 > 0.8 > 0.3 > probes.evaluate(probes.pool(X), y).r2
+
+
+def test_the_split_is_by_task_and_test_rows_do_not_touch_the_fit(planted):
+    groups = np.arange(400) // 4
+    split = probes.split_tasks(400, groups=groups)
+    tasks = [set(groups[rows]) for rows in (split.train, split.validation, split.test)]
+    assert [len(part) for part in tasks] == [65, 15, 20]
+    assert len(set.union(*tasks)) == 100
+    X, y = planted
+    before = probes.evaluate(X, y, split=split).probe.coef_
+    X[split.test] *= 1000
+    np.testing.assert_array_equal(probes.evaluate(X, y, split=split).probe.coef_, before)
+
+
+def test_more_data_scores_higher(planted):
+    curve = probes.data_efficiency(*planted, sizes=[8, 200])
+    assert curve[8].high < curve[200].low
+
+
+def test_geometry(rng):
+    X = rng.normal(size=(60, 5))
+    rotated = 3 * X @ np.linalg.qr(rng.normal(size=(5, 5))).Q
+    assert probes.cka(X, rotated) == pytest.approx(1)
+    assert probes.distance_correlation(X, rotated) == pytest.approx(1)
+    assert probes.cka(X, rng.normal(size=(60, 5))) < 0.3
+    X[:30] += 30
+    for method in ("pca", "tsne"):
+        assert probes.distance_correlation(probes.embed(X, method), np.arange(60) < 30) > 0.9
+    assert not probes.embed(np.ones((20, 3)), "umap").any()
+    with pytest.raises(ValueError, match="at least 10 samples"):
+        probes.embed(X[:4], "umap")
+
+
+def test_phase_invariance_splits_the_variance():
+    phases = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    grid = np.array([[[f, 0.1 * np.cos(p), 0.1 * np.sin(p)] for p in phases] for f in (-1, 1)])
+    found = probes.phase_invariance(grid)
+    assert found.ratio == pytest.approx(0.01)
+    np.testing.assert_allclose(np.linalg.norm(found.loops, axis=2), 0.1)
+
+
+def test_probes_and_help_load_nothing_heavy():
+    code = (
+        "import sys, probes; assert 'workbench' not in sys.modules; import workbench.cli;"
+        "print(sorted({'torch', 'umap', 'dash'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_the_command_reads_frequency_from_h_and_not_from_v(cli):
+    status, out, _ = cli("probe", "--n-tasks", 200, "--json")
+    r2 = {(row["site"], row["source"]): row["r2"] for row in json.loads(out)}
+    assert status == 0
+    assert min(r2["h", "model"], r2["h", "periodogram"]) > 0.99
+    assert max(r2["v", "model"], r2["h", "shuffled labels"], r2["h", "raw y"]) < 0.3
+    assert "untrained twin" in cli("probe", "--n-tasks", 200)[1]
+    assert "n_train" in cli("probe", "--n-tasks", 200, "--curve")[1]
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        ("--site", "hh"),
+        ("--layer", 9),
+        ("--head", 0),
+        ("--task", "x"),
+        ("--n-tasks", 5),
+        ("--device", "gpu"),
+    ],
+)
+def test_a_wrong_probe_flag_is_one_line(cli, flag):
+    status, out, error = cli("probe", *flag)
+    assert (status, out, error.count("\n")) == (2, "", 1)
+
+
+def test_a_heads_features_are_its_slice_of_the_layer():
+    study = ProbeStudy(tiny_model(), workbench.TaskSet(prior="frequency", n_tasks=20, n_context=16))
+    layer, head = (study.features(Reading(site="z", layer=0, head=h)) for h in (None, 1))
+    np.testing.assert_array_equal(head, layer[:, 8:])

@@ -1,0 +1,98 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import tiny_model
+from distributed import LocalCluster
+
+import workbench
+from workbench.experiments import sweeps
+from workbench.experiments.probing import ProbeStudy
+from workbench.models.checkpoints import save_model
+
+
+@pytest.fixture
+def spec(tmp_path):
+    save_model(tiny_model(), tmp_path / "model")
+    grid = {"tasks": ["frequency", "two-frequencies"], "sites": ["h", "v"], "layers": "all"}
+    return {"models": [str(tmp_path / "model")], "n_tasks": 40, "n_context": 16, **grid}
+
+
+def test_a_stopped_sweep_resumes_without_repeating_a_cell(spec, tmp_path, monkeypatch):
+    whole, runs, run = workbench.sweep(spec, tmp_path / "whole"), [], ProbeStudy.run
+    monkeypatch.setattr(ProbeStudy, "run", lambda *arguments: runs.append(1) or run(*arguments))
+
+    def stop(what, done, total):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        workbench.sweep(spec, tmp_path / "broken", progress=stop)
+    pd.testing.assert_frame_equal(workbench.sweep(spec, tmp_path / "broken"), whole)
+    assert len(runs) == 8
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "whole/results.parquet"), whole)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "whole/results.csv")["r2"], whole["r2"])
+    assert "torch" in json.loads((tmp_path / "whole/sweep.json").read_text())["versions"]
+    with pytest.raises(ValueError, match="another spec"):
+        workbench.sweep(spec | {"n_tasks": 50}, tmp_path / "whole")
+
+
+def test_a_failed_cell_is_recorded_beside_the_rest(spec, tmp_path, cli):
+    path = tmp_path / "spec.toml"
+    path.write_text(f"models = {spec['models']}\nlayers = [0, 7]\nn_tasks = 30\nn_context = 16")
+    status, _, error = cli("sweep", path, "--out", tmp_path / "out")
+    table = sweeps.read_results(tmp_path / "out")
+    assert (status, "1 cell(s) failed" in error) == (1, True)
+    assert table.query("layer == 0")["r2"].notna().sum() == 5
+    assert "out of range" in table.query("layer == 7")["error"].item()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "layer = [1]",
+        "sites = ['hh']",
+        "tasks = ['freq']",
+        "models = ['dvb']",
+        "probes = ['lasso']",
+        "controls = ['twin']",
+        "seeds = []",
+        "= 3",
+    ],
+)
+def test_a_misspelt_spec_fails_before_any_work(line, tmp_path, cli):
+    (tmp_path / "spec.toml").write_text(line)
+    status, _, error = cli("sweep", tmp_path / "spec.toml", "--out", tmp_path / "out")
+    assert (status, error.count("\n"), (tmp_path / "out").exists()) == (2, 1, False)
+
+
+def test_processes_and_a_dask_cluster_give_equal_results_for_a_users_task(
+    spec, tmp_path, monkeypatch
+):
+    @workbench.register_prior("slope")
+    def slope(rng, x):
+        bend = rng.uniform(1, 4)
+        return workbench.Signal({"bend": bend}, lambda t: np.tanh(bend * t), noise_std=0.01)
+
+    def run(name, **options):
+        monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path / f"cache-{name}"))
+        return workbench.sweep(spec | {"tasks": ["slope", "frequency"]}, tmp_path / name, **options)
+
+    serial = run("serial")
+    assert serial["error"].isna().all()
+    pd.testing.assert_frame_equal(run("jobs", jobs=2), serial)
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster:
+        pd.testing.assert_frame_equal(run("dask", scheduler=cluster.scheduler_address), serial)
+
+
+@pytest.mark.parametrize("name", sweeps.shipped_specs())
+def test_shipped_specs_run(name, tmp_path):
+    spec = sweeps.read_spec(name)
+    small = spec.replace(
+        n_tasks=20, n_context=12, tasks=spec.tasks[-1:], sites=spec.sites[-1:], controls=()
+    )
+    table = workbench.sweep(small, tmp_path)
+    assert set(table.dropna(subset="r2")["model"]) == set(spec.models)
+    assert table["error"].isna().all()
