@@ -27,13 +27,14 @@ def test_v_and_h_carry_the_task_and_k_does_not(dva):
 
 def test_attribution_equals_exact_patching_for_a_small_change():
     model = tiny_model("strict").double()
-    near = interventions.Pairs(PAIRS.x, PAIRS.base, PAIRS.base + 1e-3 * PAIRS.donor, {})
-    exact = interventions.patching_map(model, near)["effect"]
-    linear = interventions.attribution_map(model, near)["effect"]
-    # The effect is quadratic in the change of the output, and attribution drops the square.
-    assert (linear >= exact - 1e-3).all()
-    assert exact.corr(linear) > 0.9
-    assert interventions.attribution_map(model, near, "h")["effect"].iloc[-1] == pytest.approx(2)
+    for block in model.blocks:
+        block.attn.out.weight[:, :8] *= 1e-3  # head 0 now moves the output only a little
+    exact, linear = (
+        method(model, PAIRS).query("head == 0")["effect"]
+        for method in (interventions.patching_map, interventions.attribution_map)
+    )
+    assert exact.abs().min() > 1e-6
+    np.testing.assert_allclose(linear, exact, rtol=0.02)
 
 
 def test_ablating_a_silent_head_costs_nothing():

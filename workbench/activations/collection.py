@@ -120,7 +120,7 @@ def collect_columns(
             raise InputError("Attention patterns are not stored; read them with run_with_cache.")
         if pooling == UNPOOLED and isinstance(tasks.n_context, tuple):
             raise InputError("Unpooled activations need one fixed n_context.")
-    key = _key(model, tasks) | {"average": average}
+    key: dict[str, Any] = _key(model, tasks) | {"average": average}
     group = tasks.realisations if average else 1
     extras = {**(derived or {}), "labels": _label_table}
 

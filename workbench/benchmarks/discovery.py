@@ -230,7 +230,8 @@ def forecasts(settings: Settings) -> Iterator[Measurement]:
 
 def scaling(settings: Settings) -> Iterator[Measurement]:
     """From a CSV of hourly values with a daily and a weekly cycle, a random walk and noise."""
-    sizes, runs = (1000, 3000) if settings.quick else (10_000, 100_000, 1_000_000), []
+    sizes = (1000, 3000) if settings.quick else (10_000, 100_000, 1_000_000)
+    runs: list[dict[str, float]] = []
     for n in sizes:
         settings.progress(f"{n:,} rows", len(runs), len(sizes))
         x, rng = np.arange(n), np.random.default_rng(n)

@@ -28,7 +28,7 @@ def timed(
 
 
 def in_fresh_process(code: str) -> dict[str, float]:
-    """Run `code`, which may fill the dict `result`; returns that with the process's `peak_bytes`."""
+    """Run `code`, which may fill the dict `result`; returns that and `peak_bytes`."""
     command = [sys.executable, "-c", f"result = {{}}\n{code}\n{_REPORT_PEAK}"]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     return json.loads(output.splitlines()[-1])

@@ -57,7 +57,8 @@ def speed(settings: Settings) -> Iterator[Measurement]:
     with TemporaryDirectory() as folder, patch.dict(os.environ, WORKBENCH_CACHE=folder):
         table, fast = timed(sweep, spec, f"{folder}/sweep", progress=settings.progress)
     ours = table[table["target"] == "all"].set_index(["task", "site", "layer"])["r2"]
-    slow, gaps = 0.0, []
+    slow = 0.0
+    gaps: list[float] = []
     for task, site, layer in product(names, _SITES, layers):
         settings.progress("the plain way", len(gaps), len(ours))
         tasks = TaskSet.parse({"prior": task, **size})
@@ -71,7 +72,7 @@ def speed(settings: Settings) -> Iterator[Measurement]:
 
 
 def memory(settings: Settings) -> Iterator[Measurement]:
-    peaks = []
+    peaks: list[float] = []
     for n_tasks in (settings.size(10_000, 100), settings.size(100_000, 1000)):
         settings.progress(f"collecting {n_tasks:,} tasks", len(peaks), 2)
         with TemporaryDirectory() as folder:

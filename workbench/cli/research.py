@@ -62,7 +62,8 @@ def probe(
         print_json(table.to_dict("records"))
         return
     print(
-        f"Test R² of {kind} for {', '.join(study.targets)}: {model}, {pooling} pooling, 95% intervals\n"
+        f"Test R² of {kind} for {', '.join(study.targets)}: {model}, {pooling} pooling"
+        ", 95% intervals\n"
     )
     table["score"] = [
         f"{r.r2:6.3f} [{r.r2_low:6.3f}, {r.r2_high:6.3f}]" for r in table.itertuples()

@@ -66,5 +66,6 @@ def cache(
     entries = store.entries()
     size = sum(entry.size_bytes for entry in entries)
     print(
-        f"{store.root}: {len(entries)} entries, {size / 1e6:,.1f} MB of {store.cap_bytes / 1e9:g} GB."
+        f"{store.root}: {len(entries)} entries, "
+        f"{size / 1e6:,.1f} MB of {store.cap_bytes / 1e9:g} GB."
     )

@@ -150,7 +150,7 @@ def bind_page(app: Dash, page: Page, jobs: Jobs) -> None:
         _bind_tools(app, page, view)
     defaults = json.dumps([[key, control.default] for key, control in page.controls.items()])
     app.clientside_callback(
-        f"(...values) => {{ window.workbench.keepInUrl({json.dumps(page.path)}, {defaults}, values); }}",
+        f"(...values) => {{ workbench.keepInUrl({json.dumps(page.path)}, {defaults}, values); }}",
         [page.wire(key) for key in page.controls],
     )
     for key, control in page.controls.items():

@@ -12,7 +12,7 @@ from workbench.discovery.axis import DAYS, PLAIN, Axis
 from workbench.discovery.cells import check_size
 from workbench.discovery.dates import MONTHS, from_parts, month_numbers, packed_dates, to_days
 from workbench.discovery.table import DATE, NUMBER, TEXT, Table, read_table
-from workbench.discovery.values import is_missing, to_numbers
+from workbench.discovery.values import is_missing, may_be_thousands, to_numbers
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 from workbench.support.files import read_bytes
@@ -22,6 +22,7 @@ _X_NAME = re.compile(r"(x|t|time\w*|date\w*|years?|yr|days?|[bhm]?jd|epoch|secon
 _Y_NAME = re.compile(r"y|values?|target", re.I)
 _NOT_Y = re.compile(r"id|index|row|no\.?|#|flags?|.*err(or)?s?|sigma|std|.*_id|unnamed: \d+", re.I)
 _SENTINEL = re.compile(r"-9{2,}(\.9+|\.0)?|9{3,}(\.9+|\.0)?|99\.9+|-32768\.0|-?1e\+(20|30|36)")
+_SPREADSHEET_DAYS_TO_1970 = 25_569
 _PARTS = (r"y(ea)?r|yyyy", r"mo(n(th)?)?|mm", r"day|dd|dy", r"h(ou)?r|hh")
 
 
@@ -193,7 +194,15 @@ def _read_x(table: Table, selection: Selection, free: list[int]) -> tuple[list[i
         cells, name = table.columns[index], table.names[index]
         is_date = table.kinds[index] == DATE
         days = to_days(cells, name, selection.date_order) if is_date else packed_dates(cells)
-        inputs.append(_numbers(table, index, selection) if days is None else days)
+        values = _numbers(table, index, selection) if days is None else days
+        if (
+            days is None
+            and name.lower() in ("date", "datetime")
+            and np.nanmin(values) > 3000
+            and np.nanmax(values) < 73_000
+        ):
+            days = values = values - _SPREADSHEET_DAYS_TO_1970
+        inputs.append(values)
         unit = "years" if re.fullmatch("years?", name, re.I) else PLAIN
         axis = axis if len(chosen) > 1 else Axis(unit=unit) if days is None else Axis(True, DAYS)
     return chosen, np.column_stack(inputs), axis
@@ -261,6 +270,18 @@ def _dataset(table: Table, selection: Selection, group: str | None = None) -> Da
     x, rest, y_names = x[usable], rest[usable], [table.names[i] for i in y_columns]
     for column, name in zip(rest.T, y_names, strict=False):
         notes += _sentinel_notes(column, name)
+        if not selection.decimal and may_be_thousands(
+            table.columns[table.index(name)], table.separator
+        ):
+            notes.append(
+                f"Points in {name!r} were read as decimal marks; if they group thousands, pass --decimal ,"
+            )
+    if (
+        not (x_columns or selection.y)
+        and _X_NAME.fullmatch(y_names[0])
+        and _rises(table, y_columns[0])
+    ):
+        raise InputError(f"The only column of numbers, {y_names[0]!r}, looks like x; y is missing.")
     if not (table.has_header or selection.x or selection.decimal) and table.separator == ",":
         _refuse_split_decimals(table)
     x_names = [table.names[i] for i in x_columns] or ["row number"]

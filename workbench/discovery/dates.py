@@ -90,7 +90,7 @@ def _clock_days(parts: pd.DataFrame) -> Array:
 
 def _is_regular(days: Array) -> bool:
     steps = np.diff(np.unique(days[np.isfinite(days)]))
-    return len(steps) > 1 and steps.max() < 3.5 * np.median(steps)
+    return len(steps) >= 12 and steps.max() < 3.5 * np.median(steps)
 
 
 def _day_and_month(parts: pd.DataFrame, year: Array, order: str | None, name: str) -> Array:
@@ -109,11 +109,10 @@ def _day_and_month(parts: pd.DataFrame, year: Array, order: str | None, name: st
         return _day_and_month(parts, year, "ymd", name)
     if len(possible) == 2 and row["mark"] == ".":  # nobody puts the month first with dots
         return readings["dmy"]
-    if len(possible) == 2 and not np.array_equal(*possible, equal_nan=True):
-        # Monthly data read the wrong way round are twelve days of each January.
-        possible = [
-            days for days in possible if _is_regular(days) and np.nanmax(year) > np.nanmin(year)
-        ]
+    if len(possible) == 2 and not np.array_equal(possible[0], possible[1], equal_nan=True):
+        # Read the wrong way round, months become twelve days of each January, and days months.
+        timed = [days + _clock_days(parts) for days in possible]
+        possible = [days for days, times in zip(possible, timed, strict=True) if _is_regular(times)]
         possible = possible if len(possible) == 1 else []
     if not possible:
         counts = {

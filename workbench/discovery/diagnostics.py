@@ -86,7 +86,8 @@ def _spectrum(found: Discovery) -> pd.DataFrame:
 
 
 def _components(found: Discovery, x: Array) -> pd.DataFrame:
-    fit, groups = found.single_fit(), {}
+    fit = found.single_fit()
+    groups: dict[float, list[int]] = {}
     for peak in found.periods:
         groups.setdefault(peak.harmonic_of or peak.period, []).append(peak.component)
     shown = dict(list(groups.items())[:4])

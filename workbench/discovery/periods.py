@@ -8,8 +8,8 @@ from workbench.discovery.polishing import REPORT_HARMONIC
 from workbench.discovery.sampling import FEWEST_CYCLES, Sampling
 from workbench.discovery.series import Series, Units
 from workbench.discovery.structure import N_BACKGROUND, Family, Structure
-from workbench.support.arrays import Array
 from workbench.discovery.trials import try_aliases
+from workbench.support.arrays import Array
 
 _WIDEST_PEAK = 0.17
 """A line whose half-width is over this share of its frequency is background, not a period."""

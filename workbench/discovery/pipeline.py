@@ -11,7 +11,7 @@ from workbench.discovery.periods import Period, report_periods
 from workbench.discovery.proposals import propose
 from workbench.discovery.result import MOST_ROWS_ADDITIVE, Discovery, Fit
 from workbench.discovery.sampling import Sampling
-from workbench.discovery.search import DECODER, MOST_POINTS_TO_FIT, PERIODOGRAM, Search
+from workbench.discovery.search import DECODER, PERIODOGRAM, Search
 from workbench.discovery.series import FEWEST_ROWS, find_level_shifts, find_outliers, standardise
 from workbench.discovery.structure import Fitter, Structure
 from workbench.gp.decoded import DecodedKernel
@@ -101,7 +101,7 @@ def _fit_input(
     search = Search(series, sampling, proposals, settings.sources, band)
     structure = search.run(settings.progress)
     warnings = []
-    if len(series.t) > MOST_POINTS_TO_FIT:
+    if search.fitter.is_subset:
         warnings.append(
             f"Long series, so the GP is approximate: weights, bandwidths and noise are fitted on "
             f"{len(search.subset.t):,} rows. Detection, periods and predictions use all."

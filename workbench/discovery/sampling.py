@@ -104,7 +104,7 @@ class Sampling:
 
     @cached_property
     def echoes(self) -> Array:
-        """Frequencies at which the times themselves repeat; a peak at f has aliases at f ± these."""
+        """Frequencies at which the times repeat; a peak at f has aliases at f ± these."""
         frequencies, power = _gridded_power(self.t, np.ones((len(self.t), 1)), self.top, 4)
         peaks, found = find_peaks(np.sqrt(power) / len(self.t), height=0.5)
         return frequencies[peaks[np.argsort(-found["peak_heights"])[:6]]]

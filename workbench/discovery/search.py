@@ -33,7 +33,7 @@ _TRUSTED_PROPOSALS, _TRUSTED_PROBABILITY = 4, 0.35
 
 def _is_proposed(frequencies: Array, proposals: list[Proposal]) -> Array:
     bands = np.array([(p.low, p.high) for p in proposals]).reshape(-1, 2, 1)
-    return ((frequencies >= bands[:, 0]) & (frequencies <= bands[:, 1])).any(0)
+    return np.any((frequencies >= bands[:, 0]) & (frequencies <= bands[:, 1]), axis=0)
 
 
 def _is_new(frequencies: Array, tried: list[float]) -> Array:
@@ -52,6 +52,9 @@ class Search:
         band: tuple[float, float],
     ) -> None:
         self.series, self.sampling, self.proposals = series, sampling, proposals
+        # A peak outside the band must still be modelled, or it would mask those inside. Where
+        # sampling leaves aliases, the band serves to choose among them instead.
+        band = (0, np.inf) if sampling.is_dense_grid else band
         self.uses_periodogram, self.band = PERIODOGRAM in sources, band
         self.low, self.high = max(band[0], FEWEST_CYCLES), min(band[1], sampling.top)
         self.subset = series.thinned(MOST_POINTS_TO_FIT)

@@ -72,7 +72,7 @@ def find_outliers(y: Array) -> Array:
 
 
 def find_level_shifts(x: Array, y: Array) -> Array:
-    """The jump in [points, realisations] at each point; zero but at one or two abrupt, lasting ones.
+    """The jump in [points, realisations] at each point; zero but at one or two lasting ones.
 
     Left in, one jump would pass for a rough background and drown weak peaks. More than two may be
     a square wave, so they stay.

@@ -126,7 +126,9 @@ class Fitter:
 
     def _pack(self, structure: Structure) -> Array:
         """A row for each parameter: value, lower bound, upper bound and typical step."""
-        rows = [(np.log(structure.noise_var), np.log(self.least_noise), 2.0, 0.5)]
+        rows: list[tuple[float, ...]] = [
+            (np.log(structure.noise_var), np.log(self.least_noise), 2.0, 0.5)
+        ]
         kernel = structure.kernel
         frozen = [False] * N_BACKGROUND + [line.is_frozen for line in structure.lines]
         for value, is_frozen in zip(np.log(kernel.weights), frozen, strict=True):

@@ -72,7 +72,7 @@ def _body_kinds(rows: list[Row]) -> list[str]:
 
 
 def _fits(row: Row, kinds: list[str]) -> bool:
-    """Whether a row is data: its first value is of the right kind, or missing beside a right one."""
+    """Whether a row is data: its first value that is not missing is of the right kind."""
     pairs = [
         (_kind(c), kind) for c, kind in zip(row, kinds, strict=False) if kind in (NUMBER, DATE)
     ]

@@ -54,6 +54,12 @@ def _decimal_mark(cells: list[str], separator: str, name: str) -> str:
     )
 
 
+def may_be_thousands(cells: Array, separator: str) -> bool:
+    """Whether points that were read as decimal marks could, in such a file, group thousands."""
+    sample = [cell for cell in cells[:2000] if is_number(cell)]
+    return separator == ";" and all("." in c for c in sample) and _groups_thousands(sample, ".")
+
+
 def to_numbers(cells: Array, separator: str, name: str, decimal: str | None = None) -> Array:
     """Floats, with NaN where a cell is not a number."""
     column = pd.Series(cells, dtype=object)

@@ -77,16 +77,22 @@ _TABLE_2 = {
 
 def table_1() -> list[Row]:
     rows = [
-        Row(family, _cookbook(family, 7100 + i, scale, periodic), *paper)
-        for i, (family, scale, periodic, *paper) in enumerate(_TABLE_1)
+        Row(family, _cookbook(family, 7100 + i, scale, periodic), oracle, decoder)
+        for i, (family, scale, periodic, oracle, decoder) in enumerate(_TABLE_1)
     ]
     return [*rows, Row("triangle", TaskSet.parse({**_BASE, "prior": "triangle", "seed": 7190}))]
 
 
 def table_6() -> list[Row]:
     return [
-        Row(family, _cookbook(family, 7600 + i, scale, periodic, realisations=36), *paper, 16)
-        for i, (family, scale, periodic, *paper) in enumerate(_TABLE_6)
+        Row(
+            family,
+            _cookbook(family, 7600 + i, scale, periodic, realisations=36),
+            oracle,
+            decoder,
+            16,
+        )
+        for i, (family, scale, periodic, oracle, decoder) in enumerate(_TABLE_6)
     ]
 
 
@@ -106,8 +112,8 @@ def table_2(spacing: str) -> list[Row]:
                 "realisations": 36,
                 "seed": 7200 + len(rows),
             }
-            printed = paper if spacing == "sorted" else (None, None)
-            rows.append(Row(f"{family} {n_inputs}-D", TaskSet.parse(values), *printed, 16))
+            oracle, decoder = paper if spacing == "sorted" else (None, None)
+            rows.append(Row(f"{family} {n_inputs}-D", TaskSet.parse(values), oracle, decoder, 16))
     return rows
 
 

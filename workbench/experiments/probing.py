@@ -67,7 +67,7 @@ class ProbeResult:
 
     def table(self) -> pd.DataFrame:
         """A row for each source of features and each target; target "all" is their mean."""
-        rows = []
+        rows: list[tuple[Any, ...]] = []
         for source, score in {MODEL: self.score, **self.controls}.items():
             rows.append((source, "all", score.r2, score.low, score.high))
             if len(self.targets) > 1:

@@ -16,7 +16,7 @@ def density_figure(
 ) -> go.Figure:
     """`density` is [levels, grid]; each column is drawn relative to its own peak."""
     relative = density / density.max(0).clip(1e-30)
-    look = {"colorscale": _WHITE_TO_BLUE, "showscale": False, "zsmooth": "best"}
+    look: theme.Trace = {"colorscale": _WHITE_TO_BLUE, "showscale": False, "zsmooth": "best"}
     hover = "x %{x:.2f}, y %{y:.2f}: click to add<extra></extra>"
     traces = [
         heatmap(relative, "relative density", x=grid, y=levels, hovertemplate=hover, **look),
@@ -71,7 +71,7 @@ def architecture_figure(
     rows = list(_SITE_LABELS)
     places = [(s, None) for s in "qkv"] + [(s, i) for i in range(n_layers) for s in rows]
     chosen = (site, n_layers - 1 if layer is None and site not in "qkv" else layer)
-    look = {"mode": "markers+text", "hovertemplate": "click to show<extra></extra>"}
+    look: theme.Trace = {"mode": "markers+text", "hovertemplate": "click to show<extra></extra>"}
     nodes = dots(
         [-1 if i is None else i for _, i in places],
         [rows.index(s) for s, _ in places],
@@ -93,7 +93,7 @@ def architecture_figure(
         customdata=[["head", str(h)] for h in range(n_heads)],
         **look,
     )
-    wire = {"width": 1, "hoverinfo": "skip"}
+    wire: theme.Trace = {"width": 1, "hoverinfo": "skip"}
     wires = [line([-1, n_layers - 1], [row, row], "wire", GREY, **wire) for row in (0, 3, 4, 5)]
     wires += [line([i, i], [0, 5], "wire", GREY, **wire) for i in range(n_layers)]
     ticks = {

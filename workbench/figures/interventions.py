@@ -10,6 +10,7 @@ from workbench.figures.theme import (
     GREY,
     INK,
     ORANGE,
+    Trace,
     axis,
     dots,
     error_bars,
@@ -38,7 +39,10 @@ def head_map_figure(table: pd.DataFrame, column: str, title: str) -> go.Figure:
 def subspace_figure(table: pd.DataFrame) -> go.Figure:
     traces = []
     for colour, (method, own) in zip(COLOURS, table.groupby("method", sort=False), strict=False):
-        style = {"mode": "lines+markers", "error_y": error_bars(own.effect, own.low, own.high)}
+        style: Trace = {
+            "mode": "lines+markers",
+            "error_y": error_bars(own.effect, own.low, own.high),
+        }
         look = (GREY, "dash") if method == "random" else (colour, "solid")
         traces.append(line(own.directions, own.effect, method, *look, **style))
     return figure(
@@ -73,6 +77,9 @@ def responses_figure(found: FrequencyResponses) -> go.Figure:
 
 
 def lens_figure(table: pd.DataFrame) -> go.Figure:
-    style = {"mode": "lines+markers", "error_y": error_bars(table.mse, table.low, table.high)}
+    style: Trace = {
+        "mode": "lines+markers",
+        "error_y": error_bars(table.mse, table.low, table.high),
+    }
     traces = [line(table.layer, table.mse, "lens", BLUE, **style)]
     return figure(traces, axis("layer", dtick=1), log_axis("MSE to the exact GP's mean"))

@@ -59,7 +59,9 @@ def embeddings_figure(found: Embeddings, label: str) -> go.Figure:
     for site, points in found.points.items():
         marker = {"coloraxis": "coloraxis"}
         hover = "task %{customdata}: %{marker.color:.2f}<extra></extra>"
-        trace = dots(*points.T, site, values, 6, marker=marker, hovertemplate=hover)
+        trace = dots(
+            points[:, 0], points[:, 1], site, values, 6, marker=marker, hovertemplate=hover
+        )
         title = f"{site.upper()}: " + (
             f"ρ = {found.correlations[site][label]:.2f}" if points.any() else "one point"
         )
@@ -80,13 +82,14 @@ def signal_figure(x: Array, y: Array) -> go.Figure:
 
 
 def phase_figure(found: dict[str, PhaseInvariance], index: int = 1) -> go.Figure:
-    """The loop that each site traces over phase, at one frequency, in units of frequency's effect."""
+    """Each site's loop over phase, at one frequency, in units of frequency's effect."""
     traces = []
     for colour, (site, result) in zip(COLOURS, found.items(), strict=False):
         loop = result.loops[index] / np.sqrt(result.frequency_variance or 1)
         finding = f"phase / frequency variance {result.ratio:.2g}"
         name = f"{site.upper()}: {finding if result.frequency_variance else 'constant'}"
-        traces.append(line(*np.vstack([loop, loop[:1]]).T, name, colour, mode="lines+markers"))
+        across, up = np.vstack([loop, loop[:1]]).T
+        traces.append(line(across, up, name, colour, mode="lines+markers"))
     at = f"at {PHASE_FREQUENCIES[index]:.1f} Hz"
     return figure(traces, f"principal component 1 {at}", "principal component 2", 280)
 

@@ -99,8 +99,11 @@ def dots(x: Any, y: Any, name: str, colour: Any = INK, size: float = 5, **option
 
 
 def band(x: Any, low: Any, high: Any, name: str, colour: str) -> list[Trace]:
-    quiet = {"width": 0, "showlegend": False, "hoverinfo": "skip", "legendgroup": name}
-    fill = {"fill": "tonexty", "fillcolor": "rgba({}, {}, {}, 0.18)".format(*hex_to_rgb(colour))}
+    quiet: Trace = {"width": 0, "showlegend": False, "hoverinfo": "skip", "legendgroup": name}
+    fill: Trace = {
+        "fill": "tonexty",
+        "fillcolor": "rgba({}, {}, {}, 0.18)".format(*hex_to_rgb(colour)),
+    }
     return [
         line(x, low, f"{name}, low", colour, **quiet),
         line(x, high, f"{name}, high", colour, **quiet, **fill),

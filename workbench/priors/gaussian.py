@@ -113,7 +113,7 @@ def additive(
 ) -> Signal:
     """Appendix F.1: the mean of one family's kernels over a few active inputs."""
     n_inputs = x.shape[1] if x.ndim == 2 else 1
-    family = families[rng.integers(len(families))]
+    family = families[int(rng.integers(len(families)))]
     count = min(int(rng.integers(active[0], active[1] + 1)), n_inputs)
     used = rng.permutation(n_inputs) < count
     parts = tuple(random_kernel(rng, family, 1 / count) if on else ZERO for on in used)

@@ -46,7 +46,7 @@ class TaskSet(Spec):
     """`sorted` sorts each input on its own, as the paper does in 5 and 10 dimensions."""
     n_inputs: PositiveInt = 1
     domain: tuple[float, float] = (-1.0, 1.0)
-    beyond: float = Field(0.0, ge=0, le=1)
+    beyond: float = Field(default=0.0, ge=0, le=1)
     """The share of queries in the half-window after the domain: [1, 2] by default."""
     realisations: PositiveInt = 1
     draw: Literal["features", "exact"] = "features"

@@ -39,7 +39,8 @@ def _pivoted(spec: PivotSpec) -> tuple[pd.DataFrame, Summary]:
         raise InputError("Choose different settings for the rows and the columns.")
     table, axes = _labelled(spec.folder), [spec.rows, spec.columns]
     failures = [f"A cell failed: {error}" for error in table["error"].dropna().unique()[:3]]
-    table, wanted = table.dropna(subset="r2"), {}
+    table = table.dropna(subset="r2")
+    wanted: dict[str, list[str]] = {}
     for condition in spec.only:
         axis, _, value = condition.partition("=")
         if axis in AXES and (table[axis] == value).any():

@@ -27,7 +27,7 @@ def memoised(size: int) -> Callable[[_Function], _Function]:
         def remembering(*arguments: Any, **options: Any) -> Any:
             key = (arguments, tuple(sorted(p for p in options.items() if p[0] != "progress")))
             with guard:
-                slot = slots[key] = slots.pop(key, None) or _Slot()
+                slot = slots[key] = slots.pop(key, _Slot())
                 if len(slots) > size:
                     slots.popitem(last=False)
             with slot.lock:

@@ -57,7 +57,7 @@ def _bind(app: Dash, page: Page, catalogue: Catalogue, jobs: Jobs) -> None:
     @app.callback(output=outputs, inputs={"events": events, **states})
     def control(events: Any, raw: dict[str, Any], mine: Any, opened: Any) -> dict[str, Any]:
         """`mine` lists this browser's own sweeps as [key, label], newest first."""
-        answer = dict.fromkeys(outputs, no_update)
+        answer: dict[str, Any] = dict.fromkeys(outputs, no_update)
         pressed = ctx.triggered_prop_ids.values()
         own = {str(key): str(label) for key, label in (mine or [])[:20]}
         job = jobs.get(newest := next(iter(own), ""))

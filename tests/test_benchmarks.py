@@ -1,0 +1,57 @@
+"""Benchmarks run at a tiny size. Their timings are never asserted."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from workbench.benchmarks import measured
+
+
+def bench(cli, *arguments):
+    status, out, _ = cli("bench", *arguments, "--quick", "--json")
+    figures = json.loads(out)
+    assert status == 0
+    assert all({"name", "value", "unit", "target", "met"} <= set(figure) for figure in figures)
+    return {figure["name"]: figure for figure in figures}
+
+
+def test_a_target_can_be_missed():
+    verdicts = [measured("x", value, "", 92, 98).met for value in (91, 95, 99, np.nan)]
+    assert verdicts == [False, True, False, False]
+    assert measured("x", 1).target is None
+
+
+def test_the_sweep_scores_equal_the_plain_ways(cli):
+    assert bench(cli, "sweep", "--part", "speed")["largest difference in R²"]["met"]
+
+
+def test_discovery_reads_an_index(cli, tmp_path, rng):
+    x = np.arange(120)
+    pd.DataFrame({"x": x, "y": np.sin(np.pi * x / 6) + rng.normal(0, 0.1, 120)}).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    entry = {"name": "a", "file": "a.csv", "x_unit": "months", "known_periods": [12, 31]}
+    (tmp_path / "index.json").write_text(json.dumps([entry]))
+    figures = bench(
+        cli, "discovery", "--data", tmp_path, "--part", "periods", "--part", "forecasts"
+    )
+    found = figures["discover: found of 2 known"]
+    assert (found["value"], found["met"]) == (1, False)
+    assert figures["median RMSE of discover"]["value"] < 0.3
+    assert cli("bench", "discovery")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "figure", "most"),
+    [
+        ("models", "accuracy", "exact GP, 1 peaks: mean MSE", 1e-4),
+        ("interventions", "editing", "dva, blocks.5.hook_h: probe R² after erasure", 0.3),
+        ("decoders", "table6", "Table 6, periodic: true kernel (told the noise), MSE", 1e-2),
+        ("decoders", "table2", "Table 2, rbf 5-D: density, MSE", 1e-2),
+        ("decoders", "identifiability", "density: change of shape when y is rescaled", 1e-4),
+    ],
+)
+def test_a_part_measures_what_it_says(cli, name, part, figure, most):
+    assert bench(cli, name, "--part", part)[figure]["value"] < most

@@ -1,0 +1,127 @@
+"""The dashboard's server side, without a browser."""
+
+import base64
+import json
+import socket
+import threading
+
+import plotly.graph_objects as go
+import pytest
+from conftest import tiny_model
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workbench import InputError
+from workbench.benchmarks.dashboard import wrong_answers
+from workbench.dashboard.catalogue import Catalogue
+from workbench.dashboard.controls import Slider
+from workbench.dashboard.jobs import Jobs
+from workbench.dashboard.server import create_app, listen, pages_of
+from workbench.figures.data import figure_data
+from workbench.models.checkpoints import save_model
+
+
+@pytest.fixture(scope="module")
+def app(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    save_model(tiny_model(), folder / "tiny")
+    return create_app(folder)
+
+
+@pytest.fixture(scope="module")
+def pages(app):
+    return {page.name: page for page in pages_of(app)}
+
+
+@pytest.mark.parametrize(
+    "name", ["Explore", "Geometry", "Probes", "Intervene", "Decode", "Discover", "Sweeps"]
+)
+def test_each_views_code_runs_and_gives_a_valid_labelled_figure(pages, name, monkeypatch, capsys):
+    page = pages[name]
+    monkeypatch.setattr(go.Figure, "show", lambda figure: None)
+    for view in page.views:
+        model = "dva" if view.key == "spectrum" else "yours/tiny"
+        calls, scope = page.calls(view, {"model": model, "n_tasks": "100", "learned": True}), {}
+        exec(view.code(calls), scope)
+        shown, (drawn,) = scope["view"], view.run(calls)
+        if view.is_table:
+            assert len(shown.table) > 0
+            assert str(drawn) in capsys.readouterr().out
+            continue
+        assert figure_data(shown).equals(figure_data(drawn))
+        go.Figure(shown.to_dict())  # raises on any property that Plotly does not know
+        assert any(axis.title.text for axis in shown.select_xaxes())
+
+
+@given(
+    raw=st.none()
+    | st.text()
+    | st.floats()
+    | st.integers()
+    | st.lists(st.text())
+    | st.just("../../etc")
+)
+def test_nothing_from_a_url_is_unbounded_or_a_path(pages, raw):
+    for page in pages.values():
+        for control in page.controls.values():
+            value = control.clean(raw)
+            assert len(json.dumps(value)) < 50_000
+            assert not isinstance(control, Slider) or control.low <= value <= control.high
+    assert pages["Explore"].controls["model"].argument(raw) == "dva"
+    for page, key in (("Discover", "file"), ("Sweeps", "folder")):
+        if pages[page].controls[key].clean(raw) == raw:
+            with pytest.raises(InputError):
+                pages[page].controls[key].argument(raw)
+
+
+def test_a_foreign_host_is_refused(app):
+    client = app.server.test_client()
+    hosts = {
+        "localhost:8050": 200,
+        "127.0.0.1": 200,
+        "[::1]:80": 200,
+        "example.test": 403,
+        "127.0.0.1.example.test": 403,
+    }
+    assert {host: client.get("/", headers={"Host": host}).status_code for host in hosts} == hosts
+    assert not app.server.debug
+
+
+def test_a_busy_port_is_named(app):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="--port"):
+        listen(app, "127.0.0.1", taken.getsockname()[1])
+
+
+def test_uploads_and_browser_sweeps_are_private():
+    catalogue, url = Catalogue(), "data:text/csv;base64," + base64.b64encode(b"1\n2").decode()
+    keys = [catalogue.keep_upload("same.csv", url) for _ in range(2)]
+    assert keys[0] != keys[1]
+    assert catalogue.file(keys[0]).content == b"1\n2"
+    for guess in ("same.csv", "upload-", "run-../x"):
+        for lookup in (catalogue.file, catalogue.sweep_folder):
+            with pytest.raises(InputError):
+                lookup(guess)
+
+
+def test_a_new_request_cancels_only_its_owners_old_job():
+    jobs, release = Jobs(), threading.Event()
+
+    def work(progress):
+        release.wait(10)
+        progress("working", 1, 2)
+        return "done"
+
+    old, other = jobs.ensure("a", 1, work), jobs.ensure("b", 1, work)
+    new = jobs.ensure("a", 2, work)
+    release.set()
+    assert all(job.finished.wait(10) for job in (old, other, new))
+    assert [job.result for job in (old, other, new)] == [None, "done", "done"]
+
+
+def test_simultaneous_clients_get_the_answers_they_would_get_alone(app, pages):
+    server = listen(app, "127.0.0.1", 0)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    try:
+        assert wrong_answers(f"http://127.0.0.1:{server.port}", pages, 3) == 0
+    finally:
+        server.shutdown()

@@ -1,0 +1,36 @@
+import re
+
+import pytest
+from conftest import ROOT
+
+import workbench
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_the_python_in_the_docs_runs_and_prints(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for spec in blocks(page, "toml"):  # its first line names the file
+        (tmp_path / spec.split()[1]).write_text(spec)
+    exec("\n".join(blocks(page, "python")), {"__name__": "docs"})
+    printed = capsys.readouterr().out
+    assert printed
+    assert not re.search(r"\bnan\b", printed)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_public_name_loads_and_is_documented():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    assert [
+        name for name in workbench.__all__ if not (getattr(workbench, name) and name in text)
+    ] == []
