@@ -139,7 +139,7 @@ def test_constant_y_has_no_variance():
 @pytest.mark.parametrize("name", [name for name, method in METHODS.items() if method.is_slow])
 def test_fitted_baselines_interpolate(name, rng):
     x, truth = np.linspace(-1, 1, 20), SpectralMixture([1], [0.6], [0.05])
-    f = draw_exact(truth, x, rng)
+    f = np.sin(3.5 * x + 1)[None]
     fitted = METHODS[name].fit(Problem(x[::2], f[:, ::2] + rng.normal(0, 0.01, 10), 0.01, truth))
     assert np.mean((fitted(x[::2], f[:, ::2], x[1:-1:2]).mean - f[:, 1:-1:2]) ** 2) < 0.1 * f.var()
 

@@ -51,6 +51,8 @@ def test_order_company_and_hooks_change_nothing(form, task):
     for same in (model(x[:, order], y[:, order], queries), model.run_with_cache(x, y, queries)[0]):
         torch.testing.assert_close(same, plain, atol=1e-4, rtol=0)
     torch.testing.assert_close(model(x, y, queries[:, 2:3]), plain[:, 2:3], atol=1e-4, rtol=0)
+    own = model(x, y, x + 1e-7 * (torch.arange(20) == 0))
+    torch.testing.assert_close(model(x, y, x), own, atol=1e-4, rtol=0)
     shared = model(x[0], y, queries[0])
     torch.testing.assert_close(shared[2], model(x[0], y[2], queries[0])[0], atol=1e-4, rtol=0)
 

@@ -62,7 +62,7 @@ def read_columns(model: Hooked, x: Array, y: Array, columns: list[Column]) -> di
 
 def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Column, Array]:
     parts: dict[Column, list[Array]] = {column: [] for column in columns}
-    hooks = [hook for hook, _ in columns]
+    hooks = list(dict.fromkeys(hook for hook, _ in columns))
     for start in range(0, len(y), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         _, cache = model.run_with_cache(x[rows], y[rows], x[rows], names_filter=hooks)

@@ -57,6 +57,7 @@ def in_units(spectra: Spectra, y: Array, stretch: float = 1.0) -> tuple[Spectral
     return mixture, float(np.sqrt(spectra.noise_var.item() * variance))
 
 
+@torch.inference_mode()
 def _decode_input(decoder: DensityDecoder, x: Array, y: Array, refine: bool) -> DecodedKernel:
     x, y = _thin(x, y, MOST_POINTS)
     y = y - y[:, :1]
@@ -105,6 +106,7 @@ def _decode_additive(decoder: DensityDecoder, x: Array, y: Array, refine: bool) 
     return DecodedKernel(parts, noise_std, decoder.name, refine)
 
 
+@torch.inference_mode()
 def _decode_filterbank(decoder: FilterBankDecoder, x: Array, y: Array) -> DecodedKernel:
     """With several inputs it finds one spectrum for all, as in the paper."""
     n_inputs = decoder.model.cfg.n_inputs
@@ -118,7 +120,6 @@ def _decode_filterbank(decoder: FilterBankDecoder, x: Array, y: Array) -> Decode
     return DecodedKernel((part,) * n_inputs, noise_std, decoder.name)
 
 
-@torch.no_grad()
 def decode(
     x: Any,
     y: Any,

@@ -274,7 +274,8 @@ def _dataset(table: Table, selection: Selection, group: str | None = None) -> Da
             table.columns[table.index(name)], table.separator
         ):
             notes.append(
-                f"Points in {name!r} were read as decimal marks; if they group thousands, pass --decimal ,"
+                f"Points in {name!r} were read as decimal marks; "
+                "if they group thousands, pass --decimal ,"
             )
     if (
         not (x_columns or selection.y)

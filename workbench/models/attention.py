@@ -101,7 +101,7 @@ class StationaryAttention(Attention):
         else:
             logits = (q.flatten(1, 2) @ keys.mT).unflatten(1, (self.n_heads, -1))
         # Measured from the empty slot. The bounds keep exp finite and clear of slow denormals.
-        weights = (logits - (height + self.empty_logit)[:, None, None]).clamp(-30, 50).exp()
+        weights = logits.sub_((height + self.empty_logit)[:, None, None]).clamp_(-30, 50).exp_()
         total = weights.sum(-1, keepdim=True) + 1
         if is_hooked(self.hook_pattern):
             return self.hook_pattern(weights / total) @ v

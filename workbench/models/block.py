@@ -49,6 +49,8 @@ class Block(nn.Module):
         elif self.is_last:  # no later layer would read the context's rows
             attn_out = self.attn(q, k, self.ln1(resid_pre[:, :n_context]))
             resid_pre = resid_pre[:, n_context:]
+        elif q is k and not is_hooked(self.attn.hook_z):  # a query reads what its own point does
+            attn_out = self.attn(k, k, self.ln1(resid_pre[:, :n_context])).repeat(1, 2, 1)
         else:
             attn_out = self.attn(torch.cat([k, q], dim=1), k, self.ln1(resid_pre[:, :n_context]))
         resid_mid = self.hook_resid_mid(resid_pre + self.hook_attn_out(attn_out))

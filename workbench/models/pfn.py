@@ -53,13 +53,15 @@ class HookedPFN(Hooked):
     def forward(self, x: Any, y: Any, x_query: Any) -> Tensor:
         """The head's raw output, [batch, n_query, n_outputs]; y is standardised inside."""
         x, y, x_query = as_task_tensors(x, y, x_query, self.cfg.n_inputs, self.device)
-        if not is_hooked(*self._affinity_hooks):
+        may_share = not is_hooked(*self._affinity_hooks)
+        if may_share:
             x, x_query = distinct_grids(x, x_query)
         dtype = self.head.linear.weight.dtype
         location, scale = location_and_scale(y)
         z = ((y - location) / scale).to(dtype)
-        q = self.hook_q(self.x_encoder(x_query.to(dtype)))
         k = self.hook_k(self.x_encoder(x.to(dtype)))
+        is_own = may_share and not (x.requires_grad or x_query.requires_grad) and x.equal(x_query)
+        q = k if is_own else self.hook_q(self.x_encoder(x_query.to(dtype)))
         v = self.hook_v(self.y_encoder(self.head.encode(z)[..., None]))
         if self.cfg.attention == "cross":
             resid, k = (rows.repeat_interleave(len(v) // len(q), dim=0) for rows in (q, k))

@@ -61,5 +61,8 @@ def page(catalogue: Catalogue) -> Page:
             is_wide=True,
         ),
     ]
-    intro = "A decoder turns a frozen PFN's activations into a spectrum, and so into a kernel. Here the true one is known. Raise M and watch them meet."
+    intro = (
+        "A decoder turns a frozen PFN's activations into a spectrum, and so into a kernel. Here "
+        "the true one is known. Raise M and watch them meet."
+    )
     return Page("Decode", "/decode", intro, sidebar, views, "decoder")

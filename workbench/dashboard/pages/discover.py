@@ -157,7 +157,10 @@ def page(catalogue: Catalogue) -> Page:
             is_table=True,
         ),
     ]
-    intro = "Bring a series and get its periods, a kernel and a forecast. An upload stays in this server's memory, and only you can open it."
+    intro = (
+        "Bring a series and get its periods, a kernel and a forecast. An upload stays in this "
+        "server's memory, and only you can open it."
+    )
     return Page(
         "Discover",
         "/discover",

@@ -95,7 +95,8 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "sites",
             "Q, K, V and H",
-            "Q and K see only x, and V sees only y. H, the last layer's stream, is where they have met.",
+            "Q and K see only x, and V sees only y. H, the last layer's stream, is where they "
+            "have met.",
             explore.four_sites,
             is_wide=True,
         ),
@@ -118,6 +119,7 @@ def page(catalogue: Catalogue) -> Page:
     ]
     intro = (
         "A PFN does Gaussian-process regression in one pass, without being told the kernel. "
-        "Change the signal and watch it work the frequencies out. x spans two units, so 1 Hz is two cycles."
+        "Change the signal and watch it work the frequencies out. x spans two units, so 1 Hz is "
+        "two cycles."
     )
     return Page("Explore", "/", intro, sidebar, views, "model", _bind)

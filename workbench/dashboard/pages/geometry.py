@@ -56,7 +56,8 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "embeddings",
             "Q, K, V and H",
-            "A point for each task; click one to see it. ρ correlates distances in the site with distances in the parameter.",
+            "A point for each task; click one to see it. ρ correlates distances in the site with "
+            "distances in the parameter.",
             geometry.embeddings,
             is_wide=True,
         ),
@@ -70,7 +71,8 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "phase",
             "Phase invariance",
-            "Shifting a sinusoid's phase traces a loop. A small loop, against frequency's effect, means that phase is ignored.",
+            "Shifting a sinusoid's phase traces a loop. A small loop, against frequency's effect, "
+            "means that phase is ignored.",
             geometry.phase_invariance,
         ),
         View(
@@ -82,7 +84,8 @@ def page(catalogue: Catalogue) -> Page:
         ),
     ]
     intro = (
-        "Each task's activations are averaged over its points and flattened to a plane. Colours in order mean that a site "
+        "Each task's activations are averaged over its points and flattened to a plane. Colours "
+        "in order mean that a site "
         "holds the parameter. Q and K are a single point, since all tasks share x. "
         "So is V where φy is linear, as in dva; compare with dva-paper."
     )

@@ -38,7 +38,8 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "steered",
             "Steered prediction",
-            "The stream is moved as a change of frequency would move it. With one direction for all signals, the probe is fooled but the prediction hardly is.",
+            "The stream is moved as a change of frequency would move it. With one direction for "
+            "all signals, the probe is fooled but the prediction hardly is.",
             interventions.steered_prediction,
         ),
         View(
@@ -62,7 +63,8 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "subspaces",
             "Subspace patching",
-            "Only a few directions of H are patched. Directions that the output uses beat random ones.",
+            "Only a few directions of H are patched. Directions that the output uses beat random "
+            "ones.",
             interventions.subspaces,
         ),
         View(
@@ -78,5 +80,8 @@ def page(catalogue: Catalogue) -> Page:
             interventions.lens,
         ),
     ]
-    intro = "A probe shows what can be read; an intervention shows what is used. Edit an activation and see what follows."
+    intro = (
+        "A probe shows what can be read; an intervention shows what is used. Edit an activation "
+        "and see what follows."
+    )
     return Page("Intervene", "/intervene", intro, sidebar, views, "model")

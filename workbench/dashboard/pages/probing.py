@@ -44,7 +44,8 @@ def page(catalogue: Catalogue) -> Page:
         ),
     ]
     intro = (
-        "A probe is a small regression from activations to a task's true parameters. A high score alone proves little: "
+        "A probe is a small regression from activations to a task's true parameters. A high score "
+        "alone proves little: "
         "look at how far the model is above its untrained twin and a plain periodogram."
     )
     return Page("Probes", "/probes", intro, sidebar, views, "model")

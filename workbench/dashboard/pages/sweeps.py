@@ -149,7 +149,8 @@ def page(catalogue: Catalogue, jobs: Jobs) -> Page:
         ),
     ]
     intro = (
-        "A sweep runs a probe for every combination of settings. The first shown is the paper's Table 3 on our models. "
+        "A sweep runs a probe for every combination of settings. The first shown is the paper's "
+        "Table 3 on our models. "
         "Folders made by the workbench sweep command appear under Results too."
     )
     return Page(
