@@ -63,7 +63,7 @@ def visit(tab, path):
 
 
 def choose(tab, id, option):
-    tab.locator(f"#{id}").click()
+    tab.locator(f"#{id}").locator("..").click()
     tab.get_by_role("option", name=option, exact=True).click()
 
 
@@ -140,7 +140,9 @@ def test_discover(tab, tmp_path):
     ]
     for content, response in uploads:
         (tmp_path / "mine.csv").write_bytes(content)
-        tab.locator("#discover-upload input").set_input_files(tmp_path / "mine.csv")
+        with tab.expect_file_chooser() as choosing:
+            tab.get_by_role("button", name="Upload a CSV").last.click()
+        choosing.value.set_files(tmp_path / "mine.csv")
         expect(message).to_contain_text(response)
     expect(findings).to_contain_text("repeats every 9 ")
     choose(tab, "discover-y", "<b>z</b>")

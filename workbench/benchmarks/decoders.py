@@ -132,7 +132,7 @@ def equal_time(settings: Settings) -> Iterator[Measurement]:
         methods[name] = Method(partial(refined_from, start=start, steps=steps))
         yield measured(f"equal time: steps of {name}, against our {STEPS}", steps)
     for row in suites.forecast_test():
-        lines = compare(row, settings.size(200, 2), 0, methods, settings.progress)
+        lines = compare(row, settings.size(150, 2), 0, methods, settings.progress)
         nll = lines.pivot(index="task", columns="method", values="nll")
         for name in (FROM_BLIND, FROM_PERIODOGRAM):
             columns = (nll[method].to_numpy() for method in (REFINED, name, BLIND, TRUE))
@@ -176,7 +176,7 @@ def relevance(settings: Settings) -> Iterator[Measurement]:
     """Does the additive decoder tell which inputs matter, from unsorted points?"""
     for row in suites.table_2("random")[1 : settings.size(10, 2) : 5]:
         idle = []
-        for task in range(settings.size(5, 1)):
+        for task in range(settings.size(3, 1)):
             batch = row.tasks.batch(task)
             is_active = np.array([values[0] for values in batch.params.values()]) > 0
             idle.append(
@@ -190,12 +190,12 @@ def relevance(settings: Settings) -> Iterator[Measurement]:
 
 
 PARTS = {
-    "forecast": partial(_hard_test, "forecast", suites.forecast_test(), 400, 12),
-    "sparse": partial(_hard_test, "sparse", suites.sparse_test(), 200, 6),
-    "table1": partial(_paper_table, "Table 1", suites.table_1(), 50, 3),
-    "table6": partial(_paper_table, "Table 6", suites.table_6(), 12, 2),
-    "table2": partial(_paper_table, "Table 2", suites.table_2("sorted"), 4, 1),
-    "table2-unsorted": partial(_paper_table, "Table 2 unsorted", suites.table_2("random"), 3, 1),
+    "forecast": partial(_hard_test, "forecast", suites.forecast_test(), 300, 10),
+    "sparse": partial(_hard_test, "sparse", suites.sparse_test(), 300, 3),
+    "table1": partial(_paper_table, "Table 1", suites.table_1(), 50, 2),
+    "table6": partial(_paper_table, "Table 6", suites.table_6(), 10, 1),
+    "table2": partial(_paper_table, "Table 2", suites.table_2("sorted"), 3, 1),
+    "table2-unsorted": partial(_paper_table, "Table 2 unsorted", suites.table_2("random"), 2, 0),
     "relevance": relevance,
     "identifiability": identifiability,
     "equal-time": equal_time,

@@ -93,13 +93,13 @@ def seeds(settings: Settings) -> Iterator[Measurement]:
         short = recipe.replace(
             model=recipe.model.replace(seed=seed),
             tasks=recipe.tasks.replace(seed=seed, batch_size=settings.size(24, 2)),
-            schedule=recipe.schedule.replace(steps=settings.size(500, 2)),
+            schedule=recipe.schedule.replace(steps=settings.size(400, 2)),
             snapshots=(),
         )
         with TemporaryDirectory() as folder:
             model = train_model(short, Path(folder), progress=settings.progress)
         for task, least in PROBE_TARGETS.items():
-            study = ProbeStudy(model, TaskSet(prior=task, n_tasks=settings.size(1000, 30)))
+            study = ProbeStudy(model, TaskSet(prior=task, n_tasks=settings.size(600, 30)))
             for row in (
                 study.compare([Reading(site="h"), Reading(site="v")], ())
                 .query("target == 'all'")

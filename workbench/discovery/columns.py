@@ -1,4 +1,4 @@
-"""Choosing x and y from a table, and saying what was used and what was dropped."""
+"""Taking the series that the user asked for out of a table."""
 
 import re
 from dataclasses import dataclass, replace
@@ -11,17 +11,15 @@ import pandas as pd
 from workbench.discovery.axis import DAYS, PLAIN, Axis
 from workbench.discovery.cells import check_size
 from workbench.discovery.dates import MONTHS, from_parts, month_numbers, packed_dates, to_days
-from workbench.discovery.table import DATE, NUMBER, TEXT, Table, read_table
-from workbench.discovery.values import is_missing, may_be_thousands, to_numbers
+from workbench.discovery.guessing import X_NAME, guess_x, guess_y, refuse_split_decimals, rises
+from workbench.discovery.notes import dropped_notes, mixture_notes, sentinel_notes
+from workbench.discovery.table import DATE, NUMBER, Table, read_table
+from workbench.discovery.values import may_be_thousands, to_numbers
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 from workbench.support.files import read_bytes
 from workbench.support.specs import Spec
 
-_X_NAME = re.compile(r"(x|t|time\w*|date\w*|years?|yr|days?|[bhm]?jd|epoch|seconds?)(\W.*)?", re.I)
-_Y_NAME = re.compile(r"y|values?|target", re.I)
-_NOT_Y = re.compile(r"id|index|row|no\.?|#|flags?|.*err(or)?s?|sigma|std|.*_id|unnamed: \d+", re.I)
-_SENTINEL = re.compile(r"-9{2,}(\.9+|\.0)?|9{3,}(\.9+|\.0)?|99\.9+|-32768\.0|-?1e\+(20|30|36)")
 _SPREADSHEET_DAYS_TO_1970 = 25_569
 _PARTS = (r"y(ea)?r|yyyy", r"mo(n(th)?)?|mm", r"day|dd|dy", r"h(ou)?r|hh")
 
@@ -136,56 +134,13 @@ def _date_from_parts(table: Table, selection: Selection) -> tuple[list[int], Arr
     return None
 
 
-def _rises(table: Table, index: int) -> bool:
-    values = to_numbers(table.columns[index][:300], table.separator, "", ",")
-    steps = np.diff(values[np.isfinite(values)])
-    return bool(steps.any()) and max((steps >= 0).mean(), (steps <= 0).mean()) > 0.97
-
-
-def _is_row_number(table: Table, index: int) -> bool:
-    counts = list(table.columns[index][:5]) in (list("01234"), list("12345"))
-    is_unnamed = table.has_header and table.names[index] == f"column {index + 1}"
-    return counts and (is_unnamed or bool(_NOT_Y.fullmatch(table.names[index])))
-
-
-def _guess_x(table: Table, free: list[int], needs_y: bool) -> int | None:
-    if dates := [i for i in free if table.kinds[i] == DATE]:
-        return dates[0]
-    numeric = [i for i in free if table.kinds[i] == NUMBER]
-    if len(numeric) <= needs_y:
-        return None
-    real = [i for i in numeric if not _is_row_number(table, i)]
-    numeric = real if len(real) > needs_y else numeric
-    numeric = [i for i in numeric if not (needs_y and _Y_NAME.fullmatch(table.names[i]))] or numeric
-    named = [i for i in numeric if _X_NAME.fullmatch(table.names[i])]
-    packed = [i for i in numeric if packed_dates(table.columns[i][:500]) is not None]
-    return (named or packed or [i for i in numeric if _rises(table, i)] or numeric)[0]
-
-
-def _guess_y(table: Table, free: list[int]) -> int:
-    numeric = [i for i in free if table.kinds[i] == NUMBER]
-    if not numeric:
-        raise InputError(f"No column of numbers to use as y among: {', '.join(table.names)}.")
-
-    def is_unlikely(index: int) -> tuple[bool, ...]:
-        name, levels = table.names[index], len(set(table.columns[index][:2000]))
-        aside = _NOT_Y.fullmatch(name) or _X_NAME.fullmatch(name) or "date" in name.lower()
-        return (
-            not _Y_NAME.fullmatch(name),
-            bool(aside) or _is_row_number(table, index),
-            levels <= 10,
-        )
-
-    return min(numeric, key=is_unlikely)
-
-
 def _read_x(table: Table, selection: Selection, free: list[int]) -> tuple[list[int], Array, Axis]:
     """The columns used, x as [rows, inputs], and its axis."""
     chosen = [table.index(name) for name in selection.x]
     if not chosen and (spread := _date_from_parts(table, selection)):
         return spread[0], spread[1][:, None], Axis(True, DAYS)
     if not chosen:
-        guess = _guess_x(table, free, needs_y=not selection.y)
+        guess = guess_x(table, free, needs_y=not selection.y)
         if guess is None:
             return [], np.arange(len(table.lines), dtype=float)[:, None], Axis(unit="rows")
         chosen = [guess]
@@ -208,45 +163,6 @@ def _read_x(table: Table, selection: Selection, free: list[int]) -> tuple[list[i
     return chosen, np.column_stack(inputs), axis
 
 
-def _dropped_notes(table: Table, used: list[int], values: Array) -> list[str]:
-    bad = np.flatnonzero(~np.isfinite(values).all(1))
-    if not len(bad):
-        return []
-    odd = [row for row in bad[:1000] if not any(is_missing(table.columns[i][row]) for i in used)]
-    row = (odd or bad)[0]
-    cells = ", ".join(repr(table.columns[i][row][:30]) for i in used)
-    return [
-        f"Dropped {len(bad)} row(s) with a missing or unreadable value, such as line "
-        f"{table.lines[row]}: {cells}."
-    ]
-
-
-def _sentinel_notes(y: Array, name: str) -> list[str]:
-    notes = []
-    for extreme in {float(y.min()), float(y.max())}:
-        rest = y[y != extreme]
-        if len(rest) and _SENTINEL.fullmatch(repr(extreme)):
-            distance = np.abs(rest - extreme).min()
-            if distance > 0.5 * np.ptp(rest):
-                notes.append(
-                    f"{extreme:g} occurs {len(y) - len(rest)} time(s) in {name!r} and looks like a "
-                    f"mark for missing values; if so, pass --missing={extreme:g}."
-                )
-    return notes
-
-
-def _mixture_notes(table: Table, free: list[int], selection: Selection) -> list[str]:
-    for index in free if not (selection.where or selection.group) else []:
-        levels = set(table.columns[index]) - {""} if table.kinds[index] == TEXT else set()
-        if 1 < len(levels) <= min(20, len(table.lines) / 12):
-            name = table.names[index]
-            return [
-                f"Column {name!r} has {len(levels)} values. If they mark different series, "
-                f"use --group or --where, as in --where {f'{name}={min(levels)}'!r}."
-            ]
-    return []
-
-
 def _dataset(table: Table, selection: Selection, group: str | None = None) -> Dataset:
     y_columns = [table.index(name) for name in selection.y]
     error_columns = [table.index(selection.error)] if selection.error else []
@@ -260,16 +176,16 @@ def _dataset(table: Table, selection: Selection, group: str | None = None) -> Da
     if set(x_columns) & set(y_columns):
         raise InputError("The same column cannot be both x and y.")
     free = [i for i in range(len(table.names)) if i not in taken + x_columns]
-    y_columns = y_columns or [_guess_y(table, free)]
+    y_columns = y_columns or [guess_y(table, free)]
     rest = np.column_stack([_numbers(table, i, selection) for i in y_columns + error_columns])
     values = np.hstack([x, rest])
-    notes = table.notes + _dropped_notes(table, x_columns + y_columns + error_columns, values)
+    notes = table.notes + dropped_notes(table, x_columns + y_columns + error_columns, values)
     usable = np.isfinite(values).all(1)
     if not usable.any():
         raise InputError(f"No row is usable. {notes[-1]}")
     x, rest, y_names = x[usable], rest[usable], [table.names[i] for i in y_columns]
     for column, name in zip(rest.T, y_names, strict=False):
-        notes += _sentinel_notes(column, name)
+        notes += sentinel_notes(column, name)
         if not selection.decimal and may_be_thousands(
             table.columns[table.index(name)], table.separator
         ):
@@ -279,12 +195,12 @@ def _dataset(table: Table, selection: Selection, group: str | None = None) -> Da
             )
     if (
         not (x_columns or selection.y)
-        and _X_NAME.fullmatch(y_names[0])
-        and _rises(table, y_columns[0])
+        and X_NAME.fullmatch(y_names[0])
+        and rises(table, y_columns[0])
     ):
         raise InputError(f"The only column of numbers, {y_names[0]!r}, looks like x; y is missing.")
     if not (table.has_header or selection.x or selection.decimal) and table.separator == ",":
-        _refuse_split_decimals(table)
+        refuse_split_decimals(table)
     x_names = [table.names[i] for i in x_columns] or ["row number"]
     return Dataset(
         x=x if x.shape[1] > 1 else x[:, 0],
@@ -293,21 +209,9 @@ def _dataset(table: Table, selection: Selection, group: str | None = None) -> Da
         axis=axis,
         x_names=x_names if x.shape[1] > 1 else [" + ".join(x_names)],
         y_names=y_names,
-        notes=notes + _mixture_notes(table, free, selection),
+        notes=notes if filters else notes + mixture_notes(table, free),
         group=group,
     )
-
-
-def _refuse_split_decimals(table: Table) -> None:
-    if len(table.names) != 2:
-        return
-    whole, fraction = (column[:300] for column in table.columns)
-    are_integers = all(re.fullmatch(r"-?\d+,\d*", cells) for cells in whole + "," + fraction)
-    if are_integers and len(set(whole)) < 0.8 * len(whole) and not _rises(table, 0):
-        raise InputError(
-            f"Line {table.lines[0]}, {whole[0]},{fraction[0]}, could be two columns or one number "
-            "with a decimal comma. Pass --x 1 for two columns, or --decimal , for one."
-        )
 
 
 def select(table: Table, selection: Selection) -> list[Dataset]:
