@@ -50,13 +50,14 @@ def measured(
     value, *bounds = map(float, result if isinstance(result, tuple) else [result])
     target = at_most if at_least is None else at_least
     met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
+    has_interval = bool(bounds) and math.isfinite(sum(bounds)) and bounds[0] < bounds[1]
     return Measurement(
         name,
         value if math.isfinite(value) else None,
         unit,
         None if target is None else float(target),
         None if target is None else bool(met),
-        (bounds[0], bounds[1]) if bounds and math.isfinite(sum(bounds)) else None,
+        (bounds[0], bounds[1]) if has_interval else None,
     )
 
 

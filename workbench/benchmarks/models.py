@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
+from sklearn.metrics import r2_score
 
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.experiments.probing import MODEL, ProbeStudy, Reading
@@ -65,4 +67,21 @@ def probes(settings: Settings) -> Iterator[Measurement]:
                     yield measured(label, (row.r2, row.r2_low, row.r2_high), "", **bounds)
 
 
-PARTS = {"accuracy": accuracy, "probes": probes}
+def amplitudes(settings: Settings) -> Iterator[Measurement]:
+    """Standardising y leaves only the amplitudes' ratio, which caps what any probe can read."""
+    tasks = TaskSet(prior="two-with-amplitudes", n_context=2)
+    params = tasks.batch(0, settings.size(20_000, 500)).params
+    ratio = pd.qcut(params["a1"] / params["a2"], 50)
+    best = pd.Series(params["a1"]).groupby(ratio, observed=True).transform("mean")
+    yield measured(
+        "ceiling: R² for an amplitude, given the exact ratio", r2_score(params["a1"], best)
+    )
+    for name in MODELS:
+        study = ProbeStudy(name, TaskSet(prior="amplitude-ratio", n_tasks=settings.size(2000, 30)))
+        score = study.run(Reading(pooling="mean+std"), controls=()).score
+        yield measured(
+            f"{name}: R² for the log ratio, mean+std pooling", (score.r2, score.low, score.high)
+        )
+
+
+PARTS = {"accuracy": accuracy, "probes": probes, "amplitudes": amplitudes}
