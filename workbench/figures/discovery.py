@@ -1,5 +1,7 @@
 """Figures of a discovery."""
 
+from typing import Any
+
 import numpy as np
 import plotly.graph_objects as go
 
@@ -9,11 +11,16 @@ from workbench.figures import theme
 from workbench.figures.theme import BLUE, GREY, INK, ORANGE, band, dots, figure, line, log_axis
 
 
+def _observations(x: Any, y: Any, name: str, colour: str) -> theme.Trace:
+    """Thousands of dots would be a smear, and slow to draw."""
+    return line(x, y, name, colour, width=0.7) if len(x) > 1000 else dots(x, y, name, colour, 4)
+
+
 def fit_figure(seen: Diagnostics, x_name: str, y_name: str) -> go.Figure:
     fit, data = seen.fit, seen.observed
     ahead = fit.x > data.x.iloc[-1]
     traces = band(fit.x, fit.low, fit.high, "fit", BLUE)
-    traces.append(dots(data.x, data.y, "data", INK, 3 if len(data) > 300 else 5))
+    traces.append(_observations(data.x, data.y, "data", INK))
     traces.append(line(fit.x[~ahead], fit.forecast[~ahead], "fit", BLUE, width=1))
     traces.append(line(fit.x[ahead], fit.forecast[ahead], "forecast", ORANGE, width=1.5))
     return figure(traces, theme.text(x_name), theme.text(y_name), 340)
@@ -46,7 +53,7 @@ def kernel_figure(seen: Diagnostics, found: Discovery) -> go.Figure:
 
 
 def residual_figure(seen: Diagnostics, x_name: str) -> go.Figure:
-    traces = [dots(seen.observed.x, seen.observed.residual, "one-step error", BLUE, 3)]
+    traces = [_observations(seen.observed.x, seen.observed.residual, "one-step error", BLUE)]
     return figure(traces, theme.text(x_name), "one-step error (standard deviations)")
 
 
