@@ -106,7 +106,10 @@ def _bind_drawing(app: Dash, page: Page, view: View, jobs: Jobs) -> None:
                 if len(calls) > 1 and page.compared
                 else ""
             )
-            answer |= {f"figure{slot}": result, f"note{slot}": name + (result.layout.meta or "")}
+            answer |= {
+                f"figure{slot}": result,
+                f"note{slot}": (name + (result.layout.meta or "")).removesuffix(": "),
+            }
         return answer | {"look": layout.card_class(view, "ready", len(calls))}
 
 

@@ -26,6 +26,7 @@ class View:
     function: Callable[..., Any]
     is_wide: bool = False
     is_table: bool = False
+    is_compared: bool = True
     fixed: Mapping[str, Any] = field(default_factory=dict)
     renamed: Mapping[str, str] = field(default_factory=dict)
     """Arguments that take a control of another name."""
@@ -104,7 +105,7 @@ class Page:
         return kind(self.id(key), self.controls[key].prop, **options)
 
     def compares(self, view: View) -> bool:
-        return self.compared in view.needs and COMPARE not in view.needs
+        return view.is_compared and self.compared in view.needs
 
     def keys_of(self, view: View) -> list[str]:
         return [*view.needs, *[COMPARE] * self.compares(view)]

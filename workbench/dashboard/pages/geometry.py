@@ -80,6 +80,7 @@ def page(catalogue: Catalogue) -> Page:
             "Similarity of layers",
             "CKA of pooled H between layers, or between the two models; 1 is the same geometry.",
             geometry.layer_similarity,
+            is_compared=False,
             renamed={"other": COMPARE},
         ),
     ]

@@ -47,6 +47,7 @@ def page(catalogue: Catalogue) -> Page:
             "Steered spectrum",
             "What the decoder reads from the edited activations.",
             interventions.steered_spectrum,
+            is_compared=False,
         ),
         View(
             "patching",
