@@ -63,7 +63,7 @@ def visit(tab, path):
 
 
 def choose(tab, id, option):
-    tab.locator(f"#{id}").locator("..").click()
+    tab.locator(f".mantine-Input-wrapper:has(#{id})").click()
     tab.get_by_role("option", name=option, exact=True).click()
 
 

@@ -1,6 +1,6 @@
 """A series made ready for the search: sorted, merged, free of wild points, in standard units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.ndimage import median_filter
@@ -35,9 +35,6 @@ class Series:
         runs = rng.integers(n - _RUN, size=(most // 2 // _RUN, 1)) + np.arange(_RUN)
         kept = np.unique([0, n - 1, *runs.ravel(), *rng.choice(n, most // 2, replace=False)])
         return Series(self.t[kept], self.z[kept], self.repeats[kept], self.known_var[kept])
-
-    def with_values(self, z: Array) -> "Series":
-        return replace(self, z=z)
 
 
 @dataclass(frozen=True)
