@@ -33,7 +33,7 @@ def warm_umap() -> Future[Array]:
 
 
 def stop_umap() -> None:
-    _umap_process().shutdown(wait=False, kill_workers=True)
+    _umap_process().shutdown(wait=True, kill_workers=True)
     _umap_process.cache_clear()
 
 
