@@ -1,15 +1,18 @@
 """Probes for any model's activations: arrays in, results out.
 
-torch loads only with a neural probe, and UMAP only when it is asked for.
+Names load on first use: torch only with a neural probe, and UMAP only when it is asked for.
 """
 
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from probes.geometry import PhaseInvariance, cka, distance_correlation, embed, phase_invariance
-from probes.pooling import pool
-from probes.ridge import RidgeProbe
-from probes.scoring import Score, data_efficiency, evaluate, evaluate_with_controls
-from probes.splits import Split, split_tasks
+if TYPE_CHECKING:
+    from probes.geometry import PhaseInvariance, cka, distance_correlation, embed, phase_invariance
+    from probes.neural import AttentionProbe, MLPProbe
+    from probes.pooling import pool
+    from probes.ridge import RidgeProbe
+    from probes.scoring import Score, data_efficiency, evaluate, evaluate_with_controls
+    from probes.splits import Split, split_tasks
 
 __all__ = [
     "AttentionProbe",
@@ -28,11 +31,16 @@ __all__ = [
     "pool",
     "split_tasks",
 ]
+_MODULES = ("pooling", "splits", "ridge", "scoring", "geometry", "neural")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("AttentionProbe", "MLPProbe"):
-        from probes import neural
-
-        return getattr(neural, name)
+    if name in __all__:
+        for module in _MODULES:
+            if found := getattr(import_module(f"probes.{module}"), name, None):
+                return found
     raise AttributeError(f"module 'probes' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

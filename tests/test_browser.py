@@ -10,8 +10,9 @@ from conftest import tiny_model
 from playwright.sync_api import expect
 
 import workbench
-from workbench.benchmarks.dashboard import PAGE_IS_READY, chromium, find_chromium, running_server
+from workbench.benchmarks.dashboard import PAGE_IS_READY, chromium, running_server
 from workbench.models.checkpoints import save_model
+from workbench.support.browser import find_chromium
 
 pytestmark = pytest.mark.skipif(
     not (find_chromium() or os.environ.get("CI")), reason="no Chromium on this machine"

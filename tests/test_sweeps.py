@@ -9,7 +9,7 @@ from distributed import LocalCluster
 import workbench
 from workbench.experiments import sweeps
 from workbench.experiments.probing import ProbeStudy
-from workbench.models.checkpoints import save_model
+from workbench.models.checkpoints import PRETRAINED, save_model
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def test_processes_and_a_dask_cluster_give_equal_results_for_a_users_task(
         pd.testing.assert_frame_equal(run("dask", scheduler=cluster.scheduler_address), serial)
 
 
-@pytest.mark.parametrize("name", sweeps.shipped_specs())
+@pytest.mark.parametrize("name", sorted(p.stem for p in PRETRAINED.glob("sweeps/*.toml")))
 def test_shipped_specs_run(name, tmp_path):
     spec = sweeps.read_spec(name)
     small = spec.replace(

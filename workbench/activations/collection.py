@@ -25,7 +25,7 @@ UNPOOLED = "none"
 Column = tuple[str, str]
 """A hook name and a pooling."""
 Derived = Mapping[str, Callable[[Batch], Array]]
-_ROWS_AT_ONCE = 16  # more spills the CPU's cache
+_POINTS_AT_ONCE = 3200  # more spills the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,14 @@ def read_columns(model: Hooked, x: Array, y: Array, columns: list[Column]) -> di
 def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Column, Array]:
     parts: dict[Column, list[Array]] = {column: [] for column in columns}
     hooks = list(dict.fromkeys(hook for hook, _ in columns))
-    for start in range(0, len(y), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
+    step, has_one_grid, power = max(_POINTS_AT_ONCE // y.shape[1], 1), (x == x[0]).all(), None
+    for start in range(0, len(y), step):
+        rows = slice(start, start + step)
         _, cache = model.run_with_cache(x[rows], y[rows], x[rows], names_filter=hooks)
-        power = PowerPooling(x[rows]) if any(p == POWER for _, p in columns) else None
+        if any(pooling == POWER for _, pooling in columns) and not (power and has_one_grid):
+            power = PowerPooling(x[rows])
         for hook, pooling in parts:
-            values = model.query_rows(cache[hook], y.shape[1]).float().cpu().numpy()
+            values = model.probed_rows(hook, cache[hook], y.shape[1]).float().cpu().numpy()
             if len(values) != len(y[rows]):
                 raise InputError(f"Site {hook!r} is not batch first: {list(values.shape)}.")
             if pooling != UNPOOLED and values.ndim > 2:
@@ -92,7 +94,7 @@ def _key(model: Hooked, tasks: TaskSet) -> dict[str, Any]:
         content += read_columns(model, sample.x[:2], sample.y[:2], every).values()
     return {
         "model": fingerprint(model),
-        "tasks": tasks.plain(),
+        "tasks": tasks.identity(),
         "labels": list(sample.params),
         "sample": _content_hash(*content),
     }

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from workbench.support.paths import cache_root
 from workbench.support.specs import digest
 
 MANIFEST = "manifest.json"
+_CHECKSUM_BYTES, _BLOCK_BYTES = 4, 1 << 20
 Rows = Iterable[dict[str, Array]]
 
 
@@ -60,7 +62,7 @@ class Store:
         paths = {name: folder / f"{quote(name, safe='+')}.npy" for name in names}
         with self._lock(folder):
             if (folder / MANIFEST).exists():
-                read_versioned(folder / MANIFEST, "activations")
+                read_versioned(folder / MANIFEST, "activations", "key", "rows")
                 os.utime(folder / MANIFEST)
             else:
                 write_versioned(folder / MANIFEST, "activations", {"key": key, "rows": n_rows})
@@ -90,6 +92,9 @@ class Store:
                         np.lib.format.write_array_header_1_0(files[name], header)
                 for name, file in files.items():
                     file.write(batch[name].tobytes())
+            for file in files.values():
+                file.flush()
+                file.write(_checksum(Path(file.name), file.tell()))
 
     def _check_size(self, size: int) -> None:
         if size > self.cap_bytes:
@@ -128,9 +133,21 @@ class Store:
         return sum(self._remove(entry) for entry in self.entries())
 
 
+def _checksum(path: Path, size: int) -> bytes:
+    """The CRC-32 of a file's first `size` bytes. It follows the array, where NumPy ignores it."""
+    value = 0
+    with path.open("rb") as file:
+        for start in range(0, size, _BLOCK_BYTES):
+            value = zlib.crc32(file.read(min(_BLOCK_BYTES, size - start)), value)
+    return value.to_bytes(_CHECKSUM_BYTES, "little")
+
+
 def _open(path: Path, n_rows: int) -> Array:
-    with suppress(ValueError, EOFError):
-        column = np.load(path, mmap_mode="r", allow_pickle=False)
-        if column.shape[:1] == (n_rows,):
-            return column
-    raise InputError(f"{path} is damaged. Delete it, or run `workbench cache --clear`.")
+    size = max(path.stat().st_size - _CHECKSUM_BYTES, 0)
+    with path.open("rb") as file, suppress(ValueError, EOFError):
+        file.seek(size)
+        if file.read() == _checksum(path, size):
+            column = np.load(path, mmap_mode="r", allow_pickle=False)
+            if column.shape[:1] == (n_rows,):
+                return column
+    raise InputError(f"{path} is damaged or edited. Delete it, or run `workbench cache --clear`.")

@@ -8,7 +8,16 @@ from pathlib import Path
 from workbench.support.errors import unknown
 from workbench.support.progress import Progress, silent
 
-BENCHMARKS = ("models", "interventions", "sweep", "decoders", "discovery", "dashboard")
+BENCHMARKS = (
+    "models",
+    "interventions",
+    "sweep",
+    "decoders",
+    "discovery",
+    "dashboard",
+    "attention",
+    "speed",
+)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,7 @@
 """The dashboard's speed and isolation, measured on a real server over loopback."""
 
 import json
-import os
 import secrets
-import shutil
 import subprocess
 import sys
 import time
@@ -19,6 +17,7 @@ from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.resources import timed
 from workbench.dashboard.page import Page
 from workbench.dashboard.server import create_app, pages_of
+from workbench.support.browser import find_chromium
 from workbench.support.errors import InputError, missing_extra
 
 PAGE_IS_READY = "document.querySelector('.card') && !document.querySelector('.card.loading')"
@@ -30,16 +29,6 @@ _CHROMIUM_FLAGS = [
 ]
 _SLIDERS = {"Explore": ("f1", 0.5, 5.0), "Intervene": ("steer", -4.0, 4.0)}
 _OPENER = build_opener(ProxyHandler({}))
-
-
-def find_chromium() -> str | None:
-    names = (
-        os.environ.get("WORKBENCH_CHROMIUM", ""),
-        "chromium",
-        "chromium-browser",
-        "google-chrome",
-    )
-    return next(filter(None, map(shutil.which, names)), None)
 
 
 @contextmanager

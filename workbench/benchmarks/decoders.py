@@ -25,6 +25,7 @@ from workbench.experiments.decoder_comparison import (
     Method,
     Problem,
     compare,
+    gap_closed,
     only,
     refined_from,
 )
@@ -81,12 +82,6 @@ def _paper_table(
             )
 
 
-def _gap_closed(nll: pd.DataFrame, method: str) -> tuple[float, float, float]:
-    paired = nll.dropna(subset=method)
-    columns = (paired[name].to_numpy() for name in (method, BLIND, TRUE))
-    return bootstrap(lambda own, blind, true: 100 * (blind - own) / (blind - true), *columns)
-
-
 def _hard_test(
     title: str, rows: list[suites.Row], n_tasks: int, n_slow: int, settings: Settings
 ) -> Iterator[Measurement]:
@@ -102,7 +97,7 @@ def _hard_test(
         for method in (m for m in METHODS if m in nll and m not in (TRUE, BLIND)):
             target = _GAP_TARGETS.get(method, {}).get(row.name) if title == "forecast" else None
             yield measured(
-                f"{name}: {method}, NLL gap closed", _gap_closed(nll, method), "%", target
+                f"{name}: {method}, NLL gap closed", gap_closed(nll, method), "%", target
             )
 
 

@@ -8,7 +8,7 @@ from sklearn.metrics import r2_score
 
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.experiments.probing import MODEL, ProbeStudy, Reading
-from workbench.gp.exact import posterior
+from workbench.experiments.scoring import exact_scores
 from workbench.models.checkpoints import load
 from workbench.models.training import evaluate
 from workbench.priors import TaskSet
@@ -37,19 +37,8 @@ def accuracy(settings: Settings) -> Iterator[Measurement]:
             target = _PAPER_MSE if name == "dva" else None
             yield measured(f"{name}, {peaks} peaks: mean MSE", mean_interval(mse), at_most=target)
             yield measured(f"{name}, {peaks} peaks: median MSE", float(np.median(mse)))
-        exact = [
-            np.mean(
-                (
-                    posterior(kernel, b.x[i], b.y[i], b.x_query[i], b.noise_std[i]).mean
-                    - b.f_query[i]
-                )
-                ** 2
-            )
-            for b in tasks.batches()
-            for i, kernel in enumerate(b.kernels)
-            if kernel
-        ]
-        yield measured(f"exact GP, {peaks} peaks: mean MSE", mean_interval(np.array(exact)))
+        exact = exact_scores(tasks)["gp_mse"].to_numpy()
+        yield measured(f"exact GP, {peaks} peaks: mean MSE", mean_interval(exact))
 
 
 def probes(settings: Settings) -> Iterator[Measurement]:

@@ -36,7 +36,9 @@ def plain_cell(model: HookedPFN, tasks: TaskSet, hook: str) -> float:
     features, labels = [], []
     for batch in tasks.batches():
         _, cache = model.run_with_cache(batch.x, batch.y, batch.x, names_filter=hook)
-        features.append(cache[hook][:, -batch.y.shape[1] :].mean(1).flatten(1).double().numpy())
+        features.append(
+            cache[hook][:, -batch.y.shape[1] :].mean(1).flatten(1).double().cpu().numpy()
+        )
         labels.append(np.column_stack(list(batch.params.values())))
     X, y = np.concatenate(features), np.concatenate(labels)
     split = split_tasks(len(y), tasks.seed)

@@ -1,10 +1,11 @@
 """The `workbench` command. Commands import what they need when they run, so `--help` is quick."""
 
+import gc
 import sys
 
 import typer
 
-from workbench.cli import discover, research, tools
+from workbench.cli import discover, figures, research, tools
 from workbench.cli.console import warn
 from workbench.support.errors import InputError
 
@@ -20,7 +21,9 @@ for command in (
     discover.discover,
     research.probe,
     research.sweep,
+    research.experiment,
     research.train,
+    figures.figures,
     tools.bench,
     tools.cache,
 ):
@@ -28,6 +31,7 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    gc.set_threshold(100_000)  # at the default, collections take a fifth of the time of importing
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a terminal that lacks ² must not stop a result
             stream.reconfigure(errors="replace")
@@ -35,6 +39,9 @@ def main(arguments: list[str] | None = None) -> None:
         app(arguments, prog_name="workbench")
     except InputError as error:
         warn(str(error), "Error")
+        sys.exit(2)
+    except MemoryError:
+        warn("Out of memory; try smaller sizes.", "Error")
         sys.exit(2)
     except OSError as error:
         warn(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}", "Error")

@@ -1,6 +1,7 @@
 """Results go to stdout; progress and warnings go to stderr."""
 
 import json
+import os
 import runpy
 import sys
 import time
@@ -14,7 +15,7 @@ import typer
 from workbench.support.errors import InputError
 from workbench.support.progress import Progress
 
-Device = Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")]
+Device = Annotated[str | None, typer.Option(help="A torch device, such as cuda; by default cpu.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Plugins = Annotated[
     list[Path] | None,
@@ -34,6 +35,14 @@ def warn(message: str, label: str = "Warning") -> None:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=1, allow_nan=False))
+
+
+def use_device(name: str | None) -> None:
+    """Make it the default for every model that this command, or a worker of it, loads."""
+    if name:
+        from workbench.models.checkpoints import resolve_device
+
+        os.environ["WORKBENCH_DEVICE"] = str(resolve_device(name))
 
 
 def run_plugins(paths: list[Path] | None) -> None:

@@ -60,7 +60,7 @@ def discover(
     ] = None,
     save: Annotated[Path | None, _option("Save the kernel as JSON.")] = None,
     plot: Annotated[Path | None, _option("Write a self-contained HTML report.")] = None,
-    device: Device = "cpu",
+    device: Device = None,
 ) -> None:
     """Find the periods, the kernel and a forecast of a series in a CSV, text or xlsx file."""
     from workbench.discovery.columns import Selection, read_file
@@ -142,7 +142,6 @@ def _as_json(found: "Discovery", data: "Dataset", table: Any) -> dict[str, Any]:
 def _write(
     results: Results, table: Any, out: Path | None, save: Path | None, plot: Path | None, title: str
 ) -> None:
-    from workbench.reports.discovery import write_report
     from workbench.support.tables import write_csv
 
     if out:
@@ -154,12 +153,14 @@ def _write(
             save if data.group is None else save.with_stem(f"{save.stem}-{number}-{label}")
         )
     if plot:
+        from workbench.reports.discovery import write_report
+
         write_report(results, title, plot)
 
 
 def _print(found: "Discovery", data: "Dataset", aside: bool) -> None:
     """With `aside`, stdout holds data, so only which columns were used is said, on stderr."""
-    from workbench.reports.discovery import describe_input, periods_table, table_legend
+    from workbench.reports.findings import describe_input, periods_table, table_legend
 
     if aside:
         warn(describe_input(data, found), "Note")

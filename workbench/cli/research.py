@@ -1,4 +1,4 @@
-"""`workbench probe`, `sweep` and `train`."""
+"""`workbench probe`, `sweep`, `experiment` and `train`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,9 +12,9 @@ from workbench.cli.console import (
     print_json,
     progress_bar,
     run_plugins,
+    use_device,
     warn,
 )
-from workbench.support.errors import unknown
 
 _MOST_ROWS_SHOWN = 60
 
@@ -39,7 +39,7 @@ def probe(
     curve: Annotated[bool, typer.Option("--curve", help="Score against training size.")] = False,
     as_json: AsJson = False,
     plugin: Plugins = None,
-    device: Device = "cpu",
+    device: Device = None,
 ) -> None:
     """Probe a model for a task's true parameters, beside the controls."""
     import pandas as pd
@@ -79,7 +79,7 @@ def sweep(
     jobs: Annotated[int, typer.Option(min=1, help="Local processes.")] = 1,
     scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
     plugin: Plugins = None,
-    device: Device = "cpu",
+    device: Device = None,
 ) -> None:
     """Run a grid of probes. Exits with 1 if a cell failed."""
     from workbench.experiments import sweeps
@@ -98,6 +98,30 @@ def sweep(
         raise typer.Exit(1)
 
 
+def experiment(
+    config: Annotated[
+        str, typer.Argument(help="A TOML file, or a shipped name such as power-flow.")
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for results; a rerun resumes there.")],
+    jobs: Annotated[int, typer.Option(min=1, help="Models to train at once.")] = 1,
+    data: Annotated[Path | None, typer.Option(help="The folder of the config's tables.")] = None,
+    plugin: Plugins = None,
+    device: Device = None,
+) -> None:
+    """Compare attention rules and backbones, learn a power flow, or test one PFN at any size."""
+    from workbench.experiments.running import run_experiment
+
+    use_device(device)
+    run_plugins(plugin)
+    with progress_bar() as progress:
+        results = run_experiment(config, out, jobs, data, device, progress)
+    if results.record["spec"].get("tables") and not data:
+        warn("The real tables were left out; give their folder with --data.")
+    first = next(iter(results.tables.values()))
+    print(first.to_string(index=False, float_format="{:.3g}".format, max_rows=_MOST_ROWS_SHOWN))
+    print(f"Results in {out}: {', '.join(f'{name}.csv' for name in results.tables)}")
+
+
 def train(
     config: Annotated[str, typer.Argument(help="A TOML file, or a shipped name such as dva.")],
     out: Annotated[
@@ -105,25 +129,23 @@ def train(
     ] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Instead of the config's.")] = None,
     plugin: Plugins = None,
-    device: Device = "cpu",
+    device: Device = None,
 ) -> None:
     """Train a PFN or a decoder, and write its checkpoint and model card."""
     from workbench.decoders.training import DecoderRecipe, train_decoder
-    from workbench.models.checkpoints import PRETRAINED
+    from workbench.models.checkpoints import config_path
     from workbench.models.training import ModelRecipe, train_model
+    from workbench.support.files import sole_use
     from workbench.support.specs import read_toml
 
     run_plugins(plugin)
-    shipped = {path.stem: path for path in sorted((PRETRAINED / "configs").glob("*.toml"))}
-    path = Path(config) if Path(config).is_file() or Path(config).suffix else shipped.get(config)
-    if path is None:
-        raise unknown("config", config, shipped)
+    path = config_path(config, "configs", "config")
     values = read_toml(path)
     if steps and isinstance(values.setdefault("schedule", {}), dict):
         values["schedule"]["steps"] = steps
     recipe = (DecoderRecipe if values.get("kind") == "decoder" else ModelRecipe).parse(values, path)
     folder = out or Path("runs") / Path(recipe.name).name
-    with progress_bar() as progress:
+    with sole_use(folder, "training"), progress_bar() as progress:
         if isinstance(recipe, DecoderRecipe):
             train_decoder(recipe, folder, device, progress)
         else:

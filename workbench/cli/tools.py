@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from workbench.benchmarks import BENCHMARKS
-from workbench.cli.console import AsJson, print_json, progress_bar, warn
+from workbench.cli.console import AsJson, Device, print_json, progress_bar, use_device, warn
 
 
 def serve(
@@ -20,10 +20,12 @@ def serve(
     sweeps: Annotated[
         Path | None, typer.Option(help="Where sweep folders are found; by default, here.")
     ] = None,
+    device: Device = None,
 ) -> None:
     """Open the dashboard."""
     from workbench.dashboard import server
 
+    use_device(device)
     if not server.is_loopback(host):
         warn(
             f"There is no login: anyone who can reach {host} can use this machine's CPU and models."
@@ -33,18 +35,18 @@ def serve(
 
 def bench(
     name: Annotated[str, typer.Argument(help=f"One of: {', '.join(BENCHMARKS)}.")],
-    data: Annotated[
-        Path | None, typer.Option(help="For discovery: a folder with index.json.")
-    ] = None,
+    data: Annotated[Path | None, typer.Option(help="A folder of real series or tables.")] = None,
     part: Annotated[list[str] | None, typer.Option(help="Run only this part.")] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="Few samples: a check, not a result.")
     ] = False,
     as_json: AsJson = False,
+    device: Device = None,
 ) -> None:
     """Measure figures of merit, each beside its baseline."""
     from workbench.benchmarks import Settings, run_benchmark
 
+    use_device(device)
     with progress_bar() as progress:
         figures = run_benchmark(name, Settings(quick, data, progress), part)
     if as_json:

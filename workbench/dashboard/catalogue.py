@@ -30,6 +30,10 @@ def _config(folder: Path, kind: str) -> dict[str, object] | None:
     return config if isinstance(config, dict) else None
 
 
+def _takes_one_input(config: dict[str, object]) -> bool:
+    return config.get("n_inputs") == 1 or config.get("attention") == "relevance"
+
+
 class Catalogue:
     def __init__(self, models: Path | None = None, sweeps: Path | None = None) -> None:
         for folder in (models, sweeps):
@@ -52,7 +56,7 @@ class Catalogue:
         self._lock = threading.Lock()
 
     def _add(self, name: str, folder: Path, source: str) -> None:
-        if (model := _config(folder, "model")) and model.get("n_inputs") == 1:
+        if (model := _config(folder, "model")) and _takes_one_input(model):
             self.models[name] = source
             self.n_layers = max(self.n_layers, int(str(model["n_layers"])))
             self.n_heads = max(self.n_heads, int(str(model["n_heads"])))
@@ -61,9 +65,7 @@ class Catalogue:
             "filterbank",
         ):
             reads = str(decoder["model"])
-            if (_config(shipped("model").get(reads, Path(reads)), "model") or {}).get(
-                "n_inputs"
-            ) == 1:
+            if _takes_one_input(_config(shipped("model").get(reads, Path(reads)), "model") or {}):
                 self.decoders[name] = source
 
     def keep_upload(self, name: str, data_url: str) -> str:

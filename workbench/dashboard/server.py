@@ -23,6 +23,7 @@ from workbench.dashboard.catalogue import MOST_UPLOAD_BYTES, Catalogue
 from workbench.dashboard.jobs import Jobs
 from workbench.dashboard.page import Page
 from workbench.dashboard.pages import (
+    attention,
     decode,
     discover,
     explore,
@@ -73,7 +74,7 @@ def create_app(
     catalogue, jobs = Catalogue(models, sweeps_root), Jobs()
     pages = [
         module.page(catalogue)
-        for module in (explore, geometry, probing, intervene, decode, discover)
+        for module in (explore, geometry, probing, intervene, attention, decode, discover)
     ]
     pages.append(sweeps.page(catalogue, jobs))
     dash._dash_renderer._set_react_version("19.2.4")  # Mantine needs it; Dash defaults to 18

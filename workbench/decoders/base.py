@@ -35,6 +35,8 @@ class DecoderConfig(Spec):
     """Filled in by training, so that a decoder never reads another network's activations."""
     features: Literal["h", "untrained twin", "periodogram"] = "h"
     """The last two are controls: does the PFN's training add anything?"""
+    n_layers: PositiveInt | None = None
+    """Run only the PFN's first layers, which is faster."""
     width: PositiveInt = 512
     weight_head: bool = False
     """Filter bank only: the multi-realisation decoder has one."""
@@ -73,6 +75,7 @@ class Decoder(nn.Module):
         super().__init__()
         self.cfg, self.name = cfg, name
         frozen = model.untrained_twin() if cfg.features == "untrained twin" else model
+        frozen = frozen.first_layers(cfg.n_layers) if cfg.n_layers else frozen
         object.__setattr__(self, "model", frozen)  # not a submodule
 
     @property
@@ -102,7 +105,7 @@ class PooledDecoder(Decoder):
 
     def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
         super().__init__(cfg, model, name)
-        layers = range(0 if cfg.features == "periodogram" else model.cfg.n_layers)
+        layers = range(0 if cfg.features == "periodogram" else self.model.cfg.n_layers)
         self.columns: list[Column] = [(hook_at(model, "h", i), "mean+std") for i in layers]
         self.power_columns = [(hook, POWER) for hook, _ in self.columns if self.reads_power]
         self.n_features = (2 * model.cfg.d_model * len(layers) or 2 * len(_PERIODOGRAM_HZ)) + 2

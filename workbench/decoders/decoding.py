@@ -1,5 +1,7 @@
 """`decode`: one window of data to an explicit kernel."""
 
+import math
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from workbench.support.errors import InputError
 FEWEST_POINTS = 12
 FILTERBANK_NOISE = 0.01
 """The paper's decoder estimates no noise; it is given this share of y's root mean square."""
+_ROWS_AT_ONCE = 128
 _BACKFITTING_ROUNDS = 3
 _MOST_POINTS_TO_BACKFIT = 1000
 
@@ -32,7 +35,7 @@ def _thin(x: Array, y: Array, most: int) -> tuple[Array, Array]:
         return x, y
     order = np.argsort(x.reshape(len(x), -1)[:, 0], kind="stable")
     kept = order[np.linspace(0, len(x) - 1, most).round().astype(int)]
-    return x[kept], y[:, kept]
+    return x[kept], y[..., kept]
 
 
 def _window(x: Array) -> tuple[Array, float]:
@@ -44,38 +47,53 @@ def _window(x: Array) -> tuple[Array, float]:
 
 
 def refine_from(x: Array, y: Array, start: Spectra, steps: int = STEPS) -> Spectra:
-    """Refine one task's kernel; x is on [-1, 1] and y is [M, points]."""
+    """Refine the kernels of tasks on one grid; x is on [-1, 1] and y is [tasks, M, points]."""
     refiner = as_decoder("refiner", str(start.log_weights.device))
     assert isinstance(refiner, Refiner)
-    return refiner(x, y[None], start, steps)[-1]
+    return refiner(x, y, start, steps)[-1]
 
 
-def in_units(spectra: Spectra, y: Array, stretch: float = 1.0) -> tuple[SpectralMixture, float]:
-    """One task's bank kernel and noise level in the data's units."""
-    variance = y.var(1).mean()
-    mixture = bank.as_mixture(spectra.weights[0].cpu().numpy()).scaled(variance, stretch)
-    return mixture, float(np.sqrt(spectra.noise_var.item() * variance))
+def in_units(
+    spectra: Spectra, y: Array, stretch: float = 1.0
+) -> list[tuple[SpectralMixture, float]]:
+    """Each task's bank kernel and noise level in the units of x and of y, [tasks, M, points]."""
+    variances = y.var(2).mean(1)
+    weights = spectra.weights.cpu().numpy() * variances[:, None]
+    noises = np.sqrt(spectra.noise_var.cpu().numpy() * variances).tolist()
+    return [(bank.as_mixture(w, stretch), noise) for w, noise in zip(weights, noises, strict=True)]
 
 
 @torch.inference_mode()
-def _decode_input(decoder: DensityDecoder, x: Array, y: Array, refine: bool) -> DecodedKernel:
+def _decode_grid(decoder: DensityDecoder, x: Array, y: Array, refine: bool) -> list[DecodedKernel]:
+    """A kernel for each task of y, [tasks, M, points], all on the one input x."""
     x, y = _thin(x, y, MOST_POINTS)
-    y = y - y[:, :1]
-    if not np.ptp(x) or not y.any():
-        return DecodedKernel((ZERO,), float(np.sqrt(y.var(1).mean())), decoder.name, refine)
+    y = y - y[..., :1]
+    spreads = np.sqrt(y.var(2).mean(1))
+    kernels = [DecodedKernel((ZERO,), float(spread), decoder.name, refine) for spread in spreads]
+    varied = np.flatnonzero(spreads)
+    if not np.ptp(x) or not len(varied):
+        return kernels
     window, stretch = _window(x)
-    estimate = decoder.estimate(window[None], y[None])
-    mixture, noise_std = in_units(estimate, y, stretch)
-    margin = np.exp(1.96 * estimate.log_noise_spread.exp().item())
-    median = estimate.log_noise_median.exp().item() * np.sqrt(y.var(1).mean())
-    uncertainty = Uncertainty(
-        spectrum_error=estimate.log_spectrum_error.exp().item() * stretch,
-        noise_std_low=median / margin,
-        noise_std_high=median * margin,
-    )
-    if refine:
-        mixture, noise_std = in_units(refine_from(window, y, estimate), y, stretch)
-    return DecodedKernel((mixture,), noise_std, decoder.name, refine, None, uncertainty)
+    step = max(_ROWS_AT_ONCE // y.shape[1], 1)
+    for tasks in np.split(varied, range(step, len(varied), step)):
+        estimate = decoder.estimate(np.tile(window, (len(tasks), 1)), y[tasks])
+        spectra = refine_from(window, y[tasks], estimate) if refine else estimate
+        logs = [estimate.log_noise_spread, estimate.log_noise_median, estimate.log_spectrum_error]
+        doubts = torch.stack(logs, dim=1).exp().tolist()
+        found = in_units(spectra, y[tasks], stretch)
+        for task, (mixture, noise), (width, median, error) in zip(
+            tasks, found, doubts, strict=True
+        ):
+            margin, median = math.exp(1.96 * width), median * spreads[task]
+            uncertainty = Uncertainty(
+                spectrum_error=error * stretch,
+                noise_std_low=median / margin,
+                noise_std_high=median * margin,
+            )
+            kernels[task] = DecodedKernel(
+                (mixture,), noise, decoder.name, refine, None, uncertainty
+            )
+    return kernels
 
 
 def _decode_additive(decoder: DensityDecoder, x: Array, y: Array, refine: bool) -> DecodedKernel:
@@ -86,7 +104,7 @@ def _decode_additive(decoder: DensityDecoder, x: Array, y: Array, refine: bool) 
     for round_ in range(_BACKFITTING_ROUNDS):
         is_last = round_ == _BACKFITTING_ROUNDS - 1
         each = [
-            _decode_input(decoder, column, residual, refine and is_last)
+            _decode_grid(decoder, column, residual[None], refine and is_last)[0]
             for column, residual in zip(x.T, residuals, strict=True)
         ]
         noise_std = min(kernel.noise_std for kernel in each)
@@ -120,13 +138,20 @@ def _decode_filterbank(decoder: FilterBankDecoder, x: Array, y: Array) -> Decode
     return DecodedKernel((part,) * n_inputs, noise_std, decoder.name)
 
 
+def _check_points(points: Array) -> None:
+    if len(points) < FEWEST_POINTS:
+        raise InputError(f"Decoding needs at least {FEWEST_POINTS} points, not {len(points)}.")
+    if not np.ptp(points, axis=0).any():
+        raise InputError("x is constant.")
+
+
 def decode(
     x: Any,
     y: Any,
     refine: bool = False,
     *,
     decoder: Decoder | str | Path = "density",
-    device: str = "cpu",
+    device: str | None = None,
 ) -> DecodedKernel:
     """The kernel behind one window; y is [points], or [M, points] for M realisations.
 
@@ -142,10 +167,7 @@ def decode(
     points = as_points(points)
     if values.ndim != 2 or values.shape[1] != len(points) or not len(values):
         raise InputError(f"x has {len(points)} points, but y has shape {list(np.shape(y))}.")
-    if len(points) < FEWEST_POINTS:
-        raise InputError(f"Decoding needs at least {FEWEST_POINTS} points, not {len(points)}.")
-    if not np.ptp(points, axis=0).any():
-        raise InputError("x is constant.")
+    _check_points(points)
     network = as_decoder(decoder, device)
     if isinstance(network, FilterBankDecoder) and not refine:
         return _decode_filterbank(network, points, values)
@@ -154,4 +176,39 @@ def decode(
         raise InputError(f"decode needs {wanted}; {network.name!r} is not one.")
     if points.shape[1] > 1:
         return _decode_additive(network, points, values, refine)
-    return _decode_input(network, points[:, 0], values, refine)
+    return _decode_grid(network, points[:, 0], values[None], refine)[0]
+
+
+def decode_many(
+    x: Any,
+    y: Any,
+    refine: bool = False,
+    *,
+    decoder: Decoder | str | Path = "density",
+    device: str | None = None,
+) -> list[DecodedKernel]:
+    """`decode` for each series of y: [series, points], or [series, M, points].
+
+    x is [points], or [series, points]. Series on one grid share all that depends on x alone.
+    """
+    values, grids = as_finite(y, "y"), as_finite(x, "x")
+    values = values[:, None] if values.ndim == 2 else values
+    if values.ndim != 3 or not values.size:
+        raise InputError(
+            f"y must be [series, points] or [series, M, points], not {[*np.shape(y)]}."
+        )
+    if grids.shape not in (values.shape[2:], values.shape[::2]):
+        raise InputError(f"x has shape {[*grids.shape]}, which does not fit y's {[*np.shape(y)]}.")
+    network, by_grid = as_decoder(decoder, device), defaultdict(list)
+    grids = np.broadcast_to(grids, values.shape[::2])
+    if not isinstance(network, DensityDecoder):
+        return [decode(*pair, refine, decoder=network) for pair in zip(grids, values, strict=True)]
+    for series, grid in enumerate(grids):
+        by_grid[grid.tobytes()].append(series)
+    kernels: dict[int, DecodedKernel] = {}
+    for members in by_grid.values():
+        _check_points(grid := grids[members[0]])
+        kernels.update(
+            zip(members, _decode_grid(network, grid, values[members], refine), strict=True)
+        )
+    return [kernels[series] for series in range(len(values))]

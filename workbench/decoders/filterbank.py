@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from probes.neural import MultiQueryPooling
+from probes.learned_pooling import MultiQueryPooling
 from workbench.activations.collection import UNPOOLED, collect_columns, read_columns
 from workbench.decoders.base import PFN_LOCK, Decoder, DecoderConfig, Loss, Stored
 from workbench.gp.kernels import Additive, SpectralMixture
@@ -45,7 +45,7 @@ class FilterBankDecoder(Decoder):
     def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
         super().__init__(cfg, model, name)
         d_model, width = model.cfg.d_model, cfg.width
-        self.columns = [(model.hook_name(site), UNPOOLED) for site in ("h", "v")]
+        self.columns = [(self.model.hook_name(site), UNPOOLED) for site in ("h", "v")]
         # The paper's H leaves its transformer through a LayerNorm; ours is taken before it.
         self.norm_h = nn.LayerNorm(d_model)
         self.pool_h, self.pool_v = (MultiQueryPooling(d_model, width) for _ in range(2))

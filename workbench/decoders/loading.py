@@ -20,7 +20,7 @@ _ARCHITECTURES: dict[str, type[Decoder]] = {
 }
 
 
-def build_decoder(cfg: DecoderConfig, name: str, device: str = "cpu") -> Decoder:
+def build_decoder(cfg: DecoderConfig, name: str, device: str | None = None) -> Decoder:
     """An untrained decoder on its frozen PFN."""
     model = checkpoints.load(cfg.model, device)
     found = checkpoints.fingerprint(model)
@@ -33,7 +33,7 @@ def build_decoder(cfg: DecoderConfig, name: str, device: str = "cpu") -> Decoder
     return decoder.to(model.device)
 
 
-def load_decoder(name: str | Path = "density", device: str = "cpu") -> Decoder:
+def load_decoder(name: str | Path = "density", device: str | None = None) -> Decoder:
     """A fresh copy of a shipped decoder, or of the one in a folder."""
     folder = checkpoints.locate(name, "decoder")
     values, weights = checkpoints.read_checkpoint(folder, "decoder")
@@ -43,7 +43,7 @@ def load_decoder(name: str | Path = "density", device: str = "cpu") -> Decoder:
 
 
 @lru_cache(maxsize=16)
-def _shipped(name: str, device: str) -> Decoder:
+def _shipped(name: str, device: str | None) -> Decoder:
     return load_decoder(name, device)
 
 
@@ -52,8 +52,9 @@ def _shipped_names() -> frozenset[str]:
     return frozenset(checkpoints.shipped("decoder"))
 
 
-def as_decoder(decoder: Decoder | str | Path, device: str = "cpu") -> Decoder:
+def as_decoder(decoder: Decoder | str | Path, device: str | None = None) -> Decoder:
     """Shipped decoders are loaded once; a folder is read each time, since it may have changed."""
     if isinstance(decoder, Decoder):
         return decoder
-    return (_shipped if decoder in _shipped_names() else load_decoder)(decoder, device)
+    read = _shipped if decoder in _shipped_names() else load_decoder
+    return read(decoder, str(checkpoints.resolve_device(device)))

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from sklearn.metrics import average_precision_score
 from torch import Tensor, nn
 
 from workbench.decoders.base import DecoderConfig, Loss, PooledDecoder, pick
@@ -62,6 +61,8 @@ class PeakDecoder(PooledDecoder):
         return loss_at
 
     def validate(self, tasks: TaskSet) -> dict[str, float]:
+        from sklearn.metrics import average_precision_score  # too slow to import for `discover`
+
         stored = self.collect(tasks, _targets, silent)
         features, truth = stored.rows(np.arange(len(stored.targets)), self.device)
         is_peak, logits = truth.cpu().numpy().ravel(), self(features).cpu().numpy().ravel()

@@ -14,7 +14,9 @@ from workbench.gp.kernels import SpectralMixture
 class SpectralRegressor(RegressorMixin, BaseEstimator):
     """Exact GP regression with a decoded kernel, `kernel_`, additive over the columns of X."""
 
-    def __init__(self, refine: bool = False, decoder: str = "density", device: str = "cpu") -> None:
+    def __init__(
+        self, refine: bool = False, decoder: str = "density", device: str | None = None
+    ) -> None:
         self.refine = refine
         self.decoder = decoder
         self.device = device

@@ -34,7 +34,7 @@ class DecoderRecipe(Spec):
 
 
 def train_decoder(
-    recipe: DecoderRecipe, folder: Path, device: str = "cpu", progress: Progress = silent
+    recipe: DecoderRecipe, folder: Path, device: str | None = None, progress: Progress = silent
 ) -> Decoder:
     """Collect, then train or resume in `folder`, and leave the checkpoint and its card there."""
     decoder = build_decoder(recipe.decoder, recipe.name, device)
@@ -44,8 +44,8 @@ def train_decoder(
             raise InputError("starts_from must name a density decoder.")
         object.__setattr__(decoder, "start", start)  # not a submodule
     loss_at = decoder.prepare(recipe.tasks, recipe.schedule.steps, recipe.tune_share, progress)
-    run_key = digest(recipe.replace(description="", decoder=decoder.cfg).plain())
-    minutes = fit(decoder, loss_at, recipe.schedule, folder, run_key, progress)
+    run_key = digest(recipe.replace(description="", decoder=decoder.cfg).identity())
+    minutes = fit(decoder, loss_at, recipe.schedule, folder, run_key, progress).cpu_minutes[-1]
     # Half precision halves the wheel, and the validation below is of the rounded weights.
     weights = {k: v.half() if v.ndim == 2 else v for k, v in decoder.state_dict().items()}
     decoder.load_state_dict(weights)

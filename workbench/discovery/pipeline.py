@@ -188,7 +188,7 @@ def discover(
     max_period: float | None = None,
     sources: Collection[str] = SOURCES,
     axis: Axis | None = None,
-    device: str = "cpu",
+    device: str | None = None,
     progress: Progress = silent,
 ) -> Discovery:
     """Find the periods of y, a kernel for it, and a model to forecast with.

@@ -53,7 +53,7 @@ def _read_scale(decoder: PeakDecoder, series: Series, width: float) -> Array | N
     return np.mean(readings, axis=0) if readings else None
 
 
-def propose(series: Series, device: str = "cpu") -> list[Proposal]:
+def propose(series: Series, device: str | None = None) -> list[Proposal]:
     """Read windows of the whole span, then of half, a quarter and so on; likeliest first."""
     decoder = as_decoder("density-wide", device)
     assert isinstance(decoder, PeakDecoder)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from workbench.decoders.base import Decoder
 from workbench.decoders.decoding import decode, in_units, refine_from
 from workbench.decoders.loading import as_decoder
 from workbench.decoders.refiner import STEPS, in_band, start_from_power
@@ -20,9 +21,11 @@ from workbench.gp.decoded import DecodedKernel
 from workbench.gp.exact import Prediction
 from workbench.gp.kernels import Additive, Kernel, Stationary
 from workbench.gp.spectra import alignment, wasserstein
+from workbench.models.checkpoints import resolve_device
 from workbench.priors.gaussian import PAPER_BAND
 from workbench.support.arrays import Array
 from workbench.support.progress import Progress, silent
+from workbench.support.statistics import bootstrap
 
 TRUE, BLIND, FILTERBANK, OURS, REFINED = (
     "true kernel",
@@ -32,6 +35,7 @@ TRUE, BLIND, FILTERBANK, OURS, REFINED = (
     "density, refined",
 )
 FROM_BLIND, FROM_PERIODOGRAM, GPYTORCH = "blind, refined", "Lomb-Scargle, refined", "GPyTorch"
+PFN, DEEP_KERNEL, RANDOM_FEATURES = "PFN", "deep kernel", "random features"
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class Method:
     takes_several_inputs: bool = False
 
 
-def _decoded(problem: Problem, decoder: str, refine: bool = False) -> FittedKernel:
+def decoded(problem: Problem, decoder: Decoder | str, refine: bool = False) -> FittedKernel:
     kernel = decode(problem.x, problem.y, refine, decoder=decoder)
     return FittedKernel(kernel, kernel.noise_std)
 
@@ -79,8 +83,9 @@ def refined_from(problem: Problem, start: str, steps: int = STEPS) -> FittedKern
     if start != BLIND:
         used = in_band(power) > 0
         power[used] = baselines.lomb_scargle(problem.x, problem.y, bank.FREQUENCIES[used])
-    first = start_from_power(in_band(power)[None], torch.device("cpu"))
-    return FittedKernel(*in_units(refine_from(problem.x, problem.y, first, steps), problem.y))
+    first = start_from_power(in_band(power)[None], resolve_device(None))
+    y = problem.y[None]
+    return FittedKernel(*in_units(refine_from(problem.x, y, first, steps), y)[0])
 
 
 def _gpytorch(problem: Problem) -> FittedKernel:
@@ -104,18 +109,18 @@ METHODS = {
         lambda p: FittedKernel(p.truth, p.noise_std) if p.truth else None, True, False, True
     ),
     BLIND: Method(lambda p: FittedKernel(baselines.blind_kernel(), p.noise_std), told_noise=True),
-    "PFN": Method(_pfn),
+    PFN: Method(_pfn),
     FILTERBANK: Method(_filterbank, told_noise=True, takes_several_inputs=True),
-    OURS: Method(partial(_decoded, decoder="density"), takes_several_inputs=True),
-    REFINED: Method(partial(_decoded, decoder="density", refine=True)),
-    "density on the untrained twin": Method(partial(_decoded, decoder="density-twin")),
-    "density on a periodogram": Method(partial(_decoded, decoder="density-periodogram")),
+    OURS: Method(partial(decoded, decoder="density"), takes_several_inputs=True),
+    REFINED: Method(partial(decoded, decoder="density", refine=True)),
+    "density on the untrained twin": Method(partial(decoded, decoder="density-twin")),
+    "density on a periodogram": Method(partial(decoded, decoder="density-periodogram")),
     FROM_BLIND: Method(partial(refined_from, start=BLIND)),
     FROM_PERIODOGRAM: Method(partial(refined_from, start=FROM_PERIODOGRAM)),
     GPYTORCH: Method(_gpytorch, is_slow=True),
     "true family, fitted": Method(_true_family, True, True, True),
-    "deep kernel": Method(lambda p: baselines.deep_kernel(p.x, p.y), is_slow=True),
-    "random features": Method(lambda p: baselines.random_features(p.x, p.y), is_slow=True),
+    DEEP_KERNEL: Method(lambda p: baselines.deep_kernel(p.x, p.y), is_slow=True),
+    RANDOM_FEATURES: Method(lambda p: baselines.random_features(p.x, p.y), is_slow=True),
 }
 
 
@@ -173,6 +178,13 @@ def compare(
             scores |= _prediction_scores(found, batch.f_query[tested], batch.y_query[tested])
             lines.append({"task": task, "method": name, **scores})
     return pd.DataFrame(lines)
+
+
+def gap_closed(nll: pd.DataFrame, method: str) -> tuple[float, float, float]:
+    """The percentage of the way from the blind kernel's mean NLL to the true kernel's."""
+    paired = nll.dropna(subset=method)
+    columns = (paired[name].to_numpy() for name in (method, BLIND, TRUE))
+    return bootstrap(lambda own, blind, true: 100 * (blind - own) / (blind - true), *columns)
 
 
 def only(names: Iterable[str]) -> dict[str, Method]:

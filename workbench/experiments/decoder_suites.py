@@ -5,6 +5,19 @@ from typing import Any
 
 from workbench.priors import TaskSet
 
+FAMILY_NAMES = {
+    "sm1": "One peak",
+    "sm2": "Two peaks",
+    "sm4": "Four peaks",
+    "rbf": "RBF",
+    "periodic": "Periodic",
+    "rbf+periodic": "RBF + periodic",
+    "rbf*periodic": "RBF × periodic",
+    "matern12": "Matérn 1/2",
+    "matern32": "Matérn 3/2",
+    "matern52": "Matérn 5/2",
+}
+
 
 @dataclass(frozen=True)
 class Row:
@@ -73,6 +86,11 @@ _TABLE_2 = {
         "periodic": (2.71e-4, 2.32e-3),
     },
 }
+
+
+def describe(row_name: str) -> str:
+    family, _, size = row_name.partition(" ")
+    return ", ".join(filter(None, (FAMILY_NAMES.get(family, family), size)))
 
 
 def table_1() -> list[Row]:

@@ -129,7 +129,7 @@ class ProbeStudy:
 
     @cached_property
     def _model_free(self) -> dict[str, Array]:
-        if self.tasks.n_inputs > 1 or isinstance(self.tasks.n_context, tuple):
+        if self.tasks.n_inputs != 1 or isinstance(self.tasks.n_context, tuple):
             raise InputError("The periodogram and raw y controls need one input and one n_context.")
         power, raw = [], []
         for batch in self.tasks.batches():

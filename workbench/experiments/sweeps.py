@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
-from filelock import FileLock, Timeout
 from joblib import Parallel, delayed
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
@@ -27,11 +25,12 @@ from workbench.experiments.probing import (
     Reading,
     check_controls,
 )
-from workbench.models.checkpoints import PRETRAINED, fingerprint, load
+from workbench.experiments.records import package_versions
+from workbench.models.checkpoints import config_path, fingerprint, load
 from workbench.priors import TaskSet
 from workbench.priors.registry import Prior, get_prior, register_prior
-from workbench.support.errors import InputError, missing_extra, unknown
-from workbench.support.files import read_versioned, replacing, write_versioned
+from workbench.support.errors import InputError, missing_extra
+from workbench.support.files import read_versioned, replacing, sole_use, write_versioned
 from workbench.support.progress import Progress, silent
 from workbench.support.specs import Spec, digest, read_toml
 from workbench.support.tables import write_csv
@@ -39,7 +38,6 @@ from workbench.support.tables import write_csv
 RECORD_FILE = "sweep.json"
 SETTINGS = ["model", "task", "site", "layer", "head", "pooling", "probe", "seed"]
 COLUMNS = [*SETTINGS, "source", "target", "r2", "r2_low", "r2_high", "error"]
-_VERSIONED = ("pfn-workbench", "torch", "transformer-lens", "numpy", "scikit-learn")
 _Filled = Field(min_length=1)
 
 
@@ -68,15 +66,9 @@ class SweepSpec(Spec):
         return self
 
 
-def shipped_specs() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((PRETRAINED / "sweeps").glob("*.toml"))}
-
-
 def read_spec(name: str | Path) -> SweepSpec:
     """From a TOML file or the name of a shipped spec."""
-    path = Path(name) if Path(name).is_file() else shipped_specs().get(str(name), Path(name))
-    if not path.suffix and not path.is_file():
-        raise unknown("sweep spec or file", str(name), shipped_specs())
+    path = config_path(name, "sweeps", "sweep spec")
     return SweepSpec.parse(read_toml(path), path)
 
 
@@ -91,7 +83,7 @@ class _Group:
     prior: Prior = field(compare=False)
     readings: tuple[Reading, ...]
     controls: tuple[str, ...]
-    device: str
+    device: str | None
 
 
 @lru_cache(maxsize=1)
@@ -130,7 +122,7 @@ def _readings(spec: SweepSpec, n_layers: int, n_heads: int) -> tuple[Reading, ..
     )
 
 
-def _plan(spec: SweepSpec, device: str) -> tuple[list[_Cell], dict[str, str]]:
+def _plan(spec: SweepSpec, device: str | None) -> tuple[list[_Cell], dict[str, str]]:
     """Every cell, and each model's hash. Misspelt models and sites fail here, before any work."""
     cells, hashes, run_id = [], {}, uuid.uuid4().hex
     for name in dict.fromkeys(spec.models):
@@ -193,14 +185,14 @@ def read_results(out: str | Path) -> pd.DataFrame:
 def _claim(out: Path, spec: SweepSpec, cells: list[_Cell], hashes: dict[str, str]) -> None:
     """Record the sweep in `out`, unless that would mix it with another's results."""
     path = out / RECORD_FILE
-    identity = {"spec": spec.replace(description="").plain(), "models": hashes}
     if path.exists():
         held = read_versioned(path, "sweep", "spec", "models")
-        if {"spec": {**held["spec"], "description": ""}, "models": held["models"]} != identity:
+        theirs = SweepSpec.parse(held["spec"], path).replace(description="")
+        if (theirs, held["models"]) != (spec.replace(description=""), hashes):
             raise InputError(f"{out} holds a sweep of another spec or model. Choose a new folder.")
         return
     record = {"spec": spec.plain(), "models": hashes, "cells": [cell.settings for cell in cells]}
-    write_versioned(path, "sweep", record | {"versions": {p: version(p) for p in _VERSIONED}})
+    write_versioned(path, "sweep", record | {"versions": package_versions()})
 
 
 def sweep(
@@ -208,19 +200,14 @@ def sweep(
     out: str | Path,
     jobs: int = 1,
     scheduler: str | None = None,
-    device: str = "cpu",
+    device: str | None = None,
     progress: Progress = silent,
 ) -> pd.DataFrame:
     """Run or resume a sweep in `out`; finished cells are kept and failed ones are tried again."""
     spec = read_spec(spec) if isinstance(spec, str | Path) else SweepSpec.parse(spec, "sweep spec")
     cells, hashes = _plan(spec, device)
     folder = Path(out)
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another sweep is running in {folder}.") from None
-    with lock:
+    with sole_use(folder, "sweep"):
         _claim(folder, spec, cells, hashes)
         todo = [c for c in cells if "r2" not in (_rows(folder, c.settings) or [{}])[0]]
         done = len(cells) - len(todo)

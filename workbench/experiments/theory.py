@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 
+from workbench.decoders.base import Decoder
 from workbench.decoders.decoding import decode
 from workbench.decoders.filterbank import analytic_scale
 from workbench.gp.exact import draw_exact
 from workbench.gp.kernels import SpectralMixture, Stationary
 from workbench.gp.spectra import wasserstein
 from workbench.priors import TaskSet
-from workbench.priors.gaussian import random_mixture
+from workbench.priors.gaussian import PAPER_BANDWIDTHS, random_mixture
 from workbench.support.arrays import Array
 from workbench.support.progress import Progress, silent
 
@@ -44,17 +45,19 @@ def _shares(kernel: Stationary, truth: SpectralMixture) -> Array:
 
 
 def errors_by_realisations(
-    decoder: str,
+    decoder: Decoder | str,
     counts: tuple[int, ...] = (1, 4, 16, 64),
     n_tasks: int = 40,
     seed: int = 8300,
     progress: Progress = silent,
+    bandwidth: float | None = None,
 ) -> pd.DataFrame:
     """Theorem 4.3, on mixtures of 2 to 4 peaks: a line for each task and number of realisations."""
     rng, lines = np.random.default_rng(seed), []
+    bandwidths = (bandwidth, bandwidth) if bandwidth else PAPER_BANDWIDTHS
     for task in range(n_tasks):
-        progress(f"{decoder} by realisations", task, n_tasks)
-        truth = random_mixture(rng, (2, 4))
+        progress("decoding from more realisations", task, n_tasks)
+        truth = random_mixture(rng, (2, 4), bandwidths=bandwidths)
         y = draw_exact(truth, _GRID, rng, max(counts)) + rng.normal(
             0, 0.01, (max(counts), len(_GRID))
         )

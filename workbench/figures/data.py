@@ -14,7 +14,7 @@ def with_note(figure: go.Figure, note: str) -> go.Figure:
 
 
 def figure_data(figure: go.Figure) -> pd.DataFrame:
-    """Columns series, x and y; with value for maps and colours, and low and high for intervals."""
+    """Columns series, x and y; with value for colours, low and high for intervals, and panel."""
     tables = []
     for trace in figure.data:
         if trace.type == "heatmap":
@@ -36,5 +36,7 @@ def figure_data(figure: go.Figure) -> pd.DataFrame:
                     table.y + trace.error_y.array,
                 )
         table.insert(0, "series", html.unescape(trace.name or ""))
+        if trace.meta:
+            table.insert(0, "panel", html.unescape(trace.meta))
         tables.append(table)
     return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)

@@ -1,9 +1,29 @@
 """Figures of a decoded kernel beside the true one."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.figures.theme import BLUE, INK, ORANGE, axis, band, dots, figure, heatmap, line
+from workbench.figures.theme import (
+    BLUE,
+    COLOURS,
+    GREY,
+    INK,
+    ORANGE,
+    Trace,
+    axis,
+    band,
+    dots,
+    error_bars,
+    figure,
+    heatmap,
+    line,
+    log_axis,
+    panels,
+    text,
+)
 from workbench.gp.exact import Prediction
 from workbench.gp.kernels import Stationary
 from workbench.gp.spectra import density
@@ -12,12 +32,13 @@ from workbench.support.arrays import Array
 _EDGES = np.arange(-0.025, 6, 0.05).clip(0)
 
 
-def spectra_figure(truth: Stationary, decoded: Stationary) -> go.Figure:
-    centres = (_EDGES[1:] + _EDGES[:-1]) / 2
-    traces = [
-        line(centres, density(truth, _EDGES), "true", BLUE, fill="tozeroy"),
-        line(centres, density(decoded, _EDGES), "decoded", ORANGE),
-    ]
+def spectra_figure(
+    truth: Stationary, decoded: dict[str, Stationary], edges: Array = _EDGES
+) -> go.Figure:
+    centres = (edges[1:] + edges[:-1]) / 2
+    traces = [line(centres, density(truth, edges), "true", BLUE, fill="tozeroy")]
+    for colour, (name, kernel) in zip(COLOURS[1:], decoded.items(), strict=False):
+        traces.append(line(centres, density(kernel, edges), text(name), colour, width=1.5))
     return figure(traces, "frequency (Hz)", "spectral density (y² per Hz)", 300)
 
 
@@ -45,3 +66,73 @@ def fits_figure(x: Array, y: Array, grid: Array, fits: dict[str, Prediction]) ->
         traces += band(grid, fit.mean - 1.96 * fit.std, fit.mean + 1.96 * fit.std, name, colour)
         traces.append(line(grid, fit.mean, name, colour))
     return figure([*traces, dots(x, y, "context", INK)], "x", "y", 300)
+
+
+def matrix_grid_figure(pairs: dict[str, tuple[Stationary, Stationary]], columns: int) -> go.Figure:
+    """True and decoded correlation matrices, side by side for each named pair."""
+    x, cells = np.linspace(-1, 1, 80), {}
+    for name, pair in pairs.items():
+        for kind, kernel in zip(("true", "decoded"), pair, strict=True):
+            matrix = kernel(x) / kernel.total_variance
+            trace = heatmap(matrix, "correlation", True, x=x, y=x, zmin=-1, zmax=1)
+            cells[f"{name}, {kind}"] = [trace | {"showscale": not cells, "meta": f"{name}, {kind}"}]
+    grid = panels(cells, columns, "x", "x′", 140 * len(cells) // columns + 60, shared_yaxes=True)
+    return grid.update_xaxes(dtick=1).update_yaxes(autorange="reversed", dtick=1)
+
+
+def errors_figure(table: pd.DataFrame, along: str, by: str, x: str, y: Any) -> go.Figure:
+    """Columns value, low and high against `along`, a line for each value of `by`."""
+    traces = []
+    for colour, (name, own) in zip(COLOURS, table.groupby(by, sort=False), strict=False):
+        style: Trace = {
+            "mode": "lines+markers",
+            "error_y": error_bars(own.value, own.low, own.high),
+        }
+        traces.append(line(own[along], own.value, text(name), colour, width=1.5, **style))
+    return figure(traces, log_axis(x, tickvals=table[along].unique()), y)
+
+
+def gap_figure(table: pd.DataFrame) -> go.Figure:
+    """Columns peaks, method, value, low and high."""
+    traces = []
+    for method, own in table.groupby("method", sort=False):
+        bars = {
+            "type": "bar",
+            "name": text(method),
+            "x": own.peaks.tolist(),
+            "y": own.value.to_numpy(),
+        }
+        traces.append(bars | {"error_y": error_bars(own.value, own.low, own.high)})
+    y = axis("NLL gap closed (%)", zeroline=True, zerolinecolor=INK, zerolinewidth=1)
+    return figure(traces, axis("spectral peaks", type="category"), y)
+
+
+def decoder_diagram(d_model: int, width: int, n_bins: int) -> go.Figure:
+    """The filter-bank decoder, from the top down, with the sizes of the one that ships."""
+    boxes = {
+        "data": (0, 0, "one function, or M of them"),
+        "pfn": (0, 1, "frozen PFN"),
+        "h": (-0.55, 2, f"H: N × {d_model}"),
+        "v": (0.55, 2, f"V: N × {d_model}"),
+        "pool h": (-0.55, 3, f"attention pooling: {width}"),
+        "pool v": (0.55, 3, f"attention pooling: {width}"),
+        "mlp": (0, 4, f"MLP: {width}"),
+        "bins": (-0.75, 5, f"{n_bins} bins:<br>peak or not"),
+        "shape": (0, 5, "offset and<br>bandwidth"),
+        "weight": (0.75, 5, "weight,<br>if M > 1"),
+        "spectrum": (0, 6, "spectral mixture S(ω)"),
+        "kernel": (0, 7, "kernel, scaled by α = ‖y‖² / tr K"),
+    }
+    arrows = [("data", "pfn"), ("spectrum", "kernel")]
+    for site in "hv":
+        arrows += [("pfn", site), (site, f"pool {site}"), (f"pool {site}", "mlp")]
+    for head in ("bins", "shape", "weight"):
+        arrows += [("mlp", head), (head, "spectrum")]
+    wires = [
+        line(*zip(boxes[a][:2], boxes[b][:2], strict=True), f"{a} to {b}", GREY, width=1.2)
+        for a, b in arrows
+    ]
+    look = {"showarrow": False, "bgcolor": "#dbeafe", "bordercolor": BLUE, "borderpad": 3}
+    labels = [{"x": x, "y": y, "text": label, **look} for x, y, label in boxes.values()]
+    frame = axis("", visible=False, range=[-1.1, 1.1]), axis("", visible=False, range=[7.5, -0.5])
+    return figure(wires, *frame, 380, annotations=labels, showlegend=False)

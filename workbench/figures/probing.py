@@ -1,5 +1,7 @@
 """Figures of probes, geometry and sweeps."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
@@ -8,7 +10,17 @@ from probes import PhaseInvariance
 from workbench.experiments.geometry import PHASE_FREQUENCIES, Embeddings
 from workbench.experiments.probing import CONTROLS, MODEL, ProbeResult
 from workbench.figures import theme
-from workbench.figures.theme import COLOURS, GREY, axis, dots, error_bars, figure, heatmap, line
+from workbench.figures.theme import (
+    COLOURS,
+    GREY,
+    axis,
+    dots,
+    error_bars,
+    figure,
+    heatmap,
+    line,
+    log_axis,
+)
 from workbench.support.arrays import Array
 
 _R2 = axis("test R²", range=[-0.15, 1.05])
@@ -31,17 +43,37 @@ def scatter_figure(result: ProbeResult) -> go.Figure:
     return figure(traces, "true value", "the probe's prediction")
 
 
-def score_lines_figure(table: pd.DataFrame, along: str, x_axis: object) -> go.Figure:
+def target_figure(result: ProbeResult, index: int) -> go.Figure:
+    """`scatter_figure` for one of the targets, with its own axes."""
+    truth, name = result.score.truth[:, index], _with_unit(result.targets[index])
+    ends = [truth.min(), truth.max()]
+    traces = [
+        dots(truth, result.score.predicted[:, index], "held-out tasks", theme.BLUE, 3),
+        line(ends, ends, "perfect", GREY, "dash", width=1),
+    ]
+    return figure(traces, f"true {name}", f"predicted {name}")
+
+
+def _score_lines(table: pd.DataFrame, along: str, x_axis: object) -> go.Figure:
     """R² along one column of a probe table, a line for each source."""
-    traces = []
+    traces, sources = [], list(dict.fromkeys([MODEL, *CONTROLS, *table["source"]]))
     for source, own in table.groupby("source", sort=False):
-        colour = COLOURS[(MODEL, *CONTROLS).index(source)]
+        colour = COLOURS[sources.index(source)]
         bars = error_bars(own.r2, own.r2_low, own.r2_high)
         style = {"mode": "lines+markers", "error_y": bars, "width": 3 if source == MODEL else 1.5}
         traces.append(
             line(own[along], own.r2, source, colour, "solid" if source == MODEL else "dot", **style)
         )
     return figure(traces, x_axis, _R2)
+
+
+def layers_figure(table: pd.DataFrame) -> go.Figure:
+    return _score_lines(table, "layer", axis("layer", dtick=1))
+
+
+def efficiency_figure(table: pd.DataFrame) -> go.Figure:
+    ticks = log_axis("training tasks", tickvals=table["n_train"].unique())
+    return _score_lines(table, "n_train", ticks)
 
 
 def score_bars_figure(table: pd.DataFrame, along: str, by: str) -> go.Figure:
@@ -54,9 +86,12 @@ def score_bars_figure(table: pd.DataFrame, along: str, by: str) -> go.Figure:
     return figure(traces, axis(along, type="category"), _R2, showlegend=True)
 
 
-def embeddings_figure(found: Embeddings, label: str) -> go.Figure:
+def embeddings_figure(
+    found: Embeddings, label: str, sites: Iterable[str] = "qkvh", columns: int = 4
+) -> go.Figure:
     values, cells = found.labels[label], {}
-    for site, points in found.points.items():
+    for site in sites:
+        points = found.points[site]
         marker = {"coloraxis": "coloraxis"}
         hover = "task %{customdata}: %{marker.color:.2f}<extra></extra>"
         trace = dots(
@@ -67,7 +102,9 @@ def embeddings_figure(found: Embeddings, label: str) -> go.Figure:
         )
         cells[title] = [trace | {"customdata": list(range(len(values)))}]
     name = {"pca": "PCA", "tsne": "t-SNE", "umap": "UMAP"}[found.method]
-    grid = theme.panels(cells, len(cells), f"{name} 1", f"{name} 2", 320)
+    grid = theme.panels(
+        cells, columns, f"{name} 1", f"{name} 2", 100 + 200 * -(-len(cells) // columns)
+    )
     bar = {"title": {"text": _with_unit(label), "side": "right"}, "thickness": 12}
     grid.update_layout(
         showlegend=False, coloraxis={"colorscale": theme.SEQUENTIAL, "colorbar": bar}
@@ -92,6 +129,21 @@ def phase_figure(found: dict[str, PhaseInvariance], index: int = 1) -> go.Figure
         traces.append(line(across, up, name, colour, mode="lines+markers"))
     at = f"at {PHASE_FREQUENCIES[index]:.1f} Hz"
     return figure(traces, f"principal component 1 {at}", "principal component 2", 280)
+
+
+def phase_variance_figure(found: dict[str, PhaseInvariance]) -> go.Figure:
+    sites = [site.upper() for site in found]
+    traces = [
+        {
+            "type": "bar",
+            "name": f"over {source}",
+            "x": sites,
+            "y": np.array([getattr(result, f"{source}_variance") for result in found.values()]),
+            "marker": {"color": colour},
+        }
+        for source, colour in (("phase", theme.GREEN), ("frequency", theme.PINK))
+    ]
+    return figure(traces, "site", log_axis("variance of the pooled site"))
 
 
 def similarity_figure(table: pd.DataFrame, rows: str, columns: str) -> go.Figure:

@@ -19,8 +19,8 @@ EDGES = np.concatenate([[0], _FINE + 0.025, _COARSE + 0.15])
 N_BINS = len(FREQUENCIES)
 
 
-def as_mixture(weights: Array) -> SpectralMixture:
-    return SpectralMixture(weights, FREQUENCIES, BANDWIDTHS)
+def as_mixture(weights: Array, stretch: float = 1.0) -> SpectralMixture:
+    return SpectralMixture(weights, FREQUENCIES * stretch, BANDWIDTHS * stretch)
 
 
 def bin_power(kernel: Stationary) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import ive, ndtr, stdtr
 
 from workbench.support.arrays import Array, as_finite, as_points
@@ -270,6 +271,25 @@ class Additive(Kernel):
         drawn = [part.features(rng, n) for part in self.parts]
         on_axes = [f * axis for (f, _), axis in zip(drawn, np.eye(self.n_inputs), strict=True)]
         return np.concatenate(on_axes), np.concatenate([v for _, v in drawn])
+
+
+@dataclass(frozen=True, eq=False)
+class ARD(Kernel):
+    """k(x, x′) = exp(−½ Σ_d (x_d − x′_d)² / ℓ_d²); an infinite ℓ_d makes input d irrelevant."""
+
+    lengthscales: Array
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.lengthscales)
+
+    def gram(self, a: Array, b: Array) -> Array:
+        return np.exp(-0.5 * cdist(a / self.lengthscales, b / self.lengthscales, "sqeuclidean"))
+
+    def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
+        n *= _LEAF_FEATURES
+        drawn = rng.standard_normal((n, self.n_inputs)) / (2 * np.pi * self.lengthscales)
+        return drawn, np.full(n, 1 / n)
 
 
 ZERO = SpectralMixture(np.empty(0), np.empty(0), np.empty(0))

@@ -62,7 +62,7 @@ def _learned_directions(run: PatchRun, hook: str, start: Array) -> Array:
             loss = run.remaining_gap(_swap(run, hook, directions)).mean()
             (directions.grad,) = torch.autograd.grad(loss, directions)
             optimiser.step()
-    return directions.detach().numpy()
+    return directions.detach().cpu().numpy()
 
 
 def find_directions(

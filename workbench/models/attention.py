@@ -1,4 +1,4 @@
-"""Decoupled-value attention: where to look comes from x, what is read comes from y.
+"""Attention. The block decides what Q, K and V are made of, and so whether it is decoupled.
 
 Q and K may have fewer rows than V. Each of their rows then serves a run of consecutive tasks
 on one grid, whose attention pattern is computed once.
@@ -20,11 +20,11 @@ def is_hooked(*points: HookPoint) -> bool:
 
 
 class Attention(nn.Module):
-    """Softmax attention with linear projections of Q and K."""
+    """Softmax or linear attention, with linear projections of Q and K."""
 
     def __init__(self, cfg: ModelConfig) -> None:
         super().__init__()
-        self.n_heads = cfg.n_heads
+        self.n_heads, self.is_linear = cfg.n_heads, cfg.weighting == "linear"
         self._build_affinity(cfg)
         self.value = nn.Linear(cfg.d_model, cfg.d_model)
         self.out = nn.Linear(cfg.d_model, cfg.d_model)
@@ -35,8 +35,8 @@ class Attention(nn.Module):
         self.hook_z = HookPoint()  # [batch, pos, head, d_head]
 
     def _build_affinity(self, cfg: ModelConfig) -> None:
-        self.query = nn.Linear(cfg.d_model, cfg.d_model)
-        self.key = nn.Linear(cfg.d_model, cfg.d_model)
+        self.query = nn.Linear(cfg.d_x, cfg.d_x)
+        self.key = nn.Linear(cfg.d_x, cfg.d_x)
         # Equal projections make attention local from the start, which skips a long plateau.
         nn.init.orthogonal_(self.query.weight)
         self.key.load_state_dict(self.query.state_dict())
@@ -51,6 +51,12 @@ class Attention(nn.Module):
 
     def _read(self, queries: Tensor, keys: Tensor, v: Tensor) -> Tensor:
         q, k = self._project(queries, keys)
+        if self.is_linear:
+            q, k = nn.functional.elu(q) + 1, nn.functional.elu(k) + 1
+            q = q / (q @ k.sum(-2)[..., None]).clamp(min=1e-12)
+            if is_hooked(self.hook_pattern):
+                return self.hook_pattern(q @ k.mT) @ v
+            return q @ (k.mT @ v)
         if not is_hooked(self.hook_pattern) and v.shape[-1] == q.shape[-1]:
             return nn.functional.scaled_dot_product_attention(q, k, v)
         return self.hook_pattern((q @ k.mT / math.sqrt(q.shape[-1])).softmax(-1)) @ v

@@ -8,11 +8,20 @@ import tomli_w
 from workbench.support.files import write_text, write_versioned
 
 
+def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:
+    """TOML has no null."""
+    return {
+        key: _without_nulls(value) if isinstance(value, dict) else value
+        for key, value in values.items()
+        if value is not None
+    }
+
+
 def write_card(
     folder: Path, recipe: dict[str, Any], facts: dict[str, Any], validation: dict[str, float]
 ) -> None:
     """Write `card.json` for programs and `MODEL_CARD.md` for people."""
-    recipe = {key: value for key, value in recipe.items() if value is not None}
+    recipe = _without_nulls(recipe)
     body = {"recipe": recipe, "facts": facts, "validation": validation}
     write_versioned(folder / "card.json", "card", body)
     lines = [f"# {recipe['name']}", "", recipe["description"], "", "| Fact | Value |", "|---|---|"]

@@ -1,6 +1,7 @@
 """A checkpoint is a folder: `config.json` and `weights.safetensors`."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +21,9 @@ PRETRAINED = Path(__file__).parents[1] / "pretrained"
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "weights.safetensors"
 
 
-def resolve_device(name: str | torch.device) -> torch.device:
+def resolve_device(name: str | torch.device | None) -> torch.device:
+    """Without a name, the one in WORKBENCH_DEVICE, or else the CPU."""
+    name = name or os.environ.get("WORKBENCH_DEVICE") or "cpu"
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
@@ -31,7 +34,7 @@ def resolve_device(name: str | torch.device) -> torch.device:
 def fingerprint(module: nn.Module) -> str:
     """A hash of the weights as they are now, and of the config if there is one."""
     cfg = getattr(module, "cfg", None)
-    hasher = hashlib.sha256((digest(cfg.plain()) if isinstance(cfg, Spec) else "").encode())
+    hasher = hashlib.sha256((digest(cfg.identity()) if isinstance(cfg, Spec) else "").encode())
     for name, value in sorted(module.state_dict().items()):
         hasher.update(name.encode())
         hasher.update(value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
@@ -77,6 +80,16 @@ def shipped(kind: str) -> dict[str, Path]:
     return checkpoints_in(PRETRAINED / f"{kind}s")
 
 
+def config_path(name: str | Path, folder: str, what: str) -> Path:
+    """`name` if it is a file, or else the TOML file of that name in a shipped folder."""
+    known = {path.stem: path for path in sorted((PRETRAINED / folder).glob("*.toml"))}
+    if Path(name).is_file() or Path(name).suffix:
+        return Path(name)
+    if str(name) not in known:
+        raise unknown(f"{what} or file", str(name), known)
+    return known[str(name)]
+
+
 def locate(name: str | Path, kind: str) -> Path:
     """The folder of a shipped name, or `name` itself if it is a folder."""
     known = shipped(kind)
@@ -91,7 +104,7 @@ def save_model(model: HookedPFN, folder: Path) -> None:
     save_checkpoint(model.state_dict(), model.cfg, "model", folder)
 
 
-def load(name: str | Path = "dva", device: str | torch.device = "cpu") -> HookedPFN:
+def load(name: str | Path = "dva", device: str | torch.device | None = None) -> HookedPFN:
     """A frozen model, by shipped name or from a checkpoint folder."""
     folder = locate(name, "model")
     values, weights = read_checkpoint(folder, "model")
@@ -100,5 +113,5 @@ def load(name: str | Path = "dva", device: str | torch.device = "cpu") -> Hooked
     return model.to(resolve_device(device))
 
 
-def as_model(model: _Model | str | Path, device: str = "cpu") -> _Model | HookedPFN:
+def as_model(model: _Model | str | Path, device: str | None = None) -> _Model | HookedPFN:
     return load(model, device) if isinstance(model, str | Path) else model

@@ -8,18 +8,29 @@ from workbench.support.specs import Spec
 
 
 class ModelConfig(Spec):
-    attention: Literal["cross", "strict", "stationary"] = "stationary"
+    attention: Literal["cross", "strict", "stationary", "relevance", "vanilla"] = "stationary"
     """Where Q, K and V come from.
 
     cross: Q from the queries' stream, K from x, V from y; Q depends on y after the first layer.
     strict: Q and K from x in every layer, V from the context's own stream.
     stationary: strict, with logits that depend on x − x′ alone.
+    relevance: Q and K are x itself, each input scaled by a relevance that earlier layers inferred.
+    vanilla: not decoupled; Q, K and V all come from one stream that starts as φx(x) + φy(y).
     """
+    weighting: Literal["softmax", "linear"] = "softmax"
+    """`linear` weighs by (elu(q) + 1)·(elu(k) + 1), normalised over the context."""
+    backbone: Literal["transformer", "cnn", "rnn", "lstm"] = "transformer"
+    """What follows attention in each layer: an MLP, or a pass along the context's rows."""
     n_inputs: PositiveInt = 1
+    """With relevance attention, the most inputs: the same weights serve any fewer."""
     d_model: PositiveInt = 64
     n_layers: PositiveInt = 6
     n_heads: PositiveInt = 8
     d_mlp: PositiveInt = 128
+    d_affinity: PositiveInt | None = None
+    """The width of φx, Q and K in strict attention, if not `d_model`."""
+    x_encoder: Literal["fourier", "linear", "mlp"] = "fourier"
+    """Stationary and relevance attention bring their own."""
     mlp: Literal["gelu", "gated"] = "gated"
     y_encoder: Literal["linear", "mlp"] = "linear"
     output: Literal["gaussian", "bars"] = "gaussian"
@@ -36,7 +47,17 @@ class ModelConfig(Spec):
             raise ValueError("d_model must be even, at least 4 and a multiple of n_heads")
         if self.attention == "stationary" and self.n_inputs != 1:
             raise ValueError("stationary attention takes one input; use strict or cross")
+        if self.weighting == "linear" and self.attention in ("stationary", "relevance"):
+            raise ValueError("linear weighting needs cross, strict or vanilla attention")
+        if self.backbone != "transformer" and self.attention == "cross":
+            raise ValueError(f"cross attention has no stream at the context for a {self.backbone}")
+        if self.d_affinity and (self.attention != "strict" or self.d_affinity % (2 * self.n_heads)):
+            raise ValueError("d_affinity needs strict attention, and a multiple of 2·n_heads")
         return self
+
+    @property
+    def d_x(self) -> int:
+        return self.d_affinity or self.d_model
 
     @property
     def d_head(self) -> int:

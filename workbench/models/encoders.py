@@ -24,8 +24,8 @@ class FourierEncoder(nn.Module):
     def __init__(self, cfg: ModelConfig) -> None:
         super().__init__()
         spread = cfg.frequency_scale / math.sqrt(cfg.n_inputs)
-        self.register_buffer("bank", spread * torch.randn(cfg.n_inputs, cfg.d_model // 2))
-        self.mix = nn.Linear(cfg.d_model, cfg.d_model)
+        self.register_buffer("bank", spread * torch.randn(cfg.n_inputs, cfg.d_x // 2))
+        self.mix = nn.Linear(cfg.d_x, cfg.d_x)
         nn.init.orthogonal_(self.mix.weight, gain=math.sqrt(2))  # unit variance
 
     def forward(self, x: Tensor) -> Tensor:
@@ -45,8 +45,29 @@ class WaveEncoder(nn.Module):
         return _waves(x * nn.functional.pad(self.frequencies, (1, 0), value=LOCALITY_FREQUENCY))
 
 
+class AffineEncoder(nn.Module):
+    """φx(x) = Wx, as the localisation theorem assumes; `mlp` adds a hidden layer beside it."""
+
+    def __init__(self, cfg: ModelConfig) -> None:
+        super().__init__()
+        self.linear = nn.Linear(cfg.n_inputs, cfg.d_x, bias=False)
+        # Unit variance for x uniform on [-1, 1], and no direction of x favoured.
+        nn.init.orthogonal_(self.linear.weight, gain=math.sqrt(3 * max(cfg.d_x / cfg.n_inputs, 1)))
+        self.bend = None
+        if cfg.x_encoder == "mlp":
+            self.bend = nn.Sequential(nn.GELU(), nn.Linear(cfg.d_x, cfg.d_x))
+
+    def forward(self, x: Tensor) -> Tensor:
+        straight = self.linear(x)
+        return straight if self.bend is None else straight + self.bend(straight)
+
+
 def make_x_encoder(cfg: ModelConfig) -> nn.Module:
-    return WaveEncoder(cfg) if cfg.attention == "stationary" else FourierEncoder(cfg)
+    if cfg.attention == "relevance":
+        return nn.Identity()  # any mixing of the inputs would depend on their order
+    if cfg.attention == "stationary":
+        return WaveEncoder(cfg)
+    return FourierEncoder(cfg) if cfg.x_encoder == "fourier" else AffineEncoder(cfg)
 
 
 def make_y_encoder(cfg: ModelConfig) -> nn.Module:

@@ -44,7 +44,7 @@ class Hooked(HookedRootModule):
         """Whether this hook is known to depend on x alone."""
         return False
 
-    def query_rows(self, activation: Tensor, n_query: int) -> Tensor:
+    def probed_rows(self, name: str, activation: Tensor, n_query: int) -> Tensor:
         """The part of an activation that probes read."""
         return activation
 

@@ -17,6 +17,18 @@ def as_tensor(values: Any, name: str, device: torch.device) -> Tensor:
     return values.to(device, torch.float64)
 
 
+def count_inputs(x: Any, y: Any, at_most: int) -> int:
+    """One input if x is a vector or has y's shape; otherwise the length of its last axis."""
+    shape, y_shape = (
+        tuple((values if isinstance(values, Tensor) else as_floats(values, name)).shape)
+        for values, name in ((x, "x"), (y, "y"))
+    )
+    count = 1 if len(shape) < 2 or shape == y_shape else shape[-1]
+    if not 1 <= count <= at_most:
+        raise InputError(f"x has {count} inputs, and this model takes 1 to {at_most}.")
+    return count
+
+
 def as_task_tensors(
     x: Any, y: Any, x_query: Any, n_inputs: int, device: torch.device
 ) -> tuple[Tensor, Tensor, Tensor]:

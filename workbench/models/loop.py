@@ -1,8 +1,9 @@
 """A resumable training loop, shared by PFNs and decoders."""
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +14,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from probes.seeding import seeded
+from workbench.models.checkpoints import CONFIG_FILE
 from workbench.models.optimiser import make_optimisers
 from workbench.support.errors import InputError
 from workbench.support.files import FORMAT_VERSION, write_bytes
@@ -30,9 +32,26 @@ class Schedule(Spec):
     weight_decay: NonNegativeFloat = 0.01
     optimiser: Literal["muon", "adamw"] = "muon"
     save_every: PositiveInt = 200
+    cpu_minutes: PositiveFloat | None = None
+    """A time budget: the schedule follows steps or time, whichever is further along.
 
-    def factor(self, step: int) -> float:
-        return min((step + 1) / max(0.03 * self.steps, 1), 1 - step / self.steps)
+    It makes unlike models comparable, at the price of a step count that varies between runs.
+    """
+
+    def share_done(self, step: int, cpu_seconds: float) -> float:
+        return max(step / self.steps, cpu_seconds / 60 / (self.cpu_minutes or math.inf))
+
+    def factor(self, step: int, cpu_seconds: float = 0.0) -> float:
+        done = self.share_done(step, cpu_seconds)
+        return min((done + 1 / self.steps) / 0.03, 1 - done)
+
+
+@dataclass(frozen=True)
+class History:
+    """One entry for each step."""
+
+    cpu_minutes: list[float] = field(default_factory=list)
+    loss: list[float] = field(default_factory=list)
 
 
 @dataclass
@@ -45,12 +64,15 @@ class _State:
     run_key: str
     step: int = 0
     cpu_seconds: float = 0.0
+    history: History = field(default_factory=History)
 
     def save(self) -> None:
         tensors = {f"module/{name}": value for name, value in self.module.state_dict().items()}
         for which, optimiser in enumerate(self.optimisers):
             for index, slots in optimiser.state_dict()["state"].items():
                 tensors |= {f"{which}/{index}/{slot}": value for slot, value in slots.items()}
+        for name, values in vars(self.history).items():
+            tensors[f"history/{name}"] = torch.tensor(values, dtype=torch.float64)
         facts = {"version": FORMAT_VERSION, "run": self.run_key, "step": self.step}
         metadata = {k: str(v) for k, v in {**facts, "cpu_seconds": self.cpu_seconds}.items()}
         write_bytes(self.path, save({k: v.contiguous() for k, v in tensors.items()}, metadata))
@@ -67,6 +89,9 @@ class _State:
                 f"{self.path.parent} holds a run with other settings. Choose another folder."
             )
         self.step, self.cpu_seconds = int(metadata["step"]), float(metadata["cpu_seconds"])
+        self.history = History(
+            **{k[1]: v.tolist() for k, v in tensors.items() if k[0] == "history"}
+        )
         self.module.load_state_dict({k[1]: v for k, v in tensors.items() if k[0] == "module"})
         for which, optimiser in enumerate(self.optimisers):
             state: dict[int, dict[str, Tensor]] = {}
@@ -84,8 +109,8 @@ def fit(
     run_key: str,
     progress: Progress = silent,
     after_step: Callable[[int], None] | None = None,
-) -> float:
-    """Train, resuming from `folder` if it holds this run; returns the CPU minutes spent.
+) -> History:
+    """Train, resuming from `folder` if it holds this run.
 
     `loss_at` must depend on the step alone, so that a resumed run equals an unbroken one.
     """
@@ -95,14 +120,16 @@ def fit(
     state = _State(module, optimisers, folder / STATE_FILE, run_key)
     if state.path.exists():
         state.restore()
+    elif (folder / CONFIG_FILE).exists():
+        raise InputError(f"{folder} holds a checkpoint that cannot be resumed. Choose another.")
     rates = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
     origin = time.process_time() - state.cpu_seconds
     module.train()
     torch.set_flush_denormal(True)
     try:
-        while state.step < schedule.steps:
+        while schedule.share_done(state.step, state.cpu_seconds) < 1:
             for group, rate in rates:
-                group["lr"] = rate * schedule.factor(state.step)
+                group["lr"] = rate * schedule.factor(state.step, state.cpu_seconds)
             module.zero_grad()
             with seeded(state.step):
                 loss = loss_at(state.step)
@@ -112,12 +139,17 @@ def fit(
             for optimiser in optimisers:
                 optimiser.step()
             state.step, state.cpu_seconds = state.step + 1, time.process_time() - origin
+            state.history.cpu_minutes.append(state.cpu_seconds / 60)
+            state.history.loss.append(loss.item())
+            done = schedule.share_done(state.step, state.cpu_seconds)
             if after_step:
                 after_step(state.step)
-            if state.step % schedule.save_every == 0 or state.step == schedule.steps:
+            if state.step % schedule.save_every == 0 or done >= 1:
                 state.save()
-            progress(f"training, loss {loss.item():6.3f}", state.step, schedule.steps)
+            progress(
+                f"training, loss {loss.item():6.3f}", state.step, round(state.step / min(done, 1))
+            )
     finally:
         torch.set_flush_denormal(False)
         module.eval()
-    return state.cpu_seconds / 60
+    return state.history

@@ -15,7 +15,17 @@ from workbench.models.config import ModelConfig
 from workbench.models.encoders import make_x_encoder, make_y_encoder
 from workbench.models.heads import BarHead, GaussianHead
 from workbench.models.hooked import Hooked
-from workbench.models.inputs import as_task_tensors, as_tensor, distinct_grids, location_and_scale
+from workbench.models.inputs import (
+    as_task_tensors,
+    as_tensor,
+    count_inputs,
+    distinct_grids,
+    location_and_scale,
+)
+from workbench.models.relevance import InputEncoder, standardise_inputs
+from workbench.support.errors import InputError
+
+_BY_INPUT = ("hook_inputs", "hook_relevance")
 
 
 class HookedPFN(Hooked):
@@ -29,6 +39,7 @@ class HookedPFN(Hooked):
             self.y_encoder = make_y_encoder(cfg)
             layers = [Block(cfg, index == cfg.n_layers - 1) for index in range(cfg.n_layers)]
             self.head = BarHead(cfg) if cfg.output == "bars" else GaussianHead(cfg)
+            self.input_encoder = InputEncoder(cfg) if cfg.attention == "relevance" else None
         self.hook_q = HookPoint()  # [batch, n_query, d_model]: φx(x_query)
         self.hook_k = HookPoint()  # [batch, n_context, d_model]: φx(x)
         self.hook_v = HookPoint()  # [batch, n_context, d_model]: φy(y)
@@ -46,14 +57,37 @@ class HookedPFN(Hooked):
     def device(self) -> torch.device:
         return self.head.linear.weight.device
 
+    def takes(self, n_inputs: int) -> bool:
+        is_flexible = self.cfg.attention == "relevance"
+        return n_inputs <= self.cfg.n_inputs if is_flexible else n_inputs == self.cfg.n_inputs
+
     def untrained_twin(self) -> "HookedPFN":
         """This network as it was before its first training step."""
         return HookedPFN(self.cfg).to(self.device).eval().requires_grad_(False)
 
+    def first_layers(self, count: int) -> "HookedPFN":
+        """A copy that stops early. Its H at each layer is the same; its prediction is not."""
+        if not 1 <= count <= self.cfg.n_layers:
+            raise InputError(
+                f"The model has {self.cfg.n_layers} layers, so it cannot keep {count}."
+            )
+        short, weights = HookedPFN(self.cfg.replace(n_layers=count)), self.state_dict()
+        short.load_state_dict({name: weights[name] for name in short.state_dict()})
+        return short.to(self.device).eval().requires_grad_(False)
+
+    def _checked(self, x: Any, y: Any, x_query: Any) -> tuple[Tensor, Tensor, Tensor]:
+        n_inputs = self.cfg.n_inputs
+        if self.cfg.attention == "relevance":
+            n_inputs = count_inputs(x, y, at_most=n_inputs)
+        return as_task_tensors(x, y, x_query, n_inputs, self.device)
+
     def forward(self, x: Any, y: Any, x_query: Any) -> Tensor:
         """The head's raw output, [batch, n_query, n_outputs]; y is standardised inside."""
-        x, y, x_query = as_task_tensors(x, y, x_query, self.cfg.n_inputs, self.device)
-        may_share = not is_hooked(*self._affinity_hooks)
+        x, y, x_query = self._checked(x, y, x_query)
+        rule = self.cfg.attention
+        may_share = rule != "relevance" and not is_hooked(*self._affinity_hooks)
+        if rule == "relevance":
+            x, x_query = standardise_inputs(x, x_query)
         if may_share:
             x, x_query = distinct_grids(x, x_query)
         dtype = self.head.linear.weight.dtype
@@ -63,12 +97,14 @@ class HookedPFN(Hooked):
         is_own = may_share and not (x.requires_grad or x_query.requires_grad) and x.equal(x_query)
         q = k if is_own else self.hook_q(self.x_encoder(x_query.to(dtype)))
         v = self.hook_v(self.y_encoder(self.head.encode(z)[..., None]))
-        if self.cfg.attention == "cross":
-            resid, k = (rows.repeat_interleave(len(v) // len(q), dim=0) for rows in (q, k))
+        if rule in ("cross", "vanilla"):
+            q, k = (rows.repeat_interleave(len(v) // len(rows), dim=0) for rows in (q, k))
+            resid = q if rule == "cross" else torch.cat([k + v, q], dim=1)
         else:
             resid = nn.functional.pad(v, (0, 0, 0, q.shape[1]))
+        inputs = self.input_encoder(k) if self.input_encoder else None
         for block in self.blocks:
-            resid = block(resid, q, k, v)
+            resid = block(resid, q, k, v, inputs)
         return self.head(resid)
 
     def readout(self, x: Any, y: Any, x_query: Any) -> Tensor:
@@ -76,11 +112,17 @@ class HookedPFN(Hooked):
         return self.head.moments(self(x, y, x_query))[0]
 
     def ignores_y(self, name: str) -> bool:
-        strict = self.cfg.attention != "cross" or name.startswith(("hook_", "blocks.0."))
-        return name.endswith("hook_k") or (strict and name.endswith(("hook_q", "hook_pattern")))
+        rule = self.cfg.attention
+        if not name.endswith(("hook_q", "hook_k", "hook_pattern", *_BY_INPUT)):
+            return False
+        if name.startswith("hook_") or rule in ("strict", "stationary"):
+            return True
+        if rule == "cross" and name.endswith("hook_k"):
+            return True
+        return rule != "vanilla" and name.startswith("blocks.0.")
 
-    def query_rows(self, activation: Tensor, n_query: int) -> Tensor:
-        return activation[:, -n_query:]
+    def probed_rows(self, name: str, activation: Tensor, n_query: int) -> Tensor:
+        return activation if name.endswith(_BY_INPUT) else activation[:, -n_query:]
 
     def _units(self, y: Any) -> tuple[Tensor, Tensor]:
         return location_and_scale(torch.atleast_2d(as_tensor(y, "y", self.device)))
@@ -100,7 +142,7 @@ class HookedPFN(Hooked):
     @torch.no_grad()
     def predict(self, x: Any, y: Any, x_query: Any) -> Prediction:
         """Predict one task (y is [points]) or a batch; tensors in give tensors out."""
-        x, values, x_query = as_task_tensors(x, y, x_query, self.cfg.n_inputs, self.device)
+        x, values, x_query = self._checked(x, y, x_query)
         mean, std = self.moments(self(x, values, x_query), values)
         if np.ndim(y) == 1:
             mean, std = mean[0], std[0]

@@ -1,9 +1,11 @@
 """Training a PFN on a prior."""
 
+from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from pydantic import PositiveInt, model_validator
 from torch import Tensor
@@ -11,13 +13,15 @@ from torch import Tensor
 from workbench.models.cards import write_card
 from workbench.models.checkpoints import resolve_device, save_model
 from workbench.models.config import ModelConfig
-from workbench.models.loop import Schedule, fit
+from workbench.models.loop import History, Schedule, fit
 from workbench.models.pfn import HookedPFN
 from workbench.priors import TaskSet
 from workbench.support.arrays import Array
 from workbench.support.progress import Progress, silent
 from workbench.support.specs import Spec, digest
+from workbench.support.tables import write_csv
 
+CURVE_FILE = "curve.csv"
 VALIDATION_SEED_OFFSET = 1_000_003
 
 
@@ -37,7 +41,10 @@ class ModelRecipe(Spec):
     def _check(self) -> Self:
         if self.tasks.n_query == 0:
             raise ValueError("tasks.n_query must be positive: the loss is taken at the queries")
-        if self.tasks.n_inputs != self.model.n_inputs:
+        if self.model.attention == "relevance":
+            if np.max(self.tasks.n_inputs) > self.model.n_inputs:
+                raise ValueError("tasks.n_inputs must not exceed model.n_inputs")
+        elif self.tasks.n_inputs != self.model.n_inputs:
             raise ValueError("tasks.n_inputs and model.n_inputs must be equal")
         return self
 
@@ -54,24 +61,34 @@ def evaluate(model: HookedPFN, tasks: TaskSet) -> tuple[Array, Array]:
     return np.concatenate(mse), np.concatenate(nll)
 
 
+def loss_on(model: HookedPFN, tasks: TaskSet, step: int) -> Tensor:
+    batch = tasks.batch(step)
+    return model.nll(model(batch.x, batch.y, batch.x_query), batch.y, batch.y_query).mean()
+
+
+def learning_curve(history: History, n_points: int = 15) -> pd.DataFrame:
+    """Mean NLL over equal runs of steps. No task is drawn twice, so it is a held-out figure."""
+    steps = pd.DataFrame({"cpu_minutes": history.cpu_minutes, "nll": history.loss})
+    return steps.groupby(steps.index * n_points // len(steps)).mean().round(4)
+
+
 def train_model(
-    recipe: ModelRecipe, folder: Path, device: str = "cpu", progress: Progress = silent
+    recipe: ModelRecipe, folder: Path, device: str | None = None, progress: Progress = silent
 ) -> HookedPFN:
     """Train or resume in `folder`, and leave the checkpoint and its card there."""
     model = HookedPFN(recipe.model).to(resolve_device(device))
-    tasks, steps = recipe.tasks, recipe.schedule.steps
-
-    def loss_at(step: int) -> Tensor:
-        batch = tasks.batch(step)
-        return model.nll(model(batch.x, batch.y, batch.x_query), batch.y, batch.y_query).mean()
+    tasks = recipe.tasks
 
     def snapshot(step: int) -> None:
         if step in recipe.snapshots:
             save_model(model, folder / "steps" / str(step))
 
-    run_key = digest(recipe.replace(description="").plain())
-    minutes = fit(model, loss_at, recipe.schedule, folder, run_key, progress, snapshot)
+    run_key = digest(recipe.replace(description="").identity())
+    history = fit(
+        model, partial(loss_on, model, tasks), recipe.schedule, folder, run_key, progress, snapshot
+    )
     save_model(model, folder)
+    write_csv(learning_curve(history), folder / CURVE_FILE)
     held_out = tasks.replace(
         seed=tasks.seed + VALIDATION_SEED_OFFSET, n_tasks=16 * tasks.batch_size, beyond=0.0
     )
@@ -80,8 +97,8 @@ def train_model(
         "attention": recipe.model.attention,
         "parameters": sum(weight.numel() for weight in model.parameters()),
         "seed": recipe.model.seed,
-        "tasks_seen": steps * tasks.batch_size,
-        "cpu_minutes": round(minutes, 1),
+        "tasks_seen": len(history.loss) * tasks.batch_size,
+        "cpu_minutes": round(history.cpu_minutes[-1], 1),
     }
     validation = {
         "mean MSE, fresh tasks of the training prior": float(mse.mean()),

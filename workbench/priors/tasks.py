@@ -10,9 +10,17 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from workbench.gp.exact import draw_exact, draw_features
 from workbench.gp.kernels import Kernel, Rng
 from workbench.priors.registry import Signal, check_options, get_prior
+from workbench.priors.tabular import table_like
 from workbench.support.arrays import Array, as_finite
 from workbench.support.errors import InputError
 from workbench.support.specs import Spec
+
+Size = PositiveInt | tuple[PositiveInt, PositiveInt, PositiveInt]
+"""A number, or (least, most likely, most) of a triangular law on its logarithm, drawn by batch."""
+
+
+def _draw_size(size: Size, rng: Rng) -> int:
+    return size if isinstance(size, int) else round(np.exp(rng.triangular(*np.log(size))))
 
 
 @dataclass(frozen=True)
@@ -39,12 +47,14 @@ class TaskSet(Spec):
     prior: str
     options: dict[str, Any] = {}
     n_tasks: PositiveInt = 2000
-    n_context: PositiveInt | tuple[PositiveInt, PositiveInt, PositiveInt] = 200
-    """A size, or (least, most likely, most) of a triangular law on its logarithm."""
+    n_context: Size = 200
     n_query: NonNegativeInt = 0
-    spacing: Literal["even", "random", "mixed", "sorted"] = "even"
-    """`sorted` sorts each input on its own, as the paper does in 5 and 10 dimensions."""
-    n_inputs: PositiveInt = 1
+    spacing: Literal["even", "random", "mixed", "sorted", "tabular"] = "even"
+    """`sorted` sorts each input on its own, as the paper does in 5 and 10 dimensions.
+
+    `tabular` is random, but a third of its grids have correlated, skewed and discrete inputs.
+    """
+    n_inputs: Size = 1
     domain: tuple[float, float] = (-1.0, 1.0)
     beyond: float = Field(default=0.0, ge=0, le=1)
     """The share of queries in the half-window after the domain: [1, 2] by default."""
@@ -58,9 +68,11 @@ class TaskSet(Spec):
     @model_validator(mode="after")
     def _check(self) -> Self:
         check_options(self.prior, self.options)
-        sizes = self.n_context
-        if isinstance(sizes, tuple) and not (sizes[0] <= sizes[1] <= sizes[2] > sizes[0]):
-            raise ValueError("n_context must be one size or (least, most likely, most)")
+        for name, sizes in (("n_context", self.n_context), ("n_inputs", self.n_inputs)):
+            if isinstance(sizes, tuple) and not (sizes[0] <= sizes[1] <= sizes[2] > sizes[0]):
+                raise ValueError(f"{name} must be one size or (least, most likely, most)")
+        if self.domain[0] >= self.domain[1]:
+            raise ValueError("domain must be (low, high)")
         return self
 
     @property
@@ -74,12 +86,13 @@ class TaskSet(Spec):
     def batch(self, index: int = 0, size: int | None = None) -> Batch:
         """The first `size` tasks of batch `index`."""
         rng = np.random.default_rng([self.seed, index])
-        prior, n = get_prior(self.prior), self._context_size(rng)
+        n = _draw_size(self.n_context, rng)
+        n_inputs = _draw_size(self.n_inputs, rng)
         signals, grids, functions, observed = [], [], [], []
         for task in range(self.batch_size if size is None else size):
             if task % self.tasks_per_grid == 0:
-                grid = self._grid(rng, n)
-            signal = prior(rng, grid[:n], **self.options)
+                grid = self._grid(rng, n, n_inputs)
+            signal = self._signal(rng, grid[:n])
             f = self._functions(signal, grid, rng)
             functions.append(f)
             observed.append(f + signal.noise_std * rng.standard_normal(f.shape))
@@ -99,24 +112,32 @@ class TaskSet(Spec):
             kernels=[signal.kernel for signal in signals],
         )
 
-    def _context_size(self, rng: Rng) -> int:
-        if isinstance(self.n_context, int):
-            return self.n_context
-        return round(np.exp(rng.triangular(*np.log(self.n_context))))
+    def _signal(self, rng: Rng, x: Array) -> Signal:
+        try:
+            with np.errstate(invalid="raise" if self.options else None):
+                return get_prior(self.prior)(rng, x, **self.options)
+        except (TypeError, ValueError, LookupError, ArithmeticError) as error:
+            if not self.options:
+                raise
+            raise InputError(f"Prior {self.prior!r} cannot use {self.options}: {error}") from error
 
-    def _grid(self, rng: Rng, n: int) -> Array:
+    def _grid(self, rng: Rng, n: int, n_inputs: int) -> Array:
         """The context's points, then the queries'."""
         low, high = self.domain
-        points = rng.uniform(low, high, (n + self.n_query, self.n_inputs))
-        if self.spacing == "sorted":
+        points = rng.uniform(low, high, (n + self.n_query, n_inputs))
+        if self.spacing == "tabular" and rng.random() < 1 / 3:
+            points = (high + low + (high - low) * table_like(rng, *points.shape)) / 2
+        elif self.spacing == "sorted":
             points = rng.permutation(np.sort(points, axis=0))
         elif self.spacing == "even" or (self.spacing == "mixed" and rng.random() < 1 / 3):
             points[:n] = np.linspace(low, high, n)[:, None]
         if outside := round(self.beyond * self.n_query):
             points[-outside:] = high + (points[-outside:] - low) / 2
-        return points[:, 0] if self.n_inputs == 1 else points
+        return points[:, 0] if n_inputs == 1 else points
 
     def _functions(self, signal: Signal, x: Array, rng: Rng) -> Array:
+        if isinstance(signal, Signal) and signal.kernel and signal.kernel.n_inputs != x[0].size:
+            raise InputError(f"Prior {self.prior!r} does not serve {x[0].size} inputs.")
         if isinstance(signal, Signal) and signal.function is not None:
             f = as_finite(signal.function(x), f"The function of prior {self.prior!r}")
             if f.shape == (len(x),):

@@ -48,7 +48,8 @@ def spectra(decoder: str, spec: DecodeSpec, progress: Progress = silent) -> go.F
     if kernel.uncertainty:
         note += f" (the decoder expected {kernel.uncertainty.spectrum_error:.2f})"
     return with_note(
-        figures.spectra_figure(truth, kernel.spectrum), note + ", refined" * kernel.refined + "."
+        figures.spectra_figure(truth, {"decoded": kernel.spectrum}),
+        note + ", refined" * kernel.refined + ".",
     )
 
 

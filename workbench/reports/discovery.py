@@ -1,17 +1,17 @@
-"""The report of a discovery, for the terminal, a file or a page."""
+"""The report of a discovery, for a file or a page."""
 
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-import pandas as pd
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from workbench.discovery.columns import Dataset
 from workbench.discovery.diagnostics import diagnose
-from workbench.discovery.result import Discovery, percent
+from workbench.discovery.result import Discovery
 from workbench.figures import discovery as figures
+from workbench.reports.findings import describe_input, periods_table, table_legend
 from workbench.support.files import write_text
 
 _STYLE = """
@@ -27,38 +27,6 @@ class Section:
     title: str
     caption: str
     figure: go.Figure
-
-
-def describe_input(data: Dataset, found: Discovery) -> str:
-    group = "" if data.group is None else f"Group {data.group!r}: "
-    x, y = (", ".join(map(repr, names)) for names in (data.x_names, data.y_names))
-    return f"{group}Used {found.rows_used:,} rows, with x = {x} and y = {y}."
-
-
-def periods_table(found: Discovery, data: Dataset) -> pd.DataFrame:
-    """As text, rounded for reading."""
-    unit = found.x_unit
-    rows = [
-        {
-            **({"input": data.x_names[peak.input]} if found.fit is None else {}),
-            f"period ({unit})": f"{peak.period:.6g}",
-            "±": f"{peak.period_std:.2g}",
-            "bandwidth": f"{peak.bandwidth:.2g}",
-            "weight": percent(peak.weight),
-            "evidence": f"{peak.evidence:.0f}",
-            "source": peak.source,
-            "harmonic of": f"{peak.harmonic_of:.6g}" if peak.harmonic_of else "",
-        }
-        for peak in found.periods
-    ]
-    return pd.DataFrame(rows)
-
-
-def table_legend(found: Discovery) -> str:
-    return (
-        f"Bandwidth is a peak's half-width in cycles per unit of x ({found.x_unit}), weight its "
-        "share of the variance, and evidence its gain in log likelihood."
-    )
 
 
 def sections(found: Discovery, data: Dataset) -> list[Section]:

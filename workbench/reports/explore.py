@@ -46,9 +46,9 @@ def pfn_density(model: str, spec: SignalSpec) -> go.Figure:
     levels = _levels(sample)
     with borrow(model) as pfn, torch.no_grad():
         out = pfn(sample.x, sample.y, _GRID)
-        mean = pfn.moments(out, sample.y)[0][0].numpy()
+        mean = pfn.moments(out, sample.y)[0][0].cpu().numpy()
         targets = np.tile(levels[:, None], len(_GRID))
-        nll = pfn.nll(out.expand(len(levels), -1, -1), sample.y, targets).numpy()
+        nll = pfn.nll(out.expand(len(levels), -1, -1), sample.y, targets).cpu().numpy()
     return figures.density_figure(sample.x, sample.y, _GRID, levels, np.exp(nll.min(0) - nll), mean)
 
 
@@ -74,7 +74,7 @@ def four_sites(model: str, spec: SignalSpec) -> go.Figure:
     with borrow(model) as pfn:
         _, cache = pfn.run_with_cache(sample.x, sample.y, sample.x, names_filter=list("qkvh"))
     return figures.four_sites_figure(
-        sample.x, {site.upper(): cache[site][0].numpy() for site in "qkvh"}
+        sample.x, {site.upper(): cache[site][0].cpu().numpy() for site in "qkvh"}
     )
 
 
@@ -95,7 +95,7 @@ def activation(model: str, spec: SignalSpec, site: str, layer: int | None, head:
     if values.ndim == 4:
         values, note = values.select(HEAD_AXIS[site], head), f"Head {head} of {note}"
     drawn = figures.activation_figure(
-        sample.x, values[0, -len(sample.x) :].numpy(), site == "pattern"
+        sample.x, values[0, -len(sample.x) :].cpu().numpy(), site == "pattern"
     )
     return with_note(drawn, note + ".")
 
@@ -112,8 +112,8 @@ def attention(
         out, cache = pfn.run_with_cache(
             sample.x, sample.y, np.append(_GRID, query), names_filter=hook
         )
-        mean = pfn.moments(out, sample.y)[0][0, :-1].numpy()
-    weights = cache[hook][0, head, -1].numpy()
+        mean = pfn.moments(out, sample.y)[0][0, :-1].cpu().numpy()
+    weights = cache[hook][0, head, -1].cpu().numpy()
     drawn = figures.attention_figure(sample.x, weights, _GRID, mean, query)
     return with_note(drawn, f"Head {head} of {hook}; its weights sum to {weights.sum():.2f}.")
 

@@ -8,7 +8,6 @@ import plotly.graph_objects as go
 from workbench.experiments.probing import ProbeStudy, Reading
 from workbench.figures import probing as figures
 from workbench.figures.data import with_note
-from workbench.figures.theme import axis, log_axis
 from workbench.models.pool import borrow
 from workbench.priors import TaskSet
 from workbench.reports.explore import clamp_layer
@@ -60,9 +59,7 @@ def by_layer(
     with _study(model, task, n_tasks, progress) as study:
         layers = range(study.model.cfg.n_layers)  # type: ignore[arg-type, union-attr]
         table = study.compare([_reading(study, site, layer, pooling, probe) for layer in layers])
-    return figures.score_lines_figure(
-        table[table["target"] == "all"], "layer", axis("layer", dtick=1)
-    )
+    return figures.layers_figure(table[table["target"] == "all"])
 
 
 @memoised(64)
@@ -78,8 +75,7 @@ def data_efficiency(
 ) -> go.Figure:
     with _study(model, task, n_tasks, progress) as study:
         table = study.data_efficiency(_reading(study, site, layer, pooling, probe))
-    ticks = log_axis("training tasks", tickvals=table["n_train"].unique())
-    return figures.score_lines_figure(table, "n_train", ticks)
+    return figures.efficiency_figure(table)
 
 
 @memoised(64)

@@ -12,7 +12,8 @@ from workbench.discovery.result import Discovery
 from workbench.discovery.table import Table, read_table
 from workbench.examples import EXAMPLES, example_path
 from workbench.figures.data import with_note
-from workbench.reports.discovery import Section, describe_input, periods_table, sections
+from workbench.reports.discovery import Section, sections
+from workbench.reports.findings import describe_input, periods_table
 from workbench.reports.summary import Summary
 from workbench.support.errors import InputError
 from workbench.support.files import read_bytes

@@ -1,6 +1,7 @@
 """Atomic writes and versioned JSON: a kill or a full disk never leaves half a file."""
 
 import codecs
+import hashlib
 import json
 import os
 import uuid
@@ -8,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from workbench.support.errors import InputError
 
@@ -22,8 +25,23 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         os.replace(scratch, path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a full disk names no file
+        raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def sole_use(folder: Path, job: str) -> Iterator[None]:
+    """Create `folder`, and refuse it while another process works there."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another {job} is running in {folder}.") from None
+    with lock:
+        yield
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -62,9 +80,16 @@ def read_text(path: Path) -> str:
     return decode_text(read_bytes(path))
 
 
+def _checksum(body: dict[str, Any]) -> str:
+    """Of the values, so that layout, the order of keys and 1 against 1.0 make no difference."""
+    values = json.loads(json.dumps(body), parse_int=float)
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
 def versioned_json(kind: str, body: dict[str, Any]) -> str:
     header = {"format": f"pfn-workbench/{kind}", "version": FORMAT_VERSION}
-    return json.dumps({**header, **body}, indent=1, allow_nan=False) + "\n"
+    whole = {**header, "checksum": _checksum(body), **body}
+    return json.dumps(whole, indent=1, allow_nan=False) + "\n"
 
 
 def write_versioned(path: Path, kind: str, body: dict[str, Any]) -> None:
@@ -73,9 +98,10 @@ def write_versioned(path: Path, kind: str, body: dict[str, Any]) -> None:
 
 def read_versioned(path: Path, kind: str, *required: str) -> dict[str, Any]:
     """The body of a file that `write_versioned` wrote, with at least the `required` keys."""
+    text = read_text(path)
     try:
-        body = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
+        body = json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged or not JSON: {error}.") from None
     if not isinstance(body, dict) or body.pop("format", None) != f"pfn-workbench/{kind}":
         raise InputError(f"{path} is not a PFN Workbench {kind} file.")
@@ -87,4 +113,8 @@ def read_versioned(path: Path, kind: str, *required: str) -> dict[str, Any]:
         )
     if absent := [key for key in required if key not in body]:
         raise InputError(f"{path} is damaged: it lacks {', '.join(absent)}.")
+    if (checksum := body.pop("checksum", None)) and checksum != _checksum(body):
+        raise InputError(
+            f'{path} was edited or damaged. If the edit is deliberate, delete its "checksum" line.'
+        )
     return body

@@ -42,11 +42,16 @@ class Spec(BaseModel):
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
+    def identity(self) -> dict[str, Any]:
+        """What to hash: without the defaults, so that a field added later changes no hash."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 
 

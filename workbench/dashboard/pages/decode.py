@@ -4,20 +4,8 @@ from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Choice, Slider, Toggle
 from workbench.dashboard.page import Page, View
 from workbench.dashboard.pages import shared
+from workbench.experiments.decoder_suites import FAMILY_NAMES
 from workbench.reports import decoding
-
-_FAMILIES = {
-    "sm1": "One peak",
-    "sm2": "Two peaks",
-    "sm4": "Four peaks",
-    "rbf": "RBF",
-    "periodic": "Periodic",
-    "rbf+periodic": "RBF + periodic",
-    "rbf*periodic": "RBF × periodic",
-    "matern12": "Matérn 1/2",
-    "matern32": "Matérn 3/2",
-    "matern52": "Matérn 5/2",
-}
 
 
 def page(catalogue: Catalogue) -> Page:
@@ -26,7 +14,7 @@ def page(catalogue: Catalogue) -> Page:
         *shared.checkpoint_choices("decoder", "density", catalogue.decoders),
         Toggle("refine", "Refine on the likelihood", usual.refine),
         "Data",
-        Choice("family", "True kernel", usual.family, _FAMILIES),
+        Choice("family", "True kernel", usual.family, FAMILY_NAMES),
         Slider(
             "realisations",
             "Realisations, M",

@@ -1,0 +1,132 @@
+"""The cost of hooks, batched decoding, use of the CPU, and starting up."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from workbench.activations.collection import collect
+from workbench.activations.store import Store
+from workbench.benchmarks import Measurement, Settings, measured
+from workbench.benchmarks.plain import PlainTwin
+from workbench.benchmarks.resources import timed
+from workbench.decoders.decoding import decode_many
+from workbench.experiments.decoder_comparison import GPYTORCH, METHODS, Problem
+from workbench.experiments.decoder_suites import forecast_test
+from workbench.models.checkpoints import config_path, load, resolve_device
+from workbench.models.loop import fit
+from workbench.models.pfn import HookedPFN
+from workbench.models.training import ModelRecipe, loss_on
+from workbench.priors import TaskSet
+from workbench.support.specs import read_toml
+
+_Work = Callable[[], Any]
+
+
+def _median_seconds(works: list[_Work], repeats: int) -> list[float]:
+    """In turns, so that a drift in the machine's speed touches all alike; the first is a warm-up."""
+
+    def finished(work: _Work) -> None:
+        work()
+        if resolve_device(None).type != "cpu":
+            torch.accelerator.synchronize()
+
+    rounds = [[timed(finished, work)[1] for work in works] for _ in range(repeats + 1)]
+    return np.median(rounds[1:], axis=0).tolist()
+
+
+@torch.no_grad()
+def hooks(settings: Settings) -> Iterator[Measurement]:
+    tasks = TaskSet(prior="spectral-mixture", n_context=100, n_query=100, spacing="random")
+    for name in ("dva", "vanilla"):
+        model = load(name)
+        twin = PlainTwin(model)
+        for size in (1, 16):
+            batch, label = tasks.batch(0, size), f"{name}, {size} task{'s' * (size > 1)}"
+            arrays = batch.x, batch.y, batch.x_query
+            inputs = [torch.tensor(v, dtype=torch.float32, device=model.device) for v in arrays]
+            works: list[_Work] = [partial(f, *inputs) for f in (twin, model, model.run_with_cache)]
+            plain, unhooked, cached = _median_seconds(works, settings.size(40, 1))
+            gap = (model(*inputs) - model.run_with_cache(*inputs)[0]).abs().max().item()
+            yield measured(f"{label}: plain PyTorch", 1000 * plain, "ms")
+            yield measured(f"{label}: no hook, over plain", unhooked / plain, "×", at_most=1.1)
+            yield measured(f"{label}: caching every hook, over plain", cached / plain, "×")
+            yield measured(f"{label}: largest change of output with hooks", gap, at_most=1e-3)
+
+
+def batched_decoding(settings: Settings) -> Iterator[Measurement]:
+    """Series of 100 points and 4 peaks, from arrays to kernel objects."""
+    count, tasks = settings.size(1024, 4), forecast_test()[2].tasks
+    one_grid = tasks.replace(tasks_per_grid=count, draw="features").batch(0, count)
+    own_grids = tasks.batch(0, settings.size(64, 2))
+    problem = Problem(own_grids.x[0], own_grids.y[:1], 0.0, None)
+    (slow,) = _median_seconds([partial(METHODS[GPYTORCH].fit, problem)], settings.size(4, 1))
+    yield measured("GPyTorch fit", 1 / slow, "series/s")
+    for decoder in ("density", "density-fast"):
+        for label, batch in (("one grid", one_grid), ("a grid each", own_grids)):
+            work = partial(decode_many, batch.x, batch.y, decoder=decoder)
+            rate = len(batch.y) / _median_seconds([work], settings.size(3, 1))[0]
+            least = 1000 if batch is one_grid else None
+            yield measured(f"{decoder}, {label}", rate, "series/s")
+            yield measured(f"{decoder}, {label}: over GPyTorch", rate * slow, "×", at_least=least)
+
+
+def _train(name: str, steps: int) -> None:
+    recipe = ModelRecipe.parse(read_toml(config_path(name, "configs", "config")))
+    model = HookedPFN(recipe.model).to(resolve_device(None))
+    with TemporaryDirectory() as folder:
+        loss_at = partial(loss_on, model, recipe.tasks)
+        fit(model, loss_at, recipe.schedule.replace(steps=steps), Path(folder), name)
+
+
+def _collect(model: HookedPFN, n_tasks: int) -> None:
+    with TemporaryDirectory() as folder:
+        collect(model, TaskSet(prior="frequency", n_tasks=n_tasks), store=Store(Path(folder)))
+
+
+def matrix_share(settings: Settings) -> Iterator[Measurement]:
+    """Operations in matrix products over the whole time, drawing tasks and writing included."""
+    square = torch.rand(1024, 1024, device=resolve_device(None))
+    peak = 2 * len(square) ** 3 / _median_seconds([lambda: square @ square], 15)[0]
+    yield measured("a 1024 × 1024 matrix product", peak / 1e9, "GFLOP/s")
+    for name in ("dva", "dva-paper"):
+        jobs = {
+            "training": partial(_train, name, settings.size(20, 1)),
+            "collection": partial(_collect, load(name), settings.size(400, 2)),
+        }
+        for job, work in jobs.items():
+            # The counter does not see inside the fused kernel.
+            with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+                work()
+            share = 100 * counter.get_total_flops() / _median_seconds([work], 1)[0] / peak
+            yield measured(f"{name}, {job}: share of that rate", share, "%", at_least=50)
+
+
+def start_up(settings: Settings) -> Iterator[Measurement]:
+    commands = {
+        "importing torch and TransformerLens": ["-c", "import torch, transformer_lens"],
+        "workbench discover co2": ["-m", "workbench", "discover", "co2"],
+        "workbench --help": ["-m", "workbench", "--help"],
+    }
+    run = partial(subprocess.run, check=True, capture_output=True)
+    works: list[_Work] = [partial(run, [sys.executable, *words]) for words in commands.values()]
+    seconds = _median_seconds(works, settings.size(5, 1))
+    for name, value in zip(commands, seconds, strict=True):
+        yield measured(name, value, "s")
+    yield measured("discover over the import", seconds[1] / seconds[0], "×", at_most=1.5)
+
+
+PARTS = {
+    "hooks": hooks,
+    "batched-decoding": batched_decoding,
+    "matrix-share": matrix_share,
+    "start-up": start_up,
+}

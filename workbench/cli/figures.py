@@ -1,0 +1,59 @@
+"""`workbench figures`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workbench.cli.console import Device, progress_bar, use_device, warn
+
+
+def figures(
+    names: Annotated[list[str] | None, typer.Argument(help="By default, all of them.")] = None,
+    out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("figures"),
+    list_only: Annotated[bool, typer.Option("--list", help="Name the figures, and stop.")] = False,
+    model: Annotated[
+        str | None, typer.Option(help="A shipped name or a checkpoint folder to probe and patch.")
+    ] = None,
+    decoder: Annotated[
+        str | None, typer.Option(help="A decoder to show beside the paper's, instead of ours.")
+    ] = None,
+    width: Annotated[str, typer.Option(help="single or double, in a paper's columns.")] = "double",
+    seed: int = 0,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Fewer samples, marked on each figure.")
+    ] = False,
+    recompute: Annotated[
+        bool, typer.Option("--recompute", help="Redo the shipped results too; this takes hours.")
+    ] = False,
+    data: Annotated[
+        Path | None, typer.Option(help="With --recompute: the folder of the real tables.")
+    ] = None,
+    device: Device = None,
+) -> None:
+    """Make the papers' figures and tables, with their data. Exits with 1 if one failed."""
+    from workbench.publication.items import catalogue
+    from workbench.publication.run import Options
+    from workbench.publication.writing import make_figures
+
+    if list_only:
+        print("\n".join(f"{entry.name:22}{entry.title}" for entry in catalogue(names)))
+        return
+    use_device(device)
+    chosen = {"model": model, "decoder": decoder, "width": width, "seed": seed, "data": data}
+    size = "quick" if quick else "full"
+    options = Options.parse({**chosen, "size": size, "recompute": recompute}, "options")
+    words = ["workbench", "figures", *(names or []), "--out", str(out)]
+    for flag, value in (chosen | {"device": device}).items():
+        words += [f"--{flag}", str(value)] * (value is not None)
+    command = shlex.join(words + ["--quick"] * quick + ["--recompute"] * recompute)
+    with progress_bar() as progress:
+        written = make_figures(names, out, options, command, progress=progress)
+    for message in written.warnings:
+        warn(message)
+    for name, reason in written.failures.items():
+        warn(f"{name}: {reason}", "Failed")
+    print(f"Wrote {len(written.names)} figure(s) and table(s). Open {out / 'index.html'}")
+    if written.failures:
+        raise typer.Exit(1)

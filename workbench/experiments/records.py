@@ -1,0 +1,44 @@
+"""An experiment's results on disk: a few small tables, and a record of what made them."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from workbench.support.errors import InputError
+from workbench.support.files import read_versioned, write_versioned
+from workbench.support.tables import write_csv
+
+RECORD_FILE = "experiment.json"
+Tables = dict[str, pd.DataFrame]
+_VERSIONED = ("pfn-workbench", "torch", "transformer-lens", "numpy", "scikit-learn")
+
+
+def package_versions() -> dict[str, str]:
+    return {package: version(package) for package in _VERSIONED}
+
+
+@dataclass(frozen=True)
+class Results:
+    tables: Tables
+    record: dict[str, Any]
+
+
+def write_results(folder: Path, tables: Tables, origin: dict[str, Any]) -> Results:
+    """`origin` has the spec, the command, and the hash of each model that was read."""
+    for name, table in tables.items():
+        floats = table.select_dtypes("float")
+        write_csv(table.assign(**floats.map(lambda v: float(f"{v:.7g}"))), folder / f"{name}.csv")
+    record = {"tables": list(tables), **origin, "versions": package_versions()}
+    write_versioned(folder / RECORD_FILE, "experiment", record)
+    return read_results(folder)
+
+
+def read_results(folder: Path) -> Results:
+    record = read_versioned(folder / RECORD_FILE, "experiment", "tables", "spec", "models")
+    try:
+        return Results({n: pd.read_csv(folder / f"{n}.csv") for n in record["tables"]}, record)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"A table in {folder} is missing or damaged: {error}") from None

@@ -1,0 +1,1 @@
+"""Paper figures and tables: what to compute for each, and how to write them out."""
