@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint install chromium
+.PHONY: run test lint install chromium wheel reproduction
 
 run: install
 	$(BIN)/workbench serve
@@ -14,6 +14,15 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: install
+	$(BIN)/python .ci/check_wheel.py
+
+# Rewrites the table at the end of docs/reproduction.md, and leaves the figures in runs/figures.
+reproduction: install
+	$(BIN)/workbench figures --out runs/figures
+	sed '/^<!-- Generated/q' docs/reproduction.md | cat - runs/figures/reproduction.md > runs/page.md
+	mv runs/page.md docs/reproduction.md
 
 install: .venv/installed
 

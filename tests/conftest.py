@@ -5,6 +5,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run in two processes
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 
 import workbench
@@ -40,6 +41,14 @@ def tiny_model(attention="stationary", **changes):
     sizes = {"d_model": 16, "n_layers": 2, "n_heads": 2, "d_mlp": 16}
     model = HookedPFN(ModelConfig(attention=attention, **sizes | changes))
     return model.eval().requires_grad_(False)
+
+
+def stirred(model):
+    """Weights that start at zero would hide a dependence."""
+    torch.manual_seed(0)
+    for weight in model.parameters():
+        weight += 0.1 * torch.randn_like(weight)
+    return model
 
 
 @pytest.fixture

@@ -208,3 +208,14 @@ def test_geometry(tab):
     tab.locator("#geometry-open").click()
     expect(tab.locator("#explore-signal")).to_have_value("Task: Two frequencies")
     expect(tab.locator("#explore-pfn-view-graph0 .scatterlayer .point")).to_have_count(100)
+
+
+def test_attention(tab):
+    visit(tab, "/attention?n_inputs=1")
+    note = tab.locator("#attention-localisation-view-note0")
+    before = note.inner_text()
+    choose(tab, "attention-n_inputs", "5")
+    expect(note).not_to_have_text(before)
+    expect(tab.locator("#attention-live-view-note0")).to_contain_text("vanilla")
+    methods = pd.read_csv(download(tab, "attention-accuracy-view-csv"))["series"]
+    assert {"ridge", "dva-64d"} < set(methods)

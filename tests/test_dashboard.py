@@ -34,7 +34,8 @@ def pages(app):
 
 
 @pytest.mark.parametrize(
-    "name", ["Explore", "Geometry", "Probes", "Intervene", "Decode", "Discover", "Sweeps"]
+    "name",
+    ["Explore", "Geometry", "Probes", "Intervene", "Attention", "Decode", "Discover", "Sweeps"],
 )
 def test_each_views_code_runs_and_gives_a_valid_labelled_figure(pages, name, monkeypatch, capsys):
     page = pages[name]

@@ -177,3 +177,21 @@ def test_a_decoder_trains_from_the_store_and_knows_its_model(
     save_model(tiny_model(seed=1), tmp_path / "model")
     with pytest.raises(ValueError, match="other weights"):
         workbench.load_decoder(tmp_path / "first")
+
+
+@pytest.mark.parametrize(
+    ("decoder", "refine"),
+    [("density-fast", False), ("density", True), ("filterbank-single", False)],
+)
+def test_many_series_decode_as_each_does_alone(decoder, refine, rng):
+    x = np.sort(rng.uniform(0, 50, (2, 30)))[[0, 1, 0, 0]]
+    y = 9 * np.sin(x * rng.uniform(0.2, 0.5, (4, 1))) + rng.normal(0, 1, x.shape)
+    y[2] = 5
+    for kernel, *series in zip(
+        workbench.decode_many(x, y, refine, decoder=decoder), x, y, strict=True
+    ):
+        alone = workbench.decode(*series, refine, decoder=decoder)
+        np.testing.assert_allclose(kernel(x[0]), alone(x[0]), atol=1e-3 * alone.total_variance)
+        assert kernel.noise_std == pytest.approx(alone.noise_std, rel=1e-2)
+    with pytest.raises(ValueError, match="does not fit"):
+        workbench.decode_many(x[:2], y)

@@ -5,10 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.ndimage import gaussian_filter1d
+from scipy.signal import find_peaks
 
 import workbench
 from workbench.benchmarks.discovery import null_series
 from workbench.discovery import search
+from workbench.discovery.maxima import local_maxima
 from workbench.gp.exact import posterior
 
 X = np.arange(400.0)
@@ -261,3 +263,11 @@ def test_an_unusable_file_gets_one_line_and_status_2(content, tmp_path, cli):
         (tmp_path / "a.csv").write_bytes(content)
     status, out, error = cli("discover", tmp_path / "a.csv")
     assert (status, out, error.count("\n")) == (2, "", 1)
+
+
+@pytest.mark.parametrize("distance", [1, 4])
+def test_local_maxima_are_scipys(rng, distance):
+    for _ in range(50):
+        values = np.repeat(rng.random(30), rng.integers(1, 4, 30))
+        expected = find_peaks(values, height=0.3, distance=distance)[0]
+        np.testing.assert_array_equal(local_maxima(values, 0.3, distance), expected)

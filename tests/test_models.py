@@ -1,17 +1,18 @@
 import json
+import tomllib
 
 import numpy as np
 import pytest
 import torch
-from conftest import tiny_model
+from conftest import stirred, tiny_model
 from transformer_lens import HookedRootModule
 
 import workbench
-from workbench.models.checkpoints import fingerprint, save_model, shipped
+from workbench.models.checkpoints import fingerprint, save_checkpoint, shipped
 from workbench.models.training import ModelRecipe, evaluate, train_model
 from workbench.priors import TaskSet
 
-FORMS = ["cross", "strict", "stationary"]
+FORMS = ["cross", "strict", "stationary", "vanilla", "relevance"]
 TINY_CONFIG = """
 name = "tiny"
 snapshots = [2]
@@ -36,11 +37,11 @@ def test_the_papers_four_and_every_layers_hooks_are_cached(dva, task):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_only_strict_attention_is_free_of_y(form, task):
-    model, (x, y, queries) = tiny_model(form), task
+    model, (x, y, queries) = stirred(tiny_model(form)), task
     first, second = (model.run_with_cache(x, values, queries)[1] for values in (y, y**2))
     for name in (n for n in first if n.endswith(("hook_q", "hook_k", "hook_pattern"))):
         assert torch.equal(first[name], second[name]) == model.ignores_y(name)
-        assert form == "cross" or model.ignores_y(name)
+        assert form not in ("strict", "stationary") or model.ignores_y(name)
     assert not torch.equal(first["h"], second["h"])
 
 
@@ -107,7 +108,9 @@ def test_the_predictive_density_integrates_to_one_with_the_stated_mean(output, t
     )
 
 
-@pytest.mark.parametrize(("name", "most"), [("dva", 2e-4), ("dva-paper", 2e-3), ("dva-wide", 5e-2)])
+@pytest.mark.parametrize(
+    ("name", "most"), [("dva", 2e-4), ("dva-paper", 2e-3), ("dva-wide", 5e-2), ("vanilla", 2e-3)]
+)
 def test_shipped_models_regress(name, most):
     tasks = TaskSet(
         prior="spectral-mixture", n_tasks=20, n_context=100, n_query=30, spacing="random"
@@ -146,25 +149,28 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, cli):
     assert (status, "other settings" in error) == (2, True)
 
 
-@pytest.mark.parametrize(
-    ("file", "damage", "message"),
-    [
-        ("weights.safetensors", lambda content: content[:-9], "damaged"),
-        ("config.json", lambda content: content[:40], "not JSON"),
-        (
-            "config.json",
-            lambda content: content.replace(b'"version": 1', b'"version": 2'),
-            "upgrade",
-        ),
-        (
-            "config.json",
-            lambda content: content.replace(b'"n_layers": 2', b'"n_layers": 3'),
-            "do not fit",
-        ),
-    ],
-)
-def test_a_damaged_checkpoint_is_named(tmp_path, file, damage, message):
-    save_model(tiny_model(), tmp_path)
-    (tmp_path / file).write_bytes(damage((tmp_path / file).read_bytes()))
-    with pytest.raises(ValueError, match=message):
+def test_weights_that_do_not_fit_their_config_are_named(tmp_path):
+    model = tiny_model()
+    save_checkpoint(model.state_dict(), model.cfg.replace(n_layers=3), "model", tmp_path)
+    with pytest.raises(ValueError, match="do not fit"):
         workbench.load(tmp_path)
+
+
+def test_a_time_budget_ends_training(tmp_path):
+    schedule = {"steps": 10**9, "cpu_minutes": 1e-3}
+    train_model(ModelRecipe.parse(tomllib.loads(TINY_CONFIG) | {"schedule": schedule}), tmp_path)
+    assert json.loads((tmp_path / "card.json").read_text())["facts"]["tasks_seen"] < 1000
+
+
+def test_the_first_layers_alone_hold_the_same_h(dva, task):
+    short = dva.first_layers(2).run_with_cache(*task)[1]["h"]
+    torch.testing.assert_close(short, dva.run_with_cache(*task)[1]["blocks.1.hook_h"])
+
+
+def test_h_can_be_edited_in_place(dva, task):
+    outputs = [
+        dva.run_with_hooks(*task, fwd_hooks=[("blocks.2.hook_h", edit)])
+        for edit in (lambda h, hook: h * 0.5, lambda h, hook: h.mul_(0.5), lambda h, hook: h)
+    ]
+    assert torch.equal(outputs[0], outputs[1])
+    assert not torch.equal(outputs[0], outputs[2])

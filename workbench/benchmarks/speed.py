@@ -32,7 +32,7 @@ _Work = Callable[[], Any]
 
 
 def _median_seconds(works: list[_Work], repeats: int) -> list[float]:
-    """In turns, so that a drift in the machine's speed touches all alike; the first is a warm-up."""
+    """In turns, so that a drift in the machine's speed touches all alike, after a warm-up."""
 
     def finished(work: _Work) -> None:
         work()

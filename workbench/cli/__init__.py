@@ -1,5 +1,6 @@
 """The `workbench` command. Commands import what they need when they run, so `--help` is quick."""
 
+import atexit
 import gc
 import sys
 
@@ -31,7 +32,9 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
-    gc.set_threshold(100_000)  # at the default, collections take a fifth of the time of importing
+    # Torch and SciPy leave so many objects that collecting them, on import and at exit, is slow.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a terminal that lacks ² must not stop a result
             stream.reconfigure(errors="replace")

@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.signal import find_peaks
 
 from workbench.decoders.loading import as_decoder
 from workbench.decoders.peaks import PEAK_FREQUENCIES, PeakDecoder
+from workbench.discovery.maxima import local_maxima
 from workbench.discovery.series import Series
 from workbench.support.arrays import Array
 
@@ -63,7 +63,7 @@ def propose(series: Series, device: str | None = None) -> list[Proposal]:
         if (reading := _read_scale(decoder, series, width)) is None:
             continue
         mass = np.convolve(reading, np.ones(5), "same")
-        for peak in find_peaks(np.pad(mass, 1), height=_LEAST_PROBABILITY, distance=4)[0] - 1:
+        for peak in local_maxima(np.pad(mass, 1), _LEAST_PROBABILITY, distance=4) - 1:
             hertz = PEAK_FREQUENCIES[peak]
             margin = max(0.06 * hertz, 0.15)
             low, high = 2 * (hertz - margin) / width, 2 * (hertz + margin) / width

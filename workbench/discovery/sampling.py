@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 from scipy import fft
-from scipy.signal import find_peaks
 
+from workbench.discovery.maxima import local_maxima
 from workbench.support.arrays import Array
 
 FEWEST_CYCLES = 1.5
@@ -106,5 +106,5 @@ class Sampling:
     def echoes(self) -> Array:
         """Frequencies at which the times repeat; a peak at f has aliases at f ± these."""
         frequencies, power = _gridded_power(self.t, np.ones((len(self.t), 1)), self.top, 4)
-        peaks, found = find_peaks(np.sqrt(power) / len(self.t), height=0.5)
-        return frequencies[peaks[np.argsort(-found["peak_heights"])[:6]]]
+        peaks = local_maxima(np.sqrt(power) / len(self.t), height=0.5)
+        return frequencies[peaks[np.argsort(-power[peaks])[:6]]]

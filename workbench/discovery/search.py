@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
-from scipy.signal import find_peaks
 
+from workbench.discovery.maxima import local_maxima
 from workbench.discovery.polishing import (
     KEEP_HARMONIC,
     REPORT_HARMONIC,
@@ -131,7 +131,7 @@ class Search:
 
     def _best_trial(self, proposals: list[Proposal], anywhere: bool) -> Trial | None:
         frequencies, power = self._spectrum()
-        peaks = find_peaks(np.pad(power, 1), height=1.0)[0] - 1
+        peaks = local_maxima(np.pad(power, 1), height=1.0) - 1
         peaks = peaks[(frequencies[peaks] >= self.low) & (frequencies[peaks] <= self.high)]
         promise = self.series.z.shape[1] * (power[peaks] - 1) - np.log(frequencies[peaks])
         ranked = frequencies[peaks[np.argsort(-promise)[:5000]]]

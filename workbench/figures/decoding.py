@@ -64,7 +64,7 @@ def fits_figure(x: Array, y: Array, grid: Array, fits: dict[str, Prediction]) ->
     traces = []
     for colour, (name, fit) in zip((BLUE, ORANGE), fits.items(), strict=False):
         traces += band(grid, fit.mean - 1.96 * fit.std, fit.mean + 1.96 * fit.std, name, colour)
-        traces.append(line(grid, fit.mean, name, colour))
+        traces.append(line(grid, fit.mean, name, colour, "solid" if colour == BLUE else "dash"))
     return figure([*traces, dots(x, y, "context", INK)], "x", "y", 300)
 
 

@@ -5,11 +5,11 @@ import pandas as pd
 import plotly.graph_objects as go
 from scipy.stats import norm
 
+from workbench.figures.data import with_note
 from workbench.figures.theme import (
     COLOURS,
     GREY,
     INK,
-    axis,
     dots,
     error_bars,
     figure,
@@ -43,4 +43,5 @@ def density_figure(densities: pd.DataFrame) -> go.Figure:
         errors, heights = 1e3 * (row.mean + row.std * steps - truth), norm.pdf(steps) / norm.pdf(0)
         traces.append(line(errors, heights, text(row.method), str(colours[row.method]), width=1.5))
     traces.append(line([0, 0], [0, 1.05], "AC solution", INK, "dash", width=1))
-    return figure(traces, axis(f"voltage − {truth:.4f} (10⁻³ p.u.)"), "density / its peak")
+    drawn = figure(traces, "error (10⁻³ p.u.)", "density / its peak")
+    return with_note(drawn, f"The AC solution is {truth:.4f} p.u.")

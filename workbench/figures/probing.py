@@ -51,7 +51,7 @@ def target_figure(result: ProbeResult, index: int) -> go.Figure:
         dots(truth, result.score.predicted[:, index], "held-out tasks", theme.BLUE, 3),
         line(ends, ends, "perfect", GREY, "dash", width=1),
     ]
-    return figure(traces, f"true {name}", f"predicted {name}")
+    return figure(traces, f"true {name}", f"probe: {name}")
 
 
 def _score_lines(table: pd.DataFrame, along: str, x_axis: object) -> go.Figure:

@@ -1,6 +1,7 @@
 """A seeded, endless supply of tasks from a prior, in batches."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -92,8 +93,7 @@ class TaskSet(Spec):
         for task in range(self.batch_size if size is None else size):
             if task % self.tasks_per_grid == 0:
                 grid = self._grid(rng, n, n_inputs)
-            signal = self._signal(rng, grid[:n])
-            f = self._functions(signal, grid, rng)
+            signal, f = self._task(rng, grid, n)
             functions.append(f)
             observed.append(f + signal.noise_std * rng.standard_normal(f.shape))
             signals += [signal] * self.realisations
@@ -112,14 +112,18 @@ class TaskSet(Spec):
             kernels=[signal.kernel for signal in signals],
         )
 
-    def _signal(self, rng: Rng, x: Array) -> Signal:
+    def _task(self, rng: Rng, grid: Array, n: int) -> tuple[Signal, Array]:
+        """A prior that fails with its own defaults has a bug, whose traceback its author needs."""
+        is_varied = bool(self.options) or grid.ndim > 1
         try:
-            with np.errstate(invalid="raise" if self.options else None):
-                return get_prior(self.prior)(rng, x, **self.options)
+            with np.errstate(invalid="raise", divide="raise") if self.options else nullcontext():
+                signal = get_prior(self.prior)(rng, grid[:n], **self.options)
+                return signal, self._functions(signal, grid, rng)
         except (TypeError, ValueError, LookupError, ArithmeticError) as error:
-            if not self.options:
+            if not is_varied or isinstance(error, InputError):
                 raise
-            raise InputError(f"Prior {self.prior!r} cannot use {self.options}: {error}") from error
+            given = f"{grid[0].size} input(s) and the options {self.options}"
+            raise InputError(f"Prior {self.prior!r} cannot use {given}: {error}") from error
 
     def _grid(self, rng: Rng, n: int, n_inputs: int) -> Array:
         """The context's points, then the queries'."""
@@ -136,8 +140,6 @@ class TaskSet(Spec):
         return points[:, 0] if n_inputs == 1 else points
 
     def _functions(self, signal: Signal, x: Array, rng: Rng) -> Array:
-        if isinstance(signal, Signal) and signal.kernel and signal.kernel.n_inputs != x[0].size:
-            raise InputError(f"Prior {self.prior!r} does not serve {x[0].size} inputs.")
         if isinstance(signal, Signal) and signal.function is not None:
             f = as_finite(signal.function(x), f"The function of prior {self.prior!r}")
             if f.shape == (len(x),):

@@ -10,7 +10,6 @@ from workbench.experiments.decoder_comparison import FILTERBANK, TRUE
 from workbench.experiments.decoder_suites import describe
 from workbench.experiments.records import read_results
 from workbench.figures import decoding as figures
-from workbench.figures.layout import combine
 from workbench.figures.theme import axis, log_axis, text
 from workbench.gp.exact import draw_exact, posterior
 from workbench.gp.kernels import SpectralMixture
@@ -55,7 +54,7 @@ def figure_3(run: Run) -> go.Figure:
         table = results.mean_errors(lines, "wasserstein", "bandwidth", "realisations")
         drawn = figures.errors_figure(table, "realisations", "bandwidth", "realisations, M", y)
         panels[text(label)] = drawn
-    grid = combine(panels, run.columns(2), 230)
+    grid = run.panels(panels)
     return grid.update_yaxes(matches="y")
 
 
@@ -67,7 +66,7 @@ def figure_4(run: Run) -> go.Figure:
         others = {FILTERBANK: found, results.own_label(run): ours[name][1]}
         drawn = figures.spectra_figure(truth, others, np.arange(0.2, 3.3, 0.01))
         panels[name] = drawn.update_yaxes(title_text="density (y² per Hz)")
-    return combine(panels, run.columns(2), 200)
+    return run.panels(panels, height=200)
 
 
 def _context_figure(lines: pd.DataFrame, left_out: tuple[str, ...]) -> go.Figure:
@@ -79,11 +78,14 @@ def _context_figure(lines: pd.DataFrame, left_out: tuple[str, ...]) -> go.Figure
 
 @item("figure-5", "Decoded against optimised kernels")
 def figure_5(run: Run) -> go.Figure:
-    """Mean MSE with 95% intervals. The deep kernel and the random features are slow, and ran on
-    the first few tasks only. The blind kernel, a control, never sees the data."""
-    titles = {"spectral-mixture": "Spectral mixtures", "triangle": "Triangle waves"}
-    panels = {v: _context_figure(results.by_context(run, k), (TRUE,)) for k, v in titles.items()}
-    return combine(panels, run.columns(2), 250)
+    """Mean MSE with 95% intervals, on the few tasks that the slow methods ran too. The blind
+    kernel, a control, never sees the data."""
+    panels = {}
+    for prior, title in (("spectral-mixture", "Spectral mixtures"), ("triangle", "Triangle waves")):
+        lines = results.by_context(run, prior)
+        common = lines["task"] <= lines.groupby("method")["task"].max().min()
+        panels[title] = _context_figure(lines[common], (TRUE,))
+    return run.panels(panels, height=250)
 
 
 @item("figure-12", "Kernels from 16 realisations")
@@ -112,7 +114,7 @@ def figure_14(run: Run) -> go.Figure:
         "(a) One function": figures.fits_figure(x, y, _GRID, fits),
         "(b) Error by context size": _context_figure(lines, results.ITERATIVE),
     }
-    return combine(panels, run.columns(2), 250)
+    return run.panels(panels)
 
 
 def _mse_table(run: Run, name: str) -> Table:
@@ -132,7 +134,8 @@ def _mse_table(run: Run, name: str) -> Table:
 @item("table-1", "The kernel cookbook")
 def table_1(run: Run) -> Table:
     """Mean MSE from one realisation of 100 points. The true kernel, the blind kernel and the
-    filter bank are told the noise. The CSV has the intervals and the numbers of tasks."""
+    filter bank are told the noise. The deep kernel and the random features are slow, and ran on
+    the first few tasks only; the CSV has the intervals and the numbers of tasks."""
     return _mse_table(run, "table-1")
 
 

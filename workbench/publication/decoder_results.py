@@ -85,7 +85,7 @@ def mean_errors(lines: pd.DataFrame, column: str, *keys: str) -> pd.DataFrame:
 def table_lines(run: Run, name: str) -> pd.DataFrame:
     rows, sizes, filterbanks = TABLES[name]
     chosen = methods(run, filterbanks, *((PFN, *ITERATIVE) if name == "table-1" else ()))
-    n_tasks, n_slow = run.size(*sizes), run.size(4, 1, 0)
+    n_tasks, n_slow = run.size(*sizes), run.size(6, 1, 0)
     return pd.concat(scored(run, r, n_tasks, n_slow, chosen).assign(row=r.name) for r in rows)
 
 
@@ -93,10 +93,10 @@ def table_lines(run: Run, name: str) -> pd.DataFrame:
 def by_context(run: Run, prior: str) -> pd.DataFrame:
     """The paper's prior, or its out-of-distribution triangle waves, as the context grows."""
     chosen, tables = methods(run, ["single"], *ITERATIVE), []
-    for size in run.size((20, 35, 50, 100, 200), (20, 100), (12, 20)):
+    for size in run.size((20, 50, 100, 200), (20, 100), (12, 20)):
         settings = {"n_context": size, "n_query": 50, "spacing": "random", "draw": "exact"}
         tasks = TaskSet.parse({"prior": prior, "batch_size": 1, "seed": 7500, **settings})
-        lines = scored(run, suites.Row(prior, tasks), run.size(40, 6, 2), run.size(3, 1, 0), chosen)
+        lines = scored(run, suites.Row(prior, tasks), run.size(40, 6, 2), run.size(6, 1, 0), chosen)
         tables.append(lines.assign(n_context=size))
     return pd.concat(tables)
 

@@ -19,7 +19,6 @@ from workbench.experiments.decoder_comparison import (
 from workbench.experiments.probing import ProbeStudy, Reading
 from workbench.figures import interventions as intervention_figures
 from workbench.figures.decoding import gap_figure
-from workbench.figures.layout import combine
 from workbench.figures.probing import efficiency_figure, layers_figure
 from workbench.publication import decoder_results as results
 from workbench.publication.items import item
@@ -40,7 +39,7 @@ def controls(run: Run) -> go.Figure:
         "By layer": layers_figure(table[table["target"] == "all"]),
         "By training size": efficiency_figure(study.data_efficiency(Reading())),
     }
-    return combine(panels, run.columns(2), 240)
+    return run.panels(panels)
 
 
 def _pairs(run: Run, n_pairs: int, seed: int) -> interventions.Pairs:
@@ -89,4 +88,4 @@ def forecast(run: Run) -> go.Figure:
         "Ours": gap_figure(table[~is_papers]),
         "The filter bank": gap_figure(table[is_papers]),
     }
-    return combine(panels, run.columns(2), 240)
+    return run.panels(panels)

@@ -9,7 +9,6 @@ import probes
 from workbench.experiments import geometry, sweeps
 from workbench.experiments.probing import MODEL, PERIODOGRAM, TWIN, ProbeResult, ProbeStudy, Reading
 from workbench.figures import probing as figures
-from workbench.figures.layout import combine
 from workbench.figures.theme import axis
 from workbench.models.checkpoints import PRETRAINED, fingerprint
 from workbench.priors import TaskSet
@@ -100,7 +99,7 @@ def _scatter_panels(run: Run, panels: dict[str, tuple[ProbeResult, int]]) -> go.
         )
         for title, (result, index) in panels.items()
     }
-    return combine(drawn, run.columns(2), 230).update_layout(showlegend=False)
+    return run.panels(drawn).update_layout(showlegend=False)
 
 
 @item("figure-7", "Probing frequency and mixing weight")
@@ -121,7 +120,7 @@ def figure_8(run: Run) -> go.Figure:
             for site in SITES
         )
         panels[title] = figures.score_bars_figure(table, "site", "probe")
-    return combine(panels, run.columns(2))
+    return run.panels(panels)
 
 
 @item("figure-9", "Mean against attention pooling")
@@ -130,6 +129,7 @@ def figure_9(run: Run) -> go.Figure:
     control, uses no network."""
     table = pooling_sweep(run).query("site == 'h' and source != 'raw y'")
     table = table[(table["source"] == MODEL) | (table["pooling"] == "mean")]
+    table = table.sort_values("source", kind="stable")
     label = (table["pooling"] + " pooling").where(table["source"] == MODEL, table["source"])
     drawn = figures.score_bars_figure(table.assign(label=label), "parameters", "label")
     return drawn.update_xaxes(axis("parameters of the signal"))
@@ -143,7 +143,7 @@ def figure_10(run: Run) -> go.Figure:
         "Variance": figures.phase_variance_figure(phase(run)),
         "Path over phase": figures.phase_figure(phase(run)),
     }
-    return combine(panels, run.columns(2), 230)
+    return run.panels(panels)
 
 
 @item("figure-11", "Probing two frequencies and two amplitudes")

@@ -6,12 +6,14 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
+import plotly.graph_objects as go
 from pydantic import Field
 
 from workbench.decoders.base import Decoder
 from workbench.decoders.loading import as_decoder
 from workbench.experiments.records import read_results
 from workbench.experiments.running import read_experiment, run_experiment, shortened
+from workbench.figures.layout import combine
 from workbench.models.checkpoints import PRETRAINED, fingerprint, load
 from workbench.models.pfn import HookedPFN
 from workbench.support.progress import Progress, silent
@@ -59,6 +61,13 @@ class Run:
 
     def columns(self, double: int, single: int = 1) -> int:
         return double if self.options.width == "double" else single
+
+    def panels(
+        self, figures: dict[str, go.Figure], across: int = 2, height: int = 230
+    ) -> go.Figure:
+        """`across` to a row; at a single column's width, one, or two if there are many."""
+        columns = self.columns(across, 1 + (len(figures) > 3))
+        return combine(figures, columns, self.options.width_px, height)
 
     def model_name(self, usual: str) -> str:
         return self.options.model or usual

@@ -4,7 +4,6 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.experiments.records import read_results
-from workbench.figures.layout import combine
 from workbench.publication.items import item
 from workbench.publication.run import Run
 from workbench.publication.tables import Table, interval
@@ -24,7 +23,7 @@ def attention_distance(run: Run) -> go.Figure:
         for label, layer in (("first layer", 0), ("all layers", None))
         for n in (1, 5, 10)
     }
-    return combine(panels, run.columns(3), 190, 0.1)
+    return run.panels(panels, 3, 190)
 
 
 @item("localisation-theorem", "The localisation theorem, term by term")
@@ -40,7 +39,7 @@ def error_by_dimension(run: Run) -> go.Figure:
     10 inputs."""
     folder, titles = run.experiment("attention"), {"nll": "NLL", "excess_mse": "Excess MSE"}
     panels = {title: attention.scaling(metric, 100, folder) for metric, title in titles.items()}
-    return combine(panels, run.columns(2), 240)
+    return run.panels(panels)
 
 
 @item("rule-by-regime", "Where each rule wins")
@@ -70,7 +69,7 @@ def backbones_error(run: Run) -> go.Figure:
         "Error": attention.backbones(100, folder),
         "Order": attention.order_dependence(folder),
     }
-    return combine(panels, 1, 220)
+    return run.panels(panels, 1)
 
 
 @item("power-flow", "Power flow: accuracy and time")
@@ -90,7 +89,7 @@ def power_flow_densities(run: Run) -> go.Figure:
         for bus in (18, 33)
         for sample in range(3)
     }
-    return combine(panels, run.columns(3), 190, 0.1)
+    return run.panels(panels, 3, 190)
 
 
 @item("training-100d", "Training in 100 dimensions")
@@ -105,7 +104,7 @@ def any_dimension(run: Run) -> go.Figure:
     beside its controls. Bars are 95% intervals."""
     folder = run.experiment("any-dimension")
     panels = {"Error": attention.any_dimension(folder), "Relevance": attention.relevance(folder)}
-    return combine(panels, run.columns(2), 240)
+    return run.panels(panels)
 
 
 @item("real-tables", "One PFN on real tables")

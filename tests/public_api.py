@@ -1,0 +1,80 @@
+"""The public surface as data. Run this file to add new names to `public_api.json`."""
+
+import inspect
+import json
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+
+import typer
+
+import probes
+import workbench
+from workbench import interventions
+from workbench.activations.collection import Activations
+from workbench.cli import app
+from workbench.discovery.periods import Period
+from workbench.discovery.result import Discovery
+from workbench.experiments.probing import ProbeResult
+from workbench.experiments.records import Results
+from workbench.gp.decoded import DecodedKernel
+from workbench.gp.exact import Prediction
+from workbench.models.checkpoints import shipped
+from workbench.models.pfn import HookedPFN
+from workbench.priors import prior_names
+
+RECORD = Path(__file__).with_name("public_api.json")
+RETURNED = [
+    Activations,
+    DecodedKernel,
+    Discovery,
+    HookedPFN,
+    Period,
+    Prediction,
+    ProbeResult,
+    Results,
+]
+
+
+def parameters(function):
+    """Each as `name`, with `=` if it is optional and `*` first if it is keyword-only."""
+    return [
+        "*" * (p.kind is p.KEYWORD_ONLY)
+        + p.name
+        + "=" * (p.default is not p.empty or "*" in str(p))
+        for p in inspect.signature(function).parameters.values()
+    ]
+
+
+def members(kind):
+    found = {field.name: [] for field in fields(kind)} if is_dataclass(kind) else {}
+    for name, member in vars(kind).items():
+        if not name.startswith("_") and (
+            inspect.isfunction(member) or isinstance(member, property)
+        ):
+            found[name] = parameters(member) if callable(member) else []
+    return found
+
+
+def surface():
+    found, classes = {}, {kind.__name__: kind for kind in RETURNED}
+    for module in (workbench, interventions, probes):
+        for name in module.__all__:
+            thing, full = getattr(module, name), f"{module.__name__}.{name}"
+            found[full] = [] if thing is workbench.InputError else parameters(thing)
+            if inspect.isclass(thing):
+                classes[full] = thing
+    for name, kind in classes.items():
+        found |= {f"{name}.{member}": listed for member, listed in members(kind).items()}
+    for name, command in typer.main.get_command(app).commands.items():
+        flags = [("*" * (p.opts[0][0] == "-") + p.opts[0], p.required) for p in command.params]
+        found[f"command {name}"] = [flag + "=" * (not required) for flag, required in flags]
+    for kind in ("model", "decoder"):
+        found |= {f"{kind} {name}": [] for name in shipped(kind)}
+    return found
+
+
+if __name__ == "__main__":
+    held = json.loads(RECORD.read_text()) if RECORD.exists() else {}
+    every = surface() | {f"prior {name}": [] for name in prior_names()} | held
+    lines = [f" {json.dumps(name)}: {json.dumps(every[name])}" for name in sorted(every)]
+    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
