@@ -124,6 +124,12 @@ def test_localisation_tells_a_local_pattern_from_a_flat_one():
     np.testing.assert_allclose(flat, 1 / 20, rtol=1e-5)
 
 
+def test_a_model_of_several_inputs_is_probed_beside_the_controls_that_apply(cli):
+    sizes = ("--n-inputs", 3, "--n-tasks", 20, "--n-context", 12)
+    status, out, _ = cli("probe", "--model", "dva-nd", "--task", "relevance", *sizes)
+    assert (status, "untrained twin" in out, "periodogram" in out) == (0, True, False)
+
+
 def test_a_comparison_shares_runs_and_resumes(cli, tmp_path):
     (tmp_path / "mine.toml").write_text(COMPARISON)
     command = ("experiment", tmp_path / "mine.toml", "--out", tmp_path / "out")

@@ -54,6 +54,16 @@ def test_each_views_code_runs_and_gives_a_valid_labelled_figure(pages, name, mon
         assert any(axis.title.text for axis in shown.select_xaxes())
 
 
+@pytest.mark.parametrize("rule", ["vanilla", "relevance"])
+def test_every_view_of_a_model_serves_the_other_rules(tmp_path, pages, rule):
+    save_model(tiny_model(rule), tmp_path)
+    for name in ("Explore", "Geometry", "Probes", "Intervene"):
+        for view in (v for v in pages[name].views if "model" in v.needs and v.key != "spectrum"):
+            (call,) = pages[name].calls(view, {"n_tasks": "100", "learned": False})
+            if view.key not in ("pooling", "reading"):  # slow, and they read only H and V
+                assert len(figure_data(view.run([call | {"model": str(tmp_path)}])[0])) > 1
+
+
 @given(
     raw=st.none()
     | st.text()

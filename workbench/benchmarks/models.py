@@ -31,7 +31,7 @@ def accuracy(settings: Settings) -> Iterator[Measurement]:
             draw="exact",
             seed=9000 + peaks,
         )
-        for name in MODELS:
+        for name in (*MODELS, "vanilla"):
             settings.progress(f"{name}, {peaks} peaks", peaks, 4)
             mse, _ = evaluate(load(name), tasks)
             target = _PAPER_MSE if name == "dva" else None

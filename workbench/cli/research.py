@@ -35,6 +35,7 @@ def probe(
     ] = None,
     n_tasks: int = 2000,
     n_context: int = 200,
+    n_inputs: Annotated[int, typer.Option(help="With several, x is drawn at random.")] = 1,
     seed: int = 0,
     curve: Annotated[bool, typer.Option("--curve", help="Score against training size.")] = False,
     as_json: AsJson = False,
@@ -49,7 +50,9 @@ def probe(
     from workbench.priors import TaskSet
 
     run_plugins(plugin)
-    tasks = TaskSet.parse({"prior": task, "n_tasks": n_tasks, "n_context": n_context, "seed": seed})
+    sizes = {"n_tasks": n_tasks, "n_context": n_context, "n_inputs": n_inputs}
+    spacing = "even" if n_inputs == 1 else "random"
+    tasks = TaskSet.parse({"prior": task, "seed": seed, "spacing": spacing, **sizes})
     settings = {"layer": layer, "head": head, "pooling": pooling, "probe": kind, "alpha": alpha}
     readings = [Reading.parse({"site": name, **settings}) for name in site or ["h", "v"]]
     with progress_bar() as progress:

@@ -30,7 +30,7 @@ class _Settings:
     min_period: float | None
     max_period: float | None
     sources: Collection[str]
-    device: str
+    device: str | None
     progress: Progress
 
     def __post_init__(self) -> None:

@@ -34,7 +34,7 @@ class PowerFlow(Spec):
     kind: Literal["power-flow"] = "power-flow"
     description: str = ""
     models: tuple[str, ...] = ("dva-64d", "dva-64d-cnn")
-    spread: float = Field(0.5, gt=0, le=1)
+    spread: float = Field(default=0.5, gt=0, le=1)
     """Each real and reactive load is uniform within this share of its nominal value."""
     n_context: int = Field(500, ge=12)
     n_query: PositiveInt = 200

@@ -115,6 +115,12 @@ class ProbeStudy:
         self._columns: dict[str, dict[Column, Array]] = {MODEL: {}, TWIN: {}}
         self._model_free_scores: dict[tuple[Any, ...], Score] = {}
 
+    @property
+    def usual_controls(self) -> tuple[str, ...]:
+        """All that apply to these tasks."""
+        is_series = self.tasks.n_inputs == 1 and isinstance(self.tasks.n_context, int)
+        return CONTROLS if is_series else (TWIN, SHUFFLED)
+
     @cached_property
     def _twin(self) -> Hooked:
         return self.model.untrained_twin()
@@ -129,7 +135,7 @@ class ProbeStudy:
 
     @cached_property
     def _model_free(self) -> dict[str, Array]:
-        if self.tasks.n_inputs != 1 or isinstance(self.tasks.n_context, tuple):
+        if PERIODOGRAM not in self.usual_controls:
             raise InputError("The periodogram and raw y controls need one input and one n_context.")
         power, raw = [], []
         for batch in self.tasks.batches():
@@ -176,6 +182,7 @@ class ProbeStudy:
         return score
 
     def run(self, reading: Reading, controls: Sequence[str] = CONTROLS) -> ProbeResult:
+        controls = self.usual_controls if controls is CONTROLS else controls
         check_controls(controls)
         scores = {}
         for source in (MODEL, *controls):
@@ -194,7 +201,7 @@ class ProbeStudy:
     def data_efficiency(self, reading: Reading) -> pd.DataFrame:
         """R² against the number of training tasks, for the model and its feature controls."""
         rows = []
-        for source in (MODEL, TWIN, PERIODOGRAM, RAW_Y):
+        for source in (MODEL, *(name for name in self.usual_controls if name != SHUFFLED)):
             features, seed = self.features(reading, source), self.tasks.seed
             estimator = reading.estimator(seed, unpooled=features.ndim == 3)
             curve = probes.data_efficiency(features, self.labels, None, estimator, seed, self.split)

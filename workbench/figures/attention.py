@@ -1,7 +1,5 @@
 """Figures of attention rules, backbones and dimensions."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
@@ -13,6 +11,7 @@ from workbench.figures.theme import (
     GREY,
     INK,
     ORANGE,
+    Trace,
     axis,
     error_bars,
     figure,
@@ -26,7 +25,7 @@ RULES = {"strict": "DVA", "vanilla": "vanilla", "cross": "cross DVA"}
 METRICS = {"excess_mse": "MSE above the exact GP's", "nll": "validation NLL (nats)"}
 BACKBONES = {"transformer": "Transformer", "cnn": "CNN", "rnn": "RNN", "lstm": "LSTM"}
 _RULE_COLOURS = {"strict": BLUE, "vanilla": ORANGE, "cross": GREEN}
-_MARKED: dict[str, Any] = {"mode": "lines+markers"}
+_MARKED: Trace = {"mode": "lines+markers"}
 
 
 def localisation_figure(tables: dict[str, pd.DataFrame]) -> go.Figure:
@@ -54,7 +53,7 @@ def scaling_figure(scores: pd.DataFrame, metric: str) -> go.Figure:
     traces = []
     for rule, own in scores.groupby("rule", sort=False):
         seeds = own.groupby("n_inputs")[metric].agg(["mean", "min", "max"])
-        style = _MARKED | {"error_y": error_bars(seeds["mean"], seeds["min"], seeds["max"])}
+        style: Trace = _MARKED | {"error_y": error_bars(seeds["mean"], seeds["min"], seeds["max"])}
         traces.append(line(seeds.index, seeds["mean"], RULES[rule], _RULE_COLOURS[rule], **style))
     if metric == "nll":
         exact = scores.groupby("n_inputs")["gp_nll"].mean()
@@ -102,7 +101,7 @@ def backbones_figure(scores: pd.DataFrame, column: str, title: str) -> go.Figure
 
 
 def reference_figure(table: pd.DataFrame, name: str) -> go.Figure:
-    style = _MARKED | {"error_y": error_bars(table.ratio, table.ratio_low, table.ratio_high)}
+    style: Trace = _MARKED | {"error_y": error_bars(table.ratio, table.ratio_low, table.ratio_high)}
     traces = [
         line(table.n_inputs, table.ratio, text(name), BLUE, **style),
         line(table.n_inputs, np.ones(len(table)), "exact GP, true kernel", INK, "dash", width=1),

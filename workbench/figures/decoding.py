@@ -70,7 +70,8 @@ def fits_figure(x: Array, y: Array, grid: Array, fits: dict[str, Prediction]) ->
 
 def matrix_grid_figure(pairs: dict[str, tuple[Stationary, Stationary]], columns: int) -> go.Figure:
     """True and decoded correlation matrices, side by side for each named pair."""
-    x, cells = np.linspace(-1, 1, 80), {}
+    x = np.linspace(-1, 1, 80)
+    cells: dict[str, list[Trace]] = {}
     for name, pair in pairs.items():
         for kind, kernel in zip(("true", "decoded"), pair, strict=True):
             matrix = kernel(x) / kernel.total_variance
@@ -114,8 +115,8 @@ def decoder_diagram(d_model: int, width: int, n_bins: int) -> go.Figure:
         "pfn": (0, 1, "frozen PFN"),
         "h": (-0.55, 2, f"H: N × {d_model}"),
         "v": (0.55, 2, f"V: N × {d_model}"),
-        "pool h": (-0.55, 3, f"attention pooling: {width}"),
-        "pool v": (0.55, 3, f"attention pooling: {width}"),
+        "pool h": (-0.55, 3, f"attention<br>pooling: {width}"),
+        "pool v": (0.55, 3, f"attention<br>pooling: {width}"),
         "mlp": (0, 4, f"MLP: {width}"),
         "bins": (-0.75, 5, f"{n_bins} bins:<br>peak or not"),
         "shape": (0, 5, "offset and<br>bandwidth"),
@@ -129,10 +130,10 @@ def decoder_diagram(d_model: int, width: int, n_bins: int) -> go.Figure:
     for head in ("bins", "shape", "weight"):
         arrows += [("mlp", head), (head, "spectrum")]
     wires = [
-        line(*zip(boxes[a][:2], boxes[b][:2], strict=True), f"{a} to {b}", GREY, width=1.2)
+        line([boxes[a][0], boxes[b][0]], [boxes[a][1], boxes[b][1]], f"{a} to {b}", GREY, width=1.2)
         for a, b in arrows
     ]
     look = {"showarrow": False, "bgcolor": "#dbeafe", "bordercolor": BLUE, "borderpad": 3}
     labels = [{"x": x, "y": y, "text": label, **look} for x, y, label in boxes.values()]
     frame = axis("", visible=False, range=[-1.1, 1.1]), axis("", visible=False, range=[7.5, -0.5])
-    return figure(wires, *frame, 380, annotations=labels, showlegend=False)
+    return figure(wires, *frame, 420, annotations=labels, showlegend=False)

@@ -12,7 +12,7 @@ from workbench.experiments.records import read_results
 from workbench.figures import decoding as figures
 from workbench.figures.theme import axis, log_axis, text
 from workbench.gp.exact import draw_exact, posterior
-from workbench.gp.kernels import SpectralMixture
+from workbench.gp.kernels import Stationary
 from workbench.priors.gaussian import random_mixture
 from workbench.publication import decoder_results as results
 from workbench.publication.items import item
@@ -24,9 +24,9 @@ _GRID = np.linspace(-1, 1, 200)
 
 
 @shared
-def _examples(run: Run, decoder: str, count: int) -> dict[str, tuple[SpectralMixture, ...]]:
+def _examples(run: Run, decoder: str, count: int) -> dict[str, tuple[Stationary, Stationary]]:
     """The first mixture of each size that the seed gives, and its decoding from `count` draws."""
-    pairs = {}
+    pairs: dict[str, tuple[Stationary, Stationary]] = {}
     for peaks in (1, 2, 3, 4):
         rng = np.random.default_rng([run.seed(8400), peaks])
         truth = random_mixture(rng, (peaks, peaks))

@@ -69,9 +69,8 @@ def scored(
     assert isinstance(points, int)
     points = run.size(points, min(points, 200), min(points, 24))
     tasks = row.tasks.replace(seed=run.seed(row.tasks.seed), n_context=points)
-    seeded = suites.Row(
-        row.name, tasks, n_support=run.size(*[row.n_support] * 2, min(row.n_support, 2))
-    )
+    support = run.size(row.n_support, row.n_support, min(row.n_support, 2))
+    seeded = suites.Row(row.name, tasks, n_support=support)
     return compare(seeded, n_tasks, n_slow, chosen, run.progress).drop(columns="seconds")
 
 

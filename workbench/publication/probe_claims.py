@@ -88,7 +88,7 @@ def _mlp_probes(run: Run) -> Iterator[Claim]:
         verdict(mlp.low > ridge.high, mlp.r2 > ridge.r2),
     )
     result = probed(run, "two-with-amplitudes", "h", "mlp")
-    for letter, name, theirs, rule in (
+    for letter, name, paper, rule in (
         ("f", "frequencies read well", 0.92, at_least),
         ("a", "amplitudes read badly", 0.14, at_most),
     ):
@@ -96,7 +96,7 @@ def _mlp_probes(run: Run) -> Iterator[Claim]:
         ours = "; ".join(interval(tuple(row), ".2f") for row in rows)
         control = "Standardising y removes their common scale" * (letter == "a")
         yield Claim(
-            f"Figure 11: {name}", f"R² {theirs}", ours, control, rule(rows[:, 0].mean(), theirs)
+            f"Figure 11: {name}", f"R² {paper}", ours, control, rule(rows[:, 0].mean(), paper)
         )
 
 
