@@ -6,6 +6,7 @@ from conftest import tiny_model
 
 import workbench
 from workbench import Signal, TaskSet
+from workbench.activations.power import PowerPooling
 from workbench.activations.store import Store
 
 TASKS = TaskSet(prior="frequency", n_tasks=23, n_context=16, batch_size=10, spacing="mixed")
@@ -81,6 +82,13 @@ def test_the_store_keeps_to_its_cap_and_names_damage(tmp_path):
         workbench.collect(tiny_model(), TASKS.replace(seed=3), store=store)
     assert store.clear() > 0
     assert not store.entries()
+
+
+def test_power_pooling_is_the_same_for_many_rows_as_for_one(rng):
+    x = np.tile(rng.uniform(-1, 1, 80), (40, 1))
+    values = np.sin(rng.uniform(1, 60, (40, 1, 3)) * x[..., None])
+    many, one = PowerPooling(x)(values)[:1], PowerPooling(x[:1])(values[:1])
+    np.testing.assert_allclose(many, one, rtol=1e-2, atol=1e-6)
 
 
 def test_activations_export_with_their_labels(store, tmp_path):

@@ -8,12 +8,13 @@ resolves peaks closer than one cycle a window.
 import numpy as np
 import torch
 
-from workbench.gp.bank import FREQUENCIES
+from workbench.gp.bank import FREQUENCIES, N_FINE_BINS
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 
 POWER = "power"
 N_TAPERS = 2
+_ROWS_WORTH_FACTORING = 32
 
 
 class PowerPooling:
@@ -33,13 +34,28 @@ class PowerPooling:
         waves = (
             np.stack([np.cos(angles), np.sin(angles)], axis=1)[:, None] * tapers[:, :, None, None]
         )
-        self._transform = torch.from_numpy(waves).flatten(1, 3)
+        self._steps = [[torch.from_numpy(waves).flatten(1, 3)]]
+        if len(grids) == 1 and len(x) >= _ROWS_WORTH_FACTORING:
+            fine, coarse = torch.from_numpy(waves).tensor_split([N_FINE_BINS], dim=3)
+            self._steps = [_factored(fine.flatten(0, 3)), [coarse.flatten(1, 3)]]
 
     def __call__(self, values: Array) -> Array:
         """[batch, points, ...] to [batch, N_TAPERS · n_bins], relative to the mean power."""
         rows = torch.from_numpy(values).float().reshape(*values.shape[:2], -1)
-        parts = torch.linalg.vector_norm(
-            self._transform @ (rows - rows.mean(1, keepdim=True)), dim=2
-        )
-        power = parts.square().view(len(rows), N_TAPERS, 2, -1).sum(2).flatten(1)
+        centred, bands = rows - rows.mean(1, keepdim=True), []
+        for matrices in self._steps:
+            waves = centred
+            for matrix in matrices:
+                waves = matrix @ waves
+            parts = torch.linalg.vector_norm(waves, dim=2).square()
+            bands.append(parts.view(len(rows), N_TAPERS, 2, -1).sum(2))
+        power = torch.cat(bands, dim=2).flatten(1)
         return (power / power.mean(1, keepdim=True).clamp(min=1e-30)).numpy()
+
+
+def _factored(transform: torch.Tensor) -> list[torch.Tensor]:
+    """Two thin matrices whose product is `transform`: 420 slow waves span about 30 directions."""
+    exact = transform.double()
+    energies, directions = torch.linalg.eigh(exact.T @ exact)
+    basis = directions[:, energies > 1e-11 * energies[-1]]
+    return [basis.T.float()[None], (exact @ basis).float()[None]]

@@ -24,7 +24,7 @@ from workbench.support.errors import InputError
 FEWEST_POINTS = 12
 FILTERBANK_NOISE = 0.01
 """The paper's decoder estimates no noise; it is given this share of y's root mean square."""
-_ROWS_AT_ONCE = 128
+_ROWS_AT_ONCE = 96
 _BACKFITTING_ROUNDS = 3
 _MOST_POINTS_TO_BACKFIT = 1000
 

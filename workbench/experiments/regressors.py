@@ -14,13 +14,18 @@ from workbench.support.arrays import Array
 
 
 def fitted_gp(x: Array, y: Array, per_input: bool = True) -> GaussianProcessRegressor:
-    """An RBF kernel and noise at their maximum likelihood; x is of order one."""
-    n_inputs = x.shape[1]
-    lengthscale = np.full(n_inputs if per_input else 1, np.sqrt(n_inputs))
-    kernel = kernels.ConstantKernel() * kernels.RBF(lengthscale, (1e-2, 1e4))
-    noise = kernels.WhiteKernel(0.01, (1e-8, 2))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return GaussianProcessRegressor(kernel + noise, normalize_y=True).fit(x, y)
+    """An RBF kernel and noise at their maximum likelihood; x is of order one.
+
+    With a lengthscale for each input the likelihood has poor local maxima, so it starts twice.
+    """
+    n_inputs, fits = x.shape[1], []
+    starts = [(np.sqrt(n_inputs), 0.01), (1.0, 0.2)]
+    for lengthscale, noise_var in starts if per_input else starts[:1]:
+        shape = kernels.RBF(np.full(n_inputs if per_input else 1, lengthscale), (1e-2, 1e4))
+        kernel = kernels.ConstantKernel() * shape + kernels.WhiteKernel(noise_var, (1e-8, 2))
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            fits.append(GaussianProcessRegressor(kernel, normalize_y=True).fit(x, y))
+    return max(fits, key=lambda fit: fit.log_marginal_likelihood_value_)
 
 
 TABLE_BASELINES: dict[str, Callable[[Array, Array], Any]] = {

@@ -16,7 +16,7 @@ _GROUPS = ((slice(0, len(_FINE)), 0.02), (slice(len(_FINE), None), 0.15))
 FREQUENCIES = np.concatenate([_FINE, _COARSE])
 BANDWIDTHS = np.concatenate([np.full(len(FREQUENCIES[bins]), width) for bins, width in _GROUPS])
 EDGES = np.concatenate([[0], _FINE + 0.025, _COARSE + 0.15])
-N_BINS = len(FREQUENCIES)
+N_BINS, N_FINE_BINS = len(FREQUENCIES), len(_FINE)
 
 
 def as_mixture(weights: Array, stretch: float = 1.0) -> SpectralMixture:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import ive, ndtr, stdtr
 
-from workbench.support.arrays import Array, as_finite, as_points
+from workbench.support.arrays import Array, as_floats, as_points
 from workbench.support.errors import InputError
 
 Rng = np.random.Generator
@@ -75,10 +75,13 @@ class SpectralMixture(Stationary):
 
     def __post_init__(self) -> None:
         for name in ("weights", "frequencies", "bandwidths"):
-            values = np.atleast_1d(as_finite(getattr(self, name), name))
+            values = np.atleast_1d(as_floats(getattr(self, name), name))
             object.__setattr__(self, name, values)
-            if values.ndim != 1 or values.shape != self.weights.shape or (values < 0).any():
-                raise InputError(f"{name} must hold one non-negative number per component.")
+            if values.ndim != 1 or values.shape != self.weights.shape:
+                raise InputError(f"{name} must hold one number per component.")
+        every = np.concatenate([self.weights, self.frequencies, self.bandwidths])
+        if not (every.min(initial=0) >= 0 and every.max(initial=0) < np.inf):
+            raise InputError("weights, frequencies and bandwidths must be finite and non-negative.")
 
     def at(self, lag: Array) -> Array:
         total = np.zeros(np.shape(lag))

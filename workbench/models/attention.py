@@ -9,14 +9,10 @@ import math
 import torch
 from einops import rearrange
 from torch import Tensor, nn
-from transformer_lens.hook_points import HookPoint
 
 from workbench.models.config import ModelConfig
 from workbench.models.encoders import LOCALITY_FREQUENCY
-
-
-def is_hooked(*points: HookPoint) -> bool:
-    return any(point._forward_hooks or point._backward_hooks for point in points)
+from workbench.models.points import HookPoint, is_hooked
 
 
 class Attention(nn.Module):
@@ -64,10 +60,13 @@ class Attention(nn.Module):
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """[grid, pos, d], [grid, n_context, d] and [batch, n_context, d] to [batch, pos, d]."""
         v = self.hook_v(self._heads(self.value(values)))
-        grids, d_head = len(queries), v.shape[-1]
-        side_by_side = rearrange(v, "(grid task) n head d -> grid head n (task d)", grid=grids)
-        z = self._read(queries, keys[:: len(keys) // grids], side_by_side)
-        z = rearrange(z, "grid head pos (task d) -> (grid task) pos head d", d=d_head)
+        grids, d_head = queries.shape[0], v.shape[-1]
+        if grids == v.shape[0]:
+            z = self._read(queries, keys, v.transpose(1, 2)).transpose(1, 2)
+        else:
+            side_by_side = rearrange(v, "(grid task) n head d -> grid head n (task d)", grid=grids)
+            z = self._read(queries, keys[:: len(keys) // grids], side_by_side)
+            z = rearrange(z, "grid head pos (task d) -> (grid task) pos head d", d=d_head)
         return self.out(self.hook_z(z).flatten(-2))
 
 

@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from transformer_lens.hook_points import HookPoint
 
 from workbench.models.config import ModelConfig
+from workbench.models.points import HookPoint
 
 
 class MLP(nn.Module):

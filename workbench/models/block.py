@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from transformer_lens.hook_points import HookPoint
 
-from workbench.models.attention import Attention, StationaryAttention, is_hooked
+from workbench.models.attention import Attention, StationaryAttention
 from workbench.models.backbones import MLP, AlongRows
 from workbench.models.config import ModelConfig
+from workbench.models.points import HookPoint, is_hooked
 from workbench.models.relevance import InputStream, RelevanceAttention
 
 

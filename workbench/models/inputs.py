@@ -1,5 +1,6 @@
 """Checking and shaping what a model is given."""
 
+import math
 from typing import Any
 
 import torch
@@ -12,9 +13,10 @@ from workbench.support.errors import InputError
 def as_tensor(values: Any, name: str, device: torch.device) -> Tensor:
     if not isinstance(values, Tensor):
         values = torch.from_numpy(as_floats(values, name).copy())
-    if not values.isfinite().all():
+    values = values.to(device, torch.float64)
+    if math.isnan((values.detach() * 0).sum().item()):  # quicker than isfinite
         raise InputError(f"{name} contains NaN or infinity.")
-    return values.to(device, torch.float64)
+    return values
 
 
 def count_inputs(x: Any, y: Any, at_most: int) -> int:

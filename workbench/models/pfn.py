@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformer_lens.hook_points import HookPoint
 
 from probes.seeding import seeded
 from workbench.gp.exact import Prediction
-from workbench.models.attention import is_hooked
 from workbench.models.block import Block
 from workbench.models.config import ModelConfig
 from workbench.models.encoders import make_x_encoder, make_y_encoder
@@ -22,8 +20,10 @@ from workbench.models.inputs import (
     distinct_grids,
     location_and_scale,
 )
+from workbench.models.points import HookPoint, is_hooked
 from workbench.models.relevance import InputEncoder, standardise_inputs
 from workbench.support.errors import InputError
+from workbench.support.memory import reuse_freed_memory
 
 _BY_INPUT = ("hook_inputs", "hook_relevance")
 
@@ -34,6 +34,7 @@ class HookedPFN(Hooked):
     def __init__(self, cfg: ModelConfig) -> None:
         super().__init__()
         self.cfg = cfg
+        reuse_freed_memory()
         with seeded(cfg.seed):
             self.x_encoder = make_x_encoder(cfg)
             self.y_encoder = make_y_encoder(cfg)
@@ -98,7 +99,8 @@ class HookedPFN(Hooked):
         q = k if is_own else self.hook_q(self.x_encoder(x_query.to(dtype)))
         v = self.hook_v(self.y_encoder(self.head.encode(z)[..., None]))
         if rule in ("cross", "vanilla"):
-            q, k = (rows.repeat_interleave(len(v) // len(rows), dim=0) for rows in (q, k))
+            if len(k) < len(v):
+                q, k = (rows.repeat_interleave(len(v) // len(rows), dim=0) for rows in (q, k))
             resid = q if rule == "cross" else torch.cat([k + v, q], dim=1)
         else:
             resid = nn.functional.pad(v, (0, 0, 0, q.shape[1]))

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from transformer_lens.hook_points import HookPoint
 
-from workbench.models.attention import Attention, is_hooked
+from workbench.models.attention import Attention
 from workbench.models.config import ModelConfig
+from workbench.models.points import HookPoint, is_hooked
 
 _FLOOR = 1e-4
 

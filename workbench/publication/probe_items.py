@@ -60,7 +60,7 @@ def phase(run: Run) -> dict[str, probes.PhaseInvariance]:
 
 @shared
 def pooling_sweep(run: Run) -> pd.DataFrame:
-    """Table 4 trains 24 networks for each model, so the shipped models' results ship too."""
+    """Table 4 trains dozens of networks for each model, so the shipped models' results ship too."""
     name, key = run.model_name(PAPER_MODEL), fingerprint(run.model(PAPER_MODEL))
     folder = PRETRAINED / "results" / "table4"
     record = read_versioned(folder / sweeps.RECORD_FILE, "sweep", "models", "versions")

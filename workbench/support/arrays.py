@@ -12,6 +12,8 @@ Array = NDArray[Any]
 
 def as_floats(values: Any, name: str) -> Array:
     """A float64 array from a list, an array, a pandas object or a tensor on any device."""
+    if type(values) is np.ndarray and values.dtype == np.float64:
+        return values
     if hasattr(values, "detach"):
         values = values.detach().cpu().double().numpy()
     try:
