@@ -1,9 +1,14 @@
 import re
+import shlex
+import tomllib
 
 import pytest
+import typer
 from conftest import ROOT
 
 import workbench
+from workbench.cli import app
+from workbench.models.training import ModelRecipe
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -21,6 +26,17 @@ def test_the_python_in_the_docs_runs_and_prints(page, tmp_path, monkeypatch, cap
     printed = capsys.readouterr().out
     assert printed
     assert not re.search(r"\bnan\b", printed)
+
+
+def test_the_commands_and_the_training_config_in_the_docs_parse():
+    commands = typer.main.get_command(app).commands
+    lines = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", " ")
+    calls = [shlex.split(line, comments=True) for line in re.findall(r"(?m)^workbench (.*)", lines)]
+    assert {name for name, *_ in calls} >= {"discover", "sweep", "train", "figures", "experiment"}
+    for name, *words in calls:
+        commands[name].make_context(name, words)
+    (config,) = blocks(ROOT / "docs/models.md", "toml")
+    assert ModelRecipe.parse(tomllib.loads(config)).name == "mine"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

@@ -11,8 +11,7 @@ import probes
 from probes.scoring import SHUFFLED, shuffled
 from probes.splits import MIN_TASKS
 from workbench.activations.collection import UNPOOLED, collect
-from workbench.discovery.table import read_table
-from workbench.discovery.values import to_numbers
+from workbench.discovery.regression import read_numbers
 from workbench.experiments.probing import MODEL, TWIN
 from workbench.experiments.records import Tables
 from workbench.experiments.regressors import TABLE_BASELINES
@@ -22,7 +21,6 @@ from workbench.models.pfn import HookedPFN
 from workbench.priors import TaskSet
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
-from workbench.support.files import read_bytes
 from workbench.support.progress import Progress, silent
 from workbench.support.specs import Spec
 from workbench.support.statistics import bootstrap, mean_interval
@@ -104,18 +102,6 @@ def relevance_probe(
             score = probes.evaluate(rows, targets, split=split)
             lines.append((layer, source, score.r2, score.low, score.high))
     return pd.DataFrame(lines, columns=["layer", "source", "r2", "r2_low", "r2_high"])
-
-
-def read_numbers(path: Path, target: str) -> tuple[Array, Array]:
-    """The other columns and the target, without the rows that lack a number."""
-    table = read_table(read_bytes(path))
-    columns = zip(table.columns, table.names, strict=True)
-    values = np.column_stack([to_numbers(cells, table.separator, name) for cells, name in columns])
-    for name, column in zip(table.names, values.T, strict=True):
-        if not np.isfinite(column).any():
-            raise InputError(f"Column {name!r} of {path} holds no numbers.")
-    values = values[np.isfinite(values).all(1)]
-    return np.delete(values, table.index(target), axis=1), values[:, table.index(target)]
 
 
 def real_table(

@@ -11,6 +11,7 @@ from workbench.experiments.records import RECORD_FILE, Results, read_results, wr
 from workbench.experiments.timing import TIMED_DECODERS, CookbookTime, cookbook_time
 from workbench.models.checkpoints import PRETRAINED, config_path, fingerprint, load
 from workbench.support.errors import InputError, unknown
+from workbench.support.files import sole_use
 from workbench.support.progress import Progress, silent
 from workbench.support.specs import read_toml
 
@@ -62,7 +63,8 @@ def run_experiment(
     named = shlex.quote(str(config)) if isinstance(config, str | Path) else "CONFIG"
     command = f"workbench experiment {named} --out DIR"
     if isinstance(spec, Comparison):
-        tables = compare(spec, folder, jobs, device, progress)
+        with sole_use(folder, "experiment"):
+            tables = compare(spec, folder, jobs, device, progress)
     elif isinstance(spec, PowerFlow):
         hashes = {name: fingerprint(load(name)) for name in spec.models}
         tables = power_flow(spec, device, progress)

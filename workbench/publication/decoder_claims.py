@@ -108,7 +108,7 @@ def _baselines(run: Run) -> Iterator[Claim]:
         "Figure 5: decoding is faster than fitting a deep kernel",
         "About 1,000×",
         f"{interval(speed_up)}×, one series at a time on a CPU",
-        "Their Table 1 gives 340× to 540×",
+        "Their Table 1 gives 340× to 540× for it",
         error_within(1 / speed_up[0], 1 / 1000),
     )
     mse = results.by_context(run, "spectral-mixture").pivot_table(
