@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from workbench import InputError
 from workbench.discovery.columns import Selection, select
+from workbench.discovery.regression import read_numbers
 from workbench.discovery.table import read_table
 
 DATES = pd.date_range("1998-01-05", periods=120, freq="7D")
@@ -198,3 +199,13 @@ def test_any_file_gives_finite_numbers_or_a_clear_error(content):
     with suppress(InputError):
         data = read(content)
         assert np.isfinite([data.x, data.y]).all()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['a,y,note,\n"1,040",1,x,\n"1,055",2,,\n978.4,3,z,\n', "a;y\n1.040;1\n1.055;2\n978,4;3\n;4\n"],
+)
+def test_grouped_thousands_beside_decimals_in_one_column(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    x, y = read_numbers(tmp_path / "t.csv", "y")
+    assert (x.tolist(), y.tolist()) == ([[1040], [1055], [978.4]], [1, 2, 3])

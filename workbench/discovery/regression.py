@@ -12,12 +12,13 @@ from workbench.support.files import read_bytes
 
 
 def read_numbers(path: Path, target: str) -> tuple[Array, Array]:
-    """The other columns and the target, without the rows that lack a number."""
+    """The other columns of numbers and the target, without the rows that lack a number."""
     table = read_table(read_bytes(path))
     columns = zip(table.columns, table.names, strict=True)
     values = np.column_stack([to_numbers(cells, table.separator, name) for cells, name in columns])
-    for name, column in zip(table.names, values.T, strict=True):
-        if not np.isfinite(column).any():
-            raise InputError(f"Column {name!r} of {path} holds no numbers.")
-    values = values[np.isfinite(values).all(1)]
-    return np.delete(values, table.index(target), axis=1), values[:, table.index(target)]
+    is_input, at = np.isfinite(values).any(0), table.index(target)
+    if not is_input[at]:
+        raise InputError(f"Column {target!r} of {path} holds no numbers.")
+    values = values[np.isfinite(values[:, is_input]).all(1)]
+    is_input[at] = False
+    return values[:, is_input], values[:, at]

@@ -37,8 +37,13 @@ def _decimal_mark(cells: list[str], separator: str, name: str) -> str:
             return max(",.", key=cell.rfind)
         if cell.count(",") > 1 or cell.count(".") > 1:
             return "." if "," in cell else ","
-    mark = max(".,", key=lambda m: sum(m in cell for cell in cells))
-    marked = [cell for cell in cells if mark in cell]
+    by_mark = {mark: [cell for cell in cells if mark in cell] for mark in ".,"}
+    if all(by_mark.values()):  # such as 978.4 beside 1,040: the one that can group thousands does
+        for mark, other in (",.", ".,") if separator == ";" else (".,", ",."):
+            if _groups_thousands(by_mark[other], other):
+                return mark
+    mark = max(by_mark, key=lambda m: len(by_mark[m]))
+    marked = by_mark[mark]
     if not marked or not _groups_thousands(cells, mark):
         return mark
     # Every mark is followed by three digits: 1,234 is either a thousand and more, or about one.
