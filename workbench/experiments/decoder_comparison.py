@@ -10,9 +10,10 @@ import pandas as pd
 import torch
 
 from workbench.decoders.base import Decoder
-from workbench.decoders.decoding import decode, in_units, refine_from
+from workbench.decoders.decoding import decode
 from workbench.decoders.loading import as_decoder
 from workbench.decoders.refiner import STEPS, in_band, start_from_power
+from workbench.decoders.windows import in_units, refine_from
 from workbench.experiments import baselines
 from workbench.experiments.baselines import FittedKernel, Predictor
 from workbench.experiments.decoder_suites import Row

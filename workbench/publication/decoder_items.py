@@ -10,6 +10,7 @@ from workbench.experiments.decoder_comparison import FILTERBANK, TRUE
 from workbench.experiments.decoder_suites import describe
 from workbench.experiments.records import read_results
 from workbench.figures import decoding as figures
+from workbench.figures.diagram import decoder_diagram
 from workbench.figures.theme import axis, log_axis, text
 from workbench.gp.exact import draw_exact, posterior
 from workbench.gp.kernels import Stationary
@@ -40,7 +41,7 @@ def _examples(run: Run, decoder: str, count: int) -> dict[str, tuple[Stationary,
 def figure_2(run: Run) -> go.Figure:
     """From the top down, with the sizes of the shipped decoder. N is the number of points."""
     decoder = run.decoder("filterbank-multi")
-    return figures.decoder_diagram(decoder.model.cfg.d_model, decoder.cfg.width, N_BINS)
+    return decoder_diagram(decoder.model.cfg.d_model, decoder.cfg.width, N_BINS)
 
 
 @item("figure-3", "Spectral error against the number of realisations")
