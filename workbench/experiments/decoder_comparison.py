@@ -114,6 +114,7 @@ METHODS = {
     FILTERBANK: Method(_filterbank, told_noise=True, takes_several_inputs=True),
     OURS: Method(partial(decoded, decoder="density"), takes_several_inputs=True),
     REFINED: Method(partial(decoded, decoder="density", refine=True)),
+    "density-fast": Method(partial(decoded, decoder="density-fast")),
     "density on the untrained twin": Method(partial(decoded, decoder="density-twin")),
     "density on a periodogram": Method(partial(decoded, decoder="density-periodogram")),
     FROM_BLIND: Method(partial(refined_from, start=BLIND)),

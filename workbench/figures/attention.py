@@ -97,7 +97,7 @@ def backbones_figure(scores: pd.DataFrame, column: str, title: str) -> go.Figure
         if f"{column}_low" in own:
             bars["error_y"] = error_bars(own[column], own[f"{column}_low"], own[f"{column}_high"])
         traces.append(bars)
-    return figure(traces, "backbone, and its parameters", title)
+    return figure(traces, axis("backbone, and its parameters", tickangle=0), title)
 
 
 def reference_figure(table: pd.DataFrame, name: str) -> go.Figure:

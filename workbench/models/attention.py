@@ -38,7 +38,7 @@ class Attention(nn.Module):
         self.key.load_state_dict(self.query.state_dict())
 
     def _heads(self, rows: Tensor) -> Tensor:
-        return rows.unflatten(-1, (self.n_heads, -1))
+        return rows.view(*rows.shape[:-1], self.n_heads, -1)
 
     def _project(self, queries: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         q = self.hook_q(self._heads(self.query(queries)))

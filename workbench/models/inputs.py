@@ -81,5 +81,5 @@ def distinct_grids(x: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
 def location_and_scale(y: Tensor) -> tuple[Tensor, Tensor]:
     """Each task's mean and standard deviation, [batch, 1]; a constant y gets a vanishing scale."""
     shifted = y - y[:, :1]  # exact for a constant y, however large
-    scale = shifted.std(dim=1, correction=0, keepdim=True).clamp(min=1e-150)
-    return y[:, :1] + shifted.mean(dim=1, keepdim=True), scale
+    scale, mean = torch.std_mean(shifted, dim=1, correction=0, keepdim=True)
+    return y[:, :1] + mean, scale.clamp(min=1e-150)

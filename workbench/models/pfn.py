@@ -94,9 +94,11 @@ class HookedPFN(Hooked):
         dtype = self.head.linear.weight.dtype
         location, scale = location_and_scale(y)
         z = ((y - location) / scale).to(dtype)
-        k = self.hook_k(self.x_encoder(x.to(dtype)))
-        is_own = may_share and not (x.requires_grad or x_query.requires_grad) and x.equal(x_query)
-        q = k if is_own else self.hook_q(self.x_encoder(x_query.to(dtype)))
+        if may_share and not (x.requires_grad or x_query.requires_grad) and x.equal(x_query):
+            q = k = self.x_encoder(x.to(dtype))
+        else:
+            places = self.x_encoder(torch.cat([x, x_query], dim=1).to(dtype))
+            k, q = self.hook_k(places[:, : x.shape[1]]), self.hook_q(places[:, x.shape[1] :])
         v = self.hook_v(self.y_encoder(self.head.encode(z)[..., None]))
         if rule in ("cross", "vanilla"):
             if len(k) < len(v):

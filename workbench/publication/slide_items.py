@@ -29,7 +29,8 @@ def attention_distance(run: Run) -> go.Figure:
 @item("localisation-theorem", "The localisation theorem, term by term")
 def localisation_theorem(run: Run) -> go.Figure:
     """Total variation between the first layer's attention and each formula, with a linear
-    encoder. Untrained weights have equal Q and K projections."""
+    encoder. Untrained weights have equal Q and K projections.
+    A missing bar is an exact formula."""
     return attention.theorem(run.experiment("attention"))
 
 
@@ -69,6 +70,10 @@ def backbones_error(run: Run) -> go.Figure:
         "Error": attention.backbones(100, folder),
         "Order": attention.order_dependence(folder),
     }
+    if run.options.width == "single":  # the full name would touch its neighbour
+        for trace in (trace for panel in panels.values() for trace in panel.data):
+            trace.x = [label.replace("Transformer", "Transf.") for label in trace.x]
+    panels["Error"].update_xaxes(title_text="")
     return run.panels(panels, 1)
 
 
@@ -81,8 +86,8 @@ def power_flow(run: Run) -> go.Figure:
 
 @item("power-flow-densities", "Power flow: predictive densities")
 def power_flow_densities(run: Run) -> go.Figure:
-    """Buses 18 and 33, for the first three test samples. Each density is scaled to its peak; the
-    GPs' is too narrow to tell from the AC solution."""
+    """Buses 18 and 33, for the first three test samples. Each density is scaled to its peak, and
+    voltages are measured from the AC solution."""
     folder = run.experiment("power-flow")
     panels = {
         f"Bus {bus}, sample {sample}": attention.feeder_density(bus, sample, folder)
