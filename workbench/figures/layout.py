@@ -31,7 +31,7 @@ def combine(
     figures: dict[str, go.Figure], columns: int, width_px: int, panel_height: int
 ) -> go.Figure:
     """Each figure keeps its axes, under its key as a title. A name appears once in the legend."""
-    rows, gap = -(-len(figures) // columns), 62 / (width_px - 60)
+    rows, gap = -(-len(figures) // columns), 68 / (width_px - 60)
     cells: dict[str, list[theme.Trace]] = {title: [] for title in figures}
     colours: dict[str, str] = {}
     for title, figure in figures.items():

@@ -40,7 +40,8 @@ def _marks(run: Run) -> list[str]:
     shipped = _sources(run, "shipped_results")
     is_computed = not shipped or ("computed", "") in run.sources
     marks = ["Quick run: few samples."] * (run.options.size != "full" and is_computed)
-    return marks + ["From shipped results."] * bool(shipped)
+    origin = "Partly from" if is_computed else "From"
+    return marks + [f"{origin} shipped results."] * bool(shipped)
 
 
 def _provenance(entry: Item, run: Run, command: str) -> dict[str, Any]:
