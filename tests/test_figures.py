@@ -126,12 +126,13 @@ def test_a_pdf_is_vector_and_one_column_wide(cli, tmp_path):
 
 
 def test_names_stay_text_in_tables():
-    cells = pd.DataFrame({"a_b": [r"50% & $x^2$ | <i> \y"]})
+    cells = pd.DataFrame({"a_b": [r"50% & $x^2$ | <i> \y"]}).rename_axis(columns="unseen")
     table = Table(cells, cells)
     assert r"50\% \& \$x\textasciicircum{}2\$ \textbar{}" in table.latex()
     assert r"a\_b" in table.latex()
     assert table.markdown().splitlines()[2] == r"| 50% \& \$x^2\$ \| \<i\> \\y |"
     assert "<i>" not in table.html()
+    assert "unseen" not in table.html()
     assert [number(v) for v in (2.5e-4, 0.5, -1234.5)] == ["2.5e−4", "0.50", "−1,234"]
 
 

@@ -51,7 +51,8 @@ class Table:
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
     def html(self) -> str:
-        return self.shown.fillna("").to_html(index=False, border=0, escape=True)
+        cells = self.shown.fillna("").rename_axis(columns=None)
+        return cells.to_html(index=False, border=0, escape=True)
 
 
 def _as_markdown(cell: str) -> str:

@@ -46,7 +46,7 @@ def _marks(run: Run) -> list[str]:
 
 def _provenance(entry: Item, run: Run, command: str) -> dict[str, Any]:
     models, shipped = _sources(run, "models"), _sources(run, "shipped_results")
-    notes = _marks(run) + [f"`{record['command']}` made them." for record in shipped.values()]
+    notes = _marks(run) + [f"Made by: {record['command']}." for record in shipped.values()]
     if models:
         notes.append(f"Models: {', '.join(models)}.")
     if run.options.model and run.options.model not in models:
