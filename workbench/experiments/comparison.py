@@ -9,7 +9,11 @@ import pandas as pd
 from joblib import Parallel, delayed
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from workbench.experiments.localisation import attention_by_distance, theorem_errors
+from workbench.experiments.localisation import (
+    attention_by_distance,
+    theorem_applies,
+    theorem_errors,
+)
 from workbench.experiments.records import Tables
 from workbench.experiments.scoring import order_dependence, paired_scores, summarise
 from workbench.models.checkpoints import fingerprint, load
@@ -92,8 +96,7 @@ def _measure(recipe: ModelRecipe, spec: Comparison, folder: Path, device: str | 
         "curves": pd.read_csv(folder / CURVE_FILE),
         "localisation": attention_by_distance(model, batch),
     }
-    cfg = model.cfg
-    if (cfg.attention, cfg.x_encoder, cfg.weighting) == ("strict", "linear", "softmax"):
+    if theorem_applies(model):
         both = {"untrained": model.untrained_twin(), "trained": model}
         tables["theorem"] = pd.concat(
             theorem_errors(network, batch).assign(weights=name) for name, network in both.items()

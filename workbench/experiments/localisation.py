@@ -46,6 +46,11 @@ def attention_by_distance(model: HookedPFN, batch: Batch) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)
 
 
+def theorem_applies(model: HookedPFN) -> bool:
+    cfg = model.cfg
+    return (cfg.attention, cfg.x_encoder, cfg.weighting) == ("strict", "linear", "softmax")
+
+
 def theorem_errors(model: HookedPFN, batch: Batch, layer: int = 0) -> pd.DataFrame:
     """The total variation between each head's attention and three formulas for it.
 
@@ -54,7 +59,7 @@ def theorem_errors(model: HookedPFN, batch: Batch, layer: int = 0) -> pd.DataFra
     q·k = (‖q‖² + ‖k‖² − ‖q − k‖²) / 2. Training unties A from B, which adds x*ᵀ skew(AᵀB) xᵢ.
     """
     cfg = model.cfg
-    if (cfg.attention, cfg.x_encoder, cfg.weighting) != ("strict", "linear", "softmax"):
+    if not theorem_applies(model):
         raise InputError("The theorem is about strict softmax attention with a linear x_encoder.")
     weights = {name: value.double().cpu().numpy() for name, value in model.state_dict().items()}
     projection, embed = f"blocks.{layer}.attn", weights["x_encoder.linear.weight"]

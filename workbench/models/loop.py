@@ -41,7 +41,7 @@ class Schedule(Spec):
     def share_done(self, step: int, cpu_seconds: float) -> float:
         return max(step / self.steps, cpu_seconds / 60 / (self.cpu_minutes or math.inf))
 
-    def factor(self, step: int, cpu_seconds: float = 0.0) -> float:
+    def factor(self, step: int, cpu_seconds: float) -> float:
         done = self.share_done(step, cpu_seconds)
         return min((done + 1 / self.steps) / 0.03, 1 - done)
 
