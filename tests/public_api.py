@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import pkgutil
+import re
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import workbench
 from workbench import interventions
 from workbench.activations.collection import Activations
 from workbench.cli import app
+from workbench.dashboard.server import create_app, pages_of
 from workbench.discovery.periods import Period
 from workbench.discovery.result import Discovery
 from workbench.experiments.probing import ProbeResult
@@ -23,6 +26,7 @@ from workbench.models.pfn import HookedPFN
 from workbench.priors import prior_names
 
 RECORD = Path(__file__).with_name("public_api.json")
+SNIPPET_PACKAGES = ("workbench.reports.", "workbench.experiments.")
 RETURNED = [
     Activations,
     DecodedKernel,
@@ -55,8 +59,24 @@ def members(kind):
     return found
 
 
+def recorded():
+    return json.loads(RECORD.read_text()) if RECORD.exists() else {}
+
+
+def dashboard_surface():
+    """Each page's URL parameters, and whatever a view's Python imports or once imported."""
+    found = {}
+    imported = {name for name in recorded() if name.startswith(SNIPPET_PACKAGES)}
+    for page in pages_of(create_app()):
+        found[f"page {page.path}"] = [f"*{key}=" for key in page.controls]
+        for view in page.views:
+            lines = re.findall(r"from (\S+) import (\w+)", view.code([]))
+            imported |= {f"{module}.{name}" for module, name in lines}
+    return found | {name: parameters(pkgutil.resolve_name(name)) for name in imported}
+
+
 def surface():
-    found, classes = {}, {kind.__name__: kind for kind in RETURNED}
+    found, classes = dashboard_surface(), {kind.__name__: kind for kind in RETURNED}
     for module in (workbench, interventions, probes):
         for name in module.__all__:
             thing, full = getattr(module, name), f"{module.__name__}.{name}"
@@ -74,7 +94,6 @@ def surface():
 
 
 if __name__ == "__main__":
-    held = json.loads(RECORD.read_text()) if RECORD.exists() else {}
-    every = surface() | {f"prior {name}": [] for name in prior_names()} | held
+    every = surface() | {f"prior {name}": [] for name in prior_names()} | recorded()
     lines = [f" {json.dumps(name)}: {json.dumps(every[name])}" for name in sorted(every)]
     RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
