@@ -10,8 +10,8 @@ from hypothesis import settings
 
 import workbench
 from workbench.cli import main
-from workbench.models.config import ModelConfig
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.config import ModelConfig
+from workbench.models.pfn.model import HookedPFN
 
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -17,13 +17,13 @@ from workbench.cli import app
 from workbench.dashboard.server import create_app, pages_of
 from workbench.discovery.periods import Period
 from workbench.discovery.result import Discovery
-from workbench.experiments.probing import ProbeResult
-from workbench.experiments.records import Results
 from workbench.gp.decoded import DecodedKernel
 from workbench.gp.exact import Prediction
 from workbench.models.checkpoints import shipped
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.priors import prior_names
+from workbench.probing.study import ProbeResult
+from workbench.support.records import Results
 
 RECORD = Path(__file__).with_name("public_api.json")
 SNIPPET_PACKAGES = ("workbench.reports.", "workbench.experiments.")

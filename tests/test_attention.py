@@ -9,14 +9,14 @@ from sklearn.gaussian_process.kernels import RBF
 
 import workbench
 from workbench import InputError, TaskSet
+from workbench.attention import any_dimension, localisation, power_flow
+from workbench.attention.experiments import read_experiment, shipped_results
+from workbench.attention.scoring import order_dependence
 from workbench.benchmarks.plain import PlainTwin
-from workbench.experiments import any_dimension, localisation, power_flow
-from workbench.experiments.running import read_experiment, shipped_results
-from workbench.experiments.scoring import order_dependence
 from workbench.gp.exact import draw_features
 from workbench.gp.kernels import ARD
 from workbench.models.checkpoints import fingerprint
-from workbench.models.config import ModelConfig
+from workbench.models.pfn.config import ModelConfig
 
 COMPARISON = """
 kind = "comparison"

@@ -10,10 +10,11 @@ from public_api import RECORD, surface
 
 import workbench
 from workbench.activations.store import Store
-from workbench.experiments import records, sweeps
 from workbench.models.checkpoints import fingerprint
 from workbench.models.training import ModelRecipe, train_model
 from workbench.priors import prior_names
+from workbench.support import records
+from workbench.sweeps import grid as sweeps
 
 X = np.linspace(-1, 1, 16)
 Y = np.sin(5 * X)

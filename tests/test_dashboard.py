@@ -17,8 +17,8 @@ from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Slider
 from workbench.dashboard.jobs import Jobs
 from workbench.dashboard.server import create_app, listen, pages_of
-from workbench.figures.data import figure_data
 from workbench.models.checkpoints import save_model
+from workbench.plotting.data import figure_data
 
 
 @pytest.fixture(scope="module")

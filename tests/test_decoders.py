@@ -6,9 +6,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
 import workbench
-from workbench.decoders.training import DecoderRecipe, train_decoder
-from workbench.experiments import decoder_suites, theory
-from workbench.experiments.decoder_comparison import (
+from workbench.decoders.evaluation import suites as decoder_suites
+from workbench.decoders.evaluation import theory
+from workbench.decoders.evaluation.comparison import (
     BLIND,
     METHODS,
     OURS,
@@ -18,6 +18,7 @@ from workbench.experiments.decoder_comparison import (
     compare,
     only,
 )
+from workbench.decoders.training import DecoderRecipe, train_decoder
 from workbench.gp.exact import draw_exact, log_marginal_likelihood
 from workbench.gp.kernels import SpectralMixture
 from workbench.gp.spectra import wasserstein

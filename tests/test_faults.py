@@ -20,15 +20,15 @@ from hypothesis import strategies as st
 import workbench
 from workbench import InputError, TaskSet
 from workbench.activations.store import Store
-from workbench.experiments.comparison import Comparison
-from workbench.experiments.sweeps import SweepSpec, read_results
+from workbench.attention.comparison import Comparison
 from workbench.models.checkpoints import config_path, fingerprint, save_model
-from workbench.models.config import ModelConfig
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.config import ModelConfig
+from workbench.models.pfn.model import HookedPFN
 from workbench.models.training import ModelRecipe, train_model
 from workbench.priors import prior_names
 from workbench.support.files import sole_use
 from workbench.support.specs import read_toml
+from workbench.sweeps.grid import SweepSpec, read_results
 
 TASKS = TaskSet(prior="frequency", n_tasks=400, n_context=16, batch_size=5)
 RECIPE = {
@@ -72,7 +72,7 @@ def announced(job, folder, started):
 def processes():
     context = multiprocessing.get_context("forkserver")
     # Optimisers import torch._dynamo on first use, which would outlast the work itself.
-    context.set_forkserver_preload(["workbench.experiments.sweeps", "torch._dynamo", "pytest"])
+    context.set_forkserver_preload(["workbench.sweeps.grid", "torch._dynamo", "pytest"])
     return context
 
 

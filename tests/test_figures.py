@@ -11,11 +11,11 @@ from conftest import ROOT, tiny_model
 
 import workbench
 from workbench.models.checkpoints import fingerprint, save_model
-from workbench.publication import items
-from workbench.publication.run import Options
-from workbench.publication.tables import Table, number
-from workbench.publication.verdicts import at_least, at_most, error_within
-from workbench.publication.writing import make_figures
+from workbench.paper import items
+from workbench.paper.run import Options
+from workbench.paper.tables import Table, number
+from workbench.paper.verdicts import at_least, at_most, error_within
+from workbench.paper.writing import make_figures
 from workbench.support.browser import find_chromium
 
 NAMES = [entry.name for entry in items.catalogue()]

@@ -7,7 +7,7 @@ from torch import nn
 import workbench
 from probes.seeding import seeded
 from workbench import interventions
-from workbench.experiments.editing import FrequencyEditor
+from workbench.interventions.editing import FrequencyEditor
 
 PAIRS = interventions.make_pairs(n_pairs=8, n_context=24)
 

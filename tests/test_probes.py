@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import probes
 import workbench
 from probes.ridge import ALPHAS
-from workbench.experiments.probing import ProbeStudy, Reading
+from workbench.probing.study import ProbeStudy, Reading
 
 
 @pytest.fixture

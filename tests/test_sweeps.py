@@ -7,9 +7,9 @@ from conftest import tiny_model
 from distributed import LocalCluster
 
 import workbench
-from workbench.experiments import sweeps
-from workbench.experiments.probing import ProbeStudy
 from workbench.models.checkpoints import PRETRAINED, save_model
+from workbench.probing.study import ProbeStudy
+from workbench.sweeps import grid as sweeps
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from workbench.activations.power import POWER, PowerPooling
 from workbench.activations.store import Rows, Store
 from workbench.models.checkpoints import as_model, fingerprint
 from workbench.models.hooked import Hooked
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError, unknown

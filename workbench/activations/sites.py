@@ -1,7 +1,7 @@
 """One vocabulary for places in a model: a site, a layer and a head."""
 
 from workbench.models.hooked import Hooked
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.support.errors import InputError, unknown
 
 LAYER_SITES = {

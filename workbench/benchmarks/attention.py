@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from workbench.attention.any_dimension import AnyDimension, real_table, reference_family
+from workbench.attention.experiments import read_experiment
+from workbench.attention.power_flow import GPS, PowerFlow, power_flow
 from workbench.benchmarks import Measurement, Settings, measured
-from workbench.experiments.any_dimension import AnyDimension, real_table, reference_family
-from workbench.experiments.power_flow import GPS, PowerFlow, power_flow
-from workbench.experiments.running import read_experiment
 from workbench.models.checkpoints import load
 
 _TARGET_DIMENSIONS = (2, 5, 10)

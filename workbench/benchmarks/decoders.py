@@ -9,10 +9,8 @@ import pandas as pd
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.resources import timed
 from workbench.decoders.decoding import decode
-from workbench.decoders.refiner import STEPS
-from workbench.experiments import decoder_suites as suites
-from workbench.experiments import theory
-from workbench.experiments.decoder_comparison import (
+from workbench.decoders.evaluation import suites, theory
+from workbench.decoders.evaluation.comparison import (
     BLIND,
     FILTERBANK,
     FROM_BLIND,
@@ -29,6 +27,7 @@ from workbench.experiments.decoder_comparison import (
     only,
     refined_from,
 )
+from workbench.decoders.refiner import STEPS
 from workbench.support.statistics import bootstrap, mean_interval
 
 _METRICS = {

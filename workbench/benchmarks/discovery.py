@@ -12,21 +12,21 @@ from scipy.signal import find_peaks, lfilter
 
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.resources import in_fresh_process, timed
-from workbench.discovery.columns import Selection, read_file
+from workbench.decoders.evaluation.baselines import GPYTORCH_STEPS, gpytorch_mixture
 from workbench.discovery.pipeline import SOURCES, discover
 from workbench.discovery.sampling import Sampling
-from workbench.experiments.baselines import GPYTORCH_STEPS, gpytorch_mixture
 from workbench.gp.kernels import SpectralMixture
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 from workbench.support.files import read_text
+from workbench.tables.columns import Selection, read_file
 
 _TOLERANCE = 0.03
 _N_PEAKS = 5
 _MOST_FOR_GPYTORCH = 1000
 _SCALING = """
 import time, pathlib, numpy as np, workbench
-from workbench.discovery.columns import Selection, read_file
+from workbench.tables.columns import Selection, read_file
 workbench.discover(np.arange(99), np.sin(np.arange(99)))
 start = time.perf_counter()
 data = read_file(pathlib.Path({path!r}), Selection())[0]

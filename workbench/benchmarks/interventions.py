@@ -10,12 +10,12 @@ import numpy as np
 from workbench import interventions
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.models import MODELS, PROBE_TARGETS
-from workbench.experiments.editing import FrequencyEditor
-from workbench.experiments.probing import ProbeStudy, Reading
+from workbench.interventions.editing import FrequencyEditor
 from workbench.models.checkpoints import PRETRAINED, load
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.models.training import ModelRecipe, train_model
 from workbench.priors import TaskSet
+from workbench.probing.study import ProbeStudy, Reading
 from workbench.support.specs import read_toml
 from workbench.support.statistics import mean_interval
 

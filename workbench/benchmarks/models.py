@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import r2_score
 
+from workbench.attention.scoring import exact_scores
 from workbench.benchmarks import Measurement, Settings, measured
-from workbench.experiments.probing import MODEL, ProbeStudy, Reading
-from workbench.experiments.scoring import exact_scores
 from workbench.models.checkpoints import load
 from workbench.models.training import evaluate
 from workbench.priors import TaskSet
+from workbench.probing.study import MODEL, ProbeStudy, Reading
 from workbench.support.statistics import mean_interval
 
 MODELS = ("dva", "dva-paper")

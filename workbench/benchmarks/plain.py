@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from workbench.models.encoders import LOCALITY_FREQUENCY
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.encoders import LOCALITY_FREQUENCY
+from workbench.models.pfn.model import HookedPFN
 
 
 class PlainTwin(nn.Module):

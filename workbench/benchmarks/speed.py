@@ -19,11 +19,11 @@ from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.plain import PlainTwin
 from workbench.benchmarks.resources import timed
 from workbench.decoders.decoding import decode_many
-from workbench.experiments.decoder_comparison import GPYTORCH, METHODS, Problem
-from workbench.experiments.decoder_suites import forecast_test
+from workbench.decoders.evaluation.comparison import GPYTORCH, METHODS, Problem
+from workbench.decoders.evaluation.suites import forecast_test
 from workbench.models.checkpoints import config_path, load, resolve_device
 from workbench.models.loop import fit
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.models.training import ModelRecipe, loss_on
 from workbench.priors import TaskSet
 from workbench.support.specs import read_toml

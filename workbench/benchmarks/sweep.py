@@ -16,10 +16,10 @@ from probes.ridge import ALPHAS
 from workbench.activations.sites import hook_at
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.resources import in_fresh_process, timed
-from workbench.experiments.sweeps import sweep
 from workbench.models.checkpoints import load
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.priors import TaskSet
+from workbench.sweeps.grid import sweep
 
 _TASKS = ("frequency", "mixing-weight", "two-frequencies", "two-with-amplitudes")
 _SITES = ("h", "v", "q", "k")

@@ -11,8 +11,8 @@ from workbench.examples import EXAMPLES, example_path
 from workbench.support.errors import InputError
 
 if TYPE_CHECKING:
-    from workbench.discovery.columns import Dataset
     from workbench.discovery.result import Discovery
+    from workbench.tables.columns import Dataset
 
 Results = list[tuple["Discovery", "Dataset"]]
 
@@ -63,7 +63,7 @@ def discover(
     device: Device = None,
 ) -> None:
     """Find the periods, the kernel and a forecast of a series in a CSV, text or xlsx file."""
-    from workbench.discovery.columns import Selection, read_file
+    from workbench.tables.columns import Selection, read_file
 
     path = example_path(str(file)) if str(file) in EXAMPLES and not file.exists() else file
     wants_csv = bool(forecast or fill_gaps)
@@ -153,14 +153,14 @@ def _write(
             save if data.group is None else save.with_stem(f"{save.stem}-{number}-{label}")
         )
     if plot:
-        from workbench.reports.discovery import write_report
+        from workbench.discovery.report import write_report
 
         write_report(results, title, plot)
 
 
 def _print(found: "Discovery", data: "Dataset", aside: bool) -> None:
     """With `aside`, stdout holds data, so only which columns were used is said, on stderr."""
-    from workbench.reports.findings import describe_input, periods_table, table_legend
+    from workbench.discovery.findings import describe_input, periods_table, table_legend
 
     if aside:
         warn(describe_input(data, found), "Note")

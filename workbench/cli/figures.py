@@ -33,9 +33,9 @@ def figures(
     device: Device = None,
 ) -> None:
     """Make the papers' figures and tables, with their data. Exits with 1 if one failed."""
-    from workbench.publication.items import catalogue
-    from workbench.publication.run import Options
-    from workbench.publication.writing import make_figures
+    from workbench.paper.items import catalogue
+    from workbench.paper.run import Options
+    from workbench.paper.writing import make_figures
 
     if list_only:
         print("\n".join(f"{entry.name:22}{entry.title}" for entry in catalogue(names)))

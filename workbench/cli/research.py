@@ -45,9 +45,9 @@ def probe(
     """Probe a model for a task's true parameters, beside the controls."""
     import pandas as pd
 
-    from workbench.experiments.probing import ProbeStudy, Reading
     from workbench.models.checkpoints import load
     from workbench.priors import TaskSet
+    from workbench.probing.study import ProbeStudy, Reading
 
     run_plugins(plugin)
     sizes = {"n_tasks": n_tasks, "n_context": n_context, "n_inputs": n_inputs}
@@ -85,7 +85,7 @@ def sweep(
     device: Device = None,
 ) -> None:
     """Run a grid of probes. Exits with 1 if a cell failed."""
-    from workbench.experiments import sweeps
+    from workbench.sweeps import grid as sweeps
 
     run_plugins(plugin)
     with progress_bar() as progress:
@@ -112,7 +112,7 @@ def experiment(
     device: Device = None,
 ) -> None:
     """Compare attention rules and backbones, learn a power flow, or test one PFN at any size."""
-    from workbench.experiments.running import run_experiment
+    from workbench.attention.experiments import run_experiment
 
     use_device(device)
     run_plugins(plugin)

@@ -11,8 +11,8 @@ from workbench.dashboard import layout
 from workbench.dashboard.controls import Slider
 from workbench.dashboard.jobs import Job, Jobs, describe
 from workbench.dashboard.page import Page, View
-from workbench.figures.data import figure_data
-from workbench.reports.summary import Summary
+from workbench.plotting.data import figure_data
+from workbench.plotting.summary import Summary
 from workbench.support.tables import to_csv
 
 _PATIENCE_SECONDS = 0.3

@@ -9,13 +9,13 @@ from collections import OrderedDict
 from pathlib import Path
 
 from workbench.dashboard.controls import Options
+from workbench.discovery.views import Upload
 from workbench.examples import EXAMPLES
-from workbench.experiments.sweeps import RECORD_FILE
 from workbench.models.checkpoints import CONFIG_FILE, PRETRAINED, checkpoints_in, shipped
-from workbench.reports.series import Upload
 from workbench.support.errors import InputError
 from workbench.support.files import read_versioned
 from workbench.support.paths import cache_root
+from workbench.sweeps.grid import RECORD_FILE
 
 MOST_UPLOAD_BYTES = 50_000_000
 _MOST_HELD_BYTES = 500_000_000

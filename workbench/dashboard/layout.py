@@ -9,8 +9,8 @@ from dash import dcc, html, page_container
 
 from workbench.dashboard.controls import Control
 from workbench.dashboard.page import Page, View
-from workbench.figures.theme import figure
-from workbench.reports.summary import Summary
+from workbench.plotting.summary import Summary
+from workbench.plotting.theme import figure
 
 _GRAPH_CONFIG = {
     "displayModeBar": "hover",

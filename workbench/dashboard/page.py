@@ -1,4 +1,4 @@
-"""A page is controls and views; a view is a function of `workbench.reports`.
+"""A page is controls and views; a view is a function in a feature's `views.py`.
 
 A view's arguments are the controls of the same names, and a dataclass argument is built from the
 controls named like its fields. The call that draws a view is therefore also the code it offers.
@@ -13,6 +13,7 @@ from typing import Any
 from dash import Dash, Input
 
 from workbench.dashboard.controls import Control
+from workbench.reports import import_line
 from workbench.support.progress import Progress, silent
 
 COMPARE = "compare"
@@ -73,7 +74,7 @@ class View:
 
     def code(self, calls: list[dict[str, Any]]) -> str:
         used = [self.function, *(kind for kind in self._parameters.values() if is_dataclass(kind))]
-        lines = [f"from {thing.__module__} import {thing.__name__}" for thing in used]  # type: ignore[union-attr]
+        lines = [import_line(thing) for thing in used]
         for arguments in calls:
             listed = "".join(f"    {name}={value!r},\n" for name, value in arguments.items())
             lines += ["", f"view = {self.function.__name__}(\n{listed})", "view.show()"]

@@ -32,7 +32,7 @@ from workbench.dashboard.pages import (
     probing,
     sweeps,
 )
-from workbench.reports.geometry import stop_umap, warm_umap
+from workbench.geometry.views import stop_umap, warm_umap
 from workbench.support.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]

@@ -14,7 +14,7 @@ from workbench.activations.collection import Column, collect_columns, read_colum
 from workbench.activations.power import POWER, PowerPooling
 from workbench.activations.sites import hook_at
 from workbench.gp.spectra import periodogram, standardise
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array
 from workbench.support.progress import Progress

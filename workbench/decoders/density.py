@@ -11,7 +11,7 @@ from workbench.decoders.base import DecoderConfig, Loss, PooledDecoder, Stored, 
 from workbench.decoders.layers import BinMixing, Residual
 from workbench.gp import bank
 from workbench.gp.kernels import Stationary
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError

@@ -8,7 +8,7 @@ from probes.learned_pooling import MultiQueryPooling
 from workbench.activations.collection import UNPOOLED, collect_columns, read_columns
 from workbench.decoders.base import PFN_LOCK, Decoder, DecoderConfig, Loss, Stored
 from workbench.gp.kernels import Additive, SpectralMixture
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.priors import Batch, TaskSet
 from workbench.priors.gaussian import PAPER_BAND, PAPER_BANDWIDTHS
 from workbench.support.arrays import Array

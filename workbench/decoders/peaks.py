@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from workbench.decoders.base import DecoderConfig, Loss, PooledDecoder, pick
 from workbench.decoders.layers import Residual
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.priors import Batch, TaskSet
 from workbench.priors.wide import WIDE_BAND
 from workbench.support.arrays import Array

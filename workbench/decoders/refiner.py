@@ -14,7 +14,7 @@ from workbench.decoders.density import DensityDecoder, Spectra, stored_batch, ta
 from workbench.decoders.layers import BinMixing
 from workbench.gp import bank
 from workbench.gp.spectra import periodogram
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.priors import Batch, TaskSet
 from workbench.priors.gaussian import PAPER_BAND
 from workbench.support.arrays import Array

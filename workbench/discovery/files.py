@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from workbench.discovery.columns import Dataset
 from workbench.discovery.pipeline import discover
 from workbench.discovery.result import Discovery
+from workbench.tables.columns import Dataset
 
 
 def discover_dataset(data: Dataset, **options: Any) -> Discovery:

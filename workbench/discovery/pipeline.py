@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from workbench.discovery.axis import DAYS, PLAIN, Axis, as_numbers
 from workbench.discovery.periods import Period, report_periods
 from workbench.discovery.proposals import propose
 from workbench.discovery.result import MOST_ROWS_ADDITIVE, Discovery, Fit
@@ -19,6 +18,7 @@ from workbench.gp.kernels import ZERO, SpectralMixture
 from workbench.support.arrays import Array, as_floats
 from workbench.support.errors import InputError, unknown
 from workbench.support.progress import Progress, silent
+from workbench.tables.axis import DAYS, PLAIN, Axis, as_numbers
 
 MOST_ROWS = 5_000_000
 SOURCES = (DECODER, PERIODOGRAM)

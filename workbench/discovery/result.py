@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.discovery.axis import DAYS, Axis, as_numbers
 from workbench.discovery.periods import Period
 from workbench.discovery.series import Series, Units
 from workbench.discovery.structure import Structure
@@ -16,6 +15,7 @@ from workbench.gp.decoded import DecodedKernel
 from workbench.gp.exact import Prediction
 from workbench.support.arrays import Array, as_finite
 from workbench.support.errors import InputError
+from workbench.tables.axis import DAYS, Axis, as_numbers
 
 MOST_ROWS_ADDITIVE = 2000
 _LARGER_UNITS = (("years", 365.25), ("days", 1.0), ("hours", 1 / 24), ("minutes", 1 / 1440))

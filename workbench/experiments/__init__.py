@@ -1,1 +1,1 @@
-"""Studies, sweeps and baselines. They return results and draw nothing."""
+"""A released import path. The studies live with their features."""

@@ -8,7 +8,7 @@ import torch
 
 from workbench.activations.sites import hook_at
 from workbench.gp.exact import posterior
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.priors import TaskSet
 from workbench.support.arrays import Array
 from workbench.support.statistics import mean_interval

@@ -13,7 +13,7 @@ from torch import Tensor
 from workbench.activations.sites import HEAD_AXIS, head_axis, hook_at
 from workbench.gp.spectra import standardise
 from workbench.models.hooked import Hooked
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.priors import TaskSet
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError, unknown

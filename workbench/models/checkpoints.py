@@ -9,9 +9,9 @@ import torch
 from safetensors import torch as safetensors
 from torch import nn
 
-from workbench.models.config import ModelConfig
 from workbench.models.hooked import Hooked
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.config import ModelConfig
+from workbench.models.pfn.model import HookedPFN
 from workbench.support.errors import InputError, unknown
 from workbench.support.files import read_bytes, read_versioned, write_bytes, write_versioned
 from workbench.support.specs import Spec, digest

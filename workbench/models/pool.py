@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from workbench.models.checkpoints import load
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.model import HookedPFN
 
 _IDLE: defaultdict[str, list[HookedPFN]] = defaultdict(list)
 

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from workbench.models.cards import write_card
 from workbench.models.checkpoints import resolve_device, save_model
-from workbench.models.config import ModelConfig
 from workbench.models.loop import History, Schedule, fit
-from workbench.models.pfn import HookedPFN
+from workbench.models.pfn.config import ModelConfig
+from workbench.models.pfn.model import HookedPFN
 from workbench.priors import TaskSet
 from workbench.support.arrays import Array
 from workbench.support.progress import Progress, silent

@@ -1,131 +1,31 @@
-"""Views of the attention experiments. `folder` holds an experiment's results; None, the shipped."""
+"""The released path of `workbench.attention.views`."""
 
-from pathlib import Path
+from workbench.attention.views import (
+    any_dimension,
+    backbones,
+    feeder_accuracy,
+    feeder_density,
+    linear_attention,
+    localisation,
+    model_localisation,
+    order_dependence,
+    regimes,
+    relevance,
+    scaling,
+    theorem,
+)
 
-import pandas as pd
-import plotly.graph_objects as go
-
-from workbench.experiments.localisation import attention_by_distance
-from workbench.experiments.records import Results, read_results
-from workbench.experiments.running import shipped_results
-from workbench.figures import attention as figures
-from workbench.figures import power_flow
-from workbench.figures.data import with_note
-from workbench.figures.probing import layers_figure
-from workbench.models.pool import borrow
-from workbench.priors import TaskSet
-from workbench.support.errors import InputError
-from workbench.support.memo import memoised
-from workbench.support.progress import Progress, silent
-
-Folder = str | Path | None
-_LOCALITY_TASKS = TaskSet(prior="spectral-mixture", n_context=100, n_query=50, spacing="random")
-
-
-def _results(name: str, folder: Folder) -> Results:
-    return read_results(Path(folder)) if folder else shipped_results(name)
-
-
-def select(table: pd.DataFrame, **settings: object) -> pd.DataFrame:
-    rows = table[(table[list(settings)] == pd.Series(settings)).all(axis=1)]
-    if rows.empty:
-        raise InputError(f"These results have no run with {settings}.")
-    return rows
-
-
-def _compared(table: str, folder: Folder, **settings: object) -> pd.DataFrame:
-    return select(_results("attention", folder).tables[table], **settings)
-
-
-def _by_distance(table: pd.DataFrame, layer: int | None) -> tuple[pd.DataFrame, float]:
-    """One layer's curve and correlation, or the mean over layers."""
-    if layer is not None:
-        table = table[table["layer"] == min(layer, table["layer"].max())]
-    curve = table.groupby("distance", as_index=False)["weight"].mean()
-    return curve, table["correlation"].mean()
-
-
-def _localisation(tables: dict[str, pd.DataFrame], layer: int | None) -> go.Figure:
-    found = {name: _by_distance(table, layer) for name, table in tables.items()}
-    listed = ", ".join(f"{name} {correlation:.2f}" for name, (_, correlation) in found.items())
-    drawn = figures.localisation_figure({name: curve for name, (curve, _) in found.items()})
-    return with_note(drawn, f"Rank correlation of weight with distance: {listed}.")
-
-
-def localisation(n_inputs: int, layer: int | None = None, folder: Folder = None) -> go.Figure:
-    runs = _compared("localisation", folder, study="scaling", n_inputs=n_inputs, seed=0)
-    return _localisation({figures.RULES[r]: own for r, own in runs.groupby("rule")}, layer)
-
-
-@memoised(16)
-def _measured_localisation(model: str) -> pd.DataFrame:
-    with borrow(model) as pfn:
-        return attention_by_distance(pfn, _LOCALITY_TASKS.batch(0, 4))
-
-
-def model_localisation(
-    model: str, other: str | None, layer: int | None, progress: Progress = silent
-) -> go.Figure:
-    names = filter(None, (model, other))
-    return _localisation({Path(name).name: _measured_localisation(name) for name in names}, layer)
-
-
-def theorem(folder: Folder = None) -> go.Figure:
-    table = _compared("theorem", folder, study="theorem")
-    largest = select(table, formula="with the untied part too")["error"].max()
-    note = f"With both terms, the formula is exact: its error is at most {largest:.0e}."
-    return with_note(figures.theorem_figure(table), note)
-
-
-def scaling(metric: str, n_context: int, folder: Folder = None) -> go.Figure:
-    scores = _compared("scores", folder, study="scaling", n_context=n_context)
-    return figures.scaling_figure(scores, metric)
-
-
-def regimes(folder: Folder = None) -> go.Figure:
-    return figures.regimes_figure(_compared("scores", folder, study="lengthscale"))
-
-
-def linear_attention(folder: Folder = None) -> go.Figure:
-    return figures.curves_figure(_compared("curves", folder, study="weighting"), "weighting")
-
-
-def training(n_inputs: int, folder: Folder = None) -> go.Figure:
-    curves = _compared("curves", folder, study="scaling", n_inputs=n_inputs, seed=0)
-    return figures.curves_figure(curves)
-
-
-def backbone_training(folder: Folder = None) -> go.Figure:
-    curves = _compared("curves", folder, study="backbones")
-    return figures.curves_figure(select(curves, d_model=curves["d_model"].min()), "backbone")
-
-
-def backbones(n_context: int, folder: Folder = None) -> go.Figure:
-    scores = _compared("scores", folder, study="backbones", n_context=n_context)
-    return figures.backbones_figure(scores, "excess_mse", figures.METRICS["excess_mse"])
-
-
-def order_dependence(folder: Folder = None) -> go.Figure:
-    scores = _compared("scores", folder, study="backbones")
-    scores = select(scores, n_context=scores["n_context"].min())
-    return figures.backbones_figure(scores, "order_dependence", "RMS change on shuffling")
-
-
-def feeder_accuracy(folder: Folder = None) -> go.Figure:
-    return power_flow.accuracy_figure(_results("power-flow", folder).tables["scores"])
-
-
-def feeder_density(bus: int, sample: int, folder: Folder = None) -> go.Figure:
-    densities = _results("power-flow", folder).tables["densities"]
-    return power_flow.density_figure(select(densities, bus=bus, sample=sample))
-
-
-def any_dimension(folder: Folder = None) -> go.Figure:
-    results = _results("any-dimension", folder)
-    name = Path(results.record["spec"]["model"]).name
-    return figures.reference_figure(results.tables["reference"], name)
-
-
-def relevance(folder: Folder = None) -> go.Figure:
-    table = _results("any-dimension", folder).tables["relevance"]
-    return layers_figure(table)
+__all__ = [
+    "any_dimension",
+    "backbones",
+    "feeder_accuracy",
+    "feeder_density",
+    "linear_attention",
+    "localisation",
+    "model_localisation",
+    "order_dependence",
+    "regimes",
+    "relevance",
+    "scaling",
+    "theorem",
+]

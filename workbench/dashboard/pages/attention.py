@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from workbench.attention import views as attention
+from workbench.attention.plots import METRICS
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Choice, plain
 from workbench.dashboard.page import Page, View
-from workbench.figures.attention import METRICS
-from workbench.reports import attention
 
 
 def _shipped(key: str, title: str, caption: str, draw: Callable[..., Any], **more: Any) -> View:

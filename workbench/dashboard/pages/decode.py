@@ -4,8 +4,8 @@ from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Choice, Slider, Toggle
 from workbench.dashboard.page import Page, View
 from workbench.dashboard.pages import shared
-from workbench.experiments.decoder_suites import FAMILY_NAMES
-from workbench.reports import decoding
+from workbench.decoders import views as decoding
+from workbench.decoders.evaluation.suites import FAMILY_NAMES
 
 
 def page(catalogue: Catalogue) -> Page:

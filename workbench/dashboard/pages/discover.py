@@ -9,8 +9,8 @@ from workbench.dashboard.catalogue import MOST_UPLOAD_BYTES, Catalogue, too_larg
 from workbench.dashboard.controls import Choice, Slider, Text, Toggle, as_data, plain
 from workbench.dashboard.layout import alert, button
 from workbench.dashboard.page import Page, View
+from workbench.discovery import views as series
 from workbench.examples import EXAMPLES
-from workbench.reports import series
 from workbench.support.errors import InputError
 from workbench.support.tables import to_csv
 

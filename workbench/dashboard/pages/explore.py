@@ -11,8 +11,8 @@ from workbench.dashboard.page import Page, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.pages.shared import clicked_point, clicks
 from workbench.examples import EXAMPLES
-from workbench.experiments.signals import SINUSOIDS, SignalSpec
-from workbench.reports import explore
+from workbench.explore import views as explore
+from workbench.explore.signals import SINUSOIDS, SignalSpec
 
 _CONTEXT_TRACE = 2
 _SITES = {"q": "Q", "k": "K", "v": "V", "pattern": "Attention", "z": "Heads' output", "h": "H"}

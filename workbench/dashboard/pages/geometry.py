@@ -10,8 +10,8 @@ from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Choice, Slider, as_data, plain
 from workbench.dashboard.page import COMPARE, Page, View
 from workbench.dashboard.pages import shared
+from workbench.geometry import views as geometry
 from workbench.priors import TaskSet
-from workbench.reports import geometry
 
 
 def _bind(app: Dash, page: Page) -> None:

@@ -4,7 +4,7 @@ from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Choice, Slider, Toggle, plain
 from workbench.dashboard.page import Page, View
 from workbench.dashboard.pages import shared
-from workbench.reports import interventions
+from workbench.interventions import views as interventions
 
 _SITES = {
     "z": "Heads' output",

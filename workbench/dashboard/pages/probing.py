@@ -4,7 +4,7 @@ from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Choice
 from workbench.dashboard.page import Page, View
 from workbench.dashboard.pages import shared
-from workbench.reports import probing
+from workbench.probing import views as probing
 
 
 def page(catalogue: Catalogue) -> Page:

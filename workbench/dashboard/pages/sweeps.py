@@ -14,10 +14,10 @@ from workbench.dashboard.jobs import Jobs
 from workbench.dashboard.layout import alert, button, progress_row
 from workbench.dashboard.page import Page, View
 from workbench.dashboard.pages import shared
-from workbench.experiments.sweeps import SweepSpec, sweep
-from workbench.reports import sweeps
 from workbench.support.errors import InputError
 from workbench.support.progress import Progress
+from workbench.sweeps import views as sweeps
+from workbench.sweeps.grid import SweepSpec, sweep
 
 _SPEC_KEYS = ("models", "tasks", "sites", "poolings", "probes", "layers", "n_tasks")
 _RUN = "sweeps-run"

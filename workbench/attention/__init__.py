@@ -1,0 +1,1 @@
+"""Experiments on attention rules, backbones and the number of inputs."""

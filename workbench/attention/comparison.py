@@ -1,0 +1,129 @@
+"""Train small PFNs that differ in one thing, for equal times, and measure each."""
+
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pandas as pd
+from joblib import Parallel, delayed
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from workbench.attention.localisation import (
+    attention_by_distance,
+    theorem_applies,
+    theorem_errors,
+)
+from workbench.attention.scoring import order_dependence, paired_scores, summarise
+from workbench.models.checkpoints import fingerprint, load
+from workbench.models.training import CURVE_FILE, ModelRecipe, train_model
+from workbench.support.files import read_versioned
+from workbench.support.progress import Progress, silent
+from workbench.support.records import Tables
+from workbench.support.specs import Spec, digest
+
+_TEST_SEED = 6100
+_Filled = Field(min_length=1)
+Settings = dict[str, Any]
+
+
+class Grid(Spec):
+    """Every list is an axis. `model` and `schedule` replace keys of the comparison's own."""
+
+    study: str
+    rules: Annotated[tuple[str, ...], _Filled] = ("strict", "vanilla")
+    weightings: Annotated[tuple[str, ...], _Filled] = ("softmax",)
+    backbones: Annotated[tuple[str, ...], _Filled] = ("transformer",)
+    n_inputs: Annotated[tuple[PositiveInt, ...], _Filled] = (5,)
+    scales: Annotated[tuple[PositiveFloat, ...], _Filled] = (0.6,)
+    """The prior's lengthscale over √n_inputs."""
+    seeds: Annotated[tuple[NonNegativeInt, ...], _Filled] = (0,)
+    model: Settings = {}
+    schedule: Settings = {}
+
+
+class Comparison(Spec):
+    kind: Literal["comparison"] = "comparison"
+    description: str = ""
+    model: Settings = {}
+    tasks: Settings
+    schedule: Settings
+    grids: Annotated[tuple[Grid, ...], _Filled]
+    contexts: Annotated[tuple[Annotated[int, Field(ge=2)], ...], _Filled] = (100,)
+    """Context sizes to test at."""
+    n_test_tasks: PositiveInt = 200
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not isinstance(self.tasks.get("options", {}), dict):
+            raise ValueError("tasks.options must be a table")
+        list(self.runs())
+        return self
+
+    def runs(self) -> Iterator[tuple[Settings, ModelRecipe]]:
+        """Each run's settings and recipe. A run that two grids share has one name."""
+        for grid in self.grids:
+            axes = grid.rules, grid.weightings, grid.backbones, grid.n_inputs, grid.scales
+            for seed, rule, weighting, backbone, n_inputs, scale in product(grid.seeds, *axes):
+                varied = {"weighting": weighting, "backbone": backbone}
+                shared = {"n_inputs": n_inputs, "seed": seed}
+                options = {**self.tasks.get("options", {}), "scale": scale}
+                values = {
+                    "model": {**self.model, **grid.model, "attention": rule, **varied, **shared},
+                    "tasks": {**self.tasks, **shared, "options": options},
+                    "schedule": {**self.schedule, **grid.schedule},
+                }
+                recipe = ModelRecipe.parse({"name": "", **values}, f"study {grid.study!r}")
+                name = f"{rule}-{backbone}-{n_inputs}d-{digest(recipe.identity())[:8]}"
+                settings = {"study": grid.study, "rule": rule, **varied, "scale": scale, **shared}
+                yield settings | {"d_model": recipe.model.d_model}, recipe.replace(name=name)
+
+
+def _measure(recipe: ModelRecipe, spec: Comparison, folder: Path, device: str | None) -> Tables:
+    if not (folder / "card.json").exists():
+        train_model(recipe, folder, device)
+    model, facts = load(folder, device), read_versioned(folder / "card.json", "card")["facts"]
+    tests = recipe.tasks.replace(seed=_TEST_SEED, draw="exact", n_tasks=spec.n_test_tasks)
+    batch = tests.replace(n_context=100).batch(0, 16)
+    common = {key: facts[key] for key in ("parameters", "tasks_seen", "cpu_minutes")}
+    common |= {"order_dependence": order_dependence(model, batch), "model": fingerprint(model)}
+    scores = [
+        {"n_context": n, **summarise(paired_scores(model, tests.replace(n_context=n))), **common}
+        for n in spec.contexts
+    ]
+    tables = {
+        "scores": pd.DataFrame(scores),
+        "curves": pd.read_csv(folder / CURVE_FILE),
+        "localisation": attention_by_distance(model, batch),
+    }
+    if theorem_applies(model):
+        both = {"untrained": model.untrained_twin(), "trained": model}
+        tables["theorem"] = pd.concat(
+            theorem_errors(network, batch).assign(weights=name) for name, network in both.items()
+        )
+    return tables
+
+
+def compare(
+    spec: Comparison,
+    out: Path,
+    jobs: int = 1,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> Tables:
+    """Train or resume every run under `out/runs`, and stack their measurements."""
+    runs = list(spec.runs())
+    recipes = {recipe.name: recipe for _, recipe in runs}
+    work = (delayed(_measure)(r, spec, out / "runs" / name, device) for name, r in recipes.items())
+    measured: dict[str, Tables] = {}
+    progress("training and measuring", 0, len(recipes))
+    parallel = Parallel(jobs, return_as="generator", batch_size=1)
+    for name, tables in zip(recipes, parallel(work), strict=True):
+        measured[name] = tables
+        progress("training and measuring", len(measured), len(recipes))
+    stacked: dict[str, list[pd.DataFrame]] = {}
+    for settings, recipe in runs:
+        for name, table in measured[recipe.name].items():
+            labelled = table.assign(**settings)[[*settings, *table.columns]]
+            stacked.setdefault(name, []).append(labelled)
+    return {name: pd.concat(parts, ignore_index=True) for name, parts in stacked.items()}

@@ -1,0 +1,109 @@
+"""Figures of attention rules, backbones and dimensions."""
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from workbench.plotting.theme import (
+    BLUE,
+    COLOURS,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    Trace,
+    axis,
+    error_bars,
+    figure,
+    heatmap,
+    line,
+    log_axis,
+    text,
+)
+
+RULES = {"strict": "DVA", "vanilla": "vanilla", "cross": "cross DVA"}
+METRICS = {"excess_mse": "MSE above the exact GP's", "nll": "validation NLL (nats)"}
+BACKBONES = {"transformer": "Transformer", "cnn": "CNN", "rnn": "RNN", "lstm": "LSTM"}
+_RULE_COLOURS = {"strict": BLUE, "vanilla": ORANGE, "cross": GREEN}
+_MARKED: Trace = {"mode": "lines+markers"}
+
+
+def localisation_figure(tables: dict[str, pd.DataFrame]) -> go.Figure:
+    """A line for each named table of distance and weight."""
+    traces = [
+        line(table["distance"], table["weight"], text(name), colour, **_MARKED)
+        for colour, (name, table) in zip(COLOURS, tables.items(), strict=False)
+    ]
+    ends = [0, max(table["distance"].max() for table in tables.values())]
+    traces.append(line(ends, [1, 1], "uniform", GREY, "dash", width=1))
+    return figure(traces, "distance from the query", axis("weight / uniform", rangemode="tozero"))
+
+
+def theorem_figure(table: pd.DataFrame) -> go.Figure:
+    labels = table["n_inputs"].astype(str) + "-D<br>" + table["weights"]
+    traces = [
+        {"type": "bar", "name": name, "x": labels[own.index].tolist(), "y": own["error"].to_numpy()}
+        for name, own in table.groupby("formula", sort=False)
+    ]
+    return figure(traces, axis("inputs, and weights", type="category"), "total variation")
+
+
+def scaling_figure(scores: pd.DataFrame, metric: str) -> go.Figure:
+    """The mean over seeds, with their range."""
+    traces = []
+    for rule, own in scores.groupby("rule", sort=False):
+        seeds = own.groupby("n_inputs")[metric].agg(["mean", "min", "max"])
+        style: Trace = _MARKED | {"error_y": error_bars(seeds["mean"], seeds["min"], seeds["max"])}
+        traces.append(line(seeds.index, seeds["mean"], RULES[rule], _RULE_COLOURS[rule], **style))
+    if metric == "nll":
+        exact = scores.groupby("n_inputs")["gp_nll"].mean()
+        traces.append(line(exact.index, exact, "exact GP", INK, "dash", width=1.5))
+    y = axis(METRICS[metric]) if metric == "nll" else log_axis(METRICS[metric])
+    return figure(traces, log_axis("inputs", tickvals=scores["n_inputs"].unique()), y)
+
+
+def regimes_figure(scores: pd.DataFrame) -> go.Figure:
+    """Which rule has the smaller excess MSE, by lengthscale and context size."""
+    excess = scores.pivot_table("excess_mse", ["n_inputs", "scale", "n_context"], "rule")
+    ratio = (excess["strict"] / excess["vanilla"]).unstack("n_context")
+    rows = [f"{n_inputs}-D, {scale:g}√d" for n_inputs, scale in ratio.index]
+    cells = {"x": [str(n) for n in ratio.columns], "y": rows, "zmin": -2, "zmax": 2}
+    cells |= {"text": ratio.map("{:.2f}×".format).to_numpy().tolist(), "texttemplate": "%{text}"}
+    trace = heatmap(np.log2(ratio), "log₂ DVA / vanilla", True, **cells)
+    return figure([trace], axis("context points", type="category"), "inputs, lengthscale")
+
+
+def curves_figure(curves: pd.DataFrame, by: str | None = None) -> go.Figure:
+    """Solid for DVA and dotted for vanilla, with a colour for each value of `by`."""
+    traces, kinds = [], list(curves[by or "rule"].unique())
+    for (kind, rule), own in curves.groupby([by or "rule", "rule"], sort=False):
+        name = f"{BACKBONES.get(kind, kind)}, {RULES[rule]}" if by else RULES[rule]
+        look = COLOURS[kinds.index(kind)], "dot" if rule == "vanilla" else "solid"
+        traces.append(line(own["cpu_minutes"], own["nll"], name, *look))
+    return figure(traces, "training time (CPU minutes)", "NLL on new tasks (nats)")
+
+
+def backbones_figure(scores: pd.DataFrame, column: str, title: str) -> go.Figure:
+    traces = []
+    for rule, own in scores.groupby("rule", sort=False):
+        sizes = zip(own["backbone"], own["parameters"], strict=True)
+        bars = {
+            "type": "bar",
+            "name": RULES[rule],
+            "x": [f"{BACKBONES[backbone]}<br>{count / 1000:.0f}k" for backbone, count in sizes],
+            "y": own[column].to_numpy(),
+            "marker": {"color": _RULE_COLOURS[rule]},
+        }
+        if f"{column}_low" in own:
+            bars["error_y"] = error_bars(own[column], own[f"{column}_low"], own[f"{column}_high"])
+        traces.append(bars)
+    return figure(traces, axis("backbone, and its parameters", tickangle=0), title)
+
+
+def reference_figure(table: pd.DataFrame, name: str) -> go.Figure:
+    style: Trace = _MARKED | {"error_y": error_bars(table.ratio, table.ratio_low, table.ratio_high)}
+    traces = [
+        line(table.n_inputs, table.ratio, text(name), BLUE, **style),
+        line(table.n_inputs, np.ones(len(table)), "exact GP, true kernel", INK, "dash", width=1),
+    ]
+    return figure(traces, log_axis("inputs", tickvals=table.n_inputs), "MSE / the exact GP's")

@@ -1,0 +1,1 @@
+"""Decoders beside blind, fitted and true kernels."""

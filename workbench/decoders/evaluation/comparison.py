@@ -1,0 +1,193 @@
+"""Every way of getting a kernel, scored on the same tasks."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+
+from workbench.decoders.base import Decoder
+from workbench.decoders.decoding import decode
+from workbench.decoders.evaluation import baselines
+from workbench.decoders.evaluation.baselines import FittedKernel, Predictor
+from workbench.decoders.evaluation.suites import Row
+from workbench.decoders.loading import as_decoder
+from workbench.decoders.refiner import STEPS, in_band, start_from_power
+from workbench.decoders.windows import in_units, refine_from
+from workbench.gp import bank
+from workbench.gp.decoded import DecodedKernel
+from workbench.gp.exact import Prediction
+from workbench.gp.kernels import Additive, Kernel, Stationary
+from workbench.gp.spectra import alignment, wasserstein
+from workbench.models.checkpoints import resolve_device
+from workbench.priors.gaussian import PAPER_BAND
+from workbench.support.arrays import Array
+from workbench.support.progress import Progress, silent
+from workbench.support.statistics import bootstrap
+
+TRUE, BLIND, FILTERBANK, OURS, REFINED = (
+    "true kernel",
+    "blind",
+    "filterbank",
+    "density",
+    "density, refined",
+)
+FROM_BLIND, FROM_PERIODOGRAM, GPYTORCH = "blind, refined", "Lomb-Scargle, refined", "GPyTorch"
+PFN, DEEP_KERNEL, RANDOM_FEATURES = "PFN", "deep kernel", "random features"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a method may look at. Only those marked `told_noise` read the last two."""
+
+    x: Array
+    y: Array
+    """[M, points]"""
+    noise_std: float
+    truth: Kernel | None
+
+
+@dataclass(frozen=True)
+class Method:
+    fit: Callable[[Problem], Predictor | None]
+    """None where the method does not apply."""
+    told_noise: bool = False
+    is_slow: bool = False
+    takes_several_inputs: bool = False
+
+
+def decoded(problem: Problem, decoder: Decoder | str, refine: bool = False) -> FittedKernel:
+    kernel = decode(problem.x, problem.y, refine, decoder=decoder)
+    return FittedKernel(kernel, kernel.noise_std)
+
+
+def _filterbank(problem: Problem) -> FittedKernel:
+    kind = (
+        f"{problem.x.shape[1]}d"
+        if problem.x.ndim > 1
+        else "multi"
+        if len(problem.y) > 1
+        else "single"
+    )
+    return FittedKernel(
+        decode(problem.x, problem.y, decoder=f"filterbank-{kind}"), problem.noise_std
+    )
+
+
+@torch.no_grad()
+def refined_from(problem: Problem, start: str, steps: int = STEPS) -> FittedKernel:
+    """Our refinement, started from the blind kernel or from a Lomb-Scargle periodogram."""
+    power = np.ones(bank.N_BINS)
+    if start != BLIND:
+        used = in_band(power) > 0
+        power[used] = baselines.lomb_scargle(problem.x, problem.y, bank.FREQUENCIES[used])
+    first = start_from_power(in_band(power)[None], resolve_device(None))
+    y = problem.y[None]
+    return FittedKernel(*in_units(refine_from(problem.x, y, first, steps), y)[0])
+
+
+def _gpytorch(problem: Problem) -> FittedKernel:
+    start = baselines.periodogram_start(
+        problem.x, problem.y, np.linspace(*PAPER_BAND, 101), 4, 0.05
+    )
+    return baselines.gpytorch_mixture(problem.x, problem.y, start)
+
+
+def _pfn(problem: Problem) -> Predictor:
+    return as_decoder("density").model.predict
+
+
+def _true_family(p: Problem) -> FittedKernel | None:
+    evaluations = 200 if p.x.ndim == 1 else 60
+    return baselines.true_family(p.x, p.y, p.truth, p.noise_std, evaluations) if p.truth else None
+
+
+METHODS = {
+    TRUE: Method(
+        lambda p: FittedKernel(p.truth, p.noise_std) if p.truth else None, True, False, True
+    ),
+    BLIND: Method(lambda p: FittedKernel(baselines.blind_kernel(), p.noise_std), told_noise=True),
+    PFN: Method(_pfn),
+    FILTERBANK: Method(_filterbank, told_noise=True, takes_several_inputs=True),
+    OURS: Method(partial(decoded, decoder="density"), takes_several_inputs=True),
+    REFINED: Method(partial(decoded, decoder="density", refine=True)),
+    "density-fast": Method(partial(decoded, decoder="density-fast")),
+    "density on the untrained twin": Method(partial(decoded, decoder="density-twin")),
+    "density on a periodogram": Method(partial(decoded, decoder="density-periodogram")),
+    FROM_BLIND: Method(partial(refined_from, start=BLIND)),
+    FROM_PERIODOGRAM: Method(partial(refined_from, start=FROM_PERIODOGRAM)),
+    GPYTORCH: Method(_gpytorch, is_slow=True),
+    "true family, fitted": Method(_true_family, True, True, True),
+    DEEP_KERNEL: Method(lambda p: baselines.deep_kernel(p.x, p.y), is_slow=True),
+    RANDOM_FEATURES: Method(lambda p: baselines.random_features(p.x, p.y), is_slow=True),
+}
+
+
+def _spectra(kernel: Kernel | None) -> tuple[Stationary, ...]:
+    if isinstance(kernel, Additive | DecodedKernel):
+        return kernel.parts
+    return (kernel,) if isinstance(kernel, Stationary) else ()
+
+
+def _kernel_scores(predictor: Predictor, problem: Problem) -> dict[str, float]:
+    if not isinstance(predictor, FittedKernel) or problem.truth is None:
+        return {}
+    scores = {"alignment": alignment(predictor.kernel, problem.truth, problem.x[:100])}
+    if found := _spectra(predictor.kernel):
+        pairs = list(zip(found, _spectra(problem.truth), strict=True))
+        active = [(a, b) for a, b in pairs if a.total_variance and b.total_variance]
+        scores["wasserstein"] = float(np.mean([wasserstein(a, b) for a, b in active]))
+    return scores
+
+
+def _prediction_scores(found: Prediction, f: Array, y: Array) -> dict[str, float]:
+    return {
+        "mse": float(np.mean((found.mean - f) ** 2)),
+        "nll": float(found.nll(y).mean()),
+        "coverage": float(np.mean(np.abs(found.mean - y) < 1.96 * found.std)),
+    }
+
+
+def compare(
+    row: Row,
+    n_tasks: int,
+    n_slow: int = 0,
+    methods: dict[str, Method] = METHODS,
+    progress: Progress = silent,
+) -> pd.DataFrame:
+    """A line for each task and method; slow methods get the first `n_slow` tasks only."""
+    lines = []
+    tested = slice(row.n_support if row.tasks.realisations > row.n_support else 0, None)
+    for task in range(n_tasks):
+        progress(row.name, task, n_tasks)
+        batch = row.tasks.batch(task)
+        problem = Problem(
+            batch.x[0], batch.y[: row.n_support], batch.noise_std[0], batch.kernels[0]
+        )
+        for name, method in methods.items():
+            if (method.is_slow and task >= n_slow) or (
+                problem.x.ndim > 1 and not method.takes_several_inputs
+            ):
+                continue
+            start = time.perf_counter()
+            if (predictor := method.fit(problem)) is None:
+                continue
+            found = predictor(problem.x, batch.y[tested], batch.x_query[0])
+            scores = {"seconds": time.perf_counter() - start, **_kernel_scores(predictor, problem)}
+            scores |= _prediction_scores(found, batch.f_query[tested], batch.y_query[tested])
+            lines.append({"task": task, "method": name, **scores})
+    return pd.DataFrame(lines)
+
+
+def gap_closed(nll: pd.DataFrame, method: str) -> tuple[float, float, float]:
+    """The percentage of the way from the blind kernel's mean NLL to the true kernel's."""
+    paired = nll.dropna(subset=method)
+    columns = (paired[name].to_numpy() for name in (method, BLIND, TRUE))
+    return bootstrap(lambda own, blind, true: 100 * (blind - own) / (blind - true), *columns)
+
+
+def only(names: Iterable[str]) -> dict[str, Method]:
+    return {name: METHODS[name] for name in names}

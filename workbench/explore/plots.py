@@ -1,0 +1,116 @@
+"""Figures of one signal inside a model."""
+
+import numpy as np
+import plotly.graph_objects as go
+
+from workbench.plotting import theme
+from workbench.plotting.theme import BLUE, GREY, INK, ORANGE, axis, dots, figure, heatmap, line
+from workbench.support.arrays import Array
+
+_WHITE_TO_BLUE = [[0, "#ffffff"], [1, theme.SKY]]
+_SITE_LABELS = {"h": "H", "z": "out", "pattern": "attn", "v": "V", "k": "K", "q": "Q"}
+
+
+def density_figure(
+    x: Array, y: Array, grid: Array, levels: Array, density: Array, mean: Array
+) -> go.Figure:
+    """`density` is [levels, grid]; each column is drawn relative to its own peak."""
+    relative = density / density.max(0).clip(1e-30)
+    look: theme.Trace = {"colorscale": _WHITE_TO_BLUE, "showscale": False, "zsmooth": "best"}
+    hover = "x %{x:.2f}, y %{y:.2f}: click to add<extra></extra>"
+    traces = [
+        heatmap(relative, "relative density", x=grid, y=levels, hovertemplate=hover, **look),
+        line(grid, mean, "mean", BLUE, hoverinfo="skip"),
+        dots(x, y, "context", INK, 7, hovertemplate="click to remove<extra></extra>"),
+    ]
+    ranges = axis("x", range=[grid[0], grid[-1]]), axis("y", range=[levels[0], levels[-1]])
+    return figure(traces, *ranges, 280, hoverdistance=6)
+
+
+def four_sites_figure(x: Array, sites: dict[str, Array]) -> go.Figure:
+    """Each site is [points, width]; its channels are centred and scaled for drawing."""
+    traces, layout = [], {}
+    for column, (name, values) in enumerate(sites.items()):
+        centred = values - values.mean(0)
+        scaled = (centred / centred.std(0).clip(1e-9)).T
+        on = {"xaxis": f"x{column + 1}", "yaxis": "y", "zmin": -3, "zmax": 3}
+        traces.append(
+            heatmap(scaled, "standard deviations", True, x=x, showscale=not column, **on)
+            | {"name": name}
+        )
+        domain = [column / len(sites) + 0.01, (column + 1) / len(sites) - 0.01]
+        layout[f"xaxis{column + 1}" if column else "xaxis"] = axis(
+            f"x: {name}", domain=domain, anchor="y"
+        )
+    return figure(traces, layout.pop("xaxis"), "channel", 260, **layout)
+
+
+def activation_figure(x: Array, values: Array, is_pattern: bool) -> go.Figure:
+    if is_pattern:
+        return figure([heatmap(values, "attention weight", x=x, y=x)], "context x", "query x", 300)
+    return figure([heatmap(values.T, "activation", True, x=x)], "x", "channel", 300)
+
+
+def attention_figure(x: Array, weights: Array, grid: Array, mean: Array, query: float) -> go.Figure:
+    bars = {"type": "bar", "x": x, "y": weights, "name": "attention", "width": 0.018}
+    traces = [
+        bars | {"marker": {"color": ORANGE}, "hoverinfo": "skip"},
+        line(grid, mean, "prediction", BLUE, yaxis="y2"),
+        dots([query], [np.interp(query, grid, mean)], "query", INK, 11, yaxis="y2"),
+    ]
+    right = axis("y", overlaying="y", side="right", showgrid=False, tickmode="auto")
+    return figure(
+        traces, "x", "attention weight", 280, yaxis2=right, hovermode="x", hoverdistance=-1
+    )
+
+
+def architecture_figure(
+    n_layers: int, n_heads: int, site: str, layer: int | None, head: int
+) -> go.Figure:
+    """Each node's customdata is [site, layer]; the heads' is ["head", head]."""
+    rows = list(_SITE_LABELS)
+    places = [(s, None) for s in "qkv"] + [(s, i) for i in range(n_layers) for s in rows]
+    chosen = (site, n_layers - 1 if layer is None and site not in "qkv" else layer)
+    look: theme.Trace = {"mode": "markers+text", "hovertemplate": "click to show<extra></extra>"}
+    nodes = dots(
+        [-1 if i is None else i for _, i in places],
+        [rows.index(s) for s, _ in places],
+        "sites",
+        [ORANGE if place == chosen else "#dbeafe" for place in places],
+        29,
+        marker={"symbol": "square"},
+        text=[_SITE_LABELS[s] for s, _ in places],
+        customdata=[[s, "paper" if i is None else str(i)] for s, i in places],
+        **look,
+    )
+    heads = dots(
+        np.linspace(0, max(n_layers - 1, 1), n_heads),
+        np.full(n_heads, -1.3),
+        "heads",
+        [ORANGE if h == head else "#e9ecef" for h in range(n_heads)],
+        22,
+        text=[str(h) for h in range(n_heads)],
+        customdata=[["head", str(h)] for h in range(n_heads)],
+        **look,
+    )
+    wire: theme.Trace = {"width": 1, "hoverinfo": "skip"}
+    wires = [line([-1, n_layers - 1], [row, row], "wire", GREY, **wire) for row in (0, 3, 4, 5)]
+    wires += [line([i, i], [0, 5], "wire", GREY, **wire) for i in range(n_layers)]
+    ticks = {
+        "tickvals": list(range(-1, n_layers)),
+        "ticktext": ["encoders", *map(str, range(n_layers))],
+    }
+    bare = {"showgrid": False, "fixedrange": True, "ticks": ""}
+    x = axis("layer", side="top", range=[-1.6, n_layers - 0.5], **ticks, **bare)
+    y = axis("", tickvals=[-1.3, 0], ticktext=["head", "stream"], range=[-2, 5.6], **bare)
+    return figure([*wires, nodes, heads], x, y, 300, showlegend=False, margin={"b": 4})
+
+
+def reading_figure(frequencies: Array, power: Array, reading: float) -> go.Figure:
+    traces = [
+        line(frequencies, power, "periodogram of y", GREY),
+        line(
+            [reading, reading], [0, power.max()], f"probe on H: {reading:.2f} Hz", ORANGE, width=3
+        ),
+    ]
+    return figure(traces, "frequency (Hz)", "power", 280)

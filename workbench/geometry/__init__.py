@@ -1,0 +1,1 @@
+"""How activations are laid out."""

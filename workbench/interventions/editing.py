@@ -1,0 +1,120 @@
+"""Erase frequency or steer along it, and see what the prediction and the decoded kernel do."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+import probes
+from workbench.activations.collection import collect, read_columns
+from workbench.activations.sites import hook_at
+from workbench.decoders.base import PFN_LOCK
+from workbench.decoders.decoding import decode
+from workbench.decoders.density import DensityDecoder
+from workbench.decoders.loading import as_decoder
+from workbench.gp import bank
+from workbench.gp.spectra import density, periodogram
+from workbench.interventions.directions import Hook, erasure, steering
+from workbench.models.checkpoints import fingerprint
+from workbench.models.pfn.model import HookedPFN
+from workbench.priors import TaskSet
+from workbench.support.arrays import Array
+
+_FREQUENCY_TASKS = TaskSet(prior="frequency", n_tasks=600, n_context=100, seed=11)
+_X = np.linspace(-1, 1, 100)
+_X_AHEAD = np.linspace(-1, 1.3, 93)
+_SEARCH_HZ = np.arange(0.2, 7, 0.01)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One signal through the model, edited or not."""
+
+    x: Array
+    y: Array
+    x_query: Array
+    mean: Array
+    probe_hz: float
+    """What a ridge probe on the last layer's H reads."""
+    prediction_hz: float
+    """The strongest frequency in the prediction over the context's range."""
+    spectrum: pd.DataFrame | None
+    """Columns frequency and density; None if no density decoder reads this model."""
+
+    @property
+    def decoded_hz(self) -> float:
+        if self.spectrum is None:
+            return np.nan
+        return float(self.spectrum["frequency"][self.spectrum["density"].idxmax()])
+
+
+class FrequencyEditor:
+    """Holds the frequency direction and probe for one layer's H."""
+
+    def __init__(self, model: HookedPFN, layer: int = -1) -> None:
+        shipped = as_decoder("density", str(model.device))
+        assert isinstance(shipped, DensityDecoder)
+        self.decoder = shipped if shipped.cfg.model_hash == fingerprint(model) else None
+        # The decoder must read the very module that carries the hook.
+        self.model = shipped.model if self.decoder else model
+        self.hook_name = hook_at(model, "h", layer)
+        with PFN_LOCK:
+            layers = [hook_at(model, "h", index) for index in range(model.cfg.n_layers)]
+            found = collect(self.model, _FREQUENCY_TASKS, layers)
+        self.pooled, self.frequency = np.array(found[self.hook_name]), found.labels["frequency"]
+        self.probe = probes.RidgeProbe(1.0).fit(found[layers[-1]], self.frequency)
+
+    @cached_property
+    def _erasure(self) -> Hook:
+        return erasure(self.hook_name, self.pooled, self.frequency)
+
+    def steering(self, hertz: float) -> Hook:
+        return steering(self.hook_name, self.pooled, self.frequency, hertz)
+
+    def own_steering(self, target_hz: float) -> Hook:
+        """Move the whole stream, point by point, to where a sinusoid at `target_hz` takes it."""
+        y, streams = np.sin(2 * np.pi * target_hz * _X), {}
+        name = self.hook_name.replace("hook_h", "hook_resid_post")
+        with PFN_LOCK:
+            for queries in (_X, _X_AHEAD):
+                stream = self.model.run_with_cache(_X, y, queries, names_filter=name)[1][name]
+                streams[stream.shape] = stream
+        return name, lambda activation, hook: streams[activation.shape]
+
+    def erasure(self) -> Hook:
+        return self._erasure
+
+    def run(self, frequency: float, hooks: list[Hook], phase: float = 0.0) -> Outcome:
+        y = np.sin(2 * np.pi * frequency * _X + phase)
+        column, spectrum = (self.model.hook_name("h"), "mean"), None
+        with PFN_LOCK, self.model.hooks(list(hooks)):
+            mean = self.model.predict(_X, y, _X_AHEAD).mean
+            pooled = read_columns(self.model, _X[None], y[None], [column])[column]
+            kernel = decode(_X, y, decoder=self.decoder) if self.decoder else None
+        if kernel:
+            levels = density(kernel.spectrum, bank.EDGES)
+            spectrum = pd.DataFrame({"frequency": bank.FREQUENCIES, "density": levels})
+        inside = _X_AHEAD <= 1
+        power = periodogram(_X_AHEAD[None, inside], mean[None, inside], _SEARCH_HZ)
+        readings = float(self.probe.predict(pooled)[0]), float(_SEARCH_HZ[power.argmax()])
+        return Outcome(_X, y, _X_AHEAD, mean, *readings, spectrum)
+
+    def effects(self, hook: Hook, n_tasks: int = 30, seed: int = 0) -> pd.DataFrame:
+        """A line for each random sinusoid: how far the edit moved each reading and the mean."""
+        rng, lines = np.random.default_rng(seed), []
+        for frequency, phase in rng.uniform([1.0, 0], [4.0, 2 * np.pi], (n_tasks, 2)):
+            before, after = (self.run(frequency, hooks, phase) for hooks in ([], [hook]))
+            names = ("probe_hz", "prediction_hz", "decoded_hz")
+            moved = {name: getattr(after, name) - getattr(before, name) for name in names}
+            change = (after.mean - before.mean)[_X_AHEAD <= 1]
+            lines.append({**moved, "prediction_rms": np.sqrt(np.mean(change**2))})
+        return pd.DataFrame(lines)
+
+    def probe_after(self, hooks: list[Hook], n_tasks: int = 600) -> probes.Score:
+        """A new ridge probe for frequency at this layer, on fresh tasks."""
+        batch = _FREQUENCY_TASKS.replace(seed=12).batch(0, n_tasks)
+        column = (self.hook_name, "mean")
+        with PFN_LOCK, self.model.hooks(list(hooks)):
+            pooled = read_columns(self.model, batch.x, batch.y, [column])[column]
+        return probes.evaluate(pooled, batch.params["frequency"])

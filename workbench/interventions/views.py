@@ -1,0 +1,123 @@
+"""Views of interventions. `model` is a shipped name or a folder."""
+
+import plotly.graph_objects as go
+
+from workbench import interventions
+from workbench.explore.views import clamp_layer
+from workbench.interventions import plots as figures
+from workbench.interventions.editing import FrequencyEditor, Outcome
+from workbench.models.checkpoints import load
+from workbench.models.pool import borrow
+from workbench.plotting.data import with_note
+from workbench.support.errors import InputError
+from workbench.support.memo import memoised
+from workbench.support.progress import Progress, silent
+
+_N_PAIRS, _N_CONTEXT = 16, 64
+
+
+@memoised(16)
+def _editor(model: str, layer: int) -> FrequencyEditor:
+    pfn = load(model)
+    return FrequencyEditor(pfn, min(layer, pfn.cfg.n_layers - 1))
+
+
+@memoised(8)
+def _outcome(
+    model: str, layer: int, frequency: float, steer: float, along: str, erase: bool
+) -> Outcome:
+    editor = _editor(model, layer)
+    hooks = [editor.erasure()] if erase else []
+    if steer:
+        hooks.append(
+            editor.own_steering(frequency + steer) if along == "own" else editor.steering(steer)
+        )
+    return editor.run(frequency, hooks)
+
+
+def steered_prediction(
+    model: str,
+    layer: int,
+    frequency: float,
+    steer: float,
+    along: str,
+    erase: bool,
+    progress: Progress = silent,
+) -> go.Figure:
+    before, after = (
+        _outcome(model, layer, frequency, *edit)
+        for edit in ((0, along, False), (steer, along, erase))
+    )
+    note = (
+        f"The probe reads {before.probe_hz:.2f} → {after.probe_hz:.2f} Hz; the prediction "
+        f"oscillates at {before.prediction_hz:.2f} → {after.prediction_hz:.2f} Hz."
+    )
+    return with_note(figures.steered_prediction_figure(before, after), note)
+
+
+def steered_spectrum(
+    model: str,
+    layer: int,
+    frequency: float,
+    steer: float,
+    along: str,
+    erase: bool,
+    progress: Progress = silent,
+) -> go.Figure:
+    before, after = (
+        _outcome(model, layer, frequency, *edit)
+        for edit in ((0, along, False), (steer, along, erase))
+    )
+    if before.spectrum is None or after.spectrum is None:
+        raise InputError("The density decoder reads dva alone; choose that model to see this.")
+    note = f"The decoded peak is at {before.decoded_hz:.2f} → {after.decoded_hz:.2f} Hz."
+    return with_note(figures.steered_spectrum_figure(before.spectrum, after.spectrum), note)
+
+
+@memoised(64)
+def patching(model: str, task: str, site: str, progress: Progress = silent) -> go.Figure:
+    with borrow(model) as pfn:
+        table = interventions.patching_map(
+            pfn, interventions.make_pairs(task, _N_PAIRS, _N_CONTEXT), site, progress
+        )
+    return figures.head_map_figure(table, "effect", "effect")
+
+
+@memoised(64)
+def ablation(model: str, task: str, kind: str, progress: Progress = silent) -> go.Figure:
+    with borrow(model) as pfn:
+        table = interventions.ablation_map(
+            pfn, interventions.make_pairs(task, _N_PAIRS, _N_CONTEXT), kind, progress
+        )
+    return figures.head_map_figure(table, "mse_rise", "rise in MSE")
+
+
+@memoised(64)
+def subspaces(
+    model: str, task: str, layer: int, learned: bool, progress: Progress = silent
+) -> go.Figure:
+    fit, test = (
+        interventions.make_pairs(task, n, _N_CONTEXT, seed) for n, seed in ((128, 1), (_N_PAIRS, 0))
+    )
+    methods = ["probe", "principal", *["learned"] * learned, "random"]
+    with borrow(model) as pfn:
+        counts = [count for count in (1, 2, 4, 8, 32) if count <= pfn.cfg.d_model]
+        table = interventions.subspace_curve(
+            pfn, fit, test, "h", clamp_layer(pfn, layer), counts, methods, progress
+        )
+    return figures.subspace_figure(table)
+
+
+@memoised(16)
+def head_responses(model: str, progress: Progress = silent) -> go.Figure:
+    with borrow(model) as pfn:
+        found = interventions.frequency_responses(pfn)
+    kinds = found.table()["kind"]
+    note = f"{(kinds == 'band-pass').sum()} of {len(kinds)} heads have a pass band above 0 Hz."
+    return with_note(figures.responses_figure(found), note)
+
+
+@memoised(16)
+def lens(model: str, progress: Progress = silent) -> go.Figure:
+    with borrow(model) as pfn:
+        return figures.lens_figure(interventions.layer_lens(pfn, 32))

@@ -1,0 +1,1 @@
+"""Our own network: its config, attention rules, layers and heads."""

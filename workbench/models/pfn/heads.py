@@ -1,0 +1,67 @@
+"""Output heads: a predictive distribution over standardised y, called z."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from workbench.models.pfn.config import ModelConfig
+
+_SQUASH = 0.75
+
+
+class GaussianHead(nn.Module):
+    """Outputs (mean, log std)."""
+
+    def __init__(self, cfg: ModelConfig) -> None:
+        super().__init__()
+        self.linear = nn.Linear(cfg.d_model, 2)
+        nn.init.normal_(self.linear.weight, std=0.02)
+
+    def forward(self, h: Tensor) -> Tensor:
+        return self.linear(h)
+
+    def encode(self, z: Tensor) -> Tensor:
+        return z
+
+    def moments(self, out: Tensor) -> tuple[Tensor, Tensor]:
+        return out[..., 0], out[..., 1].clamp(-9, 6).exp()
+
+    def nll(self, out: Tensor, z: Tensor) -> Tensor:
+        mean, std = self.moments(out)
+        return 0.5 * ((z - mean) / std) ** 2 + std.log() + 0.5 * math.log(2 * math.pi)
+
+
+class BarHead(nn.Module):
+    """Logits of equal bars on u = sigmoid(0.75·z); in z, the outer bars have logistic tails."""
+
+    bar_mean: Tensor
+    bar_variance: Tensor
+
+    def __init__(self, cfg: ModelConfig) -> None:
+        super().__init__()
+        self.ln = nn.LayerNorm(cfg.d_model)
+        self.linear = nn.Linear(cfg.d_model, cfg.n_bars)
+        steps = 1000 * cfg.n_bars
+        z = torch.logit((torch.arange(steps, dtype=torch.float64) + 0.5) / steps) / _SQUASH
+        self.register_buffer("bar_mean", z.view(cfg.n_bars, -1).mean(1).float())
+        self.register_buffer("bar_variance", z.view(cfg.n_bars, -1).var(1).float())
+
+    def forward(self, h: Tensor) -> Tensor:
+        return self.linear(self.ln(h))
+
+    def encode(self, z: Tensor) -> Tensor:
+        return torch.sigmoid(_SQUASH * z)
+
+    def moments(self, out: Tensor) -> tuple[Tensor, Tensor]:
+        mass = out.softmax(-1)
+        mean = mass @ self.bar_mean
+        spread = (self.bar_mean - mean[..., None]) ** 2 + self.bar_variance
+        return mean, (mass * spread).sum(-1).sqrt()
+
+    def nll(self, out: Tensor, z: Tensor) -> Tensor:
+        n_bars = out.shape[-1]
+        bar = (self.encode(z) * n_bars).long().clamp(0, n_bars - 1)
+        log_mass = out.log_softmax(-1).gather(-1, bar[..., None])[..., 0]
+        log_slope = nn.functional.logsigmoid(_SQUASH * z) + nn.functional.logsigmoid(-_SQUASH * z)
+        return -(log_mass + log_slope + math.log(_SQUASH * n_bars))

@@ -1,0 +1,156 @@
+"""The hooked Prior-data Fitted Network."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from probes.seeding import seeded
+from workbench.gp.exact import Prediction
+from workbench.models.hooked import Hooked
+from workbench.models.inputs import (
+    as_task_tensors,
+    as_tensor,
+    count_inputs,
+    distinct_grids,
+    location_and_scale,
+)
+from workbench.models.pfn.block import Block
+from workbench.models.pfn.config import ModelConfig
+from workbench.models.pfn.encoders import make_x_encoder, make_y_encoder
+from workbench.models.pfn.heads import BarHead, GaussianHead
+from workbench.models.pfn.relevance import InputEncoder, standardise_inputs
+from workbench.models.points import HookPoint, is_hooked
+from workbench.support.errors import InputError
+from workbench.support.memory import reuse_freed_memory
+
+_BY_INPUT = ("hook_inputs", "hook_relevance")
+
+
+class HookedPFN(Hooked):
+    """Gaussian-process regression in one forward pass, with every activation named."""
+
+    def __init__(self, cfg: ModelConfig) -> None:
+        super().__init__()
+        self.cfg = cfg
+        reuse_freed_memory()
+        with seeded(cfg.seed):
+            self.x_encoder = make_x_encoder(cfg)
+            self.y_encoder = make_y_encoder(cfg)
+            layers = [Block(cfg, index == cfg.n_layers - 1) for index in range(cfg.n_layers)]
+            self.head = BarHead(cfg) if cfg.output == "bars" else GaussianHead(cfg)
+            self.input_encoder = InputEncoder(cfg) if cfg.attention == "relevance" else None
+        self.hook_q = HookPoint()  # [batch, n_query, d_model]: φx(x_query)
+        self.hook_k = HookPoint()  # [batch, n_context, d_model]: φx(x)
+        self.hook_v = HookPoint()  # [batch, n_context, d_model]: φy(y)
+        self.blocks = nn.ModuleList(layers)
+        last = f"blocks.{cfg.n_layers - 1}.hook_h"
+        self.aliases = {"q": "hook_q", "k": "hook_k", "v": "hook_v", "h": last}
+        self._affinity_hooks = [self.hook_q, self.hook_k] + [
+            point
+            for layer in layers
+            for point in (layer.attn.hook_q, layer.attn.hook_k, layer.attn.hook_pattern)
+        ]
+        self.setup()
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.linear.weight.device
+
+    def takes(self, n_inputs: int) -> bool:
+        is_flexible = self.cfg.attention == "relevance"
+        return n_inputs <= self.cfg.n_inputs if is_flexible else n_inputs == self.cfg.n_inputs
+
+    def untrained_twin(self) -> "HookedPFN":
+        """This network as it was before its first training step."""
+        return HookedPFN(self.cfg).to(self.device).eval().requires_grad_(False)
+
+    def first_layers(self, count: int) -> "HookedPFN":
+        """A copy that stops early. Its H at each layer is the same; its prediction is not."""
+        if not 1 <= count <= self.cfg.n_layers:
+            raise InputError(
+                f"The model has {self.cfg.n_layers} layers, so it cannot keep {count}."
+            )
+        short, weights = HookedPFN(self.cfg.replace(n_layers=count)), self.state_dict()
+        short.load_state_dict({name: weights[name] for name in short.state_dict()})
+        return short.to(self.device).eval().requires_grad_(False)
+
+    def _checked(self, x: Any, y: Any, x_query: Any) -> tuple[Tensor, Tensor, Tensor]:
+        n_inputs = self.cfg.n_inputs
+        if self.cfg.attention == "relevance":
+            n_inputs = count_inputs(x, y, at_most=n_inputs)
+        return as_task_tensors(x, y, x_query, n_inputs, self.device)
+
+    def forward(self, x: Any, y: Any, x_query: Any) -> Tensor:
+        """The head's raw output, [batch, n_query, n_outputs]; y is standardised inside."""
+        x, y, x_query = self._checked(x, y, x_query)
+        rule = self.cfg.attention
+        may_share = rule != "relevance" and not is_hooked(*self._affinity_hooks)
+        if rule == "relevance":
+            x, x_query = standardise_inputs(x, x_query)
+        if may_share:
+            x, x_query = distinct_grids(x, x_query)
+        dtype = self.head.linear.weight.dtype
+        location, scale = location_and_scale(y)
+        z = ((y - location) / scale).to(dtype)
+        if may_share and not (x.requires_grad or x_query.requires_grad) and x.equal(x_query):
+            q = k = self.x_encoder(x.to(dtype))
+        else:
+            places = self.x_encoder(torch.cat([x, x_query], dim=1).to(dtype))
+            k, q = self.hook_k(places[:, : x.shape[1]]), self.hook_q(places[:, x.shape[1] :])
+        v = self.hook_v(self.y_encoder(self.head.encode(z)[..., None]))
+        if rule in ("cross", "vanilla"):
+            if len(k) < len(v):
+                q, k = (rows.repeat_interleave(len(v) // len(rows), dim=0) for rows in (q, k))
+            resid = q if rule == "cross" else torch.cat([k + v, q], dim=1)
+        else:
+            resid = nn.functional.pad(v, (0, 0, 0, q.shape[1]))
+        inputs = self.input_encoder(k) if self.input_encoder else None
+        for block in self.blocks:
+            resid = block(resid, q, k, v, inputs)
+        return self.head(resid)
+
+    def readout(self, x: Any, y: Any, x_query: Any) -> Tensor:
+        """The predictive mean of standardised y: the scale is not the network's doing."""
+        return self.head.moments(self(x, y, x_query))[0]
+
+    def ignores_y(self, name: str) -> bool:
+        rule = self.cfg.attention
+        if not name.endswith(("hook_q", "hook_k", "hook_pattern", *_BY_INPUT)):
+            return False
+        if name.startswith("hook_") or rule in ("strict", "stationary"):
+            return True
+        if rule == "cross" and name.endswith("hook_k"):
+            return True
+        return rule != "vanilla" and name.startswith("blocks.0.")
+
+    def probed_rows(self, name: str, activation: Tensor, n_query: int) -> Tensor:
+        return activation if name.endswith(_BY_INPUT) else activation[:, -n_query:]
+
+    def _units(self, y: Any) -> tuple[Tensor, Tensor]:
+        return location_and_scale(torch.atleast_2d(as_tensor(y, "y", self.device)))
+
+    def moments(self, out: Tensor, y: Any) -> tuple[Tensor, Tensor]:
+        """Predictive mean and standard deviation in the units of the context `y`."""
+        location, scale = self._units(y)
+        mean, std = self.head.moments(out)
+        return location + scale * mean, scale * std
+
+    def nll(self, out: Tensor, y: Any, y_query: Any) -> Tensor:
+        """−log p(y_query), [batch, n_query], in the units of the context `y`."""
+        location, scale = self._units(y)
+        z = (as_tensor(y_query, "y_query", self.device) - location) / scale
+        return self.head.nll(out, z.to(out.dtype)) + scale.log().to(out.dtype)
+
+    @torch.no_grad()
+    def predict(self, x: Any, y: Any, x_query: Any) -> Prediction:
+        """Predict one task (y is [points]) or a batch; tensors in give tensors out."""
+        x, values, x_query = self._checked(x, y, x_query)
+        mean, std = self.moments(self(x, values, x_query), values)
+        if np.ndim(y) == 1:
+            mean, std = mean[0], std[0]
+        if isinstance(y, Tensor):
+            dtype = y.dtype if y.is_floating_point() else torch.float32
+            return Prediction(mean.to(y.device, dtype), std.to(y.device, dtype))
+        return Prediction(mean.cpu().numpy(), std.cpu().numpy())

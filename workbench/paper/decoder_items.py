@@ -1,0 +1,161 @@
+"""The kernel paper's decoder figures and tables, with our decoder beside the paper's."""
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from workbench.decoders import plots as figures
+from workbench.decoders.decoding import decode
+from workbench.decoders.diagram import decoder_diagram
+from workbench.decoders.evaluation.comparison import FILTERBANK, TRUE
+from workbench.decoders.evaluation.suites import describe
+from workbench.decoders.filterbank import N_BINS
+from workbench.gp.exact import draw_exact, posterior
+from workbench.gp.kernels import Stationary
+from workbench.paper import decoder_results as results
+from workbench.paper.items import item
+from workbench.paper.run import Run, shared
+from workbench.paper.tables import Table, number
+from workbench.plotting.theme import axis, log_axis, text
+from workbench.priors.gaussian import random_mixture
+from workbench.support.records import read_results
+
+_NOISE = 0.01
+_GRID = np.linspace(-1, 1, 200)
+
+
+@shared
+def _examples(run: Run, decoder: str, count: int) -> dict[str, tuple[Stationary, Stationary]]:
+    """The first mixture of each size that the seed gives, and its decoding from `count` draws."""
+    pairs: dict[str, tuple[Stationary, Stationary]] = {}
+    for peaks in (1, 2, 3, 4):
+        rng = np.random.default_rng([run.seed(8400), peaks])
+        truth = random_mixture(rng, (peaks, peaks))
+        y = draw_exact(truth, _GRID, rng, count) + rng.normal(0, _NOISE, (count, len(_GRID)))
+        found = decode(_GRID, y, decoder=run.decoder(decoder)).spectrum
+        pairs[f"{peaks} peak{'s' * (peaks > 1)}"] = truth, found
+    return pairs
+
+
+@item("figure-2", "The filter-bank decoder")
+def figure_2(run: Run) -> go.Figure:
+    """From the top down, with the sizes of the shipped decoder. N is the number of points."""
+    decoder = run.decoder("filterbank-multi")
+    return decoder_diagram(decoder.model.cfg.d_model, decoder.cfg.width, N_BINS)
+
+
+@item("figure-3", "Spectral error against the number of realisations")
+def figure_3(run: Run) -> go.Figure:
+    """Mean Wasserstein distance between true and decoded spectra, with 95% intervals, for
+    mixtures of 2 to 4 peaks of bandwidth σ."""
+    panels, y = {}, axis("Wasserstein distance (Hz)", rangemode="tozero")
+    both = {FILTERBANK: "filterbank-multi", results.own_label(run): results.own_decoder(run)}
+    for label, decoder in both.items():
+        lines = results.by_realisations(run, decoder)
+        table = results.mean_errors(lines, "wasserstein", "bandwidth", "realisations")
+        drawn = figures.errors_figure(table, "realisations", "bandwidth", "realisations, M", y)
+        panels[text(label)] = drawn
+    grid = run.panels(panels)
+    return grid.update_yaxes(matches="y")
+
+
+@item("figure-4", "Recovered spectral densities")
+def figure_4(run: Run) -> go.Figure:
+    """True and decoded densities from 16 realisations, for the first mixture drawn of each size."""
+    ours, panels = _examples(run, results.own_decoder(run), 16), {}
+    for name, (truth, found) in _examples(run, "filterbank-multi", 16).items():
+        others = {FILTERBANK: found, results.own_label(run): ours[name][1]}
+        drawn = figures.spectra_figure(truth, others, np.arange(0.2, 3.3, 0.01))
+        panels[name] = drawn.update_yaxes(title_text="density (y² per Hz)")
+    return run.panels(panels, height=200)
+
+
+def _context_figure(lines: pd.DataFrame, left_out: tuple[str, ...]) -> go.Figure:
+    table = results.mean_errors(
+        lines[~lines["method"].isin(left_out)], "mse", "method", "n_context"
+    )
+    return figures.errors_figure(table, "n_context", "method", "context points", log_axis("MSE"))
+
+
+@item("figure-5", "Decoded against optimised kernels")
+def figure_5(run: Run) -> go.Figure:
+    """Mean MSE with 95% intervals, on the few tasks that the slow methods ran too. The blind
+    kernel, a control, never sees the data."""
+    panels = {}
+    for prior, title in (("spectral-mixture", "Spectral mixtures"), ("triangle", "Triangle waves")):
+        lines = results.by_context(run, prior)
+        common = lines["task"] <= lines.groupby("method")["task"].max().min()
+        panels[title] = _context_figure(lines[common], (TRUE,))
+    return run.panels(panels, height=250)
+
+
+@item("figure-12", "Kernels from 16 realisations")
+def figure_12(run: Run) -> go.Figure:
+    """True kernels and those of the multi-realisation filter bank, each at unit variance."""
+    return figures.matrix_grid_figure(_examples(run, "filterbank-multi", 16), run.columns(4, 2))
+
+
+@item("figure-13", "Kernels from one realisation")
+def figure_13(run: Run) -> go.Figure:
+    """True kernels and those of the single-realisation filter bank, each at unit variance."""
+    return figures.matrix_grid_figure(_examples(run, "filterbank-single", 1), run.columns(4, 2))
+
+
+@item("figure-14", "Regression with a kernel from one realisation")
+def figure_14(run: Run) -> go.Figure:
+    """(a) GP means and 95% bands from 20 points, under the true kernel and the filter bank's.
+    (b) Mean MSE on spectral mixtures as the context grows, with 95% intervals."""
+    rng = np.random.default_rng(run.seed(8500))
+    truth, x = random_mixture(rng, (2, 2)), np.sort(rng.uniform(-1, 1, 20))
+    y = draw_exact(truth, x, rng)[0] + rng.normal(0, _NOISE, len(x))
+    kernels = {TRUE: truth, FILTERBANK: decode(x, y, decoder=run.decoder("filterbank-single"))}
+    fits = {name: posterior(kernel, x, y, _GRID, _NOISE) for name, kernel in kernels.items()}
+    lines = results.by_context(run, "spectral-mixture")
+    panels = {
+        "(a) One function": figures.fits_figure(x, y, _GRID, fits),
+        "(b) Error by context size": _context_figure(lines, results.ITERATIVE),
+    }
+    return run.panels(panels)
+
+
+def _mse_table(run: Run, name: str) -> Table:
+    data = results.mean_errors(results.table_lines(run, name), "mse", "row", "method")
+    rows = {row.name: row for row in results.TABLES[name][0]}
+    data["paper"] = [
+        {TRUE: rows[row].paper_oracle, FILTERBANK: rows[row].paper_decoder}.get(method)
+        for row, method in zip(data["row"], data["method"], strict=True)
+    ]
+    wide = data.pivot_table("value", "row", "method", sort=False)
+    wide["paper: oracle"] = [rows[row].paper_oracle for row in wide.index]
+    wide["paper: decoder"] = [rows[row].paper_decoder for row in wide.index]
+    shown = wide.map(number).rename(index=describe).rename_axis("kernel", columns=None)
+    return Table(data.rename(columns={"value": "mse"}), shown.reset_index())
+
+
+@item("table-1", "The kernel cookbook")
+def table_1(run: Run) -> Table:
+    """Mean MSE from one realisation of 100 points. The true kernel, the blind kernel and the
+    filter bank are told the noise. The deep kernel and the random features are slow, and ran on
+    the first few tasks only; the CSV has the intervals and the numbers of tasks."""
+    return _mse_table(run, "table-1")
+
+
+@item("table-1-time", "The kernel cookbook: time")
+def table_1_time(run: Run) -> Table:
+    """Median milliseconds to get a kernel and predict 50 points, on one core."""
+    data = read_results(run.experiment("cookbook-time")).tables["times"]
+    wide = 1000 * data.pivot_table("seconds", "row", "method", sort=False)
+    shown = wide.map(number).rename(index=describe).rename_axis("kernel", columns=None)
+    return Table(data, shown.reset_index())
+
+
+@item("table-2", "Additive kernels in 5 and 10 dimensions")
+def table_2(run: Run) -> Table:
+    """Mean MSE from 16 realisations of 500 points, with each input sorted as in the paper."""
+    return _mse_table(run, "table-2")
+
+
+@item("table-6", "Kernels from 16 realisations, in and out of distribution")
+def table_6(run: Run) -> Table:
+    """Mean MSE on 20 new functions, with the kernel decoded from 16 others."""
+    return _mse_table(run, "table-6")

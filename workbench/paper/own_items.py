@@ -1,0 +1,91 @@
+"""What the papers lack: controls, interventions and a test that can rank kernels."""
+
+from functools import partial
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from workbench import interventions
+from workbench.decoders.evaluation import suites
+from workbench.decoders.evaluation.comparison import (
+    BLIND,
+    FILTERBANK,
+    FROM_PERIODOGRAM,
+    TRUE,
+    Method,
+    decoded,
+    gap_closed,
+)
+from workbench.decoders.plots import gap_figure
+from workbench.interventions import plots as intervention_figures
+from workbench.paper import decoder_results as results
+from workbench.paper.items import item
+from workbench.paper.probe_items import probe_tasks
+from workbench.paper.run import Run
+from workbench.probing.plots import efficiency_figure, layers_figure
+from workbench.probing.study import ProbeStudy, Reading
+
+_OUR_MODEL = "dva"
+
+
+@item("controls", "A probe beside its controls")
+def controls(run: Run) -> go.Figure:
+    """Ridge on mean-pooled H for two frequencies, by layer and by the number of training tasks,
+    with 95% intervals. Scores below the frame are in the CSV."""
+    model = run.model(_OUR_MODEL)
+    study = ProbeStudy(model, probe_tasks(run, "two-frequencies"), progress=run.progress)
+    table = study.compare([Reading(layer=layer) for layer in range(model.cfg.n_layers)])
+    panels = {
+        "By layer": layers_figure(table[table["target"] == "all"]),
+        "By training size": efficiency_figure(study.data_efficiency(Reading())),
+    }
+    return run.panels(panels)
+
+
+def _pairs(run: Run, n_pairs: int, seed: int) -> interventions.Pairs:
+    return interventions.make_pairs("frequency", n_pairs, run.size(100, 64, 16), run.seed(seed))
+
+
+@item("patching", "Patching each head")
+def patching(run: Run) -> go.Figure:
+    """How far one head's output, taken from a sinusoid of another frequency, moves the prediction
+    towards that sinusoid's: 1 is all the way."""
+    pairs = _pairs(run, run.size(64, 8, 4), 1)
+    table = interventions.patching_map(run.model(_OUR_MODEL), pairs, "z", run.progress)
+    return intervention_figures.head_map_figure(table, "effect", "effect")
+
+
+@item("subspaces", "Patching directions of H")
+def subspaces(run: Run) -> go.Figure:
+    """The effect of patching a few directions of the last H, with 95% intervals: those a probe
+    reads, frequency-ranked principal ones, learned ones, and as many at random."""
+    model = run.model(_OUR_MODEL)
+    fit, test = _pairs(run, run.size(300, 64, 32), 2), _pairs(run, run.size(64, 16, 4), 1)
+    counts = [n for n in run.size((1, 2, 4, 8, 32), (2, 32), (2,)) if n <= model.cfg.d_model]
+    methods = ["probe", "principal", *["learned"] * run.size(1, 0, 0), "random"]
+    table = interventions.subspace_curve(model, fit, test, "h", None, counts, methods, run.progress)
+    return intervention_figures.subspace_figure(table)
+
+
+@item("forecast", "The forecast test")
+def forecast(run: Run) -> go.Figure:
+    """From 100 noisy points on [-1, 1], predict [1, 2]. The score is the share of the NLL gap
+    between a blind kernel (0%) and the true one (100%) that a method closes."""
+    chosen, tables = results.methods(run, ["single"], FROM_PERIODOGRAM), []
+    decoder = run.decoder(results.own_decoder(run))
+    if decoder.cfg.architecture == "density":
+        run.decoder("refiner")
+        fit = partial(decoded, decoder=decoder, refine=True)
+        chosen[f"{results.own_label(run)}, refined"] = Method(fit)
+    for row in suites.forecast_test():
+        lines = results.scored(run, row, run.size(150, 15, 2), 0, chosen)
+        nll = lines.pivot(index="task", columns="method", values="nll")
+        scored = [name for name in chosen if name not in (TRUE, BLIND)]
+        tables += [(row.name.removeprefix("sm"), m, *gap_closed(nll, m)) for m in scored]
+    table = pd.DataFrame(tables, columns=["peaks", "method", "value", "low", "high"])
+    is_papers = table["method"] == FILTERBANK
+    panels = {
+        "Ours": gap_figure(table[~is_papers]),
+        "The filter bank": gap_figure(table[is_papers]),
+    }
+    return run.panels(panels)

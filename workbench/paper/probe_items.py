@@ -1,0 +1,193 @@
+"""The kernel paper's mechanistic figures and tables."""
+
+from pathlib import Path
+
+import pandas as pd
+import plotly.graph_objects as go
+
+import probes
+from workbench.geometry import layouts as geometry
+from workbench.geometry import plots as geometry_figures
+from workbench.models.checkpoints import PRETRAINED, fingerprint
+from workbench.paper import printed
+from workbench.paper.items import item
+from workbench.paper.run import Run, shared
+from workbench.paper.tables import Table, interval, number
+from workbench.plotting.theme import axis
+from workbench.priors import TaskSet
+from workbench.probing import plots as figures
+from workbench.probing.study import MODEL, PERIODOGRAM, TWIN, ProbeResult, ProbeStudy, Reading
+from workbench.support.files import read_versioned
+from workbench.sweeps import grid as sweeps
+
+PAPER_MODEL = "dva-paper"
+SITES = ("h", "v", "h+v")
+_SIMPLE_TASKS = {"frequency": "Frequency", "mixing-weight": "Mixing weight"}
+
+
+def probe_tasks(run: Run, task: str) -> TaskSet:
+    sizes = {"n_tasks": run.size(2000, 200, 30), "n_context": run.size(200, 100, 24)}
+    return TaskSet.parse({"prior": task, "seed": run.seed(0), **sizes})
+
+
+def geometry_tasks(run: Run) -> TaskSet:
+    return probe_tasks(run, "frequency").replace(n_tasks=run.size(600, 200, 30))
+
+
+@shared
+def _study(run: Run, task: str) -> ProbeStudy:
+    study = ProbeStudy(run.model(PAPER_MODEL), probe_tasks(run, task), progress=run.progress)
+    study.prefetch([Reading(site="h+v")])
+    return study
+
+
+@shared
+def probed(run: Run, task: str, site: str, probe: str) -> ProbeResult:
+    """Ridge at the paper's α = 1, or its MLP. Ridge on H is run beside its controls."""
+    reading = Reading.parse({"site": site, "probe": probe, "alpha": 1.0})
+    controls = (TWIN, PERIODOGRAM) if (site, probe) == ("h", "ridge") else ()
+    return _study(run, task).run(reading, controls)
+
+
+@shared
+def _embeddings(run: Run) -> geometry.Embeddings:
+    model = run.model(PAPER_MODEL)
+    return geometry.embeddings(model, geometry_tasks(run), "tsne", progress=run.progress)
+
+
+@shared
+def phase(run: Run) -> dict[str, probes.PhaseInvariance]:
+    return geometry.phase_invariance(run.model(PAPER_MODEL), n_context=run.size(200, 100, 24))
+
+
+@shared
+def pooling_sweep(run: Run) -> pd.DataFrame:
+    """Table 4 trains dozens of networks for each model, so the shipped models' results ship too."""
+    name, key = run.model_name(PAPER_MODEL), fingerprint(run.model(PAPER_MODEL))
+    folder = PRETRAINED / "results" / "table4"
+    record = read_versioned(folder / sweeps.RECORD_FILE, "sweep", "models", "versions")
+    if record["models"].get(name) == key and not run.options.recompute:
+        run.note_shipped("table4", "workbench sweep table4 --out DIR", record["versions"])
+    else:
+        spec = sweeps.read_spec("table4")
+        sizes = {"n_tasks": run.size(spec.n_tasks, 100, 20), "n_context": run.size(200, 48, 12)}
+        spec = spec.replace(models=[name], seeds=[run.seed(0)], **sizes)
+        label = f"table4-{Path(name).name}-{key[:8]}-{run.options.size}-{run.options.seed}"
+        folder = run.out / "recomputed" / label
+        sweeps.sweep(spec, folder, progress=run.progress)
+    table = sweeps.read_results(folder).query("model == @name and target == 'all'")
+    parameters = {task: count for task, (count, _) in printed.TABLE_4.items()}
+    return table.assign(parameters=table["task"].map(parameters))
+
+
+@item("figure-1", "t-SNE of H and V")
+def figure_1(run: Run) -> go.Figure:
+    """Mean-pooled activations of sinusoids, coloured by frequency. ρ correlates pairwise
+    distances, in the full space, with differences in frequency."""
+    return geometry_figures.embeddings_figure(_embeddings(run), "frequency", "hv", run.columns(2))
+
+
+@item("figure-6", "t-SNE of Q, K, V and H")
+def figure_6(run: Run) -> go.Figure:
+    """As Figure 1, for all four sites. Q and K depend on x alone, and every signal has the same
+    grid, so each is a single point."""
+    return geometry_figures.embeddings_figure(_embeddings(run), "frequency", "qkvh", 2)
+
+
+def _scatter_panels(run: Run, panels: dict[str, tuple[ProbeResult, int]]) -> go.Figure:
+    drawn = {
+        f"{title}: R² {number(result.score.per_target[index, 0], '.3f')}": figures.target_figure(
+            result, index
+        )
+        for title, (result, index) in panels.items()
+    }
+    return run.panels(drawn).update_layout(showlegend=False)
+
+
+@item("figure-7", "Probing frequency and mixing weight")
+def figure_7(run: Run) -> go.Figure:
+    """The MLP probe on mean-pooled H, for held-out signals."""
+    panels = {title: (probed(run, task, "h", "mlp"), 0) for task, title in _SIMPLE_TASKS.items()}
+    return _scatter_panels(run, panels)
+
+
+@item("figure-8", "Linear and MLP probes, by site")
+def figure_8(run: Run) -> go.Figure:
+    """Test R² with 95% intervals, from mean-pooled H, V and both."""
+    panels = {}
+    for task, title in _SIMPLE_TASKS.items():
+        table = pd.concat(
+            probed(run, task, site, probe).table().head(1).assign(site=site.upper(), probe=label)
+            for probe, label in (("ridge", "ridge"), ("mlp", "MLP"))
+            for site in SITES
+        )
+        panels[title] = figures.score_bars_figure(table, "site", "probe")
+    return run.panels(panels)
+
+
+@item("figure-9", "Mean against attention pooling")
+def figure_9(run: Run) -> go.Figure:
+    """The MLP probe on H as the signal gains parameters, with 95% intervals. The periodogram, a
+    control, uses no network."""
+    table = pooling_sweep(run).query("site == 'h' and source != 'raw y'")
+    table = table[(table["source"] == MODEL) | (table["pooling"] == "mean")]
+    table = table.sort_values("source", kind="stable")
+    label = (table["pooling"] + " pooling").where(table["source"] == MODEL, table["source"])
+    drawn = figures.score_bars_figure(table.assign(label=label), "parameters", "label")
+    return drawn.update_xaxes(axis("parameters of the signal"))
+
+
+@item("figure-10", "Phase invariance")
+def figure_10(run: Run) -> go.Figure:
+    """Pooled V and H for sinusoids of 24 phases: their variance over phase and over frequency,
+    and their path over phase at one frequency, in units of frequency's effect."""
+    panels = {
+        "Variance": geometry_figures.phase_variance_figure(phase(run)),
+        "Path over phase": geometry_figures.phase_figure(phase(run)),
+    }
+    return run.panels(panels)
+
+
+@item("figure-11", "Probing two frequencies and two amplitudes")
+def figure_11(run: Run) -> go.Figure:
+    """The MLP probe on mean-pooled H. Standardising y removes the amplitudes' common scale, which
+    caps their R² at about a half."""
+    result = probed(run, "two-with-amplitudes", "h", "mlp")
+    return _scatter_panels(run, {name: (result, i) for i, name in enumerate(result.targets)})
+
+
+@item("table-3", "Linear probes")
+def table_3(run: Run) -> Table:
+    """Test R² of ridge (α = 1) on mean-pooled activations, with 95% intervals, beside two
+    controls and the paper's figures."""
+    data, shown = [], []
+    for task, (title, theirs) in printed.TABLE_3.items():
+        row = {"Target": title}
+        for site in SITES:
+            scores = probed(run, task, site, "ridge").table().query("target == 'all'")
+            paper = scores["source"].map({MODEL: theirs[site]})
+            data.append(scores.assign(task=task, site=site, paper=paper))
+            row[site.upper()] = interval(tuple(scores.iloc[0][["r2", "r2_low", "r2_high"]]), ".3f")
+        for name, score in probed(run, task, "h", "ridge").controls.items():
+            row[name.capitalize()] = number(score.r2, ".3f")
+        shown.append(row | {"Paper: H, V, H+V": ", ".join(f"{v:.2f}" for v in theirs.values())})
+    return Table(pd.concat(data), pd.DataFrame(shown))
+
+
+@item("table-4", "Pooling ablation")
+def table_4(run: Run) -> Table:
+    """Test R² of the MLP probe, with the paper's figure in brackets. The CSV has the intervals
+    and the controls."""
+    data = pooling_sweep(run)
+    scores = data[data["source"] == MODEL].set_index(["task", "pooling", "site"])["r2"]
+    shown = [
+        {"Parameters": count}
+        | {
+            f"{pooling.capitalize()}({site.upper()})": (
+                f"{number(scores[task, pooling, site], '.3f')} ({paper:.3f})"
+            )
+            for (pooling, site), paper in zip(printed.TABLE_4_COLUMNS, theirs, strict=True)
+        }
+        for task, (count, theirs) in printed.TABLE_4.items()
+    ]
+    return Table(data.dropna(axis=1, how="all"), pd.DataFrame(shown))

@@ -1,0 +1,134 @@
+"""`make_figures`: build each item, and write it with its data and its provenance."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import plotly.graph_objects as go
+from plotly.offline import get_plotlyjs
+
+from workbench.paper.gallery import STYLE, write_gallery
+from workbench.paper.items import Item, catalogue
+from workbench.paper.run import Options, Run
+from workbench.paper.tables import Table
+from workbench.plotting.data import figure_data
+from workbench.plotting.export import STATIC_FORMATS, Exporter
+from workbench.plotting.layout import for_print
+from workbench.support.errors import InputError
+from workbench.support.files import write_text, write_versioned
+from workbench.support.progress import Progress, silent
+from workbench.support.records import package_versions
+from workbench.support.tables import write_csv
+
+_SCRIPT = "plotly.min.js"
+
+
+@dataclass(frozen=True)
+class Written:
+    names: list[str]
+    failures: dict[str, str]
+    warnings: list[str]
+
+
+def _sources(run: Run, kind: str) -> dict[str, Any]:
+    return {name: value for (group, name), value in run.sources.items() if group == kind}
+
+
+def _marks(run: Run) -> list[str]:
+    """What a reader must know about how an item was made, short enough to print on it."""
+    shipped = _sources(run, "shipped_results")
+    is_computed = not shipped or ("computed", "") in run.sources
+    marks = ["Quick run: few samples."] * (run.options.size != "full" and is_computed)
+    origin = "Partly from" if is_computed else "From"
+    return marks + [f"{origin} shipped results."] * bool(shipped)
+
+
+def _provenance(entry: Item, run: Run, command: str) -> dict[str, Any]:
+    models, shipped = _sources(run, "models"), _sources(run, "shipped_results")
+    notes = _marks(run) + [f"Made by: {record['command']}." for record in shipped.values()]
+    if models:
+        notes.append(f"Models: {', '.join(models)}.")
+    if run.options.model and run.options.model not in models:
+        notes.append("It does not depend on the model that was chosen.")
+    return {
+        "name": entry.name,
+        "title": entry.title,
+        "caption": entry.caption,
+        "notes": notes,
+        "command": command,
+        "seed": run.options.seed,
+        "size": run.options.size,
+        "model_hashes": models,
+        "shipped_results": shipped,
+        "versions": package_versions() | {"plotly": version("plotly")},
+    }
+
+
+def _write_table(table: Table, path: Path, marks: str) -> None:
+    write_csv(table.data, path.with_suffix(".csv"))
+    write_text(path.with_suffix(".md"), table.markdown() + f"\n{marks}\n" * bool(marks))
+    write_text(path.with_suffix(".tex"), f"% {marks}\n" * bool(marks) + table.latex())
+    write_text(path.with_suffix(".html"), STYLE + table.html())
+
+
+def _write_figure(figure: go.Figure, path: Path) -> None:
+    write_csv(figure_data(figure), path.with_suffix(".csv"))
+    config = {"displaylogo": False}
+    page = figure.to_html(include_plotlyjs=_SCRIPT, div_id=path.name, config=config)
+    write_text(path.with_suffix(".html"), page)
+    for kind in STATIC_FORMATS:  # they would no longer match the data
+        path.with_suffix(f".{kind}").unlink(missing_ok=True)
+
+
+def _make(entry: Item, run: Run, command: str, exporter: Exporter | None) -> None:
+    run.sources = {}
+    made, path, size = entry.build(run), run.out / entry.name, None
+    if isinstance(made, Table):
+        _write_table(made, path, " ".join(_marks(run)))
+    else:
+        figure = for_print(made, run.options.width_px, " ".join(_marks(run)))
+        size = figure.layout.width, figure.layout.height
+        _write_figure(figure, path)
+        if exporter:
+            exporter.add(entry.name, figure)
+    record = _provenance(entry, run, command) | {"size_px": size}
+    write_versioned(path.with_suffix(".json"), "figure", record)
+
+
+def make_figures(
+    names: list[str] | None,
+    out: Path,
+    options: Options,
+    command: str,
+    static: bool = True,
+    progress: Progress = silent,
+) -> Written:
+    """Write the items called `names`, or all. One that fails does not stop the others."""
+    items, run, failures = catalogue(names), Run(options, out), {}
+    if options.model and not run.model(options.model).takes(n_inputs=1):
+        raise InputError(f"The figures need a model of one input, and {options.model} is not one.")
+    if options.decoder:
+        run.decoder(options.decoder)
+    write_text(out / _SCRIPT, get_plotlyjs())
+    exporter = Exporter(out)
+    try:
+        for done, entry in enumerate(items):
+
+            def report(what: str, *_: int, done: int = done, name: str = entry.name) -> None:
+                progress(f"{name}: {what}", done, len(items))
+
+            run.progress = report
+            report("starting")
+            try:
+                _make(entry, run, command, exporter if static else None)
+            except InputError as error:
+                failures[entry.name] = str(error)
+            except Exception as error:
+                failures[entry.name] = f"{type(error).__name__}: {error}"
+    finally:
+        exporter.close()
+    failures |= exporter.failed
+    write_gallery(catalogue(), out, failures)
+    written = [entry.name for entry in items if entry.name not in failures]
+    return Written(written, failures, [exporter.warning] if exporter.warning else [])

@@ -1,0 +1,1 @@
+"""The look, layout and export that all figures share. It knows no analysis."""

@@ -1,0 +1,76 @@
+"""Several figures as the panels of one, and a figure at the size of a printed column."""
+
+from typing import Any
+
+import plotly.graph_objects as go
+
+from workbench.plotting import theme
+
+PRINT_FONT_PX = 11
+"""8.25 points."""
+_PLACEMENT = ("domain", "anchor")
+
+
+def _traces(figure: go.Figure) -> list[theme.Trace]:
+    """With arrays as arrays, which `to_dict` would encode as text."""
+    return [trace.to_plotly_json() for trace in figure.data]
+
+
+def _recoloured(trace: theme.Trace, colours: dict[str, str]) -> theme.Trace:
+    """Across panels, one name has one colour, and two names have two."""
+    part = "line" if "line" in trace else "marker"
+    own = trace.get(part, {}).get("color")
+    if trace["name"] not in colours:
+        free = [colour for colour in theme.COLOURS if colour not in colours.values()]
+        is_clash = own is None or (own in theme.COLOURS and own not in free)
+        colours[trace["name"]] = free[0] if is_clash and free else own
+    return trace | {part: trace.get(part, {}) | {"color": colours[trace["name"]]}}
+
+
+def combine(
+    figures: dict[str, go.Figure], columns: int, width_px: int, panel_height: int
+) -> go.Figure:
+    """Each figure keeps its axes, under its key as a title. A name appears once in the legend."""
+    rows, gap = -(-len(figures) // columns), 68 / (width_px - 60)
+    cells: dict[str, list[theme.Trace]] = {title: [] for title in figures}
+    colours: dict[str, str] = {}
+    for title, figure in figures.items():
+        for trace in _traces(figure):
+            if trace.get("showlegend", True):
+                trace |= {"showlegend": trace["name"] not in colours, "legendgroup": trace["name"]}
+                trace = _recoloured(trace, colours)
+            cells[title].append(trace | {"meta": title})
+    height = panel_height * rows + 50
+    spacing = {"vertical_spacing": 76 / (height - 76), "horizontal_spacing": gap}
+    grid = theme.panels(cells, columns, "", "", height, **spacing)
+    for index, figure in enumerate(figures.values()):
+        place = {"row": index // columns + 1, "col": index % columns + 1}
+        for name, update in (("xaxis", grid.update_xaxes), ("yaxis", grid.update_yaxes)):
+            settings: dict[str, Any] = figure.layout.to_plotly_json()[name]
+            update({key: v for key, v in settings.items() if key not in _PLACEMENT}, **place)
+    return grid
+
+
+def for_print(figure: go.Figure, width_px: int, stamp: str) -> go.Figure:
+    """A copy with the legend clear of panel titles, and `stamp` in small type at its foot."""
+    sized = go.Figure(_traces(figure), figure.layout.to_plotly_json())
+    names = [t.name or "" for t in sized.data if t.type != "heatmap" and t.showlegend is not False]
+    has_legend = sized.layout.showlegend is not False and len(names) > 1
+    per_line = max(width_px // (50 + 6 * max(map(len, names), default=1)), 1)
+    legend_px = 19 * -(-len(names) // per_line) * has_legend
+    stamp_px, is_titled = 14 * bool(stamp), bool(sized.layout.annotations)
+    sized.update_layout(
+        width=width_px,
+        height=(sized.layout.height if is_titled else 260) + legend_px + stamp_px,
+        font_size=PRINT_FONT_PX,
+        margin={"l": 48, "r": 12, "t": 28 if is_titled else 12, "b": 48 + stamp_px},
+        legend={"yref": "container", "y": 1, "yanchor": "top", "tracegroupgap": 0},
+        showlegend=has_legend,
+    )
+    for update in (sized.update_xaxes, sized.update_yaxes):
+        update(title_font_size=PRINT_FONT_PX)
+    if stamp:
+        foot = {"yref": "container", "y": 0, "yanchor": "bottom", "x": 0.01}
+        font = {"size": 9, "color": theme.DARK_GREY}
+        sized.update_layout(title={"text": stamp, "font": font, "pad": {"b": 4}, **foot})
+    return sized.update_annotations(font_size=PRINT_FONT_PX)

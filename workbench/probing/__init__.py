@@ -1,0 +1,1 @@
+"""Is this quantity in the model, and where?"""

@@ -1,0 +1,79 @@
+"""Figures of probes, and of tables of their scores."""
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from workbench.plotting import theme
+from workbench.plotting.theme import (
+    COLOURS,
+    GREY,
+    axis,
+    dots,
+    error_bars,
+    figure,
+    line,
+    log_axis,
+)
+from workbench.probing.study import CONTROLS, MODEL, ProbeResult
+
+_R2 = axis("test R²", range=[-0.15, 1.05])
+
+
+def with_unit(target: str) -> str:
+    is_hertz = target in ("frequency", "bandwidth", "f1", "f2", "f3")
+    return theme.text(target) + " (Hz)" * is_hertz
+
+
+def scatter_figure(result: ProbeResult) -> go.Figure:
+    score = result.score
+    ends = [score.truth.min(), score.truth.max()]
+    traces = [line(ends, ends, "perfect", GREY, "dash", width=1)]
+    for i, target in enumerate(result.targets):
+        name = f"{with_unit(target)}: R² {score.per_target[i, 0]:.3f}"
+        traces.append(
+            dots(score.truth[:, i], score.predicted[:, i], name, COLOURS[i % len(COLOURS)])
+        )
+    return figure(traces, "true value", "the probe's prediction")
+
+
+def target_figure(result: ProbeResult, index: int) -> go.Figure:
+    """`scatter_figure` for one of the targets, with its own axes."""
+    truth, name = result.score.truth[:, index], with_unit(result.targets[index])
+    ends = [truth.min(), truth.max()]
+    traces = [
+        dots(truth, result.score.predicted[:, index], "held-out tasks", theme.BLUE, 3),
+        line(ends, ends, "perfect", GREY, "dash", width=1),
+    ]
+    return figure(traces, f"true {name}", f"probe: {name}")
+
+
+def _score_lines(table: pd.DataFrame, along: str, x_axis: object) -> go.Figure:
+    """R² along one column of a probe table, a line for each source."""
+    traces, sources = [], list(dict.fromkeys([MODEL, *CONTROLS, *table["source"]]))
+    for source, own in table.groupby("source", sort=False):
+        colour = COLOURS[sources.index(source)]
+        bars = error_bars(own.r2, own.r2_low, own.r2_high)
+        style = {"mode": "lines+markers", "error_y": bars, "width": 3 if source == MODEL else 1.5}
+        traces.append(
+            line(own[along], own.r2, source, colour, "solid" if source == MODEL else "dot", **style)
+        )
+    return figure(traces, x_axis, _R2)
+
+
+def layers_figure(table: pd.DataFrame) -> go.Figure:
+    return _score_lines(table, "layer", axis("layer", dtick=1))
+
+
+def efficiency_figure(table: pd.DataFrame) -> go.Figure:
+    ticks = log_axis("training tasks", tickvals=table["n_train"].unique())
+    return _score_lines(table, "n_train", ticks)
+
+
+def score_bars_figure(table: pd.DataFrame, along: str, by: str) -> go.Figure:
+    """Bars of R² at each value of `along`, one for each value of `by`."""
+    traces = []
+    for name, own in table.groupby(by, sort=False):
+        bars = error_bars(own.r2, own.r2_low, own.r2_high)
+        data = {"x": [theme.text(v) for v in own[along]], "y": own.r2.to_numpy(), "error_y": bars}
+        traces.append({"type": "bar", "name": theme.text(name), **data})
+    return figure(traces, axis(along, type="category"), _R2, showlegend=True)

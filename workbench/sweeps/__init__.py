@@ -1,0 +1,1 @@
+"""Grids over the analyses: parallel and resumable."""

@@ -1,0 +1,24 @@
+"""Reading a table of numbers as inputs and a target."""
+
+from pathlib import Path
+
+import numpy as np
+
+from workbench.support.arrays import Array
+from workbench.support.errors import InputError
+from workbench.support.files import read_bytes
+from workbench.tables.table import read_table
+from workbench.tables.values import to_numbers
+
+
+def read_numbers(path: Path, target: str) -> tuple[Array, Array]:
+    """The other columns of numbers and the target, without the rows that lack a number."""
+    table = read_table(read_bytes(path))
+    columns = zip(table.columns, table.names, strict=True)
+    values = np.column_stack([to_numbers(cells, table.separator, name) for cells, name in columns])
+    is_input, at = np.isfinite(values).any(0), table.index(target)
+    if not is_input[at]:
+        raise InputError(f"Column {target!r} of {path} holds no numbers.")
+    values = values[np.isfinite(values[:, is_input]).all(1)]
+    is_input[at] = False
+    return values[:, is_input], values[:, at]
