@@ -2,7 +2,7 @@
 
 from workbench.models.hooked import Hooked
 from workbench.models.pfn.model import HookedPFN
-from workbench.support.errors import InputError, unknown
+from workbench.support.errors import InputError, MissingPart, unknown
 
 LAYER_SITES = {
     "h": "hook_h",
@@ -14,8 +14,10 @@ LAYER_SITES = {
     "attn_out": "hook_attn_out",
     "mlp_out": "hook_mlp_out",
     "resid_post": "hook_resid_post",
+    "spectrum": "hook_spectrum",
+    "gain": "attn.hook_gain",
 }
-HEAD_AXIS = {"q": 2, "k": 2, "v": 2, "z": 2, "pattern": 1}
+HEAD_AXIS = {"q": 2, "k": 2, "v": 2, "z": 2, "pattern": 1, "gain": 2}
 
 
 def hook_at(model: Hooked, site: str, layer: int | None = None) -> str:
@@ -32,7 +34,10 @@ def hook_at(model: Hooked, site: str, layer: int | None = None) -> str:
     index = -1 if layer is None else layer
     if not -n_layers <= index < n_layers:
         raise InputError(f"Layer {layer} is out of range: the model has 0 to {n_layers - 1}.")
-    return f"blocks.{index % n_layers}.{LAYER_SITES[site]}"
+    name = f"blocks.{index % n_layers}.{LAYER_SITES[site]}"
+    if name not in model.hook_dict:
+        raise MissingPart(f"This model has no {site!r} site; dva-spectral has one.")
+    return name
 
 
 def head_axis(model: Hooked, hook: str, head: int) -> int:

@@ -47,6 +47,11 @@ def _orthogonalise(matrices: Tensor) -> Tensor:
     return matrices
 
 
+def _is_end(name: str) -> bool:
+    """Embeddings and output heads are not hidden matrices."""
+    return "head." in name or name.endswith("embedding")
+
+
 def make_optimisers(
     module: nn.Module, lr: float, weight_decay: float, muon: bool
 ) -> list[torch.optim.Optimizer]:
@@ -54,7 +59,7 @@ def make_optimisers(
     for name, weight in module.named_parameters():
         if name.endswith(_FILTER_PARAMETERS):
             filters.append(weight)
-        elif muon and weight.ndim == 2 and min(weight.shape) >= 16 and "head." not in name:
+        elif muon and weight.ndim == 2 and min(weight.shape) >= 16 and not _is_end(name):
             hidden.append(weight)
         else:
             rest.append(weight)

@@ -7,7 +7,7 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import PositiveInt, model_validator
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
 from workbench.models.cards import write_card
@@ -25,6 +25,31 @@ CURVE_FILE = "curve.csv"
 VALIDATION_SEED_OFFSET = 1_000_003
 
 
+class Objective(Spec):
+    """How each query's NLL counts in training. The defaults give the plain mean."""
+
+    soft_cap: PositiveFloat | None = None
+    """Beyond this many nats the loss grows logarithmically, so one miss cannot swamp a step."""
+    std_power: NonNegativeFloat = 0.0
+    """Weighs each query by its predicted deviation to this power.
+
+    Plain NLL pulls hardest where the model is already sure, which starves forecasts. The weight
+    is not differentiated and never sees the answer, so the best prediction stays the same.
+    """
+
+    def __call__(self, nll: Tensor, std: Tensor) -> Tensor:
+        if self.soft_cap is not None:
+            excess = (nll - self.soft_cap).clamp(min=0)
+            nll = nll - excess + excess.log1p()
+        if not self.std_power:
+            return nll.mean()
+        weights = std.detach().clamp(max=1) ** self.std_power
+        return (weights * nll).mean() / weights.mean()
+
+
+_PLAIN_NLL = Objective()
+
+
 class ModelRecipe(Spec):
     """The contents of a PFN's TOML config."""
 
@@ -34,6 +59,7 @@ class ModelRecipe(Spec):
     model: ModelConfig = ModelConfig()
     tasks: TaskSet
     schedule: Schedule
+    objective: Objective = _PLAIN_NLL
     snapshots: tuple[PositiveInt, ...] = ()
     """Steps at which to keep a checkpoint, under `steps/`."""
 
@@ -61,13 +87,16 @@ def evaluate(model: HookedPFN, tasks: TaskSet) -> tuple[Array, Array]:
     return np.concatenate(mse), np.concatenate(nll)
 
 
-def loss_on(model: HookedPFN, tasks: TaskSet, step: int) -> Tensor:
+def loss_on(
+    model: HookedPFN, tasks: TaskSet, step: int, objective: Objective = _PLAIN_NLL
+) -> Tensor:
     batch = tasks.batch(step)
-    return model.nll(model(batch.x, batch.y, batch.x_query), batch.y, batch.y_query).mean()
+    out = model(batch.x, batch.y, batch.x_query)
+    return objective(model.nll(out, batch.y, batch.y_query), model.head.moments(out)[1])
 
 
 def learning_curve(history: History, n_points: int = 15) -> pd.DataFrame:
-    """Mean NLL over equal runs of steps. No task is drawn twice, so it is a held-out figure."""
+    """Mean loss over equal runs of steps. No task is drawn twice, so it is a held-out figure."""
     steps = pd.DataFrame({"cpu_minutes": history.cpu_minutes, "nll": history.loss})
     return steps.groupby(steps.index * n_points // len(steps)).mean().round(4)
 
@@ -84,9 +113,8 @@ def train_model(
             save_model(model, folder / "steps" / str(step))
 
     run_key = digest(recipe.replace(description="").identity())
-    history = fit(
-        model, partial(loss_on, model, tasks), recipe.schedule, folder, run_key, progress, snapshot
-    )
+    loss_at = partial(loss_on, model, tasks, objective=recipe.objective)
+    history = fit(model, loss_at, recipe.schedule, folder, run_key, progress, snapshot)
     save_model(model, folder)
     write_csv(learning_curve(history), folder / CURVE_FILE)
     held_out = tasks.replace(

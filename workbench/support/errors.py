@@ -9,6 +9,10 @@ class InputError(ValueError):
     """A mistake the user can mend; the command line prints it as one line and exits with 2."""
 
 
+class MissingPart(InputError):
+    """The model lacks something that was asked of it."""
+
+
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     """An error for a misspelt name that lists the valid ones."""
     names = list(valid)

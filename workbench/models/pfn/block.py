@@ -1,29 +1,44 @@
-"""One pre-norm layer: attention, then the backbone."""
+"""One layer: attention, then the backbone. Each attention rule wires Q, K and V its own way."""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from workbench.models.pfn.attention import Attention, StationaryAttention
 from workbench.models.pfn.backbones import MLP, AlongRows
-from workbench.models.pfn.config import ModelConfig
+from workbench.models.pfn.config import ModelConfig, Rule
 from workbench.models.pfn.relevance import InputStream, RelevanceAttention
+from workbench.models.pfn.spectral import FrequencyStream, SpectralAttention
 from workbench.models.points import HookPoint, is_hooked
 
 
-def _make_attention(cfg: ModelConfig, is_last: bool) -> Attention:
-    if cfg.attention == "relevance":
-        return RelevanceAttention(cfg, is_last)
-    return StationaryAttention(cfg) if cfg.attention == "stationary" else Attention(cfg)
+@dataclass(frozen=True)
+class Sources:
+    """What every layer may read beside the residual stream.
+
+    q, k and places may have one row for each run of tasks that share a grid.
+    """
+
+    q: Tensor
+    """φx(x_query)"""
+    k: Tensor
+    """φx(x)"""
+    places: Tensor
+    """k, then q."""
+    v: Tensor
+    """φy(y)"""
+    side_stream: InputStream | FrequencyStream | None
 
 
 class Block(nn.Module):
     """`pos` is the context's rows, where this layer updates them, followed by the queries'."""
 
-    def __init__(self, cfg: ModelConfig, is_last: bool) -> None:
+    def __init__(self, cfg: ModelConfig, layer: int) -> None:
         super().__init__()
-        self.rule, self.is_last = cfg.attention, is_last
-        self.ln1 = nn.LayerNorm(cfg.d_model)
-        self.attn = _make_attention(cfg, is_last)
+        self.is_last = layer == cfg.n_layers - 1
+        self.ln1: nn.Module = nn.LayerNorm(cfg.d_model)
+        self.attn = self._make_attention(cfg, layer)
         self.ln2 = nn.LayerNorm(cfg.d_model)
         self.mlp = MLP(cfg) if cfg.backbone == "transformer" else AlongRows(cfg)
         self.hook_resid_pre = HookPoint()  # [batch, pos, d_model], before any row is dropped
@@ -33,35 +48,36 @@ class Block(nn.Module):
         self.hook_resid_post = HookPoint()  # [batch, pos, d_model]
         self.hook_h = HookPoint()  # [batch, n_query, d_model]: the queries' rows of resid_post
 
-    def _attend(
-        self, resid: Tensor, q: Tensor, k: Tensor, v: Tensor, inputs: InputStream | None
-    ) -> Tensor:
-        if self.rule == "cross":
-            return self.attn(self.ln1(resid), k, v)
-        n_context = k.shape[1]
-        if self.rule == "vanilla":
-            joint = self.ln1(resid)
-            context = joint[:, :n_context]
-            return self.attn(joint[:, n_context:] if self.is_last else joint, context, context)
-        values = self.ln1(resid[:, :n_context])
-        if inputs is not None:
-            return self.attn(q if self.is_last else torch.cat([k, q], dim=1), k, values, inputs)
-        if self.is_last:
-            return self.attn(q, k, values)
-        if q is k and not is_hooked(self.attn.hook_z):  # a query reads what its own point does
-            return self.attn(k, k, values).repeat(1, 2, 1)
-        return self.attn(torch.cat([k, q], dim=1), k, values)
+    def _make_attention(self, cfg: ModelConfig, layer: int) -> Attention | SpectralAttention:
+        return Attention(cfg)
 
-    def forward(
-        self, resid: Tensor, q: Tensor, k: Tensor, v: Tensor, inputs: InputStream | None = None
-    ) -> Tensor:
-        resid_pre, n_query = self.hook_resid_pre(resid), q.shape[1]
-        attn_out = self._attend(resid_pre, q, k, v, inputs)
+    @staticmethod
+    def first_stream(sources: Sources) -> Tensor:
+        """The residual stream before any layer: φy(y) at the context, and zero at the queries."""
+        return nn.functional.pad(sources.v, (0, 0, 0, sources.q.shape[1]))
+
+    def _attend(self, resid: Tensor, sources: Sources) -> Tensor:
+        raise NotImplementedError
+
+    def _readers(self, sources: Sources) -> Tensor:
+        """φx of the rows that this layer updates."""
+        return sources.q if self.is_last else sources.places
+
+    def _values(self, resid: Tensor, sources: Sources) -> Tensor:
+        return self.ln1(resid[:, : sources.k.shape[1]])
+
+    def forward(self, resid: Tensor, sources: Sources) -> Tensor:
+        n_query = sources.q.shape[1]
+        resid_pre = self.hook_resid_pre(resid)
+        attn_out = self.hook_attn_out(self._attend(resid_pre, sources))
         if self.is_last:  # no later layer would read the context's rows
             resid_pre = resid_pre[:, -n_query:]
-        resid_mid = self.hook_resid_mid(resid_pre + self.hook_attn_out(attn_out))
+        resid_mid = self.hook_resid_mid(resid_pre + attn_out)
         mlp_out = self.hook_mlp_out(self.mlp(self.ln2(resid_mid), n_query))
         resid_post = self.hook_resid_post(resid_mid + mlp_out)
+        return self._through_hook_h(resid_post, n_query)
+
+    def _through_hook_h(self, resid_post: Tensor, n_query: int) -> Tensor:
         if not is_hooked(self.hook_h):
             return resid_post
         context, h = resid_post.split([resid_post.shape[1] - n_query, n_query], dim=1)
@@ -69,3 +85,87 @@ class Block(nn.Module):
         if edited is h and not h.requires_grad:  # only read, or edited in place
             return resid_post
         return torch.cat([context, edited], dim=1)
+
+
+def _for_each_task(rows: Tensor, sources: Sources) -> Tensor:
+    """Undoes the sharing of a grid."""
+    tasks_per_grid = len(sources.v) // len(rows)
+    return rows if tasks_per_grid == 1 else rows.repeat_interleave(tasks_per_grid, dim=0)
+
+
+class CrossBlock(Block):
+    """The queries' stream attends to φx(x), and reads φy(y)."""
+
+    @staticmethod
+    def first_stream(sources: Sources) -> Tensor:
+        return _for_each_task(sources.q, sources)
+
+    def _attend(self, resid: Tensor, sources: Sources) -> Tensor:
+        return self.attn(self.ln1(resid), _for_each_task(sources.k, sources), sources.v)
+
+
+class VanillaBlock(Block):
+    """Q, K and V all come from one stream, which starts as φx(x) + φy(y)."""
+
+    @staticmethod
+    def first_stream(sources: Sources) -> Tensor:
+        return _for_each_task(sources.places, sources) + Block.first_stream(sources)
+
+    def _attend(self, resid: Tensor, sources: Sources) -> Tensor:
+        joint = self.ln1(resid)
+        context, queries = joint.tensor_split([sources.k.shape[1]], dim=1)
+        return self.attn(queries if self.is_last else joint, context, context)
+
+
+class StrictBlock(Block):
+    """Q and K come from x alone, and V from the context's own stream."""
+
+    def _attend(self, resid: Tensor, sources: Sources) -> Tensor:
+        values = self._values(resid, sources)
+        are_queries_the_context = sources.q is sources.k
+        if are_queries_the_context and not self.is_last and not is_hooked(self.attn.hook_z):
+            return self.attn(sources.k, sources.k, values).repeat(1, 2, 1)
+        return self.attn(self._readers(sources), sources.k, values)
+
+
+class StationaryBlock(StrictBlock):
+    def _make_attention(self, cfg: ModelConfig, layer: int) -> Attention:
+        return StationaryAttention(cfg)
+
+
+class RelevanceBlock(Block):
+    """Strict, with each input scaled by a relevance that the input stream sets."""
+
+    def _make_attention(self, cfg: ModelConfig, layer: int) -> Attention:
+        return RelevanceAttention(cfg, self.is_last)
+
+    def _attend(self, resid: Tensor, sources: Sources) -> Tensor:
+        values = self._values(resid, sources)
+        return self.attn(self._readers(sources), sources.k, values, sources.side_stream)
+
+
+class SpectralBlock(Block):
+    """Strict, with each frequency scaled by a gain that the frequency stream sets."""
+
+    def __init__(self, cfg: ModelConfig, layer: int) -> None:
+        super().__init__(cfg, layer)
+        self.ln1 = nn.Identity()  # a norm would hide how much is left to explain
+        self.hook_spectrum = HookPoint()  # [batch, n_frequencies, d_spectrum], before the gains
+
+    def _make_attention(self, cfg: ModelConfig, layer: int) -> SpectralAttention:
+        return SpectralAttention(cfg, layer)
+
+    def _attend(self, resid: Tensor, sources: Sources) -> Tensor:
+        values = self._values(resid, sources)
+        readers = self._readers(sources)
+        return self.attn(readers, sources.k, values, sources.side_stream, self.hook_spectrum)
+
+
+BLOCKS: dict[Rule, type[Block]] = {
+    "cross": CrossBlock,
+    "strict": StrictBlock,
+    "stationary": StationaryBlock,
+    "relevance": RelevanceBlock,
+    "spectral": SpectralBlock,
+    "vanilla": VanillaBlock,
+}

@@ -6,15 +6,20 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from workbench.support.specs import Spec
 
+Rule = Literal["cross", "strict", "stationary", "relevance", "spectral", "vanilla"]
+MOST_FREQUENCIES = 2048
+_GRID_TO_18_HZ = ((3.3, 0.1), (5.4, 0.15), (18.0, 0.3))
+
 
 class ModelConfig(Spec):
-    attention: Literal["cross", "strict", "stationary", "relevance", "vanilla"] = "stationary"
+    attention: Rule = "stationary"
     """Where Q, K and V come from.
 
     cross: Q from the queries' stream, K from x, V from y; Q depends on y after the first layer.
     strict: Q and K from x in every layer, V from the context's own stream.
     stationary: strict, with logits that depend on x − x′ alone.
     relevance: Q and K are x itself, each input scaled by a relevance that earlier layers inferred.
+    spectral: Q and K are Fourier features of x, weighed by gains that a frequency stream infers.
     vanilla: not decoupled; Q, K and V all come from one stream that starts as φx(x) + φy(y).
     """
     weighting: Literal["softmax", "linear"] = "softmax"
@@ -30,7 +35,7 @@ class ModelConfig(Spec):
     d_affinity: PositiveInt | None = None
     """The width of φx, Q and K in strict attention, if not `d_model`."""
     x_encoder: Literal["fourier", "linear", "mlp"] = "fourier"
-    """Stationary and relevance attention bring their own."""
+    """Stationary, relevance and spectral attention bring their own."""
     mlp: Literal["gelu", "gated"] = "gated"
     y_encoder: Literal["linear", "mlp"] = "linear"
     output: Literal["gaussian", "bars"] = "gaussian"
@@ -38,6 +43,12 @@ class ModelConfig(Spec):
     n_bars: PositiveInt = 100
     frequency_scale: PositiveFloat = 6.0
     """In Hz: the top of the stationary encoder's bank, or the spread of the Fourier encoder's."""
+    frequency_grid: tuple[tuple[PositiveFloat, PositiveFloat], ...] = _GRID_TO_18_HZ
+    """Spectral attention's rows, from 0 Hz: (up to this frequency, this far apart), in Hz."""
+    d_spectrum: PositiveInt = 24
+    """The width of the frequency stream."""
+    gains: Literal["inferred", "fixed"] = "inferred"
+    """`fixed` is a control: the frequency stream never reads y, so the gains cannot adapt."""
     seed: NonNegativeInt = 0
     """Fixes the initial weights, and so the untrained twin."""
 
@@ -45,9 +56,12 @@ class ModelConfig(Spec):
     def _check(self) -> Self:
         if self.d_model % self.n_heads or self.d_model % 2 or self.d_model < 4:
             raise ValueError("d_model must be even, at least 4 and a multiple of n_heads")
-        if self.attention == "stationary" and self.n_inputs != 1:
-            raise ValueError("stationary attention takes one input; use strict or cross")
-        if self.weighting == "linear" and self.attention in ("stationary", "relevance"):
+        if self.attention in ("stationary", "spectral") and self.n_inputs != 1:
+            raise ValueError(f"{self.attention} attention takes one input; use strict or cross")
+        if self.gains == "fixed" and self.attention != "spectral":
+            raise ValueError("only spectral attention has gains to fix")
+        self._check_frequency_grid()
+        if self.weighting == "linear" and self.attention not in ("cross", "strict", "vanilla"):
             raise ValueError("linear weighting needs cross, strict or vanilla attention")
         if self.backbone != "transformer" and self.attention == "cross":
             raise ValueError(f"cross attention has no stream at the context for a {self.backbone}")
@@ -55,10 +69,30 @@ class ModelConfig(Spec):
             raise ValueError("d_affinity needs strict attention, and a multiple of 2·n_heads")
         return self
 
+    def _check_frequency_grid(self) -> None:
+        start, n_rows = 0.0, 0.0
+        for top, step in self.frequency_grid:
+            if top - start < step / 2:
+                raise ValueError("each part of frequency_grid must end above the one before")
+            n_rows += (top - start) / step
+            start = top
+        if not 1 <= n_rows <= MOST_FREQUENCIES:
+            raise ValueError(f"frequency_grid must give 2 to {MOST_FREQUENCIES} frequencies")
+
+    @property
+    def frequencies(self) -> tuple[float, ...]:
+        """In Hz, one for each row of the frequency stream."""
+        rows = [0.0]
+        for top, step in self.frequency_grid:
+            start = rows[-1]
+            count = round((top - start) / step)
+            rows += [round(start + step * index, 9) for index in range(1, count + 1)]
+        return tuple(rows)
+
     @property
     def d_x(self) -> int:
         return self.d_affinity or self.d_model
 
     @property
     def d_head(self) -> int:
-        return self.d_model // self.n_heads
+        return 1 if self.attention == "spectral" else self.d_model // self.n_heads

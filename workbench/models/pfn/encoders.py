@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from workbench.models.pfn.config import ModelConfig
+from workbench.models.pfn.spectral import FixedWaves
 
 LOCALITY_FREQUENCY = 0.125
 """cos(2π·0.125·τ) falls steadily out to τ = 4, so a head can build a local window from it."""
@@ -65,6 +66,8 @@ class AffineEncoder(nn.Module):
 def make_x_encoder(cfg: ModelConfig) -> nn.Module:
     if cfg.attention == "relevance":
         return nn.Identity()  # any mixing of the inputs would depend on their order
+    if cfg.attention == "spectral":
+        return FixedWaves(cfg)
     if cfg.attention == "stationary":
         return WaveEncoder(cfg)
     return FourierEncoder(cfg) if cfg.x_encoder == "fourier" else AffineEncoder(cfg)

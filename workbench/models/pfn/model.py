@@ -16,13 +16,15 @@ from workbench.models.inputs import (
     distinct_grids,
     location_and_scale,
 )
-from workbench.models.pfn.block import Block
+from workbench.models.pfn.block import BLOCKS, Sources
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.encoders import make_x_encoder, make_y_encoder
 from workbench.models.pfn.heads import BarHead, GaussianHead
-from workbench.models.pfn.relevance import InputEncoder, standardise_inputs
+from workbench.models.pfn.relevance import InputEncoder, InputStream, standardise_inputs
+from workbench.models.pfn.spectral import BY_FREQUENCY, FrequencyStream, SpectrumEncoder
 from workbench.models.points import HookPoint, is_hooked
-from workbench.support.errors import InputError
+from workbench.support.arrays import Array
+from workbench.support.errors import InputError, MissingPart
 from workbench.support.memory import reuse_freed_memory
 
 _BY_INPUT = ("hook_inputs", "hook_relevance")
@@ -38,15 +40,18 @@ class HookedPFN(Hooked):
         with seeded(cfg.seed):
             self.x_encoder = make_x_encoder(cfg)
             self.y_encoder = make_y_encoder(cfg)
-            layers = [Block(cfg, index == cfg.n_layers - 1) for index in range(cfg.n_layers)]
+            layers = [BLOCKS[cfg.attention](cfg, layer) for layer in range(cfg.n_layers)]
             self.head = BarHead(cfg) if cfg.output == "bars" else GaussianHead(cfg)
             self.input_encoder = InputEncoder(cfg) if cfg.attention == "relevance" else None
+            self.spectrum_encoder = SpectrumEncoder(cfg) if cfg.attention == "spectral" else None
         self.hook_q = HookPoint()  # [batch, n_query, d_model]: φx(x_query)
         self.hook_k = HookPoint()  # [batch, n_context, d_model]: φx(x)
         self.hook_v = HookPoint()  # [batch, n_context, d_model]: φy(y)
         self.blocks = nn.ModuleList(layers)
-        last = f"blocks.{cfg.n_layers - 1}.hook_h"
-        self.aliases = {"q": "hook_q", "k": "hook_k", "v": "hook_v", "h": last}
+        last = f"blocks.{cfg.n_layers - 1}"
+        self.aliases = {"q": "hook_q", "k": "hook_k", "v": "hook_v", "h": f"{last}.hook_h"}
+        if cfg.attention == "spectral":
+            self.aliases["spectrum"] = f"{last}.hook_spectrum"
         self._affinity_hooks = [self.hook_q, self.hook_k] + [
             point
             for layer in layers
@@ -57,6 +62,13 @@ class HookedPFN(Hooked):
     @property
     def device(self) -> torch.device:
         return self.head.linear.weight.device
+
+    @property
+    def frequencies(self) -> Array:
+        """In Hz, [n_frequencies]: what each row of the frequency stream stands for."""
+        if self.cfg.attention != "spectral":
+            raise MissingPart("This model has no frequency stream; dva-spectral has one.")
+        return np.array(self.cfg.frequencies)
 
     def takes(self, n_inputs: int) -> bool:
         is_flexible = self.cfg.attention == "relevance"
@@ -85,31 +97,42 @@ class HookedPFN(Hooked):
     def forward(self, x: Any, y: Any, x_query: Any) -> Tensor:
         """The head's raw output, [batch, n_query, n_outputs]; y is standardised inside."""
         x, y, x_query = self._checked(x, y, x_query)
-        rule = self.cfg.attention
-        may_share = rule != "relevance" and not is_hooked(*self._affinity_hooks)
-        if rule == "relevance":
-            x, x_query = standardise_inputs(x, x_query)
-        if may_share:
-            x, x_query = distinct_grids(x, x_query)
-        dtype = self.head.linear.weight.dtype
-        location, scale = location_and_scale(y)
-        z = ((y - location) / scale).to(dtype)
-        if may_share and not (x.requires_grad or x_query.requires_grad) and x.equal(x_query):
-            q = k = self.x_encoder(x.to(dtype))
-        else:
-            places = self.x_encoder(torch.cat([x, x_query], dim=1).to(dtype))
-            k, q = self.hook_k(places[:, : x.shape[1]]), self.hook_q(places[:, x.shape[1] :])
-        v = self.hook_v(self.y_encoder(self.head.encode(z)[..., None]))
-        if rule in ("cross", "vanilla"):
-            if len(k) < len(v):
-                q, k = (rows.repeat_interleave(len(v) // len(rows), dim=0) for rows in (q, k))
-            resid = q if rule == "cross" else torch.cat([k + v, q], dim=1)
-        else:
-            resid = nn.functional.pad(v, (0, 0, 0, q.shape[1]))
-        inputs = self.input_encoder(k) if self.input_encoder else None
+        q, k, places = self._encode_x(x, x_query)
+        v = self._encode_y(y)
+        sources = Sources(q, k, places, v, self._first_side_stream(k, v))
+        resid = BLOCKS[self.cfg.attention].first_stream(sources)
         for block in self.blocks:
-            resid = block(resid, q, k, v, inputs)
+            resid = block(resid, sources)
         return self.head(resid)
+
+    def _encode_x(self, x: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """φx of the queries, of the context, and of both. Unless hooked, no work is repeated."""
+        dtype = self.head.linear.weight.dtype
+        if self.cfg.attention == "relevance":
+            x, x_query = standardise_inputs(x, x_query)
+        elif not is_hooked(*self._affinity_hooks):
+            x, x_query = distinct_grids(x, x_query)
+            if not (x.requires_grad or x_query.requires_grad) and x.equal(x_query):
+                k = self.x_encoder(x.to(dtype))
+                return k, k, torch.cat([k, k], dim=1)
+        places = self.x_encoder(torch.cat([x, x_query], dim=1).to(dtype))
+        k, q = places[:, : x.shape[1]], places[:, x.shape[1] :]
+        if is_hooked(self.hook_k, self.hook_q):
+            k, q = self.hook_k(k), self.hook_q(q)
+            places = torch.cat([k, q], dim=1)
+        return q, k, places
+
+    def _encode_y(self, y: Tensor) -> Tensor:
+        location, scale = location_and_scale(y)
+        z = ((y - location) / scale).to(self.head.linear.weight.dtype)
+        return self.hook_v(self.y_encoder(self.head.encode(z)[..., None]))
+
+    def _first_side_stream(self, k: Tensor, v: Tensor) -> InputStream | FrequencyStream | None:
+        if self.input_encoder:
+            return self.input_encoder(k)
+        if self.spectrum_encoder:
+            return self.spectrum_encoder(batch=len(v), n_context=v.shape[1])
+        return None
 
     def readout(self, x: Any, y: Any, x_query: Any) -> Tensor:
         """The predictive mean of standardised y: the scale is not the network's doing."""
@@ -121,12 +144,13 @@ class HookedPFN(Hooked):
             return False
         if name.startswith("hook_") or rule in ("strict", "stationary"):
             return True
-        if rule == "cross" and name.endswith("hook_k"):
+        if rule in ("cross", "spectral") and name.endswith("hook_k"):
             return True
-        return rule != "vanilla" and name.startswith("blocks.0.")
+        return rule in ("cross", "relevance") and name.startswith("blocks.0.")
 
     def probed_rows(self, name: str, activation: Tensor, n_query: int) -> Tensor:
-        return activation if name.endswith(_BY_INPUT) else activation[:, -n_query:]
+        is_side_stream = name.endswith(_BY_INPUT + BY_FREQUENCY)
+        return activation if is_side_stream else activation[:, -n_query:]
 
     def _units(self, y: Any) -> tuple[Tensor, Tensor]:
         return location_and_scale(torch.atleast_2d(as_tensor(y, "y", self.device)))
