@@ -7,7 +7,7 @@ import sys
 import typer
 
 from workbench.cli import discover, figures, research, tools
-from workbench.cli.console import warn
+from workbench.cli.console import plain_warnings, warn
 from workbench.support.errors import InputError
 
 app = typer.Typer(
@@ -39,7 +39,8 @@ def main(arguments: list[str] | None = None) -> None:
         if hasattr(stream, "reconfigure"):  # a terminal that lacks ² must not stop a result
             stream.reconfigure(errors="replace")
     try:
-        app(arguments, prog_name="workbench")
+        with plain_warnings():
+            app(arguments, prog_name="workbench")
     except InputError as error:
         warn(str(error), "Error")
         sys.exit(2)

@@ -5,6 +5,7 @@ import os
 import runpy
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-from workbench.support.errors import InputError
+from workbench.support.errors import InputError, InputWarning
 from workbench.support.progress import Progress
 
 Device = Annotated[str | None, typer.Option(help="A torch device, such as cuda; by default cpu.")]
@@ -31,6 +32,24 @@ def printable(text: str) -> str:
 
 def warn(message: str, label: str = "Warning") -> None:
     print(f"{label}: {printable(message)}", file=sys.stderr)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Print each distinct `InputWarning` once, as one line; other warnings keep Python's form."""
+    said: set[str] = set()
+    show_in_full = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+        if not issubclass(category, InputWarning):
+            show_in_full(message, category, *where, **more)
+        elif str(message) not in said:
+            said.add(str(message))
+            warn(str(message))
+
+    with warnings.catch_warnings(action="always", category=InputWarning):
+        warnings.showwarning = show
+        yield
 
 
 def print_json(value: Any) -> None:

@@ -5,30 +5,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.support.errors import InputError
+from probes.arrays import finite_array, real_array
+from workbench.support.errors import InputError, as_input_errors
 
 Array = NDArray[Any]
 
 
 def as_floats(values: Any, name: str) -> Array:
-    """A float64 array from a list, an array, a pandas object or a tensor on any device."""
-    if type(values) is np.ndarray and values.dtype == np.float64:
-        return values
-    if hasattr(values, "detach"):
-        values = values.detach().cpu().double().numpy()
-    try:
-        if not np.iscomplexobj(values):
-            return np.asarray(values, dtype=np.float64)
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"{name} must be a rectangular array of real numbers.")
+    """A float64 array from a list, an array, a pandas object or a tensor on any device.
+
+    A missing value (masked, None or pandas' NA) becomes NaN. Dates are refused, since they would
+    become a count of nanoseconds.
+    """
+    with as_input_errors():
+        return real_array(values, name)
 
 
 def as_finite(values: Any, name: str) -> Array:
-    array = as_floats(values, name)
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} contains NaN or infinity.")
-    return array
+    with as_input_errors():
+        return finite_array(values, name)
 
 
 def as_points(x: Any) -> Array:

@@ -1,4 +1,4 @@
-"""The one exception that means "the input is at fault"."""
+"""The one exception and the one warning that mean "the input is at fault"."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,6 +11,10 @@ class InputError(ValueError):
 
 class MissingPart(InputError):
     """The model lacks something that was asked of it."""
+
+
+class InputWarning(UserWarning):
+    """Input that is accepted but doubtful; the command line prints it as one line."""
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:

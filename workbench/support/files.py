@@ -4,10 +4,12 @@ import codecs
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -15,19 +17,54 @@ from filelock import FileLock, Timeout
 from workbench.support.errors import InputError
 
 FORMAT_VERSION = 1
+_ANYONE_WRITES = 0o222
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a folder or a read-only file. Call it before long work whose result goes there."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; give a file name.")
+    # The mode counts too, since the superuser has access to everything.
+    if path.exists() and not (path.stat().st_mode & _ANYONE_WRITES and os.access(path, os.W_OK)):
+        raise InputError(f"{path} is read-only. Make it writable, or choose another file.")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    """Yield a scratch path whose content reaches `path` only if the block succeeds.
+
+    A link, a pipe or a device stays what it is and is written through. A file keeps its mode.
+    """
+    check_writable(path)
+    is_stream = path.exists() and not path.is_file()
     try:
-        yield scratch
-        os.replace(scratch, path)
+        with _poured_into(path) if is_stream else _renamed_to(path) as scratch:
+            yield scratch
     except OSError as error:
         error.filename = error.filename or str(path)  # a full disk names no file
         raise
+
+
+@contextmanager
+def _poured_into(stream: Path) -> Iterator[Path]:
+    with TemporaryDirectory() as folder:
+        scratch = Path(folder) / stream.name
+        yield scratch
+        stream.write_bytes(scratch.read_bytes())
+
+
+@contextmanager
+def _renamed_to(path: Path) -> Iterator[Path]:
+    target = Path(os.path.realpath(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        if target.exists():
+            scratch.touch(0o600)  # private until it has the file's own mode
+        yield scratch
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, scratch)
+        os.replace(scratch, target)
     finally:
         scratch.unlink(missing_ok=True)
 
