@@ -5,12 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.ndimage import gaussian_filter1d
-from scipy.signal import find_peaks
 
 import workbench
 from workbench.benchmarks.discovery import null_series
-from workbench.discovery import search
-from workbench.discovery.maxima import local_maxima
+from workbench.discovery import draft
 from workbench.gp.exact import posterior
 
 X = np.arange(400.0)
@@ -158,7 +156,7 @@ def test_the_approximation_for_long_series_agrees_with_the_exact_fit(rng, monkey
         + rng.normal(0, 0.01, len(x)).cumsum()
     )
     approximate = workbench.discover(x, y)
-    monkeypatch.setattr(search, "MOST_POINTS_TO_FIT", len(x))
+    monkeypatch.setattr(draft, "MOST_POINTS_TO_FIT", len(x))
     exact = workbench.discover(x, y)
     assert ("approximate" in approximate.warnings[0], exact.warnings) == (True, [])
     for found in (approximate, exact):
@@ -263,11 +261,3 @@ def test_an_unusable_file_gets_one_line_and_status_2(content, tmp_path, cli):
         (tmp_path / "a.csv").write_bytes(content)
     status, out, error = cli("discover", tmp_path / "a.csv")
     assert (status, out, error.count("\n")) == (2, "", 1)
-
-
-@pytest.mark.parametrize("distance", [1, 4])
-def test_local_maxima_are_scipys(rng, distance):
-    for _ in range(50):
-        values = np.repeat(rng.random(30), rng.integers(1, 4, 30))
-        expected = find_peaks(values, height=0.3, distance=distance)[0]
-        np.testing.assert_array_equal(local_maxima(values, 0.3, distance), expected)

@@ -67,7 +67,7 @@ def _fundamental(peak: Period, others: list[Period]) -> float | None:
 
 
 def _aliases(structure: Structure, index: int, series: Series, sampling: Sampling) -> list[float]:
-    if not len(sampling.echoes):
+    if not len(sampling.window_peaks):
         return []
     own, rivals = try_aliases(structure, index, series, sampling)
     return [t.frequency for t in rivals[:3] if t.gain > max(_ALIAS_SHARE * own.gain, own.gain - 10)]

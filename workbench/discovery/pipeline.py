@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from workbench.discovery.draft import Draft
+from workbench.discovery.fitting import Fitter
 from workbench.discovery.periods import Period, report_periods
-from workbench.discovery.proposals import propose
+from workbench.discovery.proposals import DECODER, PERIODOGRAM, propose
 from workbench.discovery.result import MOST_ROWS_ADDITIVE, Discovery, Fit
 from workbench.discovery.sampling import Sampling
-from workbench.discovery.search import DECODER, PERIODOGRAM, Search
+from workbench.discovery.search import Search
 from workbench.discovery.series import FEWEST_ROWS, find_level_shifts, find_outliers, standardise
-from workbench.discovery.structure import Fitter, Structure
+from workbench.discovery.structure import Structure
 from workbench.gp.decoded import DecodedKernel
 from workbench.gp.kernels import ZERO, SpectralMixture
 from workbench.support.arrays import Array, as_floats
@@ -98,18 +100,19 @@ def _fit_input(
         structure, _ = Fitter(series, sampling, len(series.t)).fit_background()
         return Fit(series, units, structure, step), [], []
     proposals = propose(series, settings.device) if DECODER in settings.sources else []
-    search = Search(series, sampling, proposals, settings.sources, band)
+    draft = Draft(series, sampling, proposals, settings.sources, band)
+    search = Search(series, draft)
     structure = search.run(settings.progress)
     warnings = []
-    if search.fitter.is_subset:
+    if draft.fitter.is_subset:
         warnings.append(
             f"Long series, so the GP is approximate: weights, bandwidths and noise are fitted on "
-            f"{len(search.subset.t):,} rows. Detection, periods and predictions use all."
+            f"{len(draft.subset.t):,} rows. Detection, periods and predictions use all."
         )
     if sampling.is_capped or (settings.min_period and band[1] > sampling.top * 1.001):
         warnings.append(f"Periods under {units.span / sampling.top:.4g} cannot be resolved here.")
-    if len(structure.lines) >= search.most_lines:
-        warnings.append(f"The search stopped at {search.most_lines} peaks; there may be more.")
+    if len(structure.lines) >= draft.most_lines:
+        warnings.append(f"The search stopped at {draft.most_lines} peaks; there may be more.")
     periods = report_periods(structure, series, sampling, units, band, search.contrast_test())
     return Fit(series, units, structure, step), periods, warnings
 

@@ -12,6 +12,8 @@ KEEP_HARMONIC = 2.0
 """Nats that keep a harmonic in the kernel."""
 REPORT_HARMONIC = 5.0
 """Nats that a harmonic needs to be reported: few, since its frequency was not searched for."""
+_LEEWAY = 2.0
+"""Nats that an accepted peak may lose to later ones and still stay."""
 
 
 def needed_evidence(frequency: float) -> float:
@@ -25,22 +27,20 @@ def prune(structure: Structure, series: Series) -> Structure:
     for index in reversed(range(len(structure.families))):
         for position in reversed(range(len(structure.families[index].lines))):
             family = structure.families[index]
-            before, line, after = (
-                family.lines[:position],
-                family.lines[position],
-                family.lines[position + 1 :],
-            )
+            line = family.lines[position]
             if line.is_frozen:
                 continue
-            without = structure.with_family(index, replace(family, lines=before + after))
+            before, after = family.lines[:position], family.lines[position + 1 :]
+            without = structure.with_family(index, family.with_lines(*before, *after))
             loss = value - without.log_likelihood(series)
-            if loss < (
-                KEEP_HARMONIC if before or after else needed_evidence(family.frequencies[0]) - 2
-            ):
-                structure, value = without, value - loss
+            is_alone = not (before or after)
+            needed = needed_evidence(family.frequencies[0]) - _LEEWAY if is_alone else KEEP_HARMONIC
+            if loss < needed:
+                structure = without
+                value -= loss
             elif line.evidence < min(REPORT_HARMONIC, loss):
-                lines = (*before, replace(line, evidence=loss), *after)
-                structure = structure.with_family(index, replace(family, lines=lines))
+                credited = family.with_lines(*before, replace(line, evidence=loss), *after)
+                structure = structure.with_family(index, credited)
     return structure
 
 
@@ -65,7 +65,7 @@ def sharpen(structure: Structure, series: Series) -> Structure:
             curvature = max((2 * centre - below - above) / step**2, (1 + family.bandwidth) ** -2)
             shift = float(np.clip((above - below) / (2 * step * curvature), -3 * step, 3 * step))
             gain = _shifted(structure, index, shift).log_likelihood(series) - centre
-            structure = _shifted(structure, index, shift * (gain > 0), curvature**-0.5)
+            structure = _shifted(structure, index, shift if gain > 0 else 0.0, curvature**-0.5)
             centre += max(gain, 0)
             if gain < 0.5:
                 break

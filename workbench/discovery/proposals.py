@@ -4,14 +4,17 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.signal import find_peaks
 
 from workbench.decoders.loading import as_decoder
 from workbench.decoders.peaks import PEAK_FREQUENCIES, PeakDecoder
-from workbench.discovery.maxima import local_maxima
 from workbench.discovery.series import Series
 from workbench.support.arrays import Array
 
-_FEWEST_POINTS, _MOST_POINTS, _MOST_WINDOWS = 22, 128, 12
+DECODER, PERIODOGRAM = "decoder", "periodogram"
+_FEWEST_POINTS = 22
+_MOST_POINTS = 128
+_MOST_WINDOWS = 12
 _LEAST_PROBABILITY = 0.2
 
 
@@ -22,6 +25,12 @@ class Proposal:
     low: float
     high: float
     probability: float
+
+
+def is_proposed(frequencies: Array, proposals: list[Proposal]) -> Array:
+    low = np.array([proposal.low for proposal in proposals])[:, None]
+    high = np.array([proposal.high for proposal in proposals])[:, None]
+    return ((frequencies >= low) & (frequencies <= high)).any(0)
 
 
 def _window(t: Array, z: Array) -> tuple[Array, Array]:
@@ -63,7 +72,8 @@ def propose(series: Series, device: str | None = None) -> list[Proposal]:
         if (reading := _read_scale(decoder, series, width)) is None:
             continue
         mass = np.convolve(reading, np.ones(5), "same")
-        for peak in local_maxima(np.pad(mass, 1), _LEAST_PROBABILITY, distance=4) - 1:
+        peaks, _ = find_peaks(np.pad(mass, 1), height=_LEAST_PROBABILITY, distance=4)
+        for peak in peaks - 1:  # padded, so that either end can be a peak
             hertz = PEAK_FREQUENCIES[peak]
             margin = max(0.06 * hertz, 0.15)
             low, high = 2 * (hertz - margin) / width, 2 * (hertz + margin) / width

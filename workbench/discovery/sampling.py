@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 from scipy import fft
+from scipy.signal import find_peaks
 
-from workbench.discovery.maxima import local_maxima
 from workbench.support.arrays import Array
 
 FEWEST_CYCLES = 1.5
@@ -103,8 +103,8 @@ class Sampling:
         return self.power((values - line[0] - self.t[:, None] * line[1]) * taper)
 
     @cached_property
-    def echoes(self) -> Array:
-        """Frequencies at which the times repeat; a peak at f has aliases at f ± these."""
+    def window_peaks(self) -> Array:
+        """Peaks of the spectral window: a line at f has aliases at f ± these."""
         frequencies, power = _gridded_power(self.t, np.ones((len(self.t), 1)), self.top, 4)
-        peaks = local_maxima(np.sqrt(power) / len(self.t), height=0.5)
+        peaks, _ = find_peaks(np.sqrt(power) / len(self.t), height=0.5)
         return frequencies[peaks[np.argsort(-power[peaks])[:6]]]

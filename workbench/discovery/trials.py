@@ -12,8 +12,15 @@ from workbench.gp.linear_time import Covariance
 from workbench.support.arrays import Array
 
 _CELLS_AT_ONCE = 4e6
-_MOST_TEETH = 24
-_MOST_COMBS = 20_000
+_MOST_HARMONICS = 24
+_MOST_FUNDAMENTALS = 20_000
+_SLOW_FUNDAMENTALS_END = 60
+_SLOW_SPACING = 0.03
+"""Slow fundamentals have many harmonics under Nyquist's limit, and so need a finer grid."""
+_MOST_GAIN = 8
+"""Nats from one harmonic, so that no single strong line carries a set."""
+_MOST_LOSS = 0.5
+"""Nats lost to an absent harmonic: a square wave lacks every other one."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,7 @@ def try_aliases(
 ) -> tuple[Trial, list[Trial]]:
     """A family's first line and its aliases, best first, each tried in the family's place."""
     frequency = structure.families[index].frequencies[0]
-    rivals = np.abs(frequency + np.concatenate([-sampling.echoes, sampling.echoes]))
+    rivals = np.abs(frequency + np.concatenate([-sampling.window_peaks, sampling.window_peaks]))
     rivals = rivals[(rivals > FEWEST_CYCLES) & (np.abs(rivals - frequency) > 0.5)]
     rivals = rivals[rivals < sampling.top] if sampling.on_grid else rivals
     covariance = structure.with_family(index, None).covariance(series)
@@ -60,23 +67,26 @@ def try_aliases(
     return own, sorted(trials, key=lambda trial: -trial.gain)
 
 
-def best_comb(frequencies: Array, power: Array, low: float, high: float, toll: float) -> Array:
-    """The multiples of one frequency in [low, high] that together stand out the most.
+def best_harmonics(frequencies: Array, power: Array, low: float, high: float, cost: float) -> Array:
+    """The multiples of one fundamental in [low, high] that together stand out the most.
 
-    A spiky cycle spreads over many harmonics, none of which may be significant alone. `power` is
-    a periodogram of unit mean, and each tooth pays `toll` nats.
+    This is harmonic summing. A spiky cycle spreads over many harmonics, none of which may be
+    significant alone. `power` is a periodogram of unit mean, and each harmonic pays `cost` nats.
     """
     step = frequencies[1] - frequencies[0]
-    bases = np.concatenate([np.arange(0, 60, 0.03), 60 + step / 2 * np.arange(_MOST_COMBS)])
-    bases = bases[(bases >= low) & (bases < min(high, frequencies[-1] / 2))]
-    if not len(bases):
+    fast = _SLOW_FUNDAMENTALS_END + step / 2 * np.arange(_MOST_FUNDAMENTALS)
+    fundamentals = np.concatenate([np.arange(0, _SLOW_FUNDAMENTALS_END, _SLOW_SPACING), fast])
+    highest = min(high, frequencies[-1] / 2)
+    fundamentals = fundamentals[(fundamentals >= low) & (fundamentals < highest)]
+    if not len(fundamentals):
         return np.empty(0)
-    power = power[: int(bases[-1] * _MOST_TEETH / step) + 2]
+    power = power[: int(fundamentals[-1] * _MOST_HARMONICS / step) + 2]
     nearby = maximum_filter1d(power, 3).clip(1)
-    gains = np.append(nearby - 1 - np.log(nearby), 0).astype(np.float32)
-    teeth = np.outer(bases, np.arange(1, _MOST_TEETH + 1))
-    found = gains[np.rint((teeth - frequencies[0]) / step).astype(int).clip(0, len(power))]
-    # No single strong line may carry a comb, and long combs have more ways to be lucky.
-    totals = np.cumsum((found.clip(max=8) - toll).clip(-0.5), axis=1) - np.log(bases)[:, None]
-    base, last = np.unravel_index(totals.argmax(), totals.shape)
-    return teeth[base, : last + 1]
+    gain_by_bin = np.append(nearby - 1 - np.log(nearby), 0).astype(np.float32)
+    harmonics = np.outer(fundamentals, np.arange(1, _MOST_HARMONICS + 1))
+    bins = np.rint((harmonics - frequencies[0]) / step).astype(int).clip(0, len(power))
+    net_gains = (gain_by_bin[bins].clip(max=_MOST_GAIN) - cost).clip(-_MOST_LOSS)
+    # The faster the fundamental, the more rivals it had to be lucky among.
+    totals = np.cumsum(net_gains, axis=1) - np.log(fundamentals)[:, None]
+    best, last = np.unravel_index(totals.argmax(), totals.shape)
+    return harmonics[best, : last + 1]
