@@ -5,13 +5,48 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Array = NDArray[Any]
+_SINGLE_ROUNDING, _DOUBLE_ROUNDING = 1e-6, 1e-14
 
-def real_array(values: Any, name: str) -> NDArray[Any]:
+
+def plain_array(values: Any) -> Array:
+    """An array of the same precision, in which only NaN marks what is masked or missing."""
+    if hasattr(values, "detach"):
+        tensor = values.detach().cpu()
+        is_half = tensor.is_floating_point() and tensor.element_size() < 4  # NumPy lacks bfloat16
+        return (tensor.float() if is_half else tensor).numpy()
+    if isinstance(values, list | tuple) and any(map(_is_array_like, set(map(type, values)))):
+        return np.asarray([plain_array(row) for row in values])
+    if hasattr(values, "isna"):
+        return _with_nan(np.asarray(values), np.asarray(values.isna()))
+    if hasattr(values, "filled"):  # NumPy's masked arrays, and Astropy's
+        return _with_nan(np.asarray(getattr(values, "unmasked", values)), np.asarray(values.mask))
+    return np.asarray(values)
+
+
+def _is_array_like(kind: type) -> bool:
+    return hasattr(kind, "__len__") and not issubclass(kind, str | bytes)
+
+
+def _with_nan(array: Array, missing: Array) -> Array:
+    if not missing.any():
+        return array
+    gap = np.array("NaT", array.dtype) if array.dtype.kind in "mM" else np.nan
+    return np.where(missing, gap, array)
+
+
+def without_mask(values: Any) -> Any:
+    """For scikit-learn's validation, which sees NaN and a frame's column names, but no mask."""
+    may_hide_one = hasattr(values, "filled") or isinstance(values, list | tuple)
+    return plain_array(values) if may_hide_one else values
+
+
+def real_array(values: Any, name: str) -> Array:
     """float64, with NaN for each missing value: masked, None or pandas' NA."""
     if type(values) is np.ndarray and values.dtype == np.float64:
         return values
     try:
-        array = _unwrapped(values)
+        array = plain_array(values)
         if array.dtype.kind not in "cmM":
             return array.astype(np.float64, copy=False)
     except (TypeError, ValueError, OverflowError):
@@ -22,32 +57,14 @@ def real_array(values: Any, name: str) -> NDArray[Any]:
     raise ValueError(f"{name} must be a rectangular array of real numbers.")
 
 
-def finite_array(values: Any, name: str) -> NDArray[Any]:
+def finite_array(values: Any, name: str) -> Array:
     array = real_array(values, name)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} contains NaN or infinity, or a masked or missing value.")
     return array
 
 
-def _unwrapped(values: Any) -> NDArray[Any]:
-    """A plain array, in which only NaN marks what is missing."""
-    if hasattr(values, "detach"):
-        tensor = values.detach().cpu()
-        return (tensor if tensor.is_complex() else tensor.double()).numpy()
-    if isinstance(values, list | tuple) and any(map(_may_hide_a_mask, values)):
-        return np.asarray([_unwrapped(row) for row in values])
-    if hasattr(values, "isna"):
-        return _with_nan(np.asarray(values), np.asarray(values.isna()))
-    if hasattr(values, "filled"):  # NumPy's masked arrays, and Astropy's
-        return _with_nan(np.asarray(getattr(values, "unmasked", values)), np.asarray(values.mask))
-    return np.asarray(values)
-
-
-def _may_hide_a_mask(row: Any) -> bool:
-    return not isinstance(row, float | int)
-
-
-def _with_nan(array: NDArray[Any], missing: NDArray[Any]) -> NDArray[Any]:
-    if array.dtype.kind in "mM" or not missing.any():
-        return array
-    return np.where(missing, np.nan, array)
+def relative_rounding(values: Array) -> float:
+    """A difference below this share of a value is rounding, at the array's precision."""
+    is_single = values.dtype.kind == "f" and values.dtype.itemsize < 8
+    return _SINGLE_ROUNDING if is_single else _DOUBLE_ROUNDING

@@ -7,22 +7,37 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import pdist
 from sklearn.decomposition import PCA
 
-from probes.splits import Array
+from probes.arrays import Array, finite_array, plain_array, relative_rounding
 
 FEWEST_SAMPLES = {"pca": 3, "tsne": 10, "umap": 10}
 _MOST_FOR_DISTANCES = 3000
 
 
 def _centred(features: ArrayLike, fewest: int, purpose: str) -> Array:
-    """[samples, features] about its mean; exactly zero if the rows differ by rounding alone."""
-    values = np.asarray(features, dtype=np.float64)
-    if len(values) < fewest:
-        raise ValueError(f"{purpose} needs at least {fewest} samples, not {len(values)}.")
-    if not np.isfinite(values).all():
-        raise ValueError(f"{purpose} was given NaN or infinity.")
-    values = values.reshape(len(values), -1)
-    centred = values - values.mean(0)
-    return centred * (np.abs(centred).max() > 1e-6 * np.abs(values).max())
+    """[samples, features] about its mean; exactly zero where rows differ by rounding alone."""
+    values = finite_array(features, f"The input of {purpose}")
+    count = len(values) if values.ndim else 1
+    if count < fewest:
+        raise ValueError(f"There must be at least {fewest} samples for {purpose}, not {count}.")
+    values = values.reshape(count, -1)
+    offsets = values - values[0]  # exact for a constant column, however large
+    varies = _varying_columns(values, relative_rounding(plain_array(features)))
+    return (offsets - offsets.mean(0)) * varies
+
+
+def _varying_columns(values: Array, rounding: float) -> Array:
+    spread, size = np.ptp(values, axis=0) / 2, np.abs(values).max(0)
+    varies = spread > rounding * size
+    if not varies.any():
+        return varies
+    # A column near zero carries the rounding of the larger numbers that it was computed from.
+    usual_size = np.quantile(size[spread > 0], 0.5, method="lower")
+    return varies & (spread[varies].max() > rounding * usual_size)
+
+
+def _of_unit_size(centred: Array) -> Array:
+    """For measures that ignore scale, so that no square overflows or vanishes."""
+    return centred / (np.abs(centred).max(initial=0) or 1)
 
 
 def embed(features: ArrayLike, method: str = "pca", seed: int = 0) -> Array:
@@ -51,17 +66,18 @@ def distance_correlation(features: ArrayLike, target: ArrayLike) -> float:
 
     Only the first 3,000 samples are used.
     """
-    a, b = (_centred(values, 3, "A distance correlation") for values in (features, target))
+    a, b = (_of_unit_size(_centred(v, 3, "a distance correlation")) for v in (features, target))
     if len(a) != len(b):
         raise ValueError(f"There are {len(a)} samples but {len(b)} targets.")
-    if not (a.any() and b.any()):
+    distances = np.stack([pdist(values[:_MOST_FOR_DISTANCES]) for values in (a, b)])
+    if (np.ptp(distances, axis=1) <= relative_rounding(distances) * distances.max(1)).any():
         return 0.0
-    return float(np.corrcoef(pdist(a[:_MOST_FOR_DISTANCES]), pdist(b[:_MOST_FOR_DISTANCES]))[0, 1])
+    return float(np.corrcoef(distances)[0, 1])
 
 
 def cka(first: ArrayLike, second: ArrayLike) -> float:
     """Linear centred kernel alignment, ‖AᵀB‖² / (‖AᵀA‖ ‖BᵀB‖), of the same samples."""
-    a, b = (_centred(values, 3, "CKA") for values in (first, second))
+    a, b = (_of_unit_size(_centred(values, 3, "CKA")) for values in (first, second))
     if len(a) != len(b):
         raise ValueError(f"CKA needs the same samples on both sides, not {len(a)} and {len(b)}.")
     norms = np.linalg.norm(a.T @ a) * np.linalg.norm(b.T @ b)
@@ -83,10 +99,10 @@ class PhaseInvariance:
 
 def phase_invariance(features: ArrayLike) -> PhaseInvariance:
     """Split the variance of pooled activations, [frequencies, phases, width], by its source."""
-    grid = np.asarray(features, dtype=np.float64)
+    grid = plain_array(features)
     if grid.ndim != 3 or len(grid) < 2 or grid.shape[1] < 3:
         raise ValueError("Phase invariance needs [frequencies ≥ 2, phases ≥ 3, width] features.")
     loops = np.stack([embed(row) for row in grid])
-    grid = _centred(grid.reshape(-1, grid.shape[2]), 6, "Phase invariance").reshape(grid.shape)
+    grid = _centred(grid.reshape(-1, grid.shape[2]), 6, "phase invariance").reshape(grid.shape)
     by_phase, by_frequency = grid.var(1).sum(-1).mean(), grid.mean(1).var(0).sum()
     return PhaseInvariance(float(by_phase), float(by_frequency), loops)

@@ -12,9 +12,10 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
+from probes.arrays import Array, finite_array, relative_rounding, without_mask
 from probes.learned_pooling import MultiQueryPooling
 from probes.seeding import seeded
-from probes.splits import Array, hold_out
+from probes.splits import hold_out
 
 
 class _Dropout(nn.Module):
@@ -74,13 +75,16 @@ class MLPProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     @torch.enable_grad()
     def fit(self, X: ArrayLike, y: ArrayLike, X_val: Any = None, y_val: Any = None) -> Self:
+        X, y = without_mask(X), without_mask(y)
         features, labels = validate_data(
-            self, X, y, multi_output=True, y_numeric=True, allow_nd=True, dtype=["f4", "f8"]
+            self, X, y, multi_output=True, y_numeric=True, allow_nd=True, dtype=_precision(X)
         )
         if features.ndim != self._rank:
             raise ValueError(f"{type(self).__name__} takes {self._rank}-dimensional features.")
         if X_val is None:
             features, labels, X_val, y_val = hold_out(features, labels, self.seed)
+        for name, values in (("X_val", X_val), ("y_val", y_val)):
+            finite_array(values, name)
         self.x_mean_, self.x_scale_ = _moments(features.reshape(-1, features.shape[-1]))
         self.y_mean_, self.y_scale_ = _moments(labels.astype(np.float64))
         inputs, targets = self._inputs(features), self._targets(labels)
@@ -115,8 +119,9 @@ class MLPProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
     @torch.no_grad()
     def predict(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
-        features = validate_data(self, X, reset=False, allow_nd=True, dtype=["f4", "f8"])
-        out = self.network_(self._inputs(features)).double().cpu().numpy()
+        X = without_mask(X)
+        features = validate_data(self, X, reset=False, allow_nd=True, dtype=_precision(X))
+        out = self.network_(self._inputs(features)).cpu().double().numpy()
         return out.reshape(len(out), *np.shape(self.y_mean_)) * self.y_scale_ + self.y_mean_
 
 
@@ -132,7 +137,12 @@ class AttentionProbe(MLPProbe):
         return [MultiQueryPooling(width, 128), *super()._layers(128, n_targets, generator)]
 
 
+def _precision(X: Any) -> list[str]:
+    """Half precision becomes single, to save memory; integers need double to keep their digits."""
+    return ["f4"] if getattr(X, "dtype", None) == np.float16 else ["f8", "f4"]
+
+
 def _moments(values: Array) -> tuple[Array, Array]:
     mean, std = values.mean(0, dtype=np.float64), values.std(0, dtype=np.float64)
-    varies = std > 1e-6 * np.abs(mean)  # less than that is rounding, not signal
+    varies = std > relative_rounding(values) * np.abs(mean)
     return mean.astype(values.dtype), np.where(varies, std, 1.0).astype(values.dtype)

@@ -1,8 +1,10 @@
 """Fixed poolings over points. The learned one is `probes.AttentionProbe`."""
 
+import warnings
+
 import numpy as np
 
-from probes.splits import Array
+from probes.arrays import Array, plain_array
 
 POOLINGS = ("mean", "max", "mean+std")
 
@@ -11,10 +13,17 @@ def pool(activations: Array, pooling: str = "mean") -> Array:
     """[tasks, points, ..., width] to [tasks, ..., width]; `mean+std` doubles the width."""
     if pooling not in POOLINGS:
         raise ValueError(f"Unknown pooling {pooling!r}. Valid: {', '.join(POOLINGS)}.")
-    values = np.asarray(activations)
+    values = plain_array(activations)
     if values.ndim < 3:
         raise ValueError(f"Pooling needs [tasks, points, width], not {list(values.shape)}.")
-    values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+    precision = np.promote_types(values.dtype, np.float32) if values.dtype.kind == "f" else float
+    pooled = _pooled(values.astype(precision, copy=False), pooling)
+    if np.isnan(pooled).any():
+        warnings.warn("Activations with NaN or a masked value pool to NaN.", stacklevel=2)
+    return pooled
+
+
+def _pooled(values: Array, pooling: str) -> Array:
     if pooling == "max":
         return values.max(1)
     mean = values.mean(1)

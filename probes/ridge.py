@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from probes.splits import Array, hold_out
+from probes.arrays import Array, finite_array, without_mask
+from probes.splits import hold_out
 
 ALPHAS = tuple(10.0**power for power in range(-3, 6))
 
@@ -30,7 +31,12 @@ class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike, X_val: Any = None, y_val: Any = None) -> Self:
         features, labels = validate_data(
-            self, X, y, multi_output=True, y_numeric=True, dtype=np.float64
+            self,
+            without_mask(X),
+            without_mask(y),
+            multi_output=True,
+            y_numeric=True,
+            dtype=np.float64,
         )
         alphas = np.array(self.alphas if self.alpha is None else [self.alpha], dtype=float)
         if not (alphas > 0).all():
@@ -45,8 +51,8 @@ class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
         path = basis @ (rotated / (spectrum.clip(0) + alphas[:, None])[..., None])
         best = 0
         if self.alpha is None:
-            truth = np.reshape(y_val, (len(y_val), -1))
-            errors = scaler.transform(np.asarray(X_val, dtype=np.float64)) @ path + mean - truth
+            truth = finite_array(y_val, "y_val").reshape(len(y_val), -1)
+            errors = scaler.transform(finite_array(X_val, "X_val")) @ path + mean - truth
             best = int(((errors**2).mean(1) / truth.var(0).clip(1e-300)).mean(1).argmin())
         self.alpha_ = float(alphas[best])
         coef = path[best].T / scaler.scale_
@@ -56,5 +62,5 @@ class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def predict(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
-        features = validate_data(self, X, reset=False, dtype=np.float64)
+        features = validate_data(self, without_mask(X), reset=False, dtype=np.float64)
         return features @ self.coef_.T + self.intercept_

@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
+from probes.arrays import Array, finite_array, plain_array
 from probes.ridge import RidgeProbe
-from probes.splits import Array, Split, split_tasks
+from probes.splits import Split, split_tasks
 
 SHUFFLED = "shuffled labels"
 _RESAMPLES = 1000
+_NEGLIGIBLE_VARIANCE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ def _r2(truth: Array, predicted: Array, shares: Array) -> Array:
     """[resamples, targets], with row weights `shares` that sum to one."""
     centred = truth - truth.mean(0)
     variance = shares @ centred**2 - (shares @ centred) ** 2
-    return 1 - shares @ (truth - predicted) ** 2 / np.where(variance > 1e-30, variance, np.nan)
+    is_constant = variance <= _NEGLIGIBLE_VARIANCE * centred.var(0)  # a resample of one value
+    return 1 - shares @ (truth - predicted) ** 2 / np.where(is_constant, np.nan, variance)
 
 
 def evaluate(
@@ -48,7 +51,7 @@ def evaluate(
     seed: int = 0,
 ) -> Score:
     """Fit a copy of `probe` (ridge by default) on the training rows and score the test rows."""
-    X, y = np.asarray(features), np.asarray(labels, dtype=np.float64)
+    X, y = plain_array(features), finite_array(labels, "labels")
     if len(X) != len(y):
         raise ValueError(f"There are {len(X)} rows of features but {len(y)} labels.")
     split = split or split_tasks(len(y), seed)
@@ -70,7 +73,7 @@ def evaluate(
 
 
 def shuffled(labels: ArrayLike, seed: int = 0) -> Array:
-    return np.random.default_rng([seed, 1]).permutation(np.asarray(labels))
+    return np.random.default_rng([seed, 1]).permutation(plain_array(labels))
 
 
 def evaluate_with_controls(
@@ -97,7 +100,7 @@ def data_efficiency(
     split: Split | None = None,
 ) -> dict[int, Score]:
     """The score against the number of training rows; validation and test rows stay the same."""
-    split = split or split_tasks(len(np.asarray(labels)), seed)
+    split = split or split_tasks(len(plain_array(labels)), seed)
     most = len(split.train)
     chosen = np.unique(np.geomspace(8, most, 7).round()) if sizes is None else np.array(sizes)
     if not ((chosen >= 2) & (chosen <= most)).all():

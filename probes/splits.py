@@ -1,12 +1,12 @@
 """Train, validation and test rows, split by task."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Array = NDArray[Any]
+from probes.arrays import Array, plain_array
+
 MIN_TASKS = 20
 
 
@@ -17,9 +17,16 @@ class Split:
     test: Array
 
 
+def _numbered(groups: ArrayLike) -> Array:
+    names = plain_array(groups)
+    if (names != names).any():  # only NaN differs from itself
+        raise ValueError("groups contains NaN, or a masked or missing value.")
+    return np.unique(names, return_inverse=True)[1]
+
+
 def split_tasks(n_rows: int, seed: int = 0, groups: ArrayLike | None = None) -> Split:
     """A 65/15/20 split. Rows with the same `groups` value (one task) stay together."""
-    task = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+    task = np.arange(n_rows) if groups is None else _numbered(groups)
     if len(task) != n_rows:
         raise ValueError(f"groups has {len(task)} entries for {n_rows} rows.")
     n_tasks = int(task.max(initial=-1)) + 1

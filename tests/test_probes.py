@@ -1,9 +1,11 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from conftest import tiny_model
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
@@ -14,6 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import probes
 import workbench
 from probes.ridge import ALPHAS
+from probes.seeding import seeded
 from workbench.probing.study import ProbeStudy, Reading
 
 
@@ -129,3 +132,40 @@ def test_a_heads_features_are_its_slice_of_the_layer():
     study = ProbeStudy(tiny_model(), workbench.TaskSet(prior="frequency", n_tasks=20, n_context=16))
     layer, head = (study.features(Reading(site="z", layer=0, head=h)) for h in (None, 1))
     np.testing.assert_array_equal(head, layer[:, 8:])
+
+
+def test_geometry_is_blind_to_offsets_units_and_constant_columns(rng):
+    h = rng.normal(size=(40, 6))
+    for dtype in ("f4", "f8"):
+        padded = np.hstack([h, np.full((40, 9), 1.7e9)]).astype(dtype)
+        for other in (100 * h + 1.7e9, padded, 1e-200 * h, 1e200 * h):
+            assert probes.distance_correlation(h, other) == pytest.approx(1)
+            assert probes.cka(h, other) == pytest.approx(1)
+    assert probes.distance_correlation(np.eye(40), h) == 0
+
+
+def test_rows_that_differ_by_rounding_have_no_geometry(rng):
+    noise = rng.normal(size=(40, 5))
+    rounded = (np.array([1, -2, 3, 0.5, 1e-4]) + 1e-7 * noise).astype("f4")
+    assert probes.cka(rounded, noise) == 0
+    assert not probes.embed(rounded).any()
+
+
+def test_an_accelerator_in_use_is_seeded_and_restored(monkeypatch):
+    generator = torch.Generator().manual_seed(5)
+    backend = SimpleNamespace(
+        is_available=lambda: True,
+        device_count=lambda: 1,
+        manual_seed=generator.manual_seed,
+        get_rng_state=lambda index: generator.get_state(),
+        set_rng_state=lambda state, index: generator.set_state(state),
+    )
+    device = torch.device("mps")
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: device)
+    monkeypatch.setattr(torch, "get_device_module", lambda _: backend)
+    with seeded(7):
+        assert generator.initial_seed() == torch.initial_seed() == 7
+    assert generator.initial_seed() == 5
+    backend.is_initialized = lambda: False
+    with seeded(7):
+        assert generator.initial_seed() == 5
