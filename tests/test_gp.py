@@ -1,11 +1,17 @@
+from dataclasses import replace
+
+import numba
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
-from workbench.gp import bank
+from workbench import InputError
+from workbench.gp import bank, kalman
 from workbench.gp.damped import DampedMixture
+from workbench.gp.decoded import DecodedKernel
 from workbench.gp.exact import draw_exact, draw_features, log_marginal_likelihood, posterior
 from workbench.gp.interop import to_gpytorch
 from workbench.gp.kernels import RBF, Matern, Periodic, SpectralMixture
@@ -124,3 +130,63 @@ def test_a_batch_carries_its_true_parameters():
         waves = np.exp(2j * np.pi * np.outer(x, [batch.params[f][row] for f in ("f1", "f2")]))
         amplitudes = np.abs(np.linalg.lstsq(waves.view(float), y)[0].view(complex))
         np.testing.assert_allclose(amplitudes, [batch.params[a][row] for a in ("a1", "a2")])
+
+
+@pytest.fixture
+def weekly():
+    days = np.arange(60.0)
+    parts = (DampedMixture([0.5, 0.1], [1 / 7, 0], [1e-3, 0.02], [0, 1]),)
+    return DecodedKernel(parts, 0.05, "discover", x_unit="days"), days, np.sin(2 * np.pi * days / 7)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda dates: dates,
+        lambda dates: dates.to_numpy("datetime64[D]")[:, None],
+        lambda dates: list(dates.date),
+        lambda dates: pd.Series(dates.tz_localize("UTC").tz_convert("Asia/Tokyo")),
+        lambda dates: dates.to_frame(),
+        lambda dates: dates.to_period("D"),
+        lambda dates: dates - pd.Timestamp("2020"),
+    ],
+)
+def test_a_kernel_that_counts_days_takes_dates(weekly, form):
+    kernel, days, y = weekly
+    dates, ahead = pd.date_range("2020-03-01", periods=67), np.arange(60, 67)
+    found = kernel.predict(form(dates[:60]), y, form(dates[60:]))
+    np.testing.assert_allclose(found.mean, np.sin(2 * np.pi * ahead / 7), atol=0.1)
+    np.testing.assert_allclose(found.mean, kernel.predict(days, y, ahead).mean, atol=1e-9)
+    np.testing.assert_allclose(kernel(form(dates[:60])), kernel(days), atol=1e-9)
+
+
+def test_a_kernel_of_another_unit_refuses_dates(weekly):
+    dates = pd.date_range("2020", periods=60)
+    with pytest.raises(InputError, match="dates"):
+        replace(weekly[0], x_unit=None).predict(dates, weekly[2], dates)
+
+
+@pytest.mark.parametrize("level", [0, 400, -1e5])
+def test_converted_kernels_forecast_as_predict_does_at_any_level(weekly, level):
+    (kernel, days, y), ahead = weekly, np.array([[61.0], [75], [400]])
+    expected, noise_var = kernel.predict(days, y + level, ahead), kernel.noise_std**2
+    regressor = GaussianProcessRegressor(kernel.to_sklearn(), alpha=noise_var)
+    mean, std = regressor.fit(days[:, None], y + level).predict(ahead, return_std=True)
+    np.testing.assert_allclose(mean, expected.mean, atol=0.01)
+    np.testing.assert_allclose(np.sqrt(std**2 + noise_var), expected.std, rtol=0.01)
+    every = torch.tensor(np.concatenate([days[:, None], ahead]))
+    gram = kernel.to_gpytorch(level=True)(every).to_dense().detach().numpy()
+    weights = np.linalg.solve(gram[:60, :60] + noise_var * np.eye(60), y + level)
+    np.testing.assert_allclose(gram[60:, :60] @ weights, expected.mean, atol=0.01)
+    np.testing.assert_array_equal(kernel.to_sklearn(level=False)(ahead), kernel(ahead))
+
+
+def test_the_filter_runs_where_nothing_can_be_cached(monkeypatch):
+    monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
+
+    def double(value):
+        return 2 * value
+
+    with pytest.raises(RuntimeError, match="no locator"):
+        numba.njit(cache=True)(double)
+    assert kalman._compiled(double)(21) == 42

@@ -10,10 +10,15 @@ from pydantic import Field, NonNegativeFloat
 from workbench.gp.damped import DampedMixture
 from workbench.gp.exact import Prediction, posterior
 from workbench.gp.kernels import Additive, Kernel, Rng, SpectralMixture
-from workbench.support.arrays import Array, as_finite
+from workbench.support.arrays import Array, as_finite, as_points
+from workbench.support.dates import DAYS, as_numbers
 from workbench.support.errors import InputError
 from workbench.support.files import read_versioned, versioned_json, write_text
 from workbench.support.specs import Spec
+
+_LEVEL_OVER_VARIANCE = 1e8
+_LEVEL_OVER_NOISE = 1e11
+"""Beyond this, rounding in a float64 Gram matrix would rival the noise."""
 
 
 class Uncertainty(Spec):
@@ -80,6 +85,9 @@ class DecodedKernel(Kernel):
         """Each input's share of the variance."""
         return np.array([part.weights.sum() for part in self.parts]) / (self.total_variance or 1)
 
+    def _points(self, x: Any) -> Array:
+        return as_points(as_numbers(x)[0] if self.x_unit == DAYS else x)
+
     def gram(self, a: Array, b: Array) -> Array:
         return Additive(self.parts).gram(a, b)
 
@@ -87,8 +95,13 @@ class DecodedKernel(Kernel):
         return Additive(self.parts).features(rng, n)
 
     def predict(self, x: Any, y: Any, x_query: Any) -> Prediction:
-        """The exact GP posterior, with y's level treated as unknown."""
-        values = as_finite(y, "y")
+        """The exact GP posterior, with y's level treated as unknown.
+
+        If `x_unit` is "days", x and x_query may be dates.
+        """
+        x, x_query, values = self._points(x), self._points(x_query), as_finite(y, "y")
+        if not len(x) or values.ndim not in (1, 2) or values.shape[-1] != len(x):
+            raise InputError(f"x has {len(x)} points, but y has shape {list(values.shape)}.")
         level = values.mean(-1, keepdims=True)
         if self.total_variance + self.noise_std == 0:
             mean = level + np.zeros(len(x_query))
@@ -106,17 +119,32 @@ class DecodedKernel(Kernel):
     def save(self, path: str | Path) -> None:
         write_text(Path(path), self.to_json())
 
-    def to_sklearn(self) -> Any:
-        """A fixed scikit-learn kernel. Give the regressor `alpha=kernel.noise_std**2`."""
+    def _level_variance(self) -> float:
+        """A constant term large enough to stand for any level, yet lost in no rounding."""
+        variance, noise_var = self.total_variance, self.noise_std**2
+        wanted = _LEVEL_OVER_VARIANCE * (variance + noise_var)
+        return max(min(wanted, _LEVEL_OVER_NOISE * noise_var), variance)
+
+    def to_sklearn(self, level: bool = True) -> Any:
+        """A fixed scikit-learn kernel. Give the regressor `alpha=kernel.noise_std**2`.
+
+        That regressor takes y's mean to be zero, so a large constant term stands for the unknown
+        level. With `level=False`, the Gram matrix is this kernel's, and y must be centred.
+        """
         from workbench.gp.interop import FixedKernel
 
-        return FixedKernel(self)
+        return FixedKernel(self, self._level_variance() if level else 0.0)
 
-    def to_gpytorch(self) -> Any:
-        """A float64 GPyTorch `SpectralMixtureKernel`; for several inputs, their sum."""
+    def to_gpytorch(self, level: bool = False) -> Any:
+        """A float64 GPyTorch `SpectralMixtureKernel`; for several inputs, their sum.
+
+        In GPyTorch, y's level belongs to the model's mean: set its `ConstantMean` to y's mean.
+        For a `ZeroMean`, `level=True` adds the constant term of `to_sklearn`.
+        """
         from workbench.gp.interop import to_gpytorch
 
-        return to_gpytorch([part.as_gaussians() for part in self.parts])
+        parts = [part.as_gaussians() for part in self.parts]
+        return to_gpytorch(parts, self._level_variance() if level else 0.0)
 
     def __repr__(self) -> str:
         return (

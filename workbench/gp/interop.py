@@ -12,17 +12,18 @@ from workbench.support.errors import missing_extra
 
 
 class FixedKernel(sklearn_kernels.StationaryKernelMixin, sklearn_kernels.Kernel):
-    """A scikit-learn kernel with no free hyperparameter."""
+    """A scikit-learn kernel with no free hyperparameter: `kernel` plus a constant."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, constant: float = 0.0) -> None:
         self.kernel = kernel
+        self.constant = constant
 
     def __call__(self, X: Any, Y: Any = None, eval_gradient: bool = False) -> Any:
-        gram = self.kernel(X, Y)
+        gram = self.kernel(X, Y) + self.constant
         return (gram, np.empty((*gram.shape, 0))) if eval_gradient else gram
 
     def diag(self, X: Any) -> Array:
-        return np.full(len(X), self.kernel.total_variance)
+        return np.full(len(X), self.kernel.total_variance + self.constant)
 
     def __repr__(self) -> str:
         return f"FixedKernel({self.kernel!r})"
@@ -36,7 +37,7 @@ def import_gpytorch() -> Any:
     return gpytorch
 
 
-def to_gpytorch(parts: Sequence[SpectralMixture]) -> Any:
+def to_gpytorch(parts: Sequence[SpectralMixture], constant: float = 0.0) -> Any:
     import torch
 
     gpytorch, kernels = import_gpytorch(), []
@@ -50,4 +51,8 @@ def to_gpytorch(parts: Sequence[SpectralMixture]) -> Any:
         kernel.mixture_weights = values[0]
         kernel.mixture_means, kernel.mixture_scales = values[1:, :, None, None]
         kernels.append(kernel)
+    if constant:
+        level = gpytorch.kernels.ConstantKernel().double()
+        level.constant = torch.tensor(constant, dtype=torch.float64)
+        kernels.append(level.requires_grad_(False))
     return kernels[0] if len(kernels) == 1 else gpytorch.kernels.AdditiveKernel(*kernels)

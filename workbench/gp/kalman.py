@@ -7,6 +7,7 @@ no process noise: a step in time is D ← T D Tᵀ.
 celerite2 has the same algebra, but its 0.3.3 gradients are wrong beyond two components.
 """
 
+from functools import partial
 from typing import Any
 
 import numba
@@ -20,10 +21,13 @@ _SAME_STEP = 3e-13
 
 def _compiled(function: Any) -> Any:
     """Compile once for each user, and keep the result out of the package's folder."""
+    compile_ = partial(numba.njit, nogil=True, fastmath={"reassoc", "contract"})
     default = numba.config.CACHE_DIR  # type: ignore[attr-defined]
     numba.config.CACHE_DIR = default or str(cache_root() / "compiled")  # type: ignore[attr-defined]
     try:
-        return numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})(function)
+        return compile_(cache=True)(function)
+    except RuntimeError:  # no folder is writable, so each process compiles for itself
+        return compile_(cache=False)(function)
     finally:
         numba.config.CACHE_DIR = default  # type: ignore[attr-defined]
 

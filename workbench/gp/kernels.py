@@ -20,13 +20,16 @@ class Kernel(ABC):
     """A covariance function: `kernel(x1, x2)` is the Gram matrix [len(x1), len(x2)]."""
 
     def __call__(self, x1: Any, x2: Any = None) -> Array:
-        a = as_points(x1)
-        b = a if x2 is None else as_points(x2)
+        a = self._points(x1)
+        b = a if x2 is None else self._points(x2)
         if not a.shape[1] == b.shape[1] == self.n_inputs:
             raise InputError(
                 f"This kernel takes {self.n_inputs} input(s), not {a.shape[1]} and {b.shape[1]}."
             )
         return self.gram(a, b)
+
+    def _points(self, x: Any) -> Array:
+        return as_points(x)
 
     @property
     def n_inputs(self) -> int:
