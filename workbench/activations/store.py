@@ -1,7 +1,7 @@
 """The on-disk activation store: a folder for each key, a `.npy` file for each column."""
 
 import os
-import shutil
+import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
@@ -15,12 +15,13 @@ from filelock import FileLock, Timeout
 
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
-from workbench.support.files import read_versioned, replacing, write_versioned
+from workbench.support.files import is_ours, read_versioned, replacing, write_versioned
 from workbench.support.paths import cache_root
 from workbench.support.specs import digest
 
 MANIFEST = "manifest.json"
 _CHECKSUM_BYTES, _BLOCK_BYTES = 4, 1 << 20
+_ENTRY_NAME = re.compile("[0-9a-f]{20}")
 Rows = Iterable[dict[str, Array]]
 
 
@@ -109,17 +110,21 @@ class Store:
         found = []
         for manifest in self._entries_folder.glob(f"*/{MANIFEST}"):
             with suppress(FileNotFoundError):  # another process is changing it
-                size = sum(path.stat().st_size for path in manifest.parent.iterdir())
-                found.append(Entry(manifest.parent, size, manifest.stat().st_mtime))
+                if _is_entry(manifest.parent):
+                    size = sum(path.lstat().st_size for path in _files(manifest.parent))
+                    found.append(Entry(manifest.parent, size, manifest.stat().st_mtime))
         return sorted(found, key=lambda entry: entry.last_used)
 
     def _remove(self, entry: Entry) -> int:
-        try:
-            with self._lock(entry.folder, timeout=0):
-                shutil.rmtree(entry.folder, ignore_errors=True)
-        except Timeout:  # in use
-            return 0
-        return entry.size_bytes
+        """The bytes freed: none if it is in use, and not those of a file that has to stay."""
+        freed = 0
+        with suppress(Timeout, OSError), self._lock(entry.folder, timeout=0):
+            for path in _files(entry.folder):
+                size = path.lstat().st_size
+                path.unlink()
+                freed += size
+            entry.folder.rmdir()
+        return freed
 
     def _evict(self, keep: Path) -> None:
         entries = self.entries()
@@ -133,6 +138,18 @@ class Store:
         return sum(self._remove(entry) for entry in self.entries())
 
 
+def _is_entry(folder: Path) -> bool:
+    """Whether the store made `folder`. One with a damaged manifest is known by its labels."""
+    if folder.is_symlink() or not _ENTRY_NAME.fullmatch(folder.name):
+        return False
+    return is_ours(folder / MANIFEST, "activations") or _is_intact(folder / "labels.npy")
+
+
+def _files(folder: Path) -> list[Path]:
+    """The manifest comes last, so that an entry that was only partly deleted is still listed."""
+    return [*folder.glob("*.npy"), *folder.glob(f".*.{MANIFEST}"), folder / MANIFEST]
+
+
 def _checksum(path: Path, size: int) -> bytes:
     """The CRC-32 of a file's first `size` bytes. It follows the array, where NumPy ignores it."""
     value = 0
@@ -142,11 +159,18 @@ def _checksum(path: Path, size: int) -> bytes:
     return value.to_bytes(_CHECKSUM_BYTES, "little")
 
 
-def _open(path: Path, n_rows: int) -> Array:
+def _is_intact(path: Path) -> bool:
+    if not path.is_file():
+        return False
     size = max(path.stat().st_size - _CHECKSUM_BYTES, 0)
-    with path.open("rb") as file, suppress(ValueError, EOFError):
+    with path.open("rb") as file:
         file.seek(size)
-        if file.read() == _checksum(path, size):
+        return file.read() == _checksum(path, size)
+
+
+def _open(path: Path, n_rows: int) -> Array:
+    with suppress(ValueError, EOFError):
+        if _is_intact(path):
             column = np.load(path, mmap_mode="r", allow_pickle=False)
             if column.shape[:1] == (n_rows,):
                 return column

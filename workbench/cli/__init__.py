@@ -31,6 +31,12 @@ for command in (
     app.command()(command)
 
 
+def _is_out_of_memory(error: Exception) -> bool:
+    """Torch reports it as a RuntimeError, in other words on each device."""
+    phrases = ("can't allocate memory", "not enough memory", "out of memory")
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)
+
+
 def main(arguments: list[str] | None = None) -> None:
     # Torch and SciPy leave so many objects that collecting them, on import and at exit, is slow.
     gc.set_threshold(100_000)
@@ -44,7 +50,9 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         warn(str(error), "Error")
         sys.exit(2)
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        if not _is_out_of_memory(error):
+            raise
         warn("Out of memory; try smaller sizes.", "Error")
         sys.exit(2)
     except OSError as error:

@@ -18,6 +18,9 @@ from workbench.support.progress import Progress
 
 Device = Annotated[str | None, typer.Option(help="A torch device, such as cuda; by default cpu.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace files in --out that would otherwise be kept.")
+]
 Plugins = Annotated[
     list[Path] | None,
     typer.Option("--plugin", help="A Python file to run first, which may register priors."),

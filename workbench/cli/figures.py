@@ -6,7 +6,15 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli.console import Device, progress_bar, use_device, warn
+from workbench.cli.console import (
+    Device,
+    Force,
+    Plugins,
+    progress_bar,
+    run_plugins,
+    use_device,
+    warn,
+)
 
 
 def figures(
@@ -31,6 +39,8 @@ def figures(
         Path | None, typer.Option(help="With --recompute: the folder of the real tables.")
     ] = None,
     device: Device = None,
+    plugin: Plugins = None,
+    force: Force = False,
 ) -> None:
     """Make the papers' figures and tables, with their data. Exits with 1 if one failed."""
     from workbench.paper.items import catalogue
@@ -41,15 +51,18 @@ def figures(
         print("\n".join(f"{entry.name:22}{entry.title}" for entry in catalogue(names)))
         return
     use_device(device)
+    run_plugins(plugin)
     chosen = {"model": model, "decoder": decoder, "width": width, "seed": seed, "data": data}
     size = "quick" if quick else "full"
     options = Options.parse({**chosen, "size": size, "recompute": recompute}, "options")
     words = ["workbench", "figures", *(names or []), "--out", str(out)]
     for flag, value in (chosen | {"device": device}).items():
         words += [f"--{flag}", str(value)] * (value is not None)
+    for path in plugin or []:
+        words += ["--plugin", str(path)]
     command = shlex.join(words + ["--quick"] * quick + ["--recompute"] * recompute)
     with progress_bar() as progress:
-        written = make_figures(names, out, options, command, progress=progress)
+        written = make_figures(names, out, options, command, progress=progress, force=force)
     for message in written.warnings:
         warn(message)
     for name, reason in written.failures.items():

@@ -8,6 +8,7 @@ import typer
 from workbench.cli.console import (
     AsJson,
     Device,
+    Force,
     Plugins,
     print_json,
     progress_bar,
@@ -83,13 +84,14 @@ def sweep(
     scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
     plugin: Plugins = None,
     device: Device = None,
+    force: Force = False,
 ) -> None:
     """Run a grid of probes. Exits with 1 if a cell failed."""
     from workbench.sweeps import grid as sweeps
 
     run_plugins(plugin)
     with progress_bar() as progress:
-        table = sweeps.sweep(spec, out, jobs, scheduler, device, progress)
+        table = sweeps.sweep(spec, out, jobs, scheduler, device, progress, force)
     scored = table[table["target"].eq("all").fillna(False)]
     settings = [name for name in sweeps.SETTINGS if scored[name].nunique() > 1] or ["model"]
     if len(scored):
@@ -133,11 +135,12 @@ def train(
     steps: Annotated[int | None, typer.Option(min=1, help="Instead of the config's.")] = None,
     plugin: Plugins = None,
     device: Device = None,
+    force: Force = False,
 ) -> None:
     """Train a PFN or a decoder, and write its checkpoint and model card."""
     from workbench.decoders.training import DecoderRecipe, train_decoder
     from workbench.models.checkpoints import config_path
-    from workbench.models.training import ModelRecipe, train_model
+    from workbench.models.training import ModelRecipe, check_run_folder, train_model
     from workbench.support.files import sole_use
     from workbench.support.specs import read_toml
 
@@ -149,6 +152,7 @@ def train(
     recipe = (DecoderRecipe if values.get("kind") == "decoder" else ModelRecipe).parse(values, path)
     folder = out or Path("runs") / Path(recipe.name).name
     with sole_use(folder, "training"), progress_bar() as progress:
+        check_run_folder(folder, force)
         if isinstance(recipe, DecoderRecipe):
             train_decoder(recipe, folder, device, progress)
         else:

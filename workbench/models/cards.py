@@ -7,6 +7,8 @@ import tomli_w
 
 from workbench.support.files import write_text, write_versioned
 
+CARD_FILE, CARD_PAGE = "card.json", "MODEL_CARD.md"
+
 
 def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:
     """TOML has no null."""
@@ -23,10 +25,10 @@ def write_card(
     """Write `card.json` for programs and `MODEL_CARD.md` for people."""
     recipe = _without_nulls(recipe)
     body = {"recipe": recipe, "facts": facts, "validation": validation}
-    write_versioned(folder / "card.json", "card", body)
+    write_versioned(folder / CARD_FILE, "card", body)
     lines = [f"# {recipe['name']}", "", recipe["description"], "", "| Fact | Value |", "|---|---|"]
     lines += [f"| {name.replace('_', ' ')} | {value} |" for name, value in facts.items()]
     lines += ["", "| Validation | Value |", "|---|---|"]
     lines += [f"| {name} | {value:.3g} |" for name, value in validation.items()]
     lines += ["", "## Config", "", "```toml", tomli_w.dumps(recipe).strip(), "```", ""]
-    write_text(folder / "MODEL_CARD.md", "\n".join(lines))
+    write_text(folder / CARD_PAGE, "\n".join(lines))

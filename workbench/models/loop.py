@@ -1,8 +1,10 @@
 """A resumable training loop, shared by PFNs and decoders."""
 
+import json
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -16,6 +18,8 @@ from torch import Tensor, nn
 from probes.seeding import seeded
 from workbench.models.checkpoints import CONFIG_FILE
 from workbench.models.optimiser import make_optimisers
+from workbench.priors import TaskSet
+from workbench.priors.signatures import Signatures, check_unchanged, signatures
 from workbench.support.errors import InputError
 from workbench.support.files import FORMAT_VERSION, write_bytes
 from workbench.support.progress import Progress, silent
@@ -62,6 +66,8 @@ class _State:
     optimisers: list[torch.optim.Optimizer]
     path: Path
     run_key: str
+    priors: Signatures | None
+    """None if nothing recorded what the user's priors drew when the run began."""
     step: int = 0
     cpu_seconds: float = 0.0
     history: History = field(default_factory=History)
@@ -75,6 +81,7 @@ class _State:
             tensors[f"history/{name}"] = torch.tensor(values, dtype=torch.float64)
         facts = {"version": FORMAT_VERSION, "run": self.run_key, "step": self.step}
         metadata = {k: str(v) for k, v in {**facts, "cpu_seconds": self.cpu_seconds}.items()}
+        metadata["priors"] = json.dumps(self.priors)
         write_bytes(self.path, save({k: v.contiguous() for k, v in tensors.items()}, metadata))
 
     def restore(self) -> None:
@@ -88,6 +95,9 @@ class _State:
             raise InputError(
                 f"{self.path.parent} holds a run with other settings. Choose another folder."
             )
+        held = _recorded_priors(metadata)
+        check_unchanged(self.path.parent, held, self.priors or {})
+        self.priors = held
         self.step, self.cpu_seconds = int(metadata["step"]), float(metadata["cpu_seconds"])
         self.history = History(
             **{k[1]: v.tolist() for k, v in tensors.items() if k[0] == "history"}
@@ -101,6 +111,18 @@ class _State:
             optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
 
 
+def _recorded_priors(metadata: dict[str, str]) -> Signatures | None:
+    return json.loads(metadata.get("priors", "null"))
+
+
+def check_same_priors(folder: Path, task_sets: Sequence[TaskSet]) -> None:
+    """Before using a finished run without resuming it: refuse it if its prior was edited."""
+    held = None
+    with suppress(OSError, SafetensorError), safe_open(folder / STATE_FILE, "pt") as file:
+        held = _recorded_priors(file.metadata() or {})
+    check_unchanged(folder, held, signatures(task_sets))
+
+
 def fit(
     module: nn.Module,
     loss_at: Callable[[int], Tensor],
@@ -109,15 +131,17 @@ def fit(
     run_key: str,
     progress: Progress = silent,
     after_step: Callable[[int], None] | None = None,
+    task_sets: Sequence[TaskSet] = (),
 ) -> History:
     """Train, resuming from `folder` if it holds this run.
 
     `loss_at` must depend on the step alone, so that a resumed run equals an unbroken one.
+    `task_sets` are those it draws from; a run does not resume once they draw other tasks.
     """
     optimisers = make_optimisers(
         module, schedule.learning_rate, schedule.weight_decay, schedule.optimiser == "muon"
     )
-    state = _State(module, optimisers, folder / STATE_FILE, run_key)
+    state = _State(module, optimisers, folder / STATE_FILE, run_key, signatures(task_sets))
     if state.path.exists():
         state.restore()
     elif (folder / CONFIG_FILE).exists():

@@ -10,13 +10,14 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
-from workbench.models.cards import write_card
-from workbench.models.checkpoints import resolve_device, save_model
-from workbench.models.loop import History, Schedule, fit
+from workbench.models.cards import CARD_FILE, CARD_PAGE, write_card
+from workbench.models.checkpoints import CONFIG_FILE, WEIGHTS_FILE, resolve_device, save_model
+from workbench.models.loop import STATE_FILE, History, Schedule, fit
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
 from workbench.priors import TaskSet
 from workbench.support.arrays import Array
+from workbench.support.files import check_writable, refuse_foreign
 from workbench.support.progress import Progress, silent
 from workbench.support.specs import Spec, digest
 from workbench.support.tables import write_csv
@@ -101,6 +102,16 @@ def learning_curve(history: History, n_points: int = 15) -> pd.DataFrame:
     return steps.groupby(steps.index * n_points // len(steps)).mean().round(4)
 
 
+def check_run_folder(folder: Path, force: bool = False) -> None:
+    """Refuse, before training, a folder in which the checkpoint would replace other files."""
+    outputs = [folder / name for name in (WEIGHTS_FILE, CURVE_FILE, CARD_FILE, CARD_PAGE)]
+    for path in outputs:
+        check_writable(path)
+    # `fit` decides about a folder that holds a run or a checkpoint.
+    if not (force or (folder / STATE_FILE).exists() or (folder / CONFIG_FILE).exists()):
+        refuse_foreign(outputs)
+
+
 def train_model(
     recipe: ModelRecipe, folder: Path, device: str | None = None, progress: Progress = silent
 ) -> HookedPFN:
@@ -114,7 +125,7 @@ def train_model(
 
     run_key = digest(recipe.replace(description="").identity())
     loss_at = partial(loss_on, model, tasks, objective=recipe.objective)
-    history = fit(model, loss_at, recipe.schedule, folder, run_key, progress, snapshot)
+    history = fit(model, loss_at, recipe.schedule, folder, run_key, progress, snapshot, [tasks])
     save_model(model, folder)
     write_csv(learning_curve(history), folder / CURVE_FILE)
     held_out = tasks.replace(

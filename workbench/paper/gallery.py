@@ -7,6 +7,8 @@ from workbench.paper.items import Item
 from workbench.support.errors import InputError
 from workbench.support.files import read_text, read_versioned, write_text
 
+GALLERY_FILE = "index.html"
+_HEAD = '<!doctype html><html lang="en"><title>PFN Workbench figures</title>'
 FILE_KINDS = ("pdf", "svg", "png", "html", "md", "tex", "csv", "json")
 STYLE = """<meta charset="utf-8"><style>
 body { font: 15px/1.45 system-ui, sans-serif; color: #212529; max-width: 60rem; margin: 2rem auto; }
@@ -45,5 +47,9 @@ def _section(entry: Item, out: Path, failure: str | None) -> str:
 
 def write_gallery(items: list[Item], out: Path, failures: dict[str, str]) -> None:
     sections = [_section(entry, out, failures.get(entry.name)) for entry in items]
-    head = f'<!doctype html><html lang="en"><title>PFN Workbench figures</title>{STYLE}'
-    write_text(out / "index.html", "\n".join([head, "<h1>PFN Workbench figures</h1>", *sections]))
+    heading = "<h1>PFN Workbench figures</h1>"
+    write_text(out / GALLERY_FILE, "\n".join([_HEAD + STYLE, heading, *sections]))
+
+
+def is_gallery(path: Path) -> bool:
+    return path.is_file() and read_text(path).startswith(_HEAD)

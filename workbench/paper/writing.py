@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
-from workbench.paper.gallery import STYLE, write_gallery
+from workbench.paper.gallery import FILE_KINDS, GALLERY_FILE, STYLE, is_gallery, write_gallery
 from workbench.paper.items import Item, catalogue
 from workbench.paper.run import Options, Run
 from workbench.paper.tables import Table
@@ -16,7 +17,14 @@ from workbench.plotting.data import figure_data
 from workbench.plotting.export import STATIC_FORMATS, Exporter
 from workbench.plotting.layout import for_print
 from workbench.support.errors import InputError
-from workbench.support.files import write_text, write_versioned
+from workbench.support.files import (
+    check_writable,
+    is_ours,
+    read_bytes,
+    refuse_foreign,
+    write_text,
+    write_versioned,
+)
 from workbench.support.progress import Progress, silent
 from workbench.support.records import package_versions
 from workbench.support.tables import write_csv
@@ -78,22 +86,43 @@ def _write_figure(figure: go.Figure, path: Path) -> None:
     page = figure.to_html(include_plotlyjs=_SCRIPT, div_id=path.name, config=config)
     write_text(path.with_suffix(".html"), page)
     for kind in STATIC_FORMATS:  # they would no longer match the data
-        path.with_suffix(f".{kind}").unlink(missing_ok=True)
+        image = path.with_suffix(f".{kind}")
+        if image.is_file():
+            image.resolve().unlink()  # a link stays, for the export to write through
 
 
 def _make(entry: Item, run: Run, command: str, exporter: Exporter | None) -> None:
     run.sources = {}
     made, path, size = entry.build(run), run.out / entry.name, None
-    if isinstance(made, Table):
-        _write_table(made, path, " ".join(_marks(run)))
-    else:
-        figure = for_print(made, run.options.width_px, " ".join(_marks(run)))
-        size = figure.layout.width, figure.layout.height
-        _write_figure(figure, path)
-        if exporter:
-            exporter.add(entry.name, figure)
+    marks = " ".join(_marks(run))
+    if not isinstance(made, Table):
+        made = for_print(made, run.options.width_px, marks)
+        size = made.layout.width, made.layout.height
+    # The record goes first, so that the files of a run that is stopped are still known as ours.
     record = _provenance(entry, run, command) | {"size_px": size}
     write_versioned(path.with_suffix(".json"), "figure", record)
+    if isinstance(made, Table):
+        _write_table(made, path, marks)
+        return
+    _write_figure(made, path)
+    if exporter:
+        exporter.add(entry.name, made)
+
+
+def _check_folder(items: list[Item], out: Path, force: bool) -> None:
+    """An item's record vouches for the files of its name."""
+    script, gallery = out / _SCRIPT, out / GALLERY_FILE
+    files = {e.name: [out / f"{e.name}.{kind}" for kind in FILE_KINDS] for e in items}
+    for path in chain([script, gallery], *files.values()):
+        check_writable(path)
+    if force:
+        return
+    unknown = [name for name in files if not is_ours(out / f"{name}.json", "figure")]
+    foreign = [path for name in unknown for path in files[name]]
+    if not is_gallery(gallery):
+        is_same_script = script.is_file() and read_bytes(script) == get_plotlyjs().encode()
+        foreign += [gallery] if is_same_script else [gallery, script]
+    refuse_foreign(foreign)
 
 
 def make_figures(
@@ -103,9 +132,11 @@ def make_figures(
     command: str,
     static: bool = True,
     progress: Progress = silent,
+    force: bool = False,
 ) -> Written:
     """Write the items called `names`, or all. One that fails does not stop the others."""
     items, run, failures = catalogue(names), Run(options, out), {}
+    _check_folder(items, out, force)
     if options.model and not run.model(options.model).takes(n_inputs=1):
         raise InputError(f"The figures need a model of one input, and {options.model} is not one.")
     if options.decoder:

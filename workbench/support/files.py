@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -131,6 +131,23 @@ def versioned_json(kind: str, body: dict[str, Any]) -> str:
 
 def write_versioned(path: Path, kind: str, body: dict[str, Any]) -> None:
     write_text(path, versioned_json(kind, body))
+
+
+def is_ours(path: Path, kind: str) -> bool:
+    """Whether `write_versioned` wrote it as `kind`, in any version, even if it was edited since."""
+    with suppress(InputError):
+        return path.is_file() and f'"pfn-workbench/{kind}"' in read_text(path)
+    return False
+
+
+def refuse_foreign(paths: Iterable[Path]) -> None:
+    """Stop before replacing any of `paths`, which the caller could not recognise as its own."""
+    if held := [path for path in paths if path.is_file() and path.stat().st_size]:
+        others = f" (and {len(held) - 1} more)" if len(held) > 1 else ""
+        raise InputError(
+            f"{held[0]}{others} would be replaced, and the workbench did not write it. "
+            "Choose another folder, or give --force (in Python, force=True)."
+        )
 
 
 def read_versioned(path: Path, kind: str, *required: str) -> dict[str, Any]:

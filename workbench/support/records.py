@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from workbench.support.errors import InputError
-from workbench.support.files import read_versioned, write_versioned
+from workbench.support.files import is_ours, read_versioned, refuse_foreign, write_versioned
 from workbench.support.tables import write_csv
 
 RECORD_FILE = "experiment.json"
@@ -26,8 +26,22 @@ class Results:
     record: dict[str, Any]
 
 
-def write_results(folder: Path, tables: Tables, origin: dict[str, Any]) -> Results:
+def _refuse_foreign_files(folder: Path, tables: Tables) -> None:
+    record = folder / RECORD_FILE
+    if is_ours(record, "experiment"):
+        ours = read_versioned(record, "experiment", "tables")["tables"]
+    else:
+        refuse_foreign([record])
+        ours = []
+    refuse_foreign(folder / f"{name}.csv" for name in tables if name not in ours)
+
+
+def write_results(
+    folder: Path, tables: Tables, origin: dict[str, Any], force: bool = False
+) -> Results:
     """`origin` has the spec, the command, and the hash of each model that was read."""
+    if not force:
+        _refuse_foreign_files(folder, tables)
     for name, table in tables.items():
         floats = table.select_dtypes("float")
         write_csv(table.assign(**floats.map(lambda v: float(f"{v:.7g}"))), folder / f"{name}.csv")

@@ -1,0 +1,127 @@
+"""A sweep on disk: its record, a file for each cell, and the tables of results."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from workbench.priors.signatures import Signatures, check_unchanged
+from workbench.support.errors import InputError
+from workbench.support.files import (
+    check_writable,
+    is_ours,
+    read_versioned,
+    refuse_foreign,
+    replacing,
+    write_versioned,
+)
+from workbench.support.records import package_versions
+from workbench.support.specs import digest
+from workbench.support.tables import write_csv
+from workbench.sweeps.spec import SweepSpec
+
+RECORD_FILE, _CSV, _PARQUET, _CELLS = "sweep.json", "results.csv", "results.parquet", "cells"
+SETTINGS = ["model", "task", "site", "layer", "head", "pooling", "probe", "seed"]
+COLUMNS = [*SETTINGS, "source", "target", "r2", "r2_low", "r2_high", "error"]
+Settings = dict[str, Any]
+Rows = list[dict[str, Any]]
+
+
+def _cell_path(folder: Path, cell: Settings) -> Path:
+    return folder / _CELLS / f"{digest(cell)}.json"
+
+
+def _read_cell(folder: Path, cell: Settings) -> Rows:
+    path = _cell_path(folder, cell)
+    return read_versioned(path, "sweep-cell", "rows")["rows"] if path.exists() else []
+
+
+def write_cell(folder: Path, cell: Settings, rows: Rows) -> None:
+    write_versioned(_cell_path(folder, cell), "sweep-cell", {"rows": rows})
+
+
+def is_finished(folder: Path, cell: Settings) -> bool:
+    return any("r2" in row for row in _read_cell(folder, cell))
+
+
+def read_results(out: str | Path) -> pd.DataFrame:
+    """The tidy table of a sweep's folder, finished or not."""
+    folder = Path(out)
+    cells = read_versioned(folder / RECORD_FILE, "sweep", "cells")["cells"]
+    if (folder / _CSV).exists() and not (folder / _CELLS).exists():  # passed on bare
+        table = pd.read_csv(folder / _CSV)
+    else:
+        table = pd.DataFrame([cell | row for cell in cells for row in _read_cell(folder, cell)])
+    numbers = {"layer": "Int64", "head": "Int64", "seed": "Int64"}
+    numbers |= dict.fromkeys(("r2", "r2_low", "r2_high"), "float64")
+    return table.reindex(columns=COLUMNS).astype(dict.fromkeys(COLUMNS, "string") | numbers)
+
+
+def write_results(folder: Path) -> pd.DataFrame:
+    table = read_results(folder)
+    write_csv(table, folder / _CSV)
+    with replacing(folder / _PARQUET) as scratch:
+        table.to_parquet(scratch, index=False)
+    return table
+
+
+def _is_our_table(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            table = pd.read_csv(path, nrows=0) if path.name == _CSV else pd.read_parquet(path)
+            return list(table.columns) == COLUMNS
+    return False
+
+
+def _check_same_sweep(
+    folder: Path, spec: SweepSpec, models: dict[str, str], priors: Signatures
+) -> None:
+    held = read_versioned(folder / RECORD_FILE, "sweep", "spec", "models")
+    theirs = SweepSpec.parse(held["spec"], folder / RECORD_FILE)
+    if (theirs.replace(description=spec.description), held["models"]) != (spec, models):
+        raise InputError(f"{folder} holds a sweep of another spec or model. Choose a new folder.")
+    check_unchanged(folder, held.get("priors"), priors)
+
+
+def _can_resume(
+    folder: Path, spec: SweepSpec, models: dict[str, str], priors: Signatures, force: bool
+) -> bool:
+    if not is_ours(folder / RECORD_FILE, "sweep"):
+        return False
+    try:
+        _check_same_sweep(folder, spec, models, priors)
+    except InputError as error:
+        if force:
+            return False
+        raise InputError(f"{error} Or give --force to start this one afresh.") from None
+    return True
+
+
+def claim(
+    folder: Path,
+    spec: SweepSpec,
+    cells: list[Settings],
+    models: dict[str, str],
+    priors: Signatures,
+    force: bool,
+) -> None:
+    """Make `folder` this sweep's, so that every cell in it is one that this sweep would compute."""
+    record, tables = folder / RECORD_FILE, [folder / _CSV, folder / _PARQUET]
+    for table in tables:
+        check_writable(table)
+    if not force:
+        foreign = [table for table in tables if not _is_our_table(table)]
+        refuse_foreign(foreign if is_ours(record, "sweep") else [*foreign, record])
+    if _can_resume(folder, spec, models, priors, force):
+        return
+    # Without a record that matches, nothing says how these cells were made.
+    check_writable(record)
+    (folder / _CELLS).mkdir(exist_ok=True)
+    for path in (folder / _CELLS).glob("*.json"):
+        if is_ours(path, "sweep-cell"):
+            path.unlink()
+    body = {"spec": spec.plain(), "models": models, "priors": priors, "cells": cells}
+    write_versioned(record, "sweep", body | {"versions": package_versions()})
+    if any(table.is_file() for table in tables):
+        write_results(folder)

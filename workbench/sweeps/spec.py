@@ -1,0 +1,53 @@
+"""What a sweep's TOML file may say."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+
+from probes.splits import MIN_TASKS
+from workbench.models.checkpoints import config_path
+from workbench.priors.registry import get_prior
+from workbench.probing.study import CONTROLS, Pooling, ProbeKind, check_controls
+from workbench.support.errors import InputError
+from workbench.support.specs import Spec, read_toml
+
+_Filled = Field(min_length=1)
+
+
+class SweepSpec(Spec):
+    """The contents of a sweep's TOML file; every list is an axis of the grid."""
+
+    description: str = ""
+    models: Annotated[tuple[str, ...], _Filled] = ("dva",)
+    tasks: Annotated[tuple[str, ...], _Filled] = ("frequency",)
+    sites: Annotated[tuple[str, ...], _Filled] = ("h",)
+    layers: Annotated[tuple[int, ...], _Filled] | Literal["all"] | None = None
+    heads: Annotated[tuple[NonNegativeInt, ...], _Filled] | Literal["all"] | None = None
+    poolings: Annotated[tuple[Pooling, ...], _Filled] = ("mean",)
+    probes: Annotated[tuple[ProbeKind, ...], _Filled] = ("ridge",)
+    seeds: Annotated[tuple[NonNegativeInt, ...], _Filled] = (0,)
+    alpha: PositiveFloat | None = None
+    controls: tuple[str, ...] = CONTROLS
+    n_tasks: int = Field(2000, ge=MIN_TASKS)
+    n_context: int = Field(200, ge=2)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_controls(self.controls)
+        for task in self.tasks:
+            get_prior(task)
+        return self
+
+
+def parse_spec(values: Any, source: object = "sweep spec") -> SweepSpec:
+    """A spec that sets nothing is more likely a file saved too early than a wish for defaults."""
+    if isinstance(values, dict) and not values.keys() - {"description"}:
+        raise InputError(f'{source} is empty. It needs a setting, such as tasks = ["frequency"].')
+    return SweepSpec.parse(values, source)
+
+
+def read_spec(name: str | Path) -> SweepSpec:
+    """From a TOML file or the name of a shipped spec."""
+    path = config_path(name, "sweeps", "sweep spec")
+    return parse_spec(read_toml(path), path)
