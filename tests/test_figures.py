@@ -10,12 +10,14 @@ import pytest
 from conftest import ROOT, tiny_model
 
 import workbench
+from workbench import interventions
 from workbench.models.checkpoints import fingerprint, save_model
 from workbench.paper import items
 from workbench.paper.run import Options
 from workbench.paper.tables import Table, number
 from workbench.paper.verdicts import at_least, at_most, error_within
 from workbench.paper.writing import make_figures
+from workbench.plotting.data import grid_table
 from workbench.support.browser import find_chromium
 
 NAMES = [entry.name for entry in items.catalogue()]
@@ -59,8 +61,9 @@ def test_each_has_data_provenance_and_a_place_in_the_gallery(out, name):
     assert record["model_hashes"] or record["shipped_results"]
     assert f'id="{name}"' in (out / "index.html").read_text("utf-8")
     if record["size_px"]:
-        assert np.isfinite(pd.to_numeric(data.get("value", data["y"]).dropna())).all()
-        assert data["y"].nunique() > 1
+        numbers = data.select_dtypes("number")
+        assert not np.isinf(numbers).any(axis=None)
+        assert numbers.nunique().max() > 1 or name == "figure-2"
         page = (out / f"{name}.html").read_text("utf-8")
         assert ("From shipped results" in page) == bool(record["shipped_results"])
         assert "Quick run" in page or record["shipped_results"] or name == "figure-2"
@@ -74,13 +77,32 @@ def test_the_numbers_are_the_librarys_for_the_chosen_model(out, model):
     expected = workbench.probe(model, tasks, alpha=1.0).score.r2
     table = pd.read_csv(out / "table-3.csv").set_index(["task", "site", "source"])
     assert table["r2"]["frequency", "h", "model"] == pytest.approx(expected)
-    colours = pd.read_csv(out / "figure-1.csv").query("series == 'h'")["value"]
+    colours = pd.read_csv(out / "figure-1.csv").query("site == 'h'")["true_frequency"]
     np.testing.assert_allclose(colours, tasks.batch(0, 30).params["frequency"])
     hashes = json.loads((out / "table-4.json").read_text())["model_hashes"]
     assert hashes == {model: fingerprint(workbench.load(model))}
     assert "<b>mine" not in (out / "index.html").read_text("utf-8")
     mse = pd.read_csv(out / "table-1.csv").pivot(index="row", columns="method", values="mse")
     assert mse["true kernel"].median() < mse["PFN"].median()
+
+
+def test_a_figures_csv_is_the_results_table_with_all_its_digits(out, model):
+    pairs = interventions.make_pairs("frequency", 4, 16, 1)
+    expected = interventions.patching_map(workbench.load(model), pairs, "z")
+    written = pd.read_csv(out / "patching.csv")
+    pd.testing.assert_frame_equal(written, expected, check_dtype=False, rtol=1e-12)
+    tasks = workbench.TaskSet(prior="two-frequencies", n_tasks=30, n_context=24)
+    score = workbench.probe(model, tasks, layer=0).score
+    rows = pd.read_csv(out / "controls.csv").query("layer == 0 and source == 'model'")
+    assert rows["panel"].item() == "By layer"
+    np.testing.assert_allclose(
+        rows[["r2", "r2_low", "r2_high"]], [[score.r2, score.low, score.high]]
+    )
+
+
+def test_a_grids_table_pairs_each_cell_with_its_coordinates():
+    table = grid_table([[1, 2, 3], [4, 5, 6]], "value", row=["b", "a"], column=[9, 7, 7])
+    assert table.to_numpy().tolist()[2:4] == [["b", 7, 3], ["a", 9, 4]]
 
 
 def test_a_seed_fixes_the_data_and_a_second_run_reads_the_store(

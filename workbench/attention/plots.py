@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from workbench.plotting.data import stacked, with_table
 from workbench.plotting.theme import (
     BLUE,
     COLOURS,
@@ -36,7 +37,8 @@ def localisation_figure(tables: dict[str, pd.DataFrame]) -> go.Figure:
     ]
     ends = [0, max(table["distance"].max() for table in tables.values())]
     traces.append(line(ends, [1, 1], "uniform", GREY, "dash", width=1))
-    return figure(traces, "distance from the query", axis("weight / uniform", rangemode="tozero"))
+    drawn = figure(traces, "distance from the query", axis("weight / uniform", rangemode="tozero"))
+    return with_table(drawn, stacked(tables, "model"))
 
 
 def theorem_figure(table: pd.DataFrame) -> go.Figure:
@@ -45,7 +47,8 @@ def theorem_figure(table: pd.DataFrame) -> go.Figure:
         {"type": "bar", "name": name, "x": labels[own.index].tolist(), "y": own["error"].to_numpy()}
         for name, own in table.groupby("formula", sort=False)
     ]
-    return figure(traces, axis("inputs, and weights", type="category"), "total variation")
+    drawn = figure(traces, axis("inputs, and weights", type="category"), "total variation")
+    return with_table(drawn, table)
 
 
 def scaling_figure(scores: pd.DataFrame, metric: str) -> go.Figure:
@@ -59,18 +62,22 @@ def scaling_figure(scores: pd.DataFrame, metric: str) -> go.Figure:
         exact = scores.groupby("n_inputs")["gp_nll"].mean()
         traces.append(line(exact.index, exact, "exact GP", INK, "dash", width=1.5))
     y = axis(METRICS[metric]) if metric == "nll" else log_axis(METRICS[metric])
-    return figure(traces, log_axis("inputs", tickvals=scores["n_inputs"].unique()), y)
+    drawn = figure(traces, log_axis("inputs", tickvals=scores["n_inputs"].unique()), y)
+    return with_table(drawn, scores)
 
 
 def regimes_figure(scores: pd.DataFrame) -> go.Figure:
     """Which rule has the smaller excess MSE, by lengthscale and context size."""
     excess = scores.pivot_table("excess_mse", ["n_inputs", "scale", "n_context"], "rule")
-    ratio = (excess["strict"] / excess["vanilla"]).unstack("n_context")
+    excess["ratio"] = excess["strict"] / excess["vanilla"]
+    ratio = excess["ratio"].unstack("n_context")
     rows = [f"{n_inputs}-D, {scale:g}√d" for n_inputs, scale in ratio.index]
     cells = {"x": [str(n) for n in ratio.columns], "y": rows, "zmin": -2, "zmax": 2}
     cells |= {"text": ratio.map("{:.2f}×".format).to_numpy().tolist(), "texttemplate": "%{text}"}
     trace = heatmap(np.log2(ratio), "log₂ DVA / vanilla", True, **cells)
-    return figure([trace], axis("context points", type="category"), "inputs, lengthscale")
+    drawn = figure([trace], axis("context points", type="category"), "inputs, lengthscale")
+    table = excess.rename(columns={rule: f"excess_mse_{rule}" for rule in RULES})
+    return with_table(drawn, table.rename_axis(columns=None).reset_index())
 
 
 def curves_figure(curves: pd.DataFrame, by: str | None = None) -> go.Figure:
@@ -80,7 +87,8 @@ def curves_figure(curves: pd.DataFrame, by: str | None = None) -> go.Figure:
         name = f"{BACKBONES.get(kind, kind)}, {RULES[rule]}" if by else RULES[rule]
         look = COLOURS[kinds.index(kind)], "dot" if rule == "vanilla" else "solid"
         traces.append(line(own["cpu_minutes"], own["nll"], name, *look))
-    return figure(traces, "training time (CPU minutes)", "NLL on new tasks (nats)")
+    drawn = figure(traces, "training time (CPU minutes)", "NLL on new tasks (nats)")
+    return with_table(drawn, curves)
 
 
 def backbones_figure(scores: pd.DataFrame, column: str, title: str) -> go.Figure:
@@ -97,7 +105,8 @@ def backbones_figure(scores: pd.DataFrame, column: str, title: str) -> go.Figure
         if f"{column}_low" in own:
             bars["error_y"] = error_bars(own[column], own[f"{column}_low"], own[f"{column}_high"])
         traces.append(bars)
-    return figure(traces, axis("backbone, and its parameters", tickangle=0), title)
+    drawn = figure(traces, axis("backbone, and its parameters", tickangle=0), title)
+    return with_table(drawn, scores)
 
 
 def reference_figure(table: pd.DataFrame, name: str) -> go.Figure:
@@ -106,4 +115,5 @@ def reference_figure(table: pd.DataFrame, name: str) -> go.Figure:
         line(table.n_inputs, table.ratio, text(name), BLUE, **style),
         line(table.n_inputs, np.ones(len(table)), "exact GP, true kernel", INK, "dash", width=1),
     ]
-    return figure(traces, log_axis("inputs", tickvals=table.n_inputs), "MSE / the exact GP's")
+    drawn = figure(traces, log_axis("inputs", tickvals=table.n_inputs), "MSE / the exact GP's")
+    return with_table(drawn, table)

@@ -5,7 +5,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from scipy.stats import norm
 
-from workbench.plotting.data import with_note
+from workbench.plotting.data import with_note, with_table
 from workbench.plotting.theme import (
     COLOURS,
     GREY,
@@ -32,7 +32,8 @@ def accuracy_figure(scores: pd.DataFrame) -> go.Figure:
         bars = error_bars(own.mae, own.mae_low, own.mae_high)
         marker = {"symbol": str(symbol)}
         traces.append(dots(seconds, own.mae, text(method), colour, 10, error_y=bars, marker=marker))
-    return figure(traces, log_axis("time to fit and query (s)"), log_axis("MAE (per unit)"))
+    drawn = figure(traces, log_axis("time to fit and query (s)"), log_axis("MAE (per unit)"))
+    return with_table(drawn, scores)
 
 
 def density_figure(densities: pd.DataFrame) -> go.Figure:
@@ -44,4 +45,4 @@ def density_figure(densities: pd.DataFrame) -> go.Figure:
         traces.append(line(errors, heights, text(row.method), str(colours[row.method]), width=1.5))
     traces.append(line([0, 0], [0, 1.05], "AC solution", INK, "dash", width=1))
     drawn = figure(traces, "error (10⁻³ p.u.)", "density / its peak")
-    return with_note(drawn, f"The AC solution is {truth:.4f} p.u.")
+    return with_note(with_table(drawn, densities), f"The AC solution is {truth:.4f} p.u.")

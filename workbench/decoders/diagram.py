@@ -1,7 +1,9 @@
 """The paper's decoder as boxes and wires."""
 
+import pandas as pd
 import plotly.graph_objects as go
 
+from workbench.plotting.data import with_table
 from workbench.plotting.theme import BLUE, GREY, axis, figure, line
 
 
@@ -33,4 +35,7 @@ def decoder_diagram(d_model: int, width: int, n_bins: int) -> go.Figure:
     look = {"showarrow": False, "bgcolor": "#dbeafe", "bordercolor": BLUE, "borderpad": 3}
     labels = [{"x": x, "y": y, "text": label, **look} for x, y, label in boxes.values()]
     frame = axis("", visible=False, range=[-1.1, 1.1]), axis("", visible=False, range=[7.5, -0.5])
-    return figure(wires, *frame, 420, annotations=labels, showlegend=False)
+    drawn = figure(wires, *frame, 420, annotations=labels, showlegend=False)
+    names = {key: label.replace("<br>", " ") for key, (_, _, label) in boxes.items()}
+    table = pd.DataFrame([(names[a], names[b]) for a, b in arrows], columns=["from", "to"])
+    return with_table(drawn, table)

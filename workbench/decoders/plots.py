@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from workbench.gp.exact import Prediction
 from workbench.gp.kernels import Stationary
 from workbench.gp.spectra import density
+from workbench.plotting.data import grid_table, stacked, with_table
 from workbench.plotting.theme import (
     BLUE,
     COLOURS,
@@ -35,49 +36,65 @@ def spectra_figure(
     truth: Stationary, decoded: dict[str, Stationary], edges: Array = _EDGES
 ) -> go.Figure:
     centres = (edges[1:] + edges[:-1]) / 2
-    traces = [line(centres, density(truth, edges), "true", BLUE, fill="tozeroy")]
-    for colour, (name, kernel) in zip(COLOURS[1:], decoded.items(), strict=False):
-        traces.append(line(centres, density(kernel, edges), text(name), colour, width=1.5))
-    return figure(traces, "frequency (Hz)", "spectral density (y² per Hz)", 300)
+    spectra = {
+        name: pd.DataFrame({"frequency": centres, "density": density(kernel, edges)})
+        for name, kernel in {"true": truth, **decoded}.items()
+    }
+    traces = [line(centres, spectra["true"].density, "true", BLUE, fill="tozeroy")]
+    for colour, name in zip(COLOURS[1:], decoded, strict=False):
+        traces.append(line(centres, spectra[name].density, text(name), colour, width=1.5))
+    drawn = figure(traces, "frequency (Hz)", "spectral density (y² per Hz)", 300)
+    return with_table(drawn, stacked(spectra, "kernel"))
 
 
 def matrices_figure(truth: Stationary, decoded: Stationary) -> go.Figure:
     x = np.linspace(-1, 1, 80)
     limit = max(truth.total_variance, decoded.total_variance)
     shared = {"x": x, "y": x, "zmin": -limit, "zmax": limit}
+    grams = {"true": truth(x), "decoded": decoded(x)}
     traces = [
-        heatmap(truth(x), "covariance", True, **shared) | {"name": "true"},
-        heatmap(decoded(x), "decoded", True, xaxis="x2", showscale=False, **shared),
+        heatmap(grams["true"], "covariance", True, **shared) | {"name": "true"},
+        heatmap(grams["decoded"], "decoded", True, xaxis="x2", showscale=False, **shared),
     ]
     right = axis("x: decoded", domain=[0.54, 1], anchor="y", dtick=1)
-    return figure(
+    drawn = figure(
         traces,
         axis("x: true", domain=[0, 0.46], dtick=1),
         axis("x′", autorange="reversed"),
         300,
         xaxis2=right,
     )
+    axes = {"kernel": list(grams), "x1": x, "x2": x}
+    return with_table(drawn, lambda: grid_table(list(grams.values()), "covariance", **axes))
 
 
 def fits_figure(x: Array, y: Array, grid: Array, fits: dict[str, Prediction]) -> go.Figure:
-    traces = []
+    traces, tables = [], {}
     for colour, (name, fit) in zip((BLUE, ORANGE), fits.items(), strict=False):
-        traces += band(grid, fit.mean - 1.96 * fit.std, fit.mean + 1.96 * fit.std, name, colour)
+        low, high = fit.mean - 1.96 * fit.std, fit.mean + 1.96 * fit.std
+        tables[name] = pd.DataFrame({"x": grid, "y": fit.mean, "low": low, "high": high})
+        traces += band(grid, low, high, name, colour)
         traces.append(line(grid, fit.mean, name, colour, "solid" if colour == BLUE else "dash"))
-    return figure([*traces, dots(x, y, "context", INK)], "x", "y", 300)
+    tables["context"] = pd.DataFrame({"x": x, "y": y})
+    drawn = figure([*traces, dots(x, y, "context", INK)], "x", "y", 300)
+    return with_table(drawn, stacked(tables, "series"))
 
 
 def matrix_grid_figure(pairs: dict[str, tuple[Stationary, Stationary]], columns: int) -> go.Figure:
     """True and decoded correlation matrices, side by side for each named pair."""
     x = np.linspace(-1, 1, 80)
     cells: dict[str, list[Trace]] = {}
+    kinds, matrices = ("true", "decoded"), []
     for name, pair in pairs.items():
-        for kind, kernel in zip(("true", "decoded"), pair, strict=True):
+        for kind, kernel in zip(kinds, pair, strict=True):
             matrix = kernel(x) / kernel.total_variance
+            matrices.append(matrix)
             trace = heatmap(matrix, "correlation", True, x=x, y=x, zmin=-1, zmax=1)
-            cells[f"{name}, {kind}"] = [trace | {"showscale": not cells, "meta": f"{name}, {kind}"}]
+            cells[f"{name}, {kind}"] = [trace | {"showscale": not cells}]
     grid = panels(cells, columns, "x", "x′", 140 * len(cells) // columns + 60, shared_yaxes=True)
-    return grid.update_xaxes(dtick=1).update_yaxes(autorange="reversed", dtick=1)
+    grid.update_xaxes(dtick=1).update_yaxes(autorange="reversed", dtick=1)
+    table = grid_table(matrices, "correlation", example=list(pairs), kernel=kinds, x1=x, x2=x)
+    return with_table(grid, table)
 
 
 def errors_figure(table: pd.DataFrame, along: str, by: str, x: str, y: Any) -> go.Figure:
@@ -89,7 +106,7 @@ def errors_figure(table: pd.DataFrame, along: str, by: str, x: str, y: Any) -> g
             "error_y": error_bars(own.value, own.low, own.high),
         }
         traces.append(line(own[along], own.value, text(name), colour, width=1.5, **style))
-    return figure(traces, log_axis(x, tickvals=table[along].unique()), y)
+    return with_table(figure(traces, log_axis(x, tickvals=table[along].unique()), y), table)
 
 
 def gap_figure(table: pd.DataFrame) -> go.Figure:
@@ -104,4 +121,4 @@ def gap_figure(table: pd.DataFrame) -> go.Figure:
         }
         traces.append(bars | {"error_y": error_bars(own.value, own.low, own.high)})
     y = axis("NLL gap closed (%)", zeroline=True, zerolinecolor=INK, zerolinewidth=1)
-    return figure(traces, axis("spectral peaks", type="category"), y)
+    return with_table(figure(traces, axis("spectral peaks", type="category"), y), table)

@@ -1,9 +1,11 @@
 """Figures of one signal inside a model."""
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.plotting import theme
+from workbench.plotting.data import grid_table, stacked, with_table
 from workbench.plotting.theme import BLUE, GREY, INK, ORANGE, axis, dots, figure, heatmap, line
 from workbench.support.arrays import Array
 
@@ -24,7 +26,20 @@ def density_figure(
         dots(x, y, "context", INK, 7, hovertemplate="click to remove<extra></extra>"),
     ]
     ranges = axis("x", range=[grid[0], grid[-1]]), axis("y", range=[levels[0], levels[-1]])
-    return figure(traces, *ranges, 280, hoverdistance=6)
+
+    def table() -> pd.DataFrame:
+        parts = {
+            "context": pd.DataFrame({"x": x, "y": y}),
+            "mean": pd.DataFrame({"x": grid, "y": mean}),
+            "density": grid_table(relative.T, "relative_density", x=grid, y=levels),
+        }
+        return stacked(parts, "series")
+
+    return with_table(figure(traces, *ranges, 280, hoverdistance=6), table)
+
+
+def _channel_table(x: Array, values: Array) -> pd.DataFrame:
+    return grid_table(values, "activation", x=x, channel=range(values.shape[1]))
 
 
 def four_sites_figure(x: Array, sites: dict[str, Array]) -> go.Figure:
@@ -42,26 +57,38 @@ def four_sites_figure(x: Array, sites: dict[str, Array]) -> go.Figure:
         layout[f"xaxis{column + 1}" if column else "xaxis"] = axis(
             f"x: {name}", domain=domain, anchor="y"
         )
-    return figure(traces, layout.pop("xaxis"), "channel", 260, **layout)
+    drawn = figure(traces, layout.pop("xaxis"), "channel", 260, **layout)
+    return with_table(
+        drawn, lambda: stacked({name: _channel_table(x, v) for name, v in sites.items()}, "site")
+    )
 
 
 def activation_figure(x: Array, values: Array, is_pattern: bool) -> go.Figure:
     if is_pattern:
-        return figure([heatmap(values, "attention weight", x=x, y=x)], "context x", "query x", 300)
-    return figure([heatmap(values.T, "activation", True, x=x)], "x", "channel", 300)
+        drawn = figure([heatmap(values, "attention weight", x=x, y=x)], "context x", "query x", 300)
+        return with_table(drawn, lambda: grid_table(values, "weight", query_x=x, context_x=x))
+    drawn = figure([heatmap(values.T, "activation", True, x=x)], "x", "channel", 300)
+    return with_table(drawn, lambda: _channel_table(x, values))
 
 
 def attention_figure(x: Array, weights: Array, grid: Array, mean: Array, query: float) -> go.Figure:
+    at_query = np.interp(query, grid, mean)
     bars = {"type": "bar", "x": x, "y": weights, "name": "attention", "width": 0.018}
     traces = [
         bars | {"marker": {"color": ORANGE}, "hoverinfo": "skip"},
         line(grid, mean, "prediction", BLUE, yaxis="y2"),
-        dots([query], [np.interp(query, grid, mean)], "query", INK, 11, yaxis="y2"),
+        dots([query], [at_query], "query", INK, 11, yaxis="y2"),
     ]
     right = axis("y", overlaying="y", side="right", showgrid=False, tickmode="auto")
-    return figure(
+    drawn = figure(
         traces, "x", "attention weight", 280, yaxis2=right, hovermode="x", hoverdistance=-1
     )
+    parts = {
+        "attention": pd.DataFrame({"x": x, "weight": weights}),
+        "prediction": pd.DataFrame({"x": grid, "y": mean}),
+        "query": pd.DataFrame({"x": [query], "y": [at_query]}),
+    }
+    return with_table(drawn, lambda: stacked(parts, "series"))
 
 
 def architecture_figure(
@@ -103,7 +130,9 @@ def architecture_figure(
     bare = {"showgrid": False, "fixedrange": True, "ticks": ""}
     x = axis("layer", side="top", range=[-1.6, n_layers - 0.5], **ticks, **bare)
     y = axis("", tickvals=[-1.3, 0], ticktext=["head", "stream"], range=[-2, 5.6], **bare)
-    return figure([*wires, nodes, heads], x, y, 300, showlegend=False, margin={"b": 4})
+    drawn = figure([*wires, nodes, heads], x, y, 300, showlegend=False, margin={"b": 4})
+    table = pd.DataFrame(places, columns=["site", "layer"]).astype({"layer": "Int64"})
+    return with_table(drawn, table)
 
 
 def reading_figure(frequencies: Array, power: Array, reading: float) -> go.Figure:
@@ -113,4 +142,5 @@ def reading_figure(frequencies: Array, power: Array, reading: float) -> go.Figur
             [reading, reading], [0, power.max()], f"probe on H: {reading:.2f} Hz", ORANGE, width=3
         ),
     ]
-    return figure(traces, "frequency (Hz)", "power", 280)
+    table = pd.DataFrame({"frequency": frequencies, "power": power, "probe_reading": reading})
+    return with_table(figure(traces, "frequency (Hz)", "power", 280), table)

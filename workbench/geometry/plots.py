@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from probes import PhaseInvariance
 from workbench.geometry.layouts import PHASE_FREQUENCIES, Embeddings
 from workbench.plotting import theme
+from workbench.plotting.data import grid_table, stacked, with_table
 from workbench.plotting.theme import (
     COLOURS,
     axis,
@@ -25,9 +26,11 @@ from workbench.support.arrays import Array
 def embeddings_figure(
     found: Embeddings, label: str, sites: Iterable[str] = "qkvh", columns: int = 4
 ) -> go.Figure:
-    values, cells = found.labels[label], {}
+    values, cells, tables = found.labels[label], {}, {}
     for site in sites:
         points = found.points[site]
+        coordinates = {"task": range(len(points)), "x": points[:, 0], "y": points[:, 1]}
+        tables[site] = pd.DataFrame(coordinates | {f"true_{label}": values})
         marker = {"coloraxis": "coloraxis"}
         hover = "task %{customdata}: %{marker.color:.2f}<extra></extra>"
         trace = dots(
@@ -45,44 +48,50 @@ def embeddings_figure(
     grid.update_layout(
         showlegend=False, coloraxis={"colorscale": theme.SEQUENTIAL, "colorbar": bar}
     )
-    return grid.update_xaxes(showticklabels=False, ticks="").update_yaxes(
-        showticklabels=False, ticks=""
-    )
+    for update in (grid.update_xaxes, grid.update_yaxes):
+        update(showticklabels=False, ticks="")
+    return with_table(grid, stacked(tables, "site"))
 
 
 def signal_figure(x: Array, y: Array) -> go.Figure:
-    return figure([line(x, y, "signal", theme.BLUE, mode="lines+markers")], "x", "y", 280)
+    drawn = figure([line(x, y, "signal", theme.BLUE, mode="lines+markers")], "x", "y", 280)
+    return with_table(drawn, pd.DataFrame({"x": x, "y": y}))
 
 
 def phase_figure(found: dict[str, PhaseInvariance], index: int = 1) -> go.Figure:
     """Each site's loop over phase, at one frequency, in units of frequency's effect."""
-    traces = []
+    traces, loops = [], {}
     for colour, (site, result) in zip(COLOURS, found.items(), strict=False):
         loop = result.loops[index] / np.sqrt(result.frequency_variance or 1)
+        phases = np.linspace(0, 2 * np.pi, len(loop), endpoint=False)
+        loops[site] = pd.DataFrame({"phase": phases, "pc1": loop[:, 0], "pc2": loop[:, 1]})
         finding = f"phase / frequency variance {result.ratio:.2g}"
         name = f"{site.upper()}: {finding if result.frequency_variance else 'constant'}"
         across, up = np.vstack([loop, loop[:1]]).T
         traces.append(line(across, up, name, colour, mode="lines+markers"))
     at = f"at {PHASE_FREQUENCIES[index]:.1f} Hz"
-    return figure(traces, f"principal component 1 {at}", "principal component 2", 280)
+    drawn = figure(traces, f"principal component 1 {at}", "principal component 2", 280)
+    return with_table(drawn, stacked(loops, "site").assign(frequency=PHASE_FREQUENCIES[index]))
 
 
 def phase_variance_figure(found: dict[str, PhaseInvariance]) -> go.Figure:
-    sites = [site.upper() for site in found]
+    rows = [(site, own.phase_variance, own.frequency_variance) for site, own in found.items()]
+    table = pd.DataFrame(rows, columns=["site", "phase_variance", "frequency_variance"])
     traces = [
         {
             "type": "bar",
             "name": f"over {source}",
-            "x": sites,
-            "y": np.array([getattr(result, f"{source}_variance") for result in found.values()]),
+            "x": table["site"].str.upper().tolist(),
+            "y": table[f"{source}_variance"].to_numpy(),
             "marker": {"color": colour},
         }
         for source, colour in (("phase", theme.GREEN), ("frequency", theme.PINK))
     ]
-    return figure(traces, "site", log_axis("variance of the pooled site"))
+    return with_table(figure(traces, "site", log_axis("variance of the pooled site")), table)
 
 
 def similarity_figure(table: pd.DataFrame, rows: str, columns: str) -> go.Figure:
     trace = heatmap(table, "linear CKA", zmin=0, zmax=1, texttemplate="%{z:.2f}")
     x, y = (axis(f"layer of {theme.text(name)}", dtick=1) for name in (columns, rows))
-    return figure([trace], x, y, 280)
+    cells = grid_table(table.to_numpy(), "cka", layer=table.index, other_layer=table.columns)
+    return with_table(figure([trace], x, y, 280), cells.assign(model=rows, other_model=columns))

@@ -5,6 +5,7 @@ import plotly.graph_objects as go
 
 from workbench.interventions.editing import Outcome
 from workbench.interventions.lenses import FrequencyResponses
+from workbench.plotting.data import grid_table, stacked, with_table
 from workbench.plotting.theme import (
     BLUE,
     COLOURS,
@@ -31,9 +32,10 @@ def head_map_figure(table: pd.DataFrame, column: str, title: str) -> go.Figure:
             "y": table[column].to_numpy(),
             "name": title,
         }
-        return figure([bars], axis("layer", dtick=1), title)
+        return with_table(figure([bars], axis("layer", dtick=1), title), table)
     grid = table.pivot(index="layer", columns="head", values=column)
-    return figure([heatmap(grid, title, True)], axis("head", dtick=1), axis("layer", dtick=1))
+    drawn = figure([heatmap(grid, title, True)], axis("head", dtick=1), axis("layer", dtick=1))
+    return with_table(drawn, table)
 
 
 def subspace_figure(table: pd.DataFrame) -> go.Figure:
@@ -45,9 +47,8 @@ def subspace_figure(table: pd.DataFrame) -> go.Figure:
         }
         look = (GREY, "dash") if method == "random" else (colour, "solid")
         traces.append(line(own.directions, own.effect, method, *look, **style))
-    return figure(
-        traces, log_axis("directions patched", tickvals=table.directions.unique()), "effect"
-    )
+    x = log_axis("directions patched", tickvals=table.directions.unique())
+    return with_table(figure(traces, x, "effect"), table)
 
 
 def steered_prediction_figure(before: Outcome, after: Outcome) -> go.Figure:
@@ -56,13 +57,19 @@ def steered_prediction_figure(before: Outcome, after: Outcome) -> go.Figure:
         line(before.x_query, before.mean, "as it is", BLUE),
         line(after.x_query, after.mean, "edited", ORANGE),
     ]
-    return figure(traces, "x", "y", 280)
+    parts = {
+        "context": pd.DataFrame({"x": before.x, "y": before.y}),
+        "as it is": pd.DataFrame({"x": before.x_query, "y": before.mean}),
+        "edited": pd.DataFrame({"x": after.x_query, "y": after.mean}),
+    }
+    return with_table(figure(traces, "x", "y", 280), stacked(parts, "series"))
 
 
 def steered_spectrum_figure(before: pd.DataFrame, after: pd.DataFrame) -> go.Figure:
     named = (("as it is", before, BLUE), ("edited", after, ORANGE))
     traces = [line(table.frequency, table.density, name, colour) for name, table, colour in named]
-    return figure(traces, axis("frequency (Hz)", range=[0, 6]), "decoded density (y² per Hz)", 280)
+    drawn = figure(traces, axis("frequency (Hz)", range=[0, 6]), "decoded density (y² per Hz)", 280)
+    return with_table(drawn, stacked({name: table for name, table, _ in named}, "series"))
 
 
 def responses_figure(found: FrequencyResponses) -> go.Figure:
@@ -73,7 +80,9 @@ def responses_figure(found: FrequencyResponses) -> go.Figure:
     }
     gain = found.gain.reshape(n_layers * n_heads, -1)
     trace = heatmap(gain, "gain", x=found.frequencies, zmin=0, zmax=1)
-    return figure([trace], "frequency (Hz)", axis("layer (a row for each head)", **ticks))
+    drawn = figure([trace], "frequency (Hz)", axis("layer (a row for each head)", **ticks))
+    axes = {"layer": range(n_layers), "head": range(n_heads), "frequency": found.frequencies}
+    return with_table(drawn, grid_table(found.gain, "gain", **axes))
 
 
 def lens_figure(table: pd.DataFrame) -> go.Figure:
@@ -82,4 +91,5 @@ def lens_figure(table: pd.DataFrame) -> go.Figure:
         "error_y": error_bars(table.mse, table.low, table.high),
     }
     traces = [line(table.layer, table.mse, "lens", BLUE, **style)]
-    return figure(traces, axis("layer", dtick=1), log_axis("MSE to the exact GP's mean"))
+    drawn = figure(traces, axis("layer", dtick=1), log_axis("MSE to the exact GP's mean"))
+    return with_table(drawn, table)

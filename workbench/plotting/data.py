@@ -1,6 +1,8 @@
 """The numbers behind a figure, and the sentence that goes with it."""
 
 import html
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,36 @@ def with_note(figure: go.Figure, note: str) -> go.Figure:
     return figure
 
 
+def with_table(figure: go.Figure, table: pd.DataFrame | Callable[[], pd.DataFrame]) -> go.Figure:
+    """Attach the table that the figure shows, which is its CSV.
+
+    A function is called only when the table is asked for, so a large one slows no redraw.
+    """
+    figure._table = table
+    return figure
+
+
+def stacked(tables: Mapping[str, pd.DataFrame], by: str) -> pd.DataFrame:
+    """The tables one under another, each with its name in a first column `by`."""
+    named = [table.assign(**{by: name})[[by, *table.columns]] for name, table in tables.items()]
+    return pd.concat([table for table in named if len(table)] or named, ignore_index=True)
+
+
+def grid_table(values: Any, name: str, **axes: Any) -> pd.DataFrame:
+    """A row for each cell of an array. `axes` give the coordinates along each dimension."""
+    cells = pd.MultiIndex.from_product(list(axes.values()), names=list(axes))
+    return pd.DataFrame({name: np.ravel(values)}, cells).reset_index()
+
+
 def figure_data(figure: go.Figure) -> pd.DataFrame:
+    """The table that was attached by `with_table`."""
+    if not hasattr(figure, "_table"):
+        return _from_traces(figure)
+    table = figure._table() if callable(figure._table) else figure._table
+    return table.reset_index(drop=True)
+
+
+def _from_traces(figure: go.Figure) -> pd.DataFrame:
     """Columns series, x and y; with value for colours, low and high for intervals, and panel."""
     tables = []
     for trace in figure.data:
@@ -36,7 +67,5 @@ def figure_data(figure: go.Figure) -> pd.DataFrame:
                     table.y + trace.error_y.array,
                 )
         table.insert(0, "series", html.unescape(trace.name or ""))
-        if trace.meta:
-            table.insert(0, "panel", html.unescape(trace.meta))
         tables.append(table)
     return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)

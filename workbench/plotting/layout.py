@@ -1,10 +1,12 @@
 """Several figures as the panels of one, and a figure at the size of a printed column."""
 
+import html
 from typing import Any
 
 import plotly.graph_objects as go
 
 from workbench.plotting import theme
+from workbench.plotting.data import figure_data, stacked, with_table
 
 PRINT_FONT_PX = 11
 """8.25 points."""
@@ -39,7 +41,7 @@ def combine(
             if trace.get("showlegend", True):
                 trace |= {"showlegend": trace["name"] not in colours, "legendgroup": trace["name"]}
                 trace = _recoloured(trace, colours)
-            cells[title].append(trace | {"meta": title})
+            cells[title].append(trace)
     height = panel_height * rows + 50
     spacing = {"vertical_spacing": 76 / (height - 76), "horizontal_spacing": gap}
     grid = theme.panels(cells, columns, "", "", height, **spacing)
@@ -48,7 +50,8 @@ def combine(
         for name, update in (("xaxis", grid.update_xaxes), ("yaxis", grid.update_yaxes)):
             settings: dict[str, Any] = figure.layout.to_plotly_json()[name]
             update({key: v for key, v in settings.items() if key not in _PLACEMENT}, **place)
-    return grid
+    tables = {html.unescape(title): figure_data(figure) for title, figure in figures.items()}
+    return with_table(grid, stacked(tables, "panel"))
 
 
 def for_print(figure: go.Figure, width_px: int, stamp: str) -> go.Figure:
@@ -73,4 +76,4 @@ def for_print(figure: go.Figure, width_px: int, stamp: str) -> go.Figure:
         foot = {"yref": "container", "y": 0, "yanchor": "bottom", "x": 0.01}
         font = {"size": 9, "color": theme.DARK_GREY}
         sized.update_layout(title={"text": stamp, "font": font, "pad": {"b": 4}, **foot})
-    return sized.update_annotations(font_size=PRINT_FONT_PX)
+    return with_table(sized.update_annotations(font_size=PRINT_FONT_PX), figure_data(figure))

@@ -4,6 +4,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.plotting import theme
+from workbench.plotting.data import stacked, with_table
 from workbench.plotting.theme import (
     COLOURS,
     GREY,
@@ -24,6 +25,16 @@ def with_unit(target: str) -> str:
     return theme.text(target) + " (Hz)" * is_hertz
 
 
+def _predictions(result: ProbeResult) -> pd.DataFrame:
+    """A row for each target and held-out task."""
+    columns = zip(result.targets, result.score.truth.T, result.score.predicted.T, strict=True)
+    tables = {
+        target: pd.DataFrame({"truth": truth, "predicted": predicted})
+        for target, truth, predicted in columns
+    }
+    return stacked(tables, "target")
+
+
 def scatter_figure(result: ProbeResult) -> go.Figure:
     score = result.score
     ends = [score.truth.min(), score.truth.max()]
@@ -33,18 +44,19 @@ def scatter_figure(result: ProbeResult) -> go.Figure:
         traces.append(
             dots(score.truth[:, i], score.predicted[:, i], name, COLOURS[i % len(COLOURS)])
         )
-    return figure(traces, "true value", "the probe's prediction")
+    return with_table(figure(traces, "true value", "the probe's prediction"), _predictions(result))
 
 
 def target_figure(result: ProbeResult, index: int) -> go.Figure:
     """`scatter_figure` for one of the targets, with its own axes."""
-    truth, name = result.score.truth[:, index], with_unit(result.targets[index])
-    ends = [truth.min(), truth.max()]
+    table, target = _predictions(result), result.targets[index]
+    own, name = table[table["target"] == target], with_unit(target)
+    ends = [own.truth.min(), own.truth.max()]
     traces = [
-        dots(truth, result.score.predicted[:, index], "held-out tasks", theme.BLUE, 3),
+        dots(own.truth, own.predicted, "held-out tasks", theme.BLUE, 3),
         line(ends, ends, "perfect", GREY, "dash", width=1),
     ]
-    return figure(traces, f"true {name}", f"probe: {name}")
+    return with_table(figure(traces, f"true {name}", f"probe: {name}"), own)
 
 
 def _score_lines(table: pd.DataFrame, along: str, x_axis: object) -> go.Figure:
@@ -57,7 +69,7 @@ def _score_lines(table: pd.DataFrame, along: str, x_axis: object) -> go.Figure:
         traces.append(
             line(own[along], own.r2, source, colour, "solid" if source == MODEL else "dot", **style)
         )
-    return figure(traces, x_axis, _R2)
+    return with_table(figure(traces, x_axis, _R2), table)
 
 
 def layers_figure(table: pd.DataFrame) -> go.Figure:
@@ -76,4 +88,4 @@ def score_bars_figure(table: pd.DataFrame, along: str, by: str) -> go.Figure:
         bars = error_bars(own.r2, own.r2_low, own.r2_high)
         data = {"x": [theme.text(v) for v in own[along]], "y": own.r2.to_numpy(), "error_y": bars}
         traces.append({"type": "bar", "name": theme.text(name), **data})
-    return figure(traces, axis(along, type="category"), _R2, showlegend=True)
+    return with_table(figure(traces, axis(along, type="category"), _R2, showlegend=True), table)
