@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from torch import nn
 
 import workbench
+from probes.seeding import seeded
 from workbench.cli import main
+from workbench.models import registry
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
 
@@ -49,6 +52,42 @@ def stirred(model):
     for weight in model.parameters():
         weight += 0.1 * torch.randn_like(weight)
     return model
+
+
+class Transformer(nn.Module):
+    """A PFN as somebody else would write it, from torch's own layers."""
+
+    def __init__(self, batch_first=True):
+        super().__init__()
+        self.batch_first = batch_first
+        with seeded(3):
+            self.embed, self.head = nn.Linear(2, 8), nn.Linear(8, 2)
+            self.blocks = nn.ModuleList(
+                nn.TransformerEncoderLayer(8, 2, 16, batch_first=batch_first) for _ in range(2)
+            )
+
+    def mask(self, n_context, n_query):
+        n = n_context + n_query
+        return (torch.arange(n) >= n_context).expand(n, n)
+
+    def read(self, h):
+        mean, log_std = self.head(h).unbind(-1)
+        return torch.distributions.Normal(mean, log_std.exp())
+
+    def forward(self, x, y, x_query):
+        values = nn.functional.pad(y, (0, x_query.shape[1]))
+        stream = self.embed(torch.stack([torch.cat([x, x_query], 1), values], -1))
+        stream = stream if self.batch_first else stream.transpose(0, 1)
+        for block in self.blocks:
+            stream = block(stream, self.mask(y.shape[1], x_query.shape[1]))
+        stream = stream if self.batch_first else stream.transpose(0, 1)
+        return self.read(stream[:, y.shape[1] :])
+
+
+@pytest.fixture
+def registered(monkeypatch):
+    """Models registered in a test are forgotten after it."""
+    monkeypatch.setattr(registry, "_FACTORIES", {})
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import inspect
 import json
 import pkgutil
 import re
+from collections import ChainMap
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 
@@ -51,7 +52,8 @@ def parameters(function):
 
 def members(kind):
     found = {field.name: [] for field in fields(kind)} if is_dataclass(kind) else {}
-    for name, member in vars(kind).items():
+    ours = [base for base in kind.__mro__ if base.__module__.startswith(("workbench", "probes"))]
+    for name, member in ChainMap(*map(vars, ours)).items():
         if not name.startswith("_") and (
             inspect.isfunction(member) or isinstance(member, property)
         ):

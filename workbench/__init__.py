@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import Any
 
 _EXPORTS = {
-    "load": "models.checkpoints",
+    "load": "models.registry",
+    "register_model": "models.registry",
     "attach": "models.attached",
     "collect": "activations.collection",
     "probe": "probing.study",

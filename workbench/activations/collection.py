@@ -1,23 +1,24 @@
 """Running a model over a task set and storing what it holds."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
 
 from probes.pooling import POOLINGS, pool
+from workbench.activations.identity import is_edited, require_batch_first, store_key
 from workbench.activations.power import POWER, PowerPooling
 from workbench.activations.store import Rows, Store
-from workbench.models.checkpoints import as_model, fingerprint
 from workbench.models.hooked import Hooked
-from workbench.models.pfn.model import HookedPFN
+from workbench.models.registry import as_model
+from workbench.models.sites import PATTERNS
 from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array
-from workbench.support.errors import InputError, unknown
+from workbench.support.errors import InputError, MissingPart, unknown
 from workbench.support.files import replacing
 from workbench.support.progress import Progress, silent
 
@@ -71,33 +72,20 @@ def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Colum
             power = PowerPooling(x[rows])
         for hook, pooling in parts:
             values = model.probed_rows(hook, cache[hook], y.shape[1]).float().cpu().numpy()
-            if len(values) != len(y[rows]):
-                raise InputError(f"Site {hook!r} is not batch first: {list(values.shape)}.")
+            require_batch_first(hook, values, len(y[rows]))
+            if pooling == POWER and values.shape[1:2] != y.shape[1:]:
+                raise MissingPart(f"{hook} has no row for each point, which power pooling needs.")
             if pooling != UNPOOLED and values.ndim > 2:
                 values = power(values) if power and pooling == POWER else pool(values, pooling)
             parts[hook, pooling].append(values)
     return {column: np.concatenate(values) for column, values in parts.items()}
 
 
-def _content_hash(*arrays: Array) -> str:
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:20]
-
-
-def _key(model: Hooked, tasks: TaskSet) -> dict[str, Any]:
-    """Names cannot show that a prior or a user's module was edited, so a sample is hashed too."""
-    if any(point.has_hooks() for point in model.hook_points()):
-        raise InputError("The model has hooks attached, and the store keeps only plain runs.")
-    sample = tasks.batch(0, min(tasks.batch_size, 16 // tasks.realisations + 1))
-    content = [sample.x, sample.y, *sample.params.values()]
-    if not isinstance(model, HookedPFN):
-        every = [(hook, UNPOOLED) for hook in model.hook_dict]
-        content += read_columns(model, sample.x[:2], sample.y[:2], every).values()
-    return {
-        "model": fingerprint(model),
-        "tasks": tasks.identity(),
-        "labels": list(sample.params),
-        "sample": _content_hash(*content),
-    }
+def _unshared(store: Store, *request: Any) -> dict[str, Array]:
+    """`store.columns`, computed afresh and kept from every other model."""
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        columns = replace(store, root=Path(folder)).columns(*request)
+        return {name: np.array(column) for name, column in columns.items()}
 
 
 def collect_columns(
@@ -111,18 +99,20 @@ def collect_columns(
 ) -> tuple[dict[Any, Array], dict[str, Array]]:
     """Stored columns (by `Column`, or by name for `derived` ones) and labels.
 
-    One pass computes whatever the store lacks; if it lacks nothing, the model is not run. With
-    `average`, a task's realisations become one row.
+    One pass computes whatever the store lacks; if it lacks nothing, the model only runs on two
+    tasks, to see that it is unchanged. With `average`, a task's realisations become one row.
     """
     wanted = {f"{hook}.{pooling}": (hook, pooling) for hook, pooling in columns}
     for hook, pooling in wanted.values():
         if pooling not in (*POOLINGS, POWER, UNPOOLED):
             raise unknown("pooling", pooling, (*POOLINGS, POWER, UNPOOLED))
-        if hook.endswith("hook_pattern"):
+        if hook.endswith(PATTERNS):
             raise InputError("Attention patterns are not stored; read them with run_with_cache.")
         if pooling == UNPOOLED and isinstance(tasks.n_context, tuple):
             raise InputError("Unpooled activations need one fixed n_context.")
-    key: dict[str, Any] = _key(model, tasks) | {"average": average}
+    if any(point.has_hooks() for point in model.hook_points()):
+        raise InputError("The model has hooks attached, and the store keeps only plain runs.")
+    key = store_key(model, tasks, [hook for hook, _ in wanted.values()]) | {"average": average}
     group = tasks.realisations if average else 1
     extras = {**(derived or {}), "labels": _label_table}
 
@@ -140,7 +130,8 @@ def collect_columns(
             progress("collecting activations", index + 1, tasks.n_batches)
 
     n_rows = tasks.n_tasks * tasks.realisations // group
-    stored = (store or Store()).columns(key, [*wanted, *extras], n_rows, compute)
+    store, request = store or Store(), (key, [*wanted, *extras], n_rows, compute)
+    stored = _unshared(store, *request) if is_edited(model) else store.columns(*request)
     labels = dict(zip(key["labels"], np.array(stored.pop("labels")).T[1:], strict=True))
     return {wanted.get(name, name): values for name, values in stored.items()}, labels
 
@@ -158,11 +149,11 @@ def collect(
     progress: Progress = silent,
 ) -> Activations:
     """Activations at `sites` for every task: [tasks, width], or [tasks, points, width] in half
-    precision with `pooling="none"`. A second call with the same key does no forward pass.
+    precision with `pooling="none"`. A second call reads them from the store.
     """
     hooked = as_model(model)
     task_set = TaskSet.parse({"prior": tasks}) if isinstance(tasks, str) else tasks
     names = [sites] if isinstance(sites, str) else sites
-    columns = {site: (hooked.hook_name(site), pooling) for site in names}
+    columns = {site: (hooked.hook_at(site), pooling) for site in names}
     found, labels = collect_columns(hooked, task_set, columns.values(), None, store, progress)
     return Activations({site: found[column] for site, column in columns.items()}, labels)

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from scipy.stats import spearmanr
 
-from workbench.activations.sites import hook_at
+from workbench.models.hooked import Hooked
 from workbench.models.pfn.model import HookedPFN
 from workbench.priors import Batch
 from workbench.support.arrays import Array, as_points
@@ -17,20 +17,17 @@ _QUANTILES = (0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.45, 0.6, 0.75, 0.9, 1)
 
 
 @torch.no_grad()
-def _cached(model: HookedPFN, batch: Batch, hook: str) -> Array:
+def _patterns(model: Hooked, batch: Batch, layer: int) -> Array:
+    """[batch, head, n_query, n_context]: the weights' sizes, in rows that sum to one."""
+    model.require_interpolation("attention by distance")
+    hook = model.hook_at("pattern", layer)
     cache = model.run_with_cache(batch.x, batch.y, batch.x_query, names_filter=hook)[1]
-    return cache[hook].double().cpu().numpy()
-
-
-def _patterns(model: HookedPFN, batch: Batch, layer: int) -> Array:
-    """[batch, head, n_query, n_context], with rows that sum to one."""
-    weights = _cached(model, batch, hook_at(model, "pattern", layer))[
-        :, :, -batch.y_query.shape[1] :
-    ]
+    pattern = model.query_attention(hook, cache[hook], batch.y.shape[1], batch.y_query.shape[1])
+    weights = pattern.abs().cpu().double().numpy()  # spectral attention's have a sign
     return weights / weights.sum(-1, keepdims=True).clip(1e-300)
 
 
-def attention_by_distance(model: HookedPFN, batch: Batch) -> pd.DataFrame:
+def attention_by_distance(model: Hooked, batch: Batch) -> pd.DataFrame:
     """For each layer and band of distance, the mean weight over heads; uniform attention is 1.
 
     `correlation` is the layer's: Spearman's, of that weight with distance over all pairs.
@@ -39,7 +36,7 @@ def attention_by_distance(model: HookedPFN, batch: Batch) -> pd.DataFrame:
     distance = np.stack([cdist(as_points(a), as_points(b)) for a, b in pairs]).ravel()
     band = pd.qcut(distance, _QUANTILES, labels=False, duplicates="drop")
     tables = []
-    for layer in range(model.cfg.n_layers):
+    for layer in model.layers:
         weight = batch.y.shape[1] * _patterns(model, batch, layer).mean(1).ravel()
         means = pd.DataFrame({"distance": distance, "weight": weight}).groupby(band).mean()
         tables.append(means.assign(layer=layer, correlation=spearmanr(distance, weight)[0]))
@@ -61,7 +58,7 @@ def theorem_errors(model: HookedPFN, batch: Batch, layer: int = 0) -> pd.DataFra
     cfg = model.cfg
     if not theorem_applies(model):
         raise InputError("The theorem is about strict softmax attention with a linear x_encoder.")
-    weights = {name: value.double().cpu().numpy() for name, value in model.state_dict().items()}
+    weights = {name: value.cpu().double().numpy() for name, value in model.state_dict().items()}
     projection, embed = f"blocks.{layer}.attn", weights["x_encoder.linear.weight"]
     to_q, to_k = (
         (weights[f"{projection}.{name}.weight"] @ embed).reshape(cfg.n_heads, -1, cfg.n_inputs)

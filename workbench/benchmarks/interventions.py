@@ -11,6 +11,7 @@ from workbench import interventions
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.models import MODELS, PROBE_TARGETS
 from workbench.interventions.editing import FrequencyEditor
+from workbench.interventions.subspaces import subspace_study
 from workbench.models.checkpoints import PRETRAINED, load
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.training import ModelRecipe, train_model
@@ -29,13 +30,16 @@ def _patching(
             f"{name}: effect of patching {site.upper()}",
             astuple(interventions.patch(model, pairs, site)),
         )
-    for layer in range(model.cfg.n_layers):
+    for layer in model.layers:
         effect = interventions.patch(model, pairs, "h", layer)
         yield measured(f"{name}: effect of patching H at layer {layer}", astuple(effect))
-    fit_pairs = interventions.make_pairs(n_pairs=settings.size(300, 40), seed=2)
-    methods = ["probe", "principal", "random", *["learned"] * learned]
-    curve = interventions.subspace_curve(
-        model, fit_pairs, pairs, "h", None, (2, 4, 32), methods, settings.progress
+    curve = subspace_study(
+        model,
+        n_fit=settings.size(300, 40),
+        n_test=len(pairs.base),
+        counts=(2, 4, 32),
+        learned=learned,
+        progress=settings.progress,
     )
     for row in curve.itertuples():
         label = f"{name}: effect of {row.directions} {row.method} directions of H"

@@ -13,7 +13,6 @@ from sklearn.preprocessing import StandardScaler
 
 from probes import split_tasks
 from probes.ridge import ALPHAS
-from workbench.activations.sites import hook_at
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.resources import in_fresh_process, timed
 from workbench.models.checkpoints import load
@@ -64,7 +63,7 @@ def speed(settings: Settings) -> Iterator[Measurement]:
     for task, site, layer in product(names, _SITES, layers):
         settings.progress("the plain way", len(gaps), len(ours))
         tasks = TaskSet.parse({"prior": task, **size})
-        score, seconds = timed(plain_cell, model, tasks, hook_at(model, site, layer))
+        score, seconds = timed(plain_cell, model, tasks, model.hook_at(site, layer))
         slow += seconds
         gaps.append(abs(score - ours[task, site, layer]))
     yield measured(f"sweep of {len(gaps)} cells", fast, "s")

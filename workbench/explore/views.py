@@ -1,22 +1,24 @@
-"""Views of one signal inside a model. `model` is a shipped name or a folder."""
+"""Views of one signal inside a model. `model` is any name that `load` takes."""
 
 import numpy as np
 import plotly.graph_objects as go
 import torch
+from torch import Tensor
 
 import probes
 from workbench.activations.collection import collect, read_columns
-from workbench.activations.sites import HEAD_AXIS, hook_at
 from workbench.decoders.decoding import decode
 from workbench.explore import plots as figures
 from workbench.explore.signals import Sample, SignalSpec, build
 from workbench.gp.exact import Prediction, posterior
 from workbench.gp.spectra import periodogram
-from workbench.models.pfn.model import HookedPFN
+from workbench.models.hooked import Hooked
 from workbench.models.pool import borrow
+from workbench.models.sites import PATTERNS, axis_of_heads
 from workbench.plotting.data import with_note
 from workbench.priors import TaskSet
 from workbench.support.arrays import Array
+from workbench.support.errors import MissingPart
 from workbench.support.memo import memoised
 from workbench.support.progress import Progress, silent
 
@@ -31,9 +33,36 @@ _READING_TASKS = TaskSet(
 )
 
 
-def clamp_layer(model: HookedPFN, layer: int | None) -> int | None:
+def clamp_layer(model: Hooked, layer: int | None) -> int | None:
     """Two models of different depths share one layer control."""
-    return None if layer is None else min(layer, model.cfg.n_layers - 1)
+    return None if layer is None or not model.n_layers else min(layer, model.n_layers - 1)
+
+
+def _clamp_head(model: Hooked, head: int) -> int:
+    return min(head, model.heads[-1])
+
+
+def main_sites(model: Hooked, wanted: str = "qkvh") -> list[str]:
+    """Those of the paper's sites that a model has, or else its first few."""
+    return [site for site in wanted if site in model.sites] or list(model.sites[: len(wanted)])
+
+
+def _activation(model: Hooked, sample: Sample, hook: str) -> Tensor:
+    inputs = sample.x[None], sample.y[None], sample.x[None]
+    with torch.no_grad():
+        return model.run_with_cache(*inputs, names_filter=hook)[1][hook]
+
+
+def _by_row(model: Hooked, hook: str, values: Tensor, x: Array) -> tuple[Array, Array, str]:
+    """[rows, channels] of one task, where each row lies, and the title of that axis."""
+    rows = model.probed_rows(hook, values, len(x))[0]
+    table = (rows.flatten(1) if rows.ndim > 1 else rows[None]).float().cpu().numpy()
+    kind = model.rows(hook)
+    if kind == "frequencies":
+        return table, model.frequencies, "frequency (Hz)"
+    if kind in ("points", "context", "queries") and len(table) == len(x):
+        return table, x, "x"
+    return table, np.arange(len(table)), {"patches": "patch", "inputs": "input"}.get(kind, "row")
 
 
 def _levels(sample: Sample) -> Array:
@@ -41,15 +70,35 @@ def _levels(sample: Sample) -> Array:
     return np.linspace(sample.y.min() - margin, sample.y.max() + margin, 90)
 
 
+@torch.no_grad()
+def _relative_density(model: Hooked, sample: Sample, levels: Array) -> Array:
+    """[levels, grid], by the model's own density."""
+    out = model(sample.x[None], sample.y[None], _GRID[None])
+    targets = np.tile(levels[:, None], len(_GRID))
+    if isinstance(out, Tensor):
+        out = out.expand(len(levels), *out.shape[1:])
+    nll = model.nll(out, sample.y, targets).cpu().numpy()
+    return np.exp(nll.min(0) - nll)
+
+
 def pfn_density(model: str, spec: SignalSpec) -> go.Figure:
-    sample = build(spec)
+    sample, note = build(spec), ""
     levels = _levels(sample)
-    with borrow(model) as pfn, torch.no_grad():
-        out = pfn(sample.x, sample.y, _GRID)
-        mean = pfn.moments(out, sample.y)[0][0].cpu().numpy()
-        targets = np.tile(levels[:, None], len(_GRID))
-        nll = pfn.nll(out.expand(len(levels), -1, -1), sample.y, targets).cpu().numpy()
-    return figures.density_figure(sample.x, sample.y, _GRID, levels, np.exp(nll.min(0) - nll), mean)
+    with borrow(model) as pfn:
+        grid = _GRID
+        if pfn.is_forecaster:
+            grid = pfn.forecast_points(sample.x)[: len(sample.x) // 2]
+        fit = pfn.predict(sample.x, sample.y, grid)
+        try:
+            density = _relative_density(pfn, sample, levels)
+        except MissingPart:
+            density = np.nan_to_num(np.exp(-0.5 * ((levels[:, None] - fit.mean) / fit.std) ** 2))
+            if density.any():
+                note = "The shading is a normal with the model's mean and deviation."
+    drawn = figures.density_figure(sample.x, sample.y, grid, levels, density, fit.mean)
+    if grid is not _GRID:
+        drawn.update_xaxes(range=[_GRID[0], grid[-1]])
+    return with_note(drawn, note)
 
 
 def gp_density(spec: SignalSpec) -> go.Figure:
@@ -71,49 +120,65 @@ def gp_density(spec: SignalSpec) -> go.Figure:
 
 def four_sites(model: str, spec: SignalSpec) -> go.Figure:
     sample = build(spec)
-    with borrow(model) as pfn:
-        _, cache = pfn.run_with_cache(sample.x, sample.y, sample.x, names_filter=list("qkvh"))
-    return figures.four_sites_figure(
-        sample.x, {site.upper(): cache[site][0].cpu().numpy() for site in "qkvh"}
-    )
+    with borrow(model) as pfn, torch.no_grad():
+        hooks = {site.upper(): pfn.hook_at(site) for site in main_sites(pfn)}
+        if any(pfn.rows(hook) not in ("points", "context", "queries") for hook in hooks.values()):
+            raise MissingPart("This model has no Q, K, V and H with a row for each point.")
+        inputs = sample.x[None], sample.y[None], sample.x[None]
+        _, cache = pfn.run_with_cache(*inputs, names_filter=hooks.values())
+        sites = {name: _by_row(pfn, hook, cache[hook], sample.x)[0] for name, hook in hooks.items()}
+    return figures.four_sites_figure(sample.x, sites)
 
 
 def architecture(model: str, site: str, layer: int | None, head: int) -> go.Figure:
     with borrow(model) as pfn:
-        n_heads, place = pfn.cfg.n_heads, clamp_layer(pfn, layer)
-        return figures.architecture_figure(
-            pfn.cfg.n_layers, n_heads, site, place, min(head, n_heads - 1)
-        )
+        sizes = len(pfn.layers), len(pfn.heads)
+        place = clamp_layer(pfn, layer), _clamp_head(pfn, head)
+    return figures.architecture_figure(*sizes, site, *place)
+
+
+def _pattern_figure(model: Hooked, hook: str, pattern: Tensor, x: Array, head: int) -> go.Figure:
+    if model.rows(hook) in ("points", "queries"):
+        weights = model.query_attention(hook, pattern, len(x), len(x))
+        return figures.activation_figure(x, weights[0, head].cpu().numpy(), True)
+    weights = pattern[0, head].reshape(-1, *pattern.shape[-2:])[-1]
+    drawn = figures.activation_figure(np.arange(weights.shape[1]), weights.cpu().numpy(), True)
+    drawn.update_traces(y=np.arange(len(weights)))
+    return drawn.update_layout(xaxis_title_text="row attended to", yaxis_title_text="row")
 
 
 def activation(model: str, spec: SignalSpec, site: str, layer: int | None, head: int) -> go.Figure:
     sample = build(spec)
     with borrow(model) as pfn:
-        hook, head = hook_at(pfn, site, clamp_layer(pfn, layer)), min(head, pfn.cfg.n_heads - 1)
-        values = pfn.run_with_cache(sample.x, sample.y, sample.x, names_filter=hook)[1][hook]
-        note = hook + ", which depends on x alone" * pfn.ignores_y(hook)
-    if values.ndim == 4:
-        values, note = values.select(HEAD_AXIS[site], head), f"Head {head} of {note}"
-    drawn = figures.activation_figure(
-        sample.x, values[0, -len(sample.x) :].cpu().numpy(), site == "pattern"
-    )
+        hook = pfn.hook_at(site, clamp_layer(pfn, layer))
+        values, note = _activation(pfn, sample, hook), hook
+        if pfn.ignores_y(hook):
+            note += ", which depends on x alone"
+        is_by_head = axis_of_heads(hook) is not None and values.ndim > 3
+        if is_by_head:
+            head = _clamp_head(pfn, head)
+            note = f"Head {head} of {note}"
+        if hook.endswith(PATTERNS):
+            return with_note(_pattern_figure(pfn, hook, values, sample.x, head), note + ".")
+        if is_by_head:
+            values = values.select(pfn.head_axis(hook, head), head)
+        table, places, title = _by_row(pfn, hook, values, sample.x)
+    drawn = figures.activation_figure(places, table, False).update_layout(xaxis_title_text=title)
     return with_note(drawn, note + ".")
 
 
 def attention(
     model: str, spec: SignalSpec, layer: int | None, head: int, query: float
 ) -> go.Figure:
-    sample = build(spec)
-    with borrow(model) as pfn:
-        hook, head = (
-            hook_at(pfn, "pattern", clamp_layer(pfn, layer)),
-            min(head, pfn.cfg.n_heads - 1),
-        )
-        out, cache = pfn.run_with_cache(
-            sample.x, sample.y, np.append(_GRID, query), names_filter=hook
-        )
+    sample, queries = build(spec), np.append(_GRID, query)
+    with borrow(model) as pfn, torch.no_grad():
+        pfn.require_interpolation("a query's attention")
+        hook, head = pfn.hook_at("pattern", clamp_layer(pfn, layer)), _clamp_head(pfn, head)
+        inputs = sample.x[None], sample.y[None], queries[None]
+        out, cache = pfn.run_with_cache(*inputs, names_filter=hook)
         mean = pfn.moments(out, sample.y)[0][0, :-1].cpu().numpy()
-    weights = cache[hook][0, head, -1].cpu().numpy()
+        pattern = pfn.query_attention(hook, cache[hook], len(sample.x), len(queries))
+    weights = pattern[0, head, -1].cpu().numpy()
     drawn = figures.attention_figure(sample.x, weights, _GRID, mean, query)
     return with_note(drawn, f"Head {head} of {hook}; its weights sum to {weights.sum():.2f}.")
 
@@ -121,7 +186,8 @@ def attention(
 @memoised(16)
 def _frequency_probe(model: str, progress: Progress) -> probes.Score:
     with borrow(model) as pfn:
-        found = collect(pfn, _READING_TASKS, "h", progress=progress)
+        tasks = _READING_TASKS.replace(spacing="even") if pfn.is_forecaster else _READING_TASKS
+        found = collect(pfn, tasks, "h", progress=progress)
     return probes.evaluate(found["h"], found.labels["frequency"])
 
 
@@ -129,7 +195,7 @@ def probe_reading(model: str, spec: SignalSpec, progress: Progress = silent) -> 
     sample, score = build(spec), _frequency_probe(model, progress=progress)
     x, y, frequencies = sample.x[None], sample.y[None], np.linspace(0, 6, 121)
     with borrow(model) as pfn:
-        (pooled,) = read_columns(pfn, x, y, [(pfn.hook_name("h"), "mean")]).values()
+        (pooled,) = read_columns(pfn, x, y, [(pfn.hook_at("h"), "mean")]).values()
     drawn = figures.reading_figure(
         frequencies, periodogram(x, y, frequencies)[0], score.probe.predict(pooled)[0]
     )

@@ -8,9 +8,7 @@ import pandas as pd
 
 import probes
 from workbench.activations.collection import collect, read_columns
-from workbench.activations.sites import hook_at
 from workbench.models.hooked import Hooked
-from workbench.models.pfn.model import HookedPFN
 from workbench.priors import TaskSet
 from workbench.support.arrays import Array
 from workbench.support.errors import as_input_errors
@@ -30,6 +28,10 @@ class Embeddings:
     """By site and label: ρ of pairwise distances, in the full space rather than the plane."""
 
 
+def _flat(pooled: Array) -> Array:
+    return pooled.reshape(len(pooled), -1)
+
+
 def embeddings(
     model: Hooked,
     tasks: TaskSet,
@@ -44,9 +46,10 @@ def embeddings(
     with as_input_errors():
         for done, site in enumerate(sites):
             progress(f"embedding with {method}", done, len(sites))
-            points[site] = embed(found[site], method, tasks.seed)
+            features = _flat(found[site])
+            points[site] = embed(features, method, tasks.seed)
             correlations[site] = {
-                name: probes.distance_correlation(found[site], values)
+                name: probes.distance_correlation(features, values)
                 for name, values in found.labels.items()
             }
     return Embeddings(method, points, found.labels, correlations)
@@ -59,7 +62,7 @@ def phase_invariance(
     x = np.linspace(-1, 1, n_context)
     y = np.sin(2 * np.pi * PHASE_FREQUENCIES[:, None, None] * x + _PHASES[:, None])
     rows = y.reshape(-1, n_context)
-    columns = [(model.hook_name(site), "mean") for site in sites]
+    columns = [(model.hook_at(site), "mean") for site in sites]
     found = read_columns(model, np.tile(x, (len(rows), 1)), rows, columns)
     return {
         site: probes.phase_invariance(found[column].reshape(*y.shape[:2], -1))
@@ -67,10 +70,7 @@ def phase_invariance(
     }
 
 
-def layer_similarity(first: HookedPFN, second: HookedPFN, tasks: TaskSet) -> pd.DataFrame:
+def layer_similarity(first: Hooked, second: Hooked, tasks: TaskSet) -> pd.DataFrame:
     """CKA of mean-pooled H: a row for each layer of `first`, a column for each of `second`."""
-    a, b = (
-        collect(model, tasks, [hook_at(model, "h", i) for i in range(model.cfg.n_layers)]).arrays
-        for model in (first, second)
-    )
-    return pd.DataFrame([[probes.cka(u, v) for v in b.values()] for u in a.values()])
+    a, b = (collect(model, tasks, model.layer_hooks("h")).arrays for model in (first, second))
+    return pd.DataFrame([[probes.cka(_flat(u), _flat(v)) for v in b.values()] for u in a.values()])

@@ -1,4 +1,4 @@
-"""Views of how activations are laid out. `model` is a shipped name or a folder."""
+"""Views of how activations are laid out. `model` is any name that `load` takes."""
 
 from concurrent.futures import Future, wait
 from functools import cache
@@ -10,8 +10,10 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 import probes
 from workbench.explore.signals import SignalSpec, build
+from workbench.explore.views import main_sites
 from workbench.geometry import layouts as geometry
 from workbench.geometry import plots as figures
+from workbench.models.hooked import Hooked
 from workbench.models.pool import borrow
 from workbench.plotting.data import with_note
 from workbench.priors import TaskSet
@@ -37,6 +39,10 @@ def stop_umap() -> None:
     _umap_process.cache_clear()
 
 
+def _side_streams(model: Hooked) -> list[str]:
+    return ["spectrum"] if "spectrum" in model.sites else []
+
+
 @memoised(32)
 def _embeddings(
     model: str, task: str, method: str, n_tasks: int, progress: Progress
@@ -50,7 +56,8 @@ def _embeddings(
     tasks = TaskSet.parse({"prior": task, "n_tasks": n_tasks, "n_context": N_CONTEXT})
     with borrow(model) as pfn:
         embed = elsewhere if method == "umap" else probes.embed
-        return geometry.embeddings(pfn, tasks, method, embed=embed, progress=progress)
+        sites = main_sites(pfn) + _side_streams(pfn)
+        return geometry.embeddings(pfn, tasks, method, sites, embed, progress)
 
 
 def embeddings(
@@ -58,9 +65,8 @@ def embeddings(
 ) -> go.Figure:
     """`colour` is one of the task's parameters; any other value means its first."""
     found = _embeddings(model, task, method, n_tasks, progress=progress)
-    return figures.embeddings_figure(
-        found, colour if colour in found.labels else next(iter(found.labels))
-    )
+    label = colour if colour in found.labels else next(iter(found.labels))
+    return figures.embeddings_figure(found, label, found.points, columns=len(found.points))
 
 
 def task_signal(task: str, index: int) -> go.Figure:
@@ -71,7 +77,8 @@ def task_signal(task: str, index: int) -> go.Figure:
 @memoised(16)
 def phase_invariance(model: str, progress: Progress = silent) -> go.Figure:
     with borrow(model) as pfn:
-        return figures.phase_figure(geometry.phase_invariance(pfn, n_context=N_CONTEXT))
+        sites = main_sites(pfn, "vh") + _side_streams(pfn)
+        return figures.phase_figure(geometry.phase_invariance(pfn, sites, N_CONTEXT))
 
 
 @memoised(32)

@@ -8,7 +8,7 @@ import pandas as pd
 
 import probes
 from workbench.activations.collection import collect, read_columns
-from workbench.activations.sites import hook_at
+from workbench.activations.identity import is_edited
 from workbench.decoders.base import PFN_LOCK
 from workbench.decoders.decoding import decode
 from workbench.decoders.density import DensityDecoder
@@ -17,7 +17,7 @@ from workbench.gp import bank
 from workbench.gp.spectra import density, periodogram
 from workbench.interventions.directions import Hook, erasure, steering
 from workbench.models.checkpoints import fingerprint
-from workbench.models.pfn.model import HookedPFN
+from workbench.models.hooked import Hooked
 from workbench.priors import TaskSet
 from workbench.support.arrays import Array
 
@@ -52,15 +52,17 @@ class Outcome:
 class FrequencyEditor:
     """Holds the frequency direction and probe for one layer's H."""
 
-    def __init__(self, model: HookedPFN, layer: int = -1) -> None:
+    def __init__(self, model: Hooked, layer: int = -1) -> None:
+        model.require_interpolation("steering")
         shipped = as_decoder("density", str(model.device))
         assert isinstance(shipped, DensityDecoder)
-        self.decoder = shipped if shipped.cfg.model_hash == fingerprint(model) else None
+        is_its_model = shipped.cfg.model_hash == fingerprint(model) and not is_edited(model)
+        self.decoder = shipped if is_its_model else None
         # The decoder must read the very module that carries the hook.
-        self.model = shipped.model if self.decoder else model
-        self.hook_name = hook_at(model, "h", layer)
+        self.model: Hooked = shipped.model if self.decoder else model
+        self.hook_name = model.hook_at("h", layer)
         with PFN_LOCK:
-            layers = [hook_at(model, "h", index) for index in range(model.cfg.n_layers)]
+            layers = model.layer_hooks("h")
             found = collect(self.model, _FREQUENCY_TASKS, layers)
         self.pooled, self.frequency = np.array(found[self.hook_name]), found.labels["frequency"]
         self.probe = probes.RidgeProbe(1.0).fit(found[layers[-1]], self.frequency)

@@ -6,28 +6,29 @@ import numpy as np
 import pandas as pd
 import torch
 
-from workbench.activations.sites import hook_at
 from workbench.gp.exact import posterior
-from workbench.models.pfn.model import HookedPFN
+from workbench.models.registry import Model, as_model
 from workbench.priors import TaskSet
 from workbench.support.arrays import Array
 from workbench.support.statistics import mean_interval
 
 
 @torch.no_grad()
-def layer_lens(model: HookedPFN, n_tasks: int = 64, seed: int = 0) -> pd.DataFrame:
+def layer_lens(model: Model, n_tasks: int = 64, seed: int = 0) -> pd.DataFrame:
     """The output head applied to each layer's H: MSE of its mean against the exact GP's."""
+    model = as_model(model)
+    hooks = model.layer_hooks("h")
+    model.require_interpolation("the layer lens")
     tasks = TaskSet(
         prior="spectral-mixture", n_context=100, n_query=50, spacing="random", seed=seed
     )
     batch = tasks.batch(0, n_tasks)
     truths = zip(batch.kernels, batch.x, batch.y, batch.x_query, batch.noise_std, strict=True)
     exact = np.stack([posterior(*truth).mean for truth in truths])  # type: ignore[arg-type]
-    hooks = [hook_at(model, "h", layer) for layer in range(model.cfg.n_layers)]
     _, cache = model.run_with_cache(batch.x, batch.y, batch.x_query, names_filter=hooks)
     rows = []
     for layer, hook in enumerate(hooks):
-        mean = model.moments(model.head(cache[hook]), batch.y)[0].cpu().numpy()
+        mean = model.moments(model.unembed(cache[hook]), batch.y)[0].cpu().numpy()
         rows.append((layer, *mean_interval(((mean - exact) ** 2).mean(1))))
     return pd.DataFrame(rows, columns=["layer", "mse", "low", "high"])
 
@@ -36,7 +37,7 @@ def layer_lens(model: HookedPFN, n_tasks: int = 64, seed: int = 0) -> pd.DataFra
 class FrequencyResponses:
     frequencies: Array
     gain: Array
-    """[layer, head, frequency], relative to the gain at 0 Hz, which no softmax can exceed."""
+    """[layer, head, frequency], relative to each head's largest, which for a softmax is at 0 Hz."""
 
     def table(self) -> pd.DataFrame:
         """Each head's half-gain cutoff and its strongest peak beyond the first trough.
@@ -55,15 +56,18 @@ class FrequencyResponses:
 
 
 @torch.no_grad()
-def frequency_responses(model: HookedPFN, n_context: int = 200) -> FrequencyResponses:
+def frequency_responses(model: Model, n_context: int = 200) -> FrequencyResponses:
     """The Fourier transform of each head's attention from the centre of an even grid.
 
     It is averaged over signals, since cross attention depends on y.
     """
     batch = TaskSet(prior="spectral-mixture", n_context=n_context).batch(0, 8)
-    hooks = [hook_at(model, "pattern", layer) for layer in range(model.cfg.n_layers)]
-    _, cache = model.run_with_cache(batch.x, batch.y, np.zeros(1), names_filter=hooks)
-    rows = torch.stack([cache[hook][:, :, -1] for hook in hooks]).double().cpu().numpy()
+    model = as_model(model)
+    hooks = model.layer_hooks("pattern")
+    centre = np.zeros((len(batch.y), 1))
+    _, cache = model.run_with_cache(batch.x, batch.y, centre, names_filter=hooks)
+    weights = [model.query_attention(hook, cache[hook], n_context, 1)[:, :, 0] for hook in hooks]
+    rows = torch.stack(weights).cpu().double().numpy()
     frequencies = np.linspace(0, 8, 161)
     gain = np.abs(rows @ np.exp(-2j * np.pi * np.outer(batch.x[0], frequencies))).mean(1)
-    return FrequencyResponses(frequencies, gain / gain[..., :1])
+    return FrequencyResponses(frequencies, gain / gain.max(-1, keepdims=True).clip(min=1e-300))

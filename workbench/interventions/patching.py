@@ -10,13 +10,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from workbench.activations.sites import HEAD_AXIS, head_axis, hook_at
-from workbench.gp.spectra import standardise
 from workbench.models.hooked import Hooked
-from workbench.models.pfn.model import HookedPFN
+from workbench.models.registry import Model, as_model
+from workbench.models.sites import axis_of_heads
 from workbench.priors import TaskSet
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError, unknown
+from workbench.support.arrays import Array, as_finite
+from workbench.support.errors import InputError, MissingPart, unknown
+from workbench.support.memory import require_memory
 from workbench.support.progress import Progress, silent
 from workbench.support.statistics import bootstrap, mean_interval
 
@@ -32,6 +32,14 @@ class Pairs:
     donor: Array
     donor_labels: dict[str, Array]
 
+    def __post_init__(self) -> None:
+        for name in ("x", "base", "donor"):
+            object.__setattr__(self, name, as_finite(getattr(self, name), name))
+        if self.base.shape != self.donor.shape:
+            raise InputError(
+                f"base is {list(self.base.shape)}, but donor is {list(self.donor.shape)}."
+            )
+
 
 @dataclass(frozen=True)
 class Effect:
@@ -46,19 +54,22 @@ def make_pairs(
     task: str = "frequency", n_pairs: int = 64, n_context: int = 100, seed: int = 0
 ) -> Pairs:
     tasks = TaskSet.parse({"prior": task, "n_context": n_context, "seed": seed})
+    if n_pairs < 1:
+        raise InputError(f"n_pairs must be 1 or more, not {n_pairs}.")
+    require_memory(64 * n_pairs * n_context, f"{n_pairs:,} pairs", "Use fewer.")
     batch = tasks.batch(0, 2 * n_pairs)
     labels = {name: values[1::2] for name, values in batch.params.items()}
     return Pairs(batch.x[::2], batch.y[::2], batch.y[1::2], labels)
 
 
-def run_edited(model: Hooked, x: Array, y: Array, edits: dict[str, Edit]) -> Tensor:
-    """The readout at the context's points, with the activation at each hook replaced."""
+def run_edited(model: Hooked, x: Array, y: Array, edits: dict[str, Edit]) -> Any:
+    """The output at the context's points, with the activation at each hook replaced."""
 
     def as_hook(edit: Edit) -> Any:
         return lambda activation, hook: edit(activation)
 
     with model.hooks([(name, as_hook(edit)) for name, edit in edits.items()]):
-        return model.readout(x, y, x)
+        return model(x, y, x)
 
 
 def squared_gap(first: Tensor, second: Tensor) -> Tensor:
@@ -70,18 +81,26 @@ class PatchRun:
     """The two clean runs of a set of pairs, kept so that each patch costs one forward pass."""
 
     def __init__(self, model: Hooked, pairs: Pairs, hooks: Sequence[str]) -> None:
+        if not isinstance(pairs, Pairs):
+            raise InputError(f"pairs must come from make_pairs or Pairs, not be {pairs!r:.40}.")
         self.model, self.pairs = model, pairs
         self.donated: dict[str, Tensor] = {}
         keep = {name: lambda act, name=name: self.donated.setdefault(name, act) for name in hooks}
         with torch.no_grad():
-            self.donor_out = run_edited(model, pairs.x, pairs.donor, keep)  # type: ignore[arg-type]
+            self.donor_out = self._readout(pairs.donor, keep)  # type: ignore[arg-type]
             self.gap = self.remaining_gap({})
+        for hook in set(hooks) - set(self.donated):
+            raise MissingPart(f"{hook} does not run in this model's pass.")
+        if not self.gap.isfinite().all():
+            raise InputError("The model's output contains NaN or infinity.")
         if not self.gap.any():
             raise InputError("Base and donor give the same output, so there is no effect to find.")
 
+    def _readout(self, y: Array, edits: dict[str, Edit]) -> Tensor:
+        return self.model.output_readout(run_edited(self.model, self.pairs.x, y, edits))
+
     def remaining_gap(self, edits: dict[str, Edit]) -> Tensor:
-        patched = run_edited(self.model, self.pairs.x, self.pairs.base, edits)
-        return squared_gap(patched, self.donor_out)
+        return squared_gap(self._readout(self.pairs.base, edits), self.donor_out)
 
     @torch.no_grad()
     def effect(self, edits: dict[str, Edit]) -> Effect:
@@ -93,7 +112,7 @@ def _setter(model: Hooked, hook: str, head: int | None, source: Edit) -> Edit:
     """Overwrite an activation, or one head of it, with `source(activation)`."""
     if head is None:
         return source
-    axis = head_axis(model, hook, head)
+    axis = model.head_axis(hook, head)
     return lambda act: act.select_scatter(source(act).select(axis, head), axis, head)
 
 
@@ -102,26 +121,24 @@ def _patch(run: PatchRun, hook: str, head: int | None) -> Effect:
 
 
 def patch(
-    model: Hooked, pairs: Pairs, site: str = "h", layer: int | None = None, head: int | None = None
+    model: Model, pairs: Pairs, site: str = "h", layer: int | None = None, head: int | None = None
 ) -> Effect:
     """How far the donor's activation at one place moves the base's output to the donor's."""
-    hook = hook_at(model, site, layer)
+    model = as_model(model)
+    hook = model.hook_at(site, layer)
     return _patch(PatchRun(model, pairs, [hook]), hook, head)
 
 
-def _layer_hooks(model: HookedPFN, site: str) -> list[str]:
-    return [hook_at(model, site, layer) for layer in range(model.cfg.n_layers)]
-
-
 def _over_places(
-    model: HookedPFN,
+    model: Hooked,
     site: str,
     measure: Callable[[str, int | None], dict[str, float]],
     progress: Progress = silent,
 ) -> pd.DataFrame:
     """A row for each layer and, where the site has them, each head."""
-    heads = range(model.cfg.n_heads) if site in HEAD_AXIS else [None]
-    places = list(product(enumerate(_layer_hooks(model, site)), heads))
+    hooks = model.layer_hooks(site)
+    heads = model.heads if axis_of_heads(hooks[0]) else [None]
+    places = list(product(enumerate(hooks), heads))
     rows = []
     for (layer, hook), head in places:
         rows.append({"layer": layer, "head": head, **measure(hook, head)})
@@ -130,10 +147,11 @@ def _over_places(
 
 
 def patching_map(
-    model: HookedPFN, pairs: Pairs, site: str = "z", progress: Progress = silent
+    model: Model, pairs: Pairs, site: str = "z", progress: Progress = silent
 ) -> pd.DataFrame:
     """Columns layer, head, effect, low and high."""
-    run = PatchRun(model, pairs, _layer_hooks(model, site))
+    model = as_model(model)
+    run = PatchRun(model, pairs, model.layer_hooks(site))
 
     def measure(hook: str, head: int | None) -> dict[str, float]:
         effect = _patch(run, hook, head)
@@ -142,20 +160,23 @@ def patching_map(
     return _over_places(model, site, measure, progress)
 
 
-def attribution_map(model: HookedPFN, pairs: Pairs, site: str = "z") -> pd.DataFrame:
+def attribution_map(model: Model, pairs: Pairs, site: str = "z") -> pd.DataFrame:
     """`patching_map` to first order, from one backward pass: gradient · (donor − base)."""
-    hooks = _layer_hooks(model, site)
+    model = as_model(model)
+    hooks = model.layer_hooks(site)
     run = PatchRun(model, pairs, hooks)
     seen: dict[str, Tensor] = {}
     nudges = {hook: torch.zeros_like(run.donated[hook], requires_grad=True) for hook in hooks}
     edits = {h: lambda act, h=h: seen.setdefault(h, act) + nudges[h] for h in hooks}
     with torch.enable_grad():
         effect = 1 - run.remaining_gap(edits).mean() / run.gap.mean()  # type: ignore[arg-type]
-        gradients = dict(zip(hooks, torch.autograd.grad(effect, [*nudges.values()]), strict=True))
+        gradients = torch.autograd.grad(effect, [*nudges.values()], materialize_grads=True)
+    gradient_at = dict(zip(hooks, gradients, strict=True))
 
     def measure(hook: str, head: int | None) -> dict[str, float]:
-        change = gradients[hook] * (run.donated[hook] - seen[hook].detach())
-        part = change if head is None else change.select(head_axis(model, hook, head), head)
+        # A masked score is −∞ in both runs, which is no change.
+        change = gradient_at[hook] * (run.donated[hook] - seen[hook].detach()).nan_to_num(0)
+        part = change if head is None else change.select(model.head_axis(hook, head), head)
         return {"effect": part.sum().item()}
 
     return _over_places(model, site, measure)
@@ -163,7 +184,7 @@ def attribution_map(model: HookedPFN, pairs: Pairs, site: str = "z") -> pd.DataF
 
 @torch.no_grad()
 def ablation_map(
-    model: HookedPFN, pairs: Pairs, kind: str = "mean", progress: Progress = silent
+    model: Model, pairs: Pairs, kind: str = "mean", progress: Progress = silent
 ) -> pd.DataFrame:
     """The rise in MSE on the (standardised) base tasks when a head's output is replaced.
 
@@ -172,10 +193,16 @@ def ablation_map(
     sources: dict[str, Edit] = {"mean": lambda z: z.mean(0).expand_as(z), "zero": torch.zeros_like}
     if kind not in sources:
         raise unknown("ablation", kind, sources)
-    truth = torch.as_tensor(standardise(pairs.base), device=model.device)
+    model = as_model(model)
+    model.layer_hooks("z")
+    model.require_interpolation("ablation_map")
 
     def error(edits: dict[str, Edit]) -> Array:
-        return squared_gap(run_edited(model, pairs.x, pairs.base, edits), truth).cpu().numpy()
+        out = run_edited(model, pairs.x, pairs.base, edits)
+        mean = model.moments(out, pairs.base)[0].cpu().numpy()
+        if mean.shape != pairs.base.shape:
+            raise MissingPart("This model has no prediction for each query.")
+        return ((mean - pairs.base) ** 2).mean(1) / pairs.base.var(1).clip(min=1e-300)
 
     clean = error({})
 

@@ -6,34 +6,53 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 import torch
+from scipy import linalg
 from torch import Tensor
 
 from probes import RidgeProbe
-from workbench.activations.sites import hook_at
-from workbench.interventions.patching import Edit, Effect, Pairs, PatchRun
-from workbench.models.hooked import Hooked
-from workbench.support.arrays import Array
+from workbench.interventions.patching import Edit, Effect, Pairs, PatchRun, make_pairs
+from workbench.models.registry import Model, as_model
+from workbench.support.arrays import Array, as_finite
 from workbench.support.errors import InputError, unknown
 from workbench.support.progress import Progress, silent
 
 METHODS = ("probe", "principal", "learned", "random")
 _DAS_STEPS = 60
 _RANDOM_DRAWS = 5
+_SAME_DIRECTION = 1e-6
+"""Unit columns that differ by less are one direction, up to the rounding of float32."""
+USUAL_COUNTS = (1, 2, 4, 8, 32)
 
 
-def _swap(run: PatchRun, hook: str, directions: Tensor) -> dict[str, Edit]:
+def _swap(run: PatchRun, hook: str, basis: Tensor) -> dict[str, Edit]:
+    """Take the donor's activation along the orthonormal columns of `basis`."""
     donated = run.donated[hook]
-    basis = torch.linalg.qr(directions.to(donated)).Q
+    basis = basis.to(donated)
     return {hook: lambda act: act + (donated - act) @ basis @ basis.T}
 
 
+def _span(directions: Array) -> Array:
+    """An orthonormal basis with as many columns as `directions` has independent ones."""
+    lengths = np.linalg.norm(directions, axis=0)
+    units = directions[:, lengths > 0] / lengths[lengths > 0]
+    return linalg.orth(units, rcond=_SAME_DIRECTION) if units.size else units
+
+
+def _effect_along(run: PatchRun, hook: str, directions: Array) -> Effect:
+    width = run.donated[hook].shape[-1]
+    if directions.ndim != 2 or len(directions) != width:
+        raise InputError(f"directions must be [{width}, count], not {list(directions.shape)}.")
+    return run.effect(_swap(run, hook, torch.as_tensor(_span(directions))))
+
+
 def patch_subspace(
-    model: Hooked, pairs: Pairs, directions: Array, site: str = "h", layer: int | None = None
+    model: Model, pairs: Pairs, directions: Array, site: str = "h", layer: int | None = None
 ) -> Effect:
     """Patch only the span of `directions`, [width, count], at every point."""
-    hook = hook_at(model, site, layer)
-    run = PatchRun(model, pairs, [hook])
-    return run.effect(_swap(run, hook, torch.as_tensor(directions)))
+    model, columns = as_model(model), as_finite(directions, "directions")
+    hook = model.hook_at(site, layer)
+    columns = columns[:, None] if columns.ndim == 1 else columns
+    return _effect_along(PatchRun(model, pairs, [hook]), hook, columns)
 
 
 def _probe_directions(pooled: Array, label: Array, count: int) -> Array:
@@ -59,14 +78,14 @@ def _learned_directions(run: PatchRun, hook: str, start: Array) -> Array:
     optimiser = torch.optim.Adam([directions], lr=0.05)
     with torch.enable_grad():
         for _ in range(_DAS_STEPS):
-            loss = run.remaining_gap(_swap(run, hook, directions)).mean()
+            loss = run.remaining_gap(_swap(run, hook, torch.linalg.qr(directions).Q)).mean()
             (directions.grad,) = torch.autograd.grad(loss, directions)
             optimiser.step()
     return directions.detach().cpu().numpy()
 
 
 def find_directions(
-    model: Hooked,
+    model: Model,
     pairs: Pairs,
     method: str,
     count: int,
@@ -80,7 +99,8 @@ def find_directions(
     """
     if method not in METHODS:
         raise unknown("kind of direction", method, METHODS)
-    hook = hook_at(model, site, layer)
+    model = as_model(model)
+    hook = model.hook_at(site, layer)
     if method in ("learned", "random"):  # they need few pairs, and DAS pays for each every step
         pairs = Pairs(pairs.x[:24], pairs.base[:24], pairs.donor[:24], {})
     run = PatchRun(model, pairs, [hook])
@@ -89,26 +109,32 @@ def find_directions(
     if not 1 <= count <= width:
         raise InputError(f"The number of directions must be between 1 and {width}, not {count}.")
     if method in ("probe", "principal"):
-        pooled = donated.reshape(len(donated), -1, width).mean(1).double().cpu().numpy()
+        if not pairs.donor_labels:
+            raise InputError(f"{method.capitalize()} directions need pairs with donor_labels.")
+        label = as_finite(next(iter(pairs.donor_labels.values())), "The donors' label")
+        pooled = donated.reshape(len(donated), -1, width).mean(1).cpu().double().numpy()
         fit = _probe_directions if method == "probe" else _principal_directions
-        return fit(pooled, next(iter(pairs.donor_labels.values())), count)
+        return fit(pooled, label, count)
     drawn = np.random.default_rng(seed).standard_normal((width, count))
     return np.linalg.qr(drawn if method == "random" else _learned_directions(run, hook, drawn)).Q
 
 
 def subspace_curve(
-    model: Hooked,
+    model: Model,
     fit_pairs: Pairs,
     test_pairs: Pairs,
     site: str = "h",
     layer: int | None = None,
-    counts: Sequence[int] = (1, 2, 4, 8, 32),
+    counts: Sequence[int] = USUAL_COUNTS,
     methods: Sequence[str] = METHODS,
     progress: Progress = silent,
 ) -> pd.DataFrame:
     """Columns method, directions, effect, low and high; "random" is a mean over five draws."""
-    hook = hook_at(model, site, layer)
+    model = as_model(model)
+    hook = model.hook_at(site, layer)
     run, rows = PatchRun(model, test_pairs, [hook]), []
+    if counts is USUAL_COUNTS:
+        counts = [count for count in counts if count <= run.donated[hook].shape[-1]]
     for method in methods:
         draws = range(_RANDOM_DRAWS if method == "random" else 1)
         if method != "learned":  # nested: the first k of many are the best k
@@ -119,8 +145,35 @@ def subspace_curve(
         for count in counts:
             if method == "learned":
                 bases = [find_directions(model, fit_pairs, method, count, site, layer)]
-            effects = [run.effect(_swap(run, hook, torch.as_tensor(b[:, :count]))) for b in bases]
+            effects = [_effect_along(run, hook, basis[:, :count]) for basis in bases]
             mean = pd.DataFrame(map(asdict, effects)).mean().rename({"value": "effect"})
             rows.append({"method": method, "directions": count, **mean})
             progress("patching subspaces", len(rows), len(methods) * len(counts))
     return pd.DataFrame(rows)
+
+
+def subspace_study(
+    model: Model,
+    task: str = "frequency",
+    layer: int | None = None,
+    *,
+    n_fit: int = 300,
+    n_test: int = 64,
+    n_context: int = 100,
+    counts: Sequence[int] = USUAL_COUNTS,
+    learned: bool = True,
+    seed: int = 1,
+    progress: Progress = silent,
+) -> pd.DataFrame:
+    """`subspace_curve` of H, as the dashboard, the paper's figure and the benchmark run it.
+
+    Directions are fitted on other pairs than are patched, and counts beyond H's width are left out.
+    """
+    model = as_model(model)
+    test = make_pairs(task, n_test, n_context, seed)
+    fit = make_pairs(task, n_fit, n_context, seed + 1)
+    hook = model.hook_at("h", layer)
+    width = PatchRun(model, test, [hook]).donated[hook].shape[-1]
+    fitting = [count for count in counts if count <= width]
+    methods = [method for method in METHODS if learned or method != "learned"]
+    return subspace_curve(model, fit, test, "h", layer, fitting, methods, progress)

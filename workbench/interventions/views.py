@@ -1,4 +1,6 @@
-"""Views of interventions. `model` is a shipped name or a folder."""
+"""Views of interventions. `model` is any name that `load` takes."""
+
+from typing import Any
 
 import plotly.graph_objects as go
 
@@ -6,10 +8,10 @@ from workbench import interventions
 from workbench.explore.views import clamp_layer
 from workbench.interventions import plots as figures
 from workbench.interventions.editing import FrequencyEditor, Outcome
-from workbench.models.checkpoints import load
-from workbench.models.pool import borrow
+from workbench.interventions.subspaces import subspace_study
+from workbench.models.pool import borrow, own_copy
 from workbench.plotting.data import with_note
-from workbench.support.errors import InputError
+from workbench.support.errors import MissingPart
 from workbench.support.memo import memoised
 from workbench.support.progress import Progress, silent
 
@@ -18,8 +20,8 @@ _N_PAIRS, _N_CONTEXT = 16, 64
 
 @memoised(16)
 def _editor(model: str, layer: int) -> FrequencyEditor:
-    pfn = load(model)
-    return FrequencyEditor(pfn, min(layer, pfn.cfg.n_layers - 1))
+    pfn = own_copy(model)
+    return FrequencyEditor(pfn, min(layer, pfn.layers[-1]))
 
 
 @memoised(8)
@@ -69,7 +71,7 @@ def steered_spectrum(
         for edit in ((0, along, False), (steer, along, erase))
     )
     if before.spectrum is None or after.spectrum is None:
-        raise InputError("The density decoder reads dva alone; choose that model to see this.")
+        raise MissingPart("The density decoder reads dva alone; choose that model to see this.")
     note = f"The decoded peak is at {before.decoded_hz:.2f} → {after.decoded_hz:.2f} Hz."
     return with_note(figures.steered_spectrum_figure(before.spectrum, after.spectrum), note)
 
@@ -96,15 +98,10 @@ def ablation(model: str, task: str, kind: str, progress: Progress = silent) -> g
 def subspaces(
     model: str, task: str, layer: int, learned: bool, progress: Progress = silent
 ) -> go.Figure:
-    fit, test = (
-        interventions.make_pairs(task, n, _N_CONTEXT, seed) for n, seed in ((128, 1), (_N_PAIRS, 0))
-    )
-    methods = ["probe", "principal", *["learned"] * learned, "random"]
+    sizes: Any = {"n_fit": 128, "n_test": _N_PAIRS, "n_context": _N_CONTEXT, "seed": 0}
     with borrow(model) as pfn:
-        counts = [count for count in (1, 2, 4, 8, 32) if count <= pfn.cfg.d_model]
-        table = interventions.subspace_curve(
-            pfn, fit, test, "h", clamp_layer(pfn, layer), counts, methods, progress
-        )
+        place = clamp_layer(pfn, layer)
+        table = subspace_study(pfn, task, place, learned=learned, progress=progress, **sizes)
     return figures.subspace_figure(table)
 
 

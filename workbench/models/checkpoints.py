@@ -2,21 +2,21 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from safetensors import torch as safetensors
 from torch import nn
 
-from workbench.models.hooked import Hooked
+from workbench.models.domain import USUAL_DOMAIN, Domain
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
 from workbench.support.errors import InputError, unknown
 from workbench.support.files import read_bytes, read_versioned, write_bytes, write_versioned
 from workbench.support.specs import Spec, digest
 
-_Model = TypeVar("_Model", bound=Hooked)
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "weights.safetensors"
 
@@ -65,13 +65,17 @@ def install_weights(module: nn.Module, weights: dict[str, torch.Tensor], folder:
     module.eval().requires_grad_(False)
 
 
+def _snapshots(folder: Path) -> list[Path]:
+    steps = [config.parent for config in folder.glob(f"steps/*/{CONFIG_FILE}")]
+    return sorted(steps, key=lambda step: step.name.zfill(12))
+
+
 def checkpoints_in(root: Path) -> dict[str, Path]:
     """The checkpoints directly under `root`, and their snapshots as NAME@STEP."""
     found = {}
     for config in sorted(root.glob(f"*/{CONFIG_FILE}")):
         found[config.parent.name] = config.parent
-        steps = [p.parent for p in config.parent.glob(f"steps/*/{CONFIG_FILE}")]
-        for step in sorted(steps, key=lambda p: p.name.zfill(12)):
+        for step in _snapshots(config.parent):
             found[f"{config.parent.name}@{step.name}"] = step
     return found
 
@@ -90,28 +94,48 @@ def config_path(name: str | Path, folder: str, what: str) -> Path:
     return known[str(name)]
 
 
-def locate(name: str | Path, kind: str) -> Path:
-    """The folder of a shipped name, or `name` itself if it is a folder."""
+def find(name: str | Path, kind: str) -> Path | None:
+    """The folder of a shipped name, `name` itself if it is a folder, or FOLDER@STEP's snapshot."""
     known = shipped(kind)
     if isinstance(name, str) and name in known:
         return known[name]
-    if not Path(name).is_dir():
-        raise unknown(f"{kind} or folder", str(name), known)
-    return Path(name)
+    if Path(name).is_dir():
+        return Path(name)
+    run, at, step = str(name).rpartition("@")
+    if not at or not (folder := find(run, kind)):
+        return None
+    steps = [snapshot.name for snapshot in _snapshots(folder)]
+    if step not in steps:
+        held = f"Its snapshots are at steps {', '.join(steps)}." if steps else "It has none."
+        raise InputError(f"{run} has no snapshot at step {step!r}. {held}")
+    return folder / "steps" / step
+
+
+def locate(name: str | Path, kind: str) -> Path:
+    if folder := find(name, kind):
+        return folder
+    raise unknown(f"{kind} or folder", str(name), shipped(kind))
 
 
 def save_model(model: HookedPFN, folder: Path) -> None:
     save_checkpoint(model.state_dict(), model.cfg, "model", folder)
 
 
+def _trained_domain(folder: Path) -> Domain:
+    """From the run's card; a snapshot has its run's, and a bare checkpoint has none."""
+    run = folder.parents[1] if folder.parent.name == "steps" else folder
+    with suppress(ValueError, LookupError, TypeError):
+        low, high = read_versioned(run / "card.json", "card")["recipe"]["tasks"]["domain"]
+        return float(low), float(high)
+    return USUAL_DOMAIN
+
+
 def load(name: str | Path = "dva", device: str | torch.device | None = None) -> HookedPFN:
-    """A frozen model, by shipped name or from a checkpoint folder."""
+    """One of our own networks, frozen. `registry.load` opens any model."""
     folder = locate(name, "model")
     values, weights = read_checkpoint(folder, "model")
     model = HookedPFN(ModelConfig.parse(values, folder / CONFIG_FILE))
     install_weights(model, weights, folder)
+    if model.domain:
+        model.domain = _trained_domain(folder)
     return model.to(resolve_device(device))
-
-
-def as_model(model: _Model | str | Path, device: str | None = None) -> _Model | HookedPFN:
-    return load(model, device) if isinstance(model, str | Path) else model

@@ -1,94 +1,217 @@
-"""TransformerLens's hooks, with short names and no silent misspelling."""
+"""The one interface that analyses ask of a model: ours, an attached module, or an adapter's.
 
-from collections.abc import Callable, Iterable
+An analysis never reads a config. It asks for layers, heads, hooks and rows here, and whatever the
+model lacks raises `MissingPart`, which names it.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor
-from transformer_lens import ActivationCache, HookedRootModule
+import numpy as np
+import torch
+from torch import Tensor, nn
 
-from workbench.support.errors import InputError, unknown
+from workbench.gp.exact import Prediction
+from workbench.models.domain import Domain, onto_domain, warn_if_far
+from workbench.models.inputs import as_task_tensors, count_inputs
+from workbench.models.named_hooks import NamedHooks
+from workbench.models.sites import LAYER_SITES, Rows, axis_of_heads, layer_hook, row_axis
+from workbench.support.arrays import Array
+from workbench.support.errors import InputError, MissingPart, unknown
 
-Names = str | Iterable[str] | Callable[[str], bool] | None
-
-
-class Cache(ActivationCache):
-    """Activations by full hook name, or by a short one such as "h"."""
-
-    def __getitem__(self, key: Any) -> Tensor:
-        model: Any = self.model
-        name = model.hook_name(key) if isinstance(key, str) else None
-        if name is None:
-            return super().__getitem__(key)
-        if name not in self.cache_dict:
-            raise unknown("entry of this cache", key, self.cache_dict)
-        return self.cache_dict[name]
-
-    def __contains__(self, key: object) -> bool:
-        model: Any = self.model
-        return model.aliases.get(key, key) in self.cache_dict
+Step = str | nn.Module
+"""What a layer does to the stream: it adds the output at this site, or applies this norm."""
 
 
-class Hooked(HookedRootModule):
-    """A module whose hook points can be cached and patched by name."""
+class Hooked(NamedHooks):
+    """A regressor called as `model(x, y, x_query)`, whose activations have names.
 
-    aliases: dict[str, str]
+    Every activation is batch first. A subclass supplies `forward`, `moments`, `rows` and
+    `untrained_twin`, and overrides whatever else it has.
+    """
+
+    n_layers: int = 0
+    n_heads: int = 0
+    """Zero, like `n_layers`, where a model shows none."""
+    n_inputs: int | None = None
+    """How many inputs x must have; None if that may vary."""
+    domain: Domain | None = None
+    """The range of x in training, if that is known and matters."""
+    is_forecaster: bool = False
+    """Whether it needs evenly spaced x, and predicts only at `forecast_points`."""
+    kept: tuple[str, ...] = ()
+    """Of an untrained twin: the tensors that it still shares with its model."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters(), torch.empty(0)).device
+
+    def takes(self, n_inputs: int) -> bool:
+        return self.n_inputs in (None, n_inputs)
 
     def untrained_twin(self) -> "Hooked":
-        raise NotImplementedError
+        """The same network without its training: the control for every analysis."""
+        raise MissingPart("This model has no untrained twin.")
 
-    def readout(self, x: Any, y: Any, x_query: Any) -> Tensor:
-        """The differentiable output that interventions compare."""
-        return self(x, y, x_query)
+    # Places
+
+    @property
+    def layers(self) -> range:
+        if not self.n_layers:
+            raise MissingPart("This model has no layers; name them with attach(..., layers=).")
+        return range(self.n_layers)
+
+    @property
+    def heads(self) -> range:
+        if not self.n_heads:
+            raise MissingPart("This model has no attention heads that the workbench can see.")
+        return range(self.n_heads)
+
+    @property
+    def frequencies(self) -> Array:
+        """In Hz, [n_frequencies]: what each row of the frequency stream stands for."""
+        raise MissingPart("This model has no frequency stream; dva-spectral has one.")
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        """The short names that `hook_at` takes."""
+        last = f"blocks.{self.n_layers - 1}."
+        hooks = {name.removeprefix(last) for name in self.hook_dict if name.startswith(last)}
+        usual = [site for site, hook in LAYER_SITES.items() if hook in hooks]
+        own = sorted(hook.removeprefix("hook_") for hook in hooks if hook.startswith("hook_"))
+        return tuple(dict.fromkeys([*self.aliases, *usual, *own]))
+
+    def hook_at(self, site: str, layer: int | None = None) -> str:
+        """The hook of a site in a layer. Without a layer: the model's own site of that name if it
+        has one, as our q, k and v are the encoders', or else the last layer's.
+        """
+        if layer is None and self.has_hook(site):
+            return self.hook_name(site)
+        if site not in LAYER_SITES and site not in self.sites and not self.has_hook(site):
+            raise unknown("site or hook", site, dict.fromkeys([*self.sites, *self.hook_dict]))
+        if layer is not None and not -len(self.layers) <= layer < self.n_layers:
+            raise InputError(
+                f"Layer {layer} is out of range: the model has 0 to {self.n_layers - 1}."
+            )
+        index = (-1 if layer is None else layer) % max(self.n_layers, 1)
+        if layer_hook(site, index) not in self.hook_dict:
+            where = "" if layer is None else f" in layer {index}"
+            raise MissingPart(
+                f"This model has no {site!r} site{where}. It has: {', '.join(self.sites)}."
+            )
+        return layer_hook(site, index)
+
+    def layer_hooks(self, site: str) -> list[str]:
+        return [self.hook_at(site, layer) for layer in self.layers]
+
+    def head_axis(self, hook: str, head: int) -> int:
+        """The axis of `hook`'s activation that `head` indexes."""
+        axis = axis_of_heads(hook)
+        if head not in self.heads:
+            raise InputError(f"Head {head} is out of range: there are 0 to {self.n_heads - 1}.")
+        if axis is None:
+            headed = [site for site in self.sites if axis_of_heads(layer_hook(site, 0))]
+            raise InputError(
+                f"{hook} has no heads. Choose a layer and one of: {', '.join(headed)}."
+            )
+        return axis
 
     def ignores_y(self, name: str) -> bool:
         """Whether this hook is known to depend on x alone."""
         return False
 
+    # Rows
+
+    def rows(self, name: str) -> Rows:
+        """What the activation at this hook has a row for."""
+        return "other"
+
+    def query_rows(self, name: str, activation: Tensor, n_query: int) -> Tensor:
+        if self.rows(name) not in ("points", "queries"):
+            raise MissingPart(f"{name} has no row for each query.")
+        return activation.narrow(row_axis(name), -n_query, n_query)
+
+    def context_rows(self, name: str, activation: Tensor, n_context: int, n_query: int) -> Tensor:
+        if self.rows(name) not in ("points", "context"):
+            raise MissingPart(f"{name} has no row for each context point.")
+        after = n_query if self.rows(name) == "points" else 0
+        return activation.narrow(row_axis(name), -n_context - after, n_context)
+
     def probed_rows(self, name: str, activation: Tensor, n_query: int) -> Tensor:
-        """The part of an activation that probes read."""
+        """What probes read, when the context's own points are the queries."""
+        if self.rows(name) in ("points", "context", "queries"):
+            return activation[:, -n_query:]
         return activation
 
-    def hook_name(self, name: str) -> str:
-        """The full name of a hook; raises, listing the valid names, if there is none."""
-        full = self.aliases.get(name, name)
-        if full.removesuffix("_grad") not in self.hook_dict:
-            raise unknown("hook", name, [*self.aliases, *self.hook_dict])
-        return full
+    def query_attention(self, name: str, pattern: Tensor, n_context: int, n_query: int) -> Tensor:
+        """[batch, head, n_query, n_context] of a pattern; in a table, of the column of y."""
+        if self.rows(name) not in ("points", "queries"):
+            raise MissingPart("This model has no attention from a query to each context point.")
+        weights = self.query_rows(name, pattern, n_query)
+        return (weights[:, :, -1] if weights.ndim == 5 else weights)[..., :n_context]
 
-    def _select(self, names: Names) -> list[str]:
-        if names is None:
-            return list(self.hook_dict)
-        if callable(names):
-            chosen = [name for name in self.hook_dict if names(name)]
-        else:
-            chosen = [self.hook_name(n) for n in ([names] if isinstance(names, str) else names)]
-        if not chosen:
-            raise InputError(f"The filter matches no hook. Valid: {', '.join(self.hook_dict)}.")
-        return chosen
+    # The residual stream
 
-    def _enable_hook(self, name: Any, hook: Any, dir: Any) -> None:
-        for full in self._select(name):
-            super()._enable_hook(full, hook, dir)
+    def steps(self, layer: int) -> Sequence[Step]:
+        """What the layer does to the stream, in order."""
+        raise MissingPart("It is not known what this model's layers add to its stream.")
 
-    def remove_all_hook_fns(
-        self, direction: Any = "both", including_permanent: bool = False, level: int | None = None
-    ) -> None:
-        # Visiting only the points in use saves a tenth of a small forward pass.
-        for point in self.hook_points():
-            if point.fwd_hooks or point.bwd_hooks:
-                point.remove_hooks(direction, including_permanent, level)
+    def first_layer_of_stream(self, layer: int) -> int:
+        """Where the stream through `layer` starts: an encoder and a decoder have one each."""
+        return 0
 
-    def add_hook(self, name: Any, hook: Any, *args: Any, **kwargs: Any) -> None:
-        for full in self._select(name):
-            super().add_hook(full, hook, *args, **kwargs)
+    def unembed(self, h: Tensor) -> Any:
+        """The output that the model would give if its last layer's H were `h`."""
+        raise MissingPart("This model has no output head to apply to an earlier layer.")
 
-    def add_caching_hooks(self, names_filter: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return super().add_caching_hooks(self._select(names_filter), *args, **kwargs)
+    # Predictions
 
-    def run_with_cache(
-        self, *inputs: Any, names_filter: Any = None, **options: Any
-    ) -> tuple[Any, Cache]:
-        """The output, and the activations at `names_filter` (by default, at every hook)."""
-        chosen = self._select(names_filter)
-        out, entries = super().run_with_cache(*inputs, names_filter=chosen, **options)
-        return out, Cache(entries, self, has_batch_dim=not options.get("remove_batch_dim"))
+    def readout(self, x: Any, y: Any, x_query: Any) -> Tensor:
+        """The differentiable output that interventions compare."""
+        return self.output_readout(self(x, y, x_query))
+
+    def moments(self, out: Any, y: Any) -> tuple[Tensor, Tensor]:
+        """Predictive mean and standard deviation, [batch, n_query], in the units of `y`."""
+        raise MissingPart("This model has no predictive mean.")
+
+    def nll(self, out: Any, y: Any, y_query: Any) -> Tensor:
+        """−log p(y_query), [batch, n_query], in the units of the context `y`."""
+        raise MissingPart("This model has no predictive density.")
+
+    def forecast_points(self, x: Any) -> Array:
+        """Of a forecaster: the x of each step that it predicts after one task's `x`."""
+        raise MissingPart("This model is no forecaster; it predicts at any x.")
+
+    def require_interpolation(self, analysis: str) -> None:
+        if self.is_forecaster:
+            raise MissingPart(
+                f"This model has no prediction inside its context, which {analysis} needs: "
+                "it only forecasts."
+            )
+
+    def task_tensors(self, x: Any, y: Any, x_query: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """Checked, in float64: [batch, n_context, n_inputs], [batch, n_context] and the queries."""
+        n_inputs = self.n_inputs or count_inputs(x, y)
+        return as_task_tensors(x, y, x_query, n_inputs, self.device)
+
+    def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
+        return self.moments(self(x, y, x_query), y)
+
+    @torch.no_grad()
+    def predict(self, x: Any, y: Any, x_query: Any, *, rescale: bool = False) -> Prediction:
+        """Predict one task (y is [points]) or a batch; tensors in give tensors out.
+
+        It warns if x lies far from the model's `domain`. `rescale` maps each context onto it.
+        """
+        x, values, x_query = self.task_tensors(x, y, x_query)
+        if rescale:
+            x, x_query = onto_domain(x, x_query, self.domain)
+        elif self.domain:
+            warn_if_far(x, self.domain)
+        mean, std = self._predicted(x, values, x_query)
+        if np.ndim(y) == 1:
+            mean, std = mean[0], std[0]
+        if isinstance(y, Tensor):
+            dtype = y.dtype if y.is_floating_point() else torch.float32
+            return Prediction(mean.to(dtype).to(y.device), std.to(dtype).to(y.device))
+        return Prediction(mean.cpu().numpy(), std.cpu().numpy())

@@ -10,23 +10,38 @@ from workbench.support.arrays import as_floats
 from workbench.support.errors import InputError
 
 
+def _precise(device: torch.device) -> torch.device:
+    """Where float64 can live: Apple's GPUs have none, so inputs are standardised on the CPU."""
+    return device if device.type == "cuda" else torch.device("cpu")
+
+
+def widened(values: Tensor) -> Tensor:
+    """A model's output in float64, on the device of its checked inputs."""
+    return values.to(_precise(values.device)).double()
+
+
 def as_tensor(values: Any, name: str, device: torch.device) -> Tensor:
+    """Finite float64, for a model on `device`."""
     if not isinstance(values, Tensor):
         values = torch.from_numpy(as_floats(values, name).copy())
-    values = values.to(device, torch.float64)
+    if values.is_complex():
+        raise InputError(f"{name} must be real numbers.")
+    values = values.to(_precise(device)).double()
     if math.isnan((values.detach() * 0).sum().item()):  # quicker than isfinite
-        raise InputError(f"{name} contains NaN or infinity.")
+        raise InputError(f"{name} contains NaN or infinity, or a masked value.")
     return values
 
 
-def count_inputs(x: Any, y: Any, at_most: int) -> int:
+def count_inputs(x: Any, y: Any, at_most: float = math.inf) -> int:
     """One input if x is a vector or has y's shape; otherwise the length of its last axis."""
     shape, y_shape = (
         tuple((values if isinstance(values, Tensor) else as_floats(values, name)).shape)
         for values, name in ((x, "x"), (y, "y"))
     )
     count = 1 if len(shape) < 2 or shape == y_shape else shape[-1]
-    if not 1 <= count <= at_most:
+    if not count:
+        raise InputError("x has no inputs.")
+    if count > at_most:
         raise InputError(f"x has {count} inputs, and this model takes 1 to {at_most}.")
     return count
 

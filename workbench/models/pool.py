@@ -1,22 +1,36 @@
 """Loaded models for threads. Hooks are shared state, so each borrower gets its own copy."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from workbench.models.checkpoints import load
-from workbench.models.pfn.model import HookedPFN
+from workbench.models.hooked import Hooked
+from workbench.models.registry import Loader, loader
 
-_IDLE: defaultdict[str, list[HookedPFN]] = defaultdict(list)
+_IDLE: defaultdict[str, list[tuple[Loader, Hooked]]] = defaultdict(list)
+
+
+def _take(name: str) -> tuple[Loader, Hooked]:
+    try:
+        source, model = _IDLE[name].pop()
+    except IndexError:
+        source = loader(name)
+        # A user's factory may hand out one module every time.
+        return source, copy.deepcopy(source()) if source.factory else source()
+    is_stale = source.factory and source != loader(name)  # the name was registered anew
+    return _take(name) if is_stale else (source, model)
+
+
+def own_copy(name: str) -> Hooked:
+    """For a thread to keep."""
+    return _take(name)[1]
 
 
 @contextmanager
-def borrow(name: str) -> Iterator[HookedPFN]:
-    try:
-        model = _IDLE[name].pop()
-    except IndexError:
-        model = load(name)
+def borrow(name: str) -> Iterator[Hooked]:
+    source, model = _take(name)
     try:
         yield model
     finally:
-        _IDLE[name].append(model)
+        _IDLE[name].append((source, model))

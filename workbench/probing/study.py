@@ -13,14 +13,14 @@ from pydantic import NonNegativeInt, PositiveFloat
 import probes
 from probes.scoring import SHUFFLED, Score, shuffled
 from workbench.activations.collection import UNPOOLED, Column, collect_columns
-from workbench.activations.sites import head_axis, hook_at
 from workbench.activations.store import Store
 from workbench.gp.spectra import periodogram, standardise
-from workbench.models.checkpoints import as_model
 from workbench.models.hooked import Hooked
+from workbench.models.registry import as_model
 from workbench.priors import TaskSet
 from workbench.support.arrays import Array
-from workbench.support.errors import InputError, as_input_errors, unknown
+from workbench.support.errors import InputError, MissingPart, as_input_errors, unknown
+from workbench.support.memory import require_memory
 from workbench.support.progress import Progress, silent
 from workbench.support.specs import Spec
 
@@ -44,10 +44,10 @@ class Reading(Spec):
     alpha: PositiveFloat | None = None
 
     def columns(self, model: Hooked) -> list[Column]:
-        hooks = [hook_at(model, site, self.layer) for site in self.site.split("+")]
+        hooks = [model.hook_at(site, self.layer) for site in self.site.split("+")]
         if self.head is not None:
             for hook in hooks:
-                head_axis(model, hook, self.head)
+                model.head_axis(hook, self.head)
         return [(hook, UNPOOLED if self.pooling == "attention" else self.pooling) for hook in hooks]
 
     def estimator(self, seed: int, unpooled: bool) -> Any:
@@ -87,6 +87,14 @@ def check_controls(controls: Iterable[str]) -> None:
             raise unknown("control", control, CONTROLS)
 
 
+def _require_room(tasks: TaskSet) -> None:
+    """A probe holds every task's features at once, and the controls' are as wide as y."""
+    n_context = np.max(tasks.n_context)
+    width = int(n_context) + 2 * len(_PERIODOGRAM_HZ)
+    what = f"Probing {tasks.n_tasks:,} tasks of {n_context:,} points"
+    require_memory(8 * width * tasks.n_tasks * tasks.realisations, what, "Use fewer of either.")
+
+
 class ProbeStudy:
     """One model on one task set. Readings share forward passes, the split and controls."""
 
@@ -97,9 +105,13 @@ class ProbeStudy:
         targets: Sequence[str] | None = None,
         store: Store | None = None,
         progress: Progress = silent,
+        estimator: Any = None,
     ) -> None:
+        """`estimator`, if given, stands in for each reading's own probe."""
         self.model = as_model(model)
         self.tasks = TaskSet.parse({"prior": tasks}) if isinstance(tasks, str) else tasks
+        _require_room(self.tasks)
+        self._estimator = estimator
         available = list(self.tasks.batch(0, 1).params)
         self.targets = tuple(targets or available)
         if not self.targets:
@@ -156,17 +168,35 @@ class ProbeStudy:
             )
             held |= found
 
+    def _of_head(self, values: Array, column: Column, head: int | None) -> Array:
+        if head is None:
+            return values
+        hook, pooling = column
+        axis = self.model.head_axis(hook, head)
+        if pooling != UNPOOLED:
+            axis -= 1  # the rows are gone
+        # Where heads are the last axis, "mean+std" lists them twice.
+        return values.take(range(head, values.shape[axis], self.model.n_heads), axis)
+
     def features(self, reading: Reading, source: str = MODEL) -> Array:
         """[tasks, width], or [tasks, points, width] for attention pooling."""
         if source in (PERIODOGRAM, RAW_Y):
             return self._model_free[source]
         source = MODEL if source == SHUFFLED else source
         self.prefetch([reading], source)
-        parts = [self._columns[source][column] for column in reading.columns(self.model)]
-        if reading.head is not None:
-            parts = [part[..., reading.head, :] for part in parts]
+        parts = [
+            self._of_head(self._columns[source][column], column, reading.head)
+            for column in reading.columns(self.model)
+        ]
         kept = 2 if reading.pooling == "attention" else 1
+        if len({part.shape[:kept] for part in parts}) > 1:
+            raise MissingPart(f"The sites of {reading.site!r} have no rows in common to attend to.")
         return np.concatenate([part.reshape(*part.shape[:kept], -1) for part in parts], axis=-1)
+
+    def _probe(self, reading: Reading, features: Array) -> Any:
+        if self._estimator is not None:
+            return self._estimator
+        return reading.estimator(self.tasks.seed, unpooled=features.ndim == 3)
 
     def _score(self, reading: Reading, source: str) -> Score:
         key = (source, reading.probe, reading.alpha)
@@ -175,7 +205,7 @@ class ProbeStudy:
         features, seed = self.features(reading, source), self.tasks.seed
         labels = shuffled(self.labels, seed) if source == SHUFFLED else self.labels
         with as_input_errors():
-            estimator = reading.estimator(seed, unpooled=features.ndim == 3)
+            estimator = self._probe(reading, features)
             score = probes.evaluate(features, labels, estimator, self.split, seed)
         if source in (PERIODOGRAM, RAW_Y):
             self._model_free_scores[key] = score
@@ -203,10 +233,18 @@ class ProbeStudy:
         rows = []
         for source in (MODEL, *(name for name in self.usual_controls if name != SHUFFLED)):
             features, seed = self.features(reading, source), self.tasks.seed
-            estimator = reading.estimator(seed, unpooled=features.ndim == 3)
+            estimator = self._probe(reading, features)
             curve = probes.data_efficiency(features, self.labels, None, estimator, seed, self.split)
             rows += [(source, size, s.r2, s.low, s.high) for size, s in curve.items()]
         return pd.DataFrame(rows, columns=["source", "n_train", "r2", "r2_low", "r2_high"])
+
+
+def _as_estimator(probe: Any, pooling: str, alpha: float | None) -> Any:
+    if isinstance(probe, type) or not all(hasattr(probe, name) for name in ("fit", "predict")):
+        raise InputError('probe must be "ridge", "mlp", or an object with fit and predict.')
+    if pooling == "attention" or alpha is not None:
+        raise InputError("Attention pooling and alpha belong to the built-in probes.")
+    return probe
 
 
 def probe(
@@ -217,16 +255,22 @@ def probe(
     layer: int | None = None,
     head: int | None = None,
     pooling: str = "mean",
-    probe: str = "ridge",
+    probe: Any = "ridge",
     alpha: float | None = None,
     targets: Sequence[str] | None = None,
     controls: Sequence[str] = CONTROLS,
     n_tasks: int = 2000,
     seed: int = 0,
 ) -> ProbeResult:
-    """Probe `site` for a task's true parameters. A `TaskSet` brings its own size and seed."""
+    """Probe `site` for a task's true parameters. A `TaskSet` brings its own size and seed.
+
+    `probe` is "ridge", "mlp", or any estimator with `fit` and `predict`.
+    """
+    estimator = None
+    if not isinstance(probe, str):
+        estimator, probe = _as_estimator(probe, pooling, alpha), "ridge"
     place = {"site": site, "layer": layer, "head": head}
     reading = Reading.parse({**place, "pooling": pooling, "probe": probe, "alpha": alpha})
     if isinstance(task, str):
         task = TaskSet.parse({"prior": task, "n_tasks": n_tasks, "seed": seed})
-    return ProbeStudy(model, task, targets).run(reading, controls)
+    return ProbeStudy(model, task, targets, estimator=estimator).run(reading, controls)

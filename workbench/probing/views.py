@@ -1,11 +1,11 @@
-"""Views of probes. `model` is a shipped name or a folder."""
+"""Views of probes. `model` is any name that `load` takes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import plotly.graph_objects as go
 
-from workbench.explore.views import clamp_layer
+from workbench.explore.views import clamp_layer, main_sites
 from workbench.models.pool import borrow
 from workbench.plotting.data import with_note
 from workbench.priors import TaskSet
@@ -25,7 +25,7 @@ def _study(model: str, task: str, n_tasks: int, progress: Progress) -> Iterator[
 
 
 def _reading(study: ProbeStudy, site: str, layer: int | None, pooling: str, probe: str) -> Reading:
-    place = clamp_layer(study.model, layer)  # type: ignore[arg-type]
+    place = clamp_layer(study.model, layer)
     return Reading.parse({"site": site, "layer": place, "pooling": pooling, "probe": probe})
 
 
@@ -57,7 +57,7 @@ def by_layer(
     progress: Progress = silent,
 ) -> go.Figure:
     with _study(model, task, n_tasks, progress) as study:
-        layers = range(study.model.cfg.n_layers)  # type: ignore[arg-type, union-attr]
+        layers = study.model.layers
         table = study.compare([_reading(study, site, layer, pooling, probe) for layer in layers])
     return figures.layers_figure(table[table["target"] == "all"])
 
@@ -83,9 +83,10 @@ def pooling_ablation(
     model: str, task: str, probe: str, n_tasks: int, progress: Progress = silent
 ) -> go.Figure:
     with _study(model, task, n_tasks, progress) as study:
-        readings = [
-            _reading(study, s, None, p, probe) for s in ("h", "v", "h+v") for p in _POOLINGS
-        ]
+        sites = main_sites(study.model, "hv")
+        if len(sites) > 1:
+            sites.append("+".join(sites))
+        readings = [_reading(study, s, None, p, probe) for s in sites for p in _POOLINGS]
         table = study.compare(readings, controls=())
     table = table[table["target"] == "all"].assign(site=lambda rows: rows["site"].str.upper())
     return figures.score_bars_figure(table, "pooling", "site")

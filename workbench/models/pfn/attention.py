@@ -12,10 +12,11 @@ from torch import Tensor, nn
 
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.encoders import LOCALITY_FREQUENCY
+from workbench.models.pfn.weights import LayerWeights
 from workbench.models.points import HookPoint, is_hooked
 
 
-class Attention(nn.Module):
+class Attention(LayerWeights):
     """Softmax or linear attention, with linear projections of Q and K."""
 
     def __init__(self, cfg: ModelConfig) -> None:
@@ -27,8 +28,11 @@ class Attention(nn.Module):
         self.hook_q = HookPoint()  # [batch, pos, head, d_key]
         self.hook_k = HookPoint()  # [batch, n_context, head, d_key]
         self.hook_v = HookPoint()  # [batch, n_context, head, d_head]
+        if not self.is_linear:
+            self.hook_attn_scores = HookPoint()  # [batch, head, pos, n_context]: the logits
         self.hook_pattern = HookPoint()  # [batch, head, pos, n_context]
         self.hook_z = HookPoint()  # [batch, pos, head, d_head]
+        self.hook_result = HookPoint()  # [batch, pos, head, d_model]
 
     def _build_affinity(self, cfg: ModelConfig) -> None:
         self.query = nn.Linear(cfg.d_x, cfg.d_x)
@@ -53,9 +57,10 @@ class Attention(nn.Module):
             if is_hooked(self.hook_pattern):
                 return self.hook_pattern(q @ k.mT) @ v
             return q @ (k.mT @ v)
-        if not is_hooked(self.hook_pattern) and v.shape[-1] == q.shape[-1]:
+        if not is_hooked(self.hook_attn_scores, self.hook_pattern) and v.shape[-1] == q.shape[-1]:
             return nn.functional.scaled_dot_product_attention(q, k, v)
-        return self.hook_pattern((q @ k.mT / math.sqrt(q.shape[-1])).softmax(-1)) @ v
+        scores = self.hook_attn_scores(q @ k.mT / math.sqrt(q.shape[-1]))
+        return self.hook_pattern(scores.softmax(-1)) @ v
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """[grid, pos, d], [grid, n_context, d] and [batch, n_context, d] to [batch, pos, d]."""
@@ -67,7 +72,7 @@ class Attention(nn.Module):
             side_by_side = rearrange(v, "(grid task) n head d -> grid head n (task d)", grid=grids)
             z = self._read(queries, keys[:: len(keys) // grids], side_by_side)
             z = rearrange(z, "grid head pos (task d) -> (grid task) pos head d", d=d_head)
-        return self.out(self.hook_z(z).flatten(-2))
+        return self._write(self.hook_z(z))
 
 
 class StationaryAttention(Attention):
@@ -105,8 +110,10 @@ class StationaryAttention(Attention):
             logits = self.hook_q(q.transpose(1, 2)).transpose(1, 2) @ k.permute(0, 2, 3, 1)
         else:
             logits = (q.flatten(1, 2) @ keys.mT).unflatten(1, (self.n_heads, -1))
-        # Measured from the empty slot. The bounds keep exp finite and clear of slow denormals.
-        weights = logits.sub_((height + self.empty_logit)[:, None, None]).clamp_(-30, 50).exp_()
+        scores = logits.sub_((height + self.empty_logit)[:, None, None])  # the empty slot's is 0
+        if is_hooked(self.hook_attn_scores):
+            scores = self.hook_attn_scores(scores).clone()
+        weights = scores.clamp_(-30, 50).exp_()  # finite, and clear of slow denormals
         total = weights.sum(-1, keepdim=True) + 1
         if is_hooked(self.hook_pattern):
             return self.hook_pattern(weights / total) @ v

@@ -123,7 +123,8 @@ class StrictBlock(Block):
     def _attend(self, resid: Tensor, sources: Sources) -> Tensor:
         values = self._values(resid, sources)
         are_queries_the_context = sources.q is sources.k
-        if are_queries_the_context and not self.is_last and not is_hooked(self.attn.hook_z):
+        is_watched = is_hooked(self.attn.hook_z, self.attn.hook_result)
+        if are_queries_the_context and not self.is_last and not is_watched:
             return self.attn(sources.k, sources.k, values).repeat(1, 2, 1)
         return self.attn(self._readers(sources), sources.k, values)
 

@@ -1,5 +1,6 @@
 """The hooked Prior-data Fitted Network."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from probes.seeding import seeded
-from workbench.gp.exact import Prediction
-from workbench.models.hooked import Hooked
+from workbench.models.domain import USUAL_DOMAIN
+from workbench.models.hooked import Hooked, Step
 from workbench.models.inputs import (
     as_task_tensors,
     as_tensor,
     count_inputs,
     distinct_grids,
     location_and_scale,
+    widened,
 )
 from workbench.models.pfn.block import BLOCKS, Sources
 from workbench.models.pfn.config import ModelConfig
@@ -22,21 +24,28 @@ from workbench.models.pfn.encoders import make_x_encoder, make_y_encoder
 from workbench.models.pfn.heads import BarHead, GaussianHead
 from workbench.models.pfn.relevance import InputEncoder, InputStream, standardise_inputs
 from workbench.models.pfn.spectral import BY_FREQUENCY, FrequencyStream, SpectrumEncoder
+from workbench.models.pfn.weights import HeadWeights
 from workbench.models.points import HookPoint, is_hooked
+from workbench.models.sites import PATTERNS, Rows
 from workbench.support.arrays import Array
-from workbench.support.errors import InputError, MissingPart
-from workbench.support.memory import reuse_freed_memory
+from workbench.support.errors import InputError
+from workbench.support.memory import require_memory
 
 _BY_INPUT = ("hook_inputs", "hook_relevance")
+_AFFINITY = ("hook_q", "hook_k", *PATTERNS)
+_SURELY_FITS = 10**7
+"""Entries of one head's attention pattern."""
 
 
-class HookedPFN(Hooked):
+class HookedPFN(HeadWeights, Hooked):
     """Gaussian-process regression in one forward pass, with every activation named."""
 
     def __init__(self, cfg: ModelConfig) -> None:
         super().__init__()
         self.cfg = cfg
-        reuse_freed_memory()
+        self.n_layers, self.n_heads = cfg.n_layers, cfg.n_heads
+        if cfg.attention != "relevance":  # which takes any number of inputs, in any units
+            self.n_inputs, self.domain = cfg.n_inputs, USUAL_DOMAIN
         with seeded(cfg.seed):
             self.x_encoder = make_x_encoder(cfg)
             self.y_encoder = make_y_encoder(cfg)
@@ -52,12 +61,12 @@ class HookedPFN(Hooked):
         self.aliases = {"q": "hook_q", "k": "hook_k", "v": "hook_v", "h": f"{last}.hook_h"}
         if cfg.attention == "spectral":
             self.aliases["spectrum"] = f"{last}.hook_spectrum"
-        self._affinity_hooks = [self.hook_q, self.hook_k] + [
-            point
-            for layer in layers
-            for point in (layer.attn.hook_q, layer.attn.hook_k, layer.attn.hook_pattern)
-        ]
         self.setup()
+        self._affinity_hooks = self._points_ending(_AFFINITY)
+        self._pattern_hooks = self._points_ending(PATTERNS)
+
+    def _points_ending(self, endings: tuple[str, ...]) -> list[nn.Module]:
+        return [point for name, point in self.hook_dict.items() if name.endswith(endings)]
 
     @property
     def device(self) -> torch.device:
@@ -67,7 +76,7 @@ class HookedPFN(Hooked):
     def frequencies(self) -> Array:
         """In Hz, [n_frequencies]: what each row of the frequency stream stands for."""
         if self.cfg.attention != "spectral":
-            raise MissingPart("This model has no frequency stream; dva-spectral has one.")
+            return super().frequencies
         return np.array(self.cfg.frequencies)
 
     def takes(self, n_inputs: int) -> bool:
@@ -76,7 +85,11 @@ class HookedPFN(Hooked):
 
     def untrained_twin(self) -> "HookedPFN":
         """This network as it was before its first training step."""
-        return HookedPFN(self.cfg).to(self.device).eval().requires_grad_(False)
+        return self._alike(HookedPFN(self.cfg))
+
+    def _alike(self, other: "HookedPFN") -> "HookedPFN":
+        other.domain = self.domain
+        return other.to(self.head.linear.weight).eval().requires_grad_(False)
 
     def first_layers(self, count: int) -> "HookedPFN":
         """A copy that stops early. Its H at each layer is the same; its prediction is not."""
@@ -86,9 +99,9 @@ class HookedPFN(Hooked):
             )
         short, weights = HookedPFN(self.cfg.replace(n_layers=count)), self.state_dict()
         short.load_state_dict({name: weights[name] for name in short.state_dict()})
-        return short.to(self.device).eval().requires_grad_(False)
+        return self._alike(short)
 
-    def _checked(self, x: Any, y: Any, x_query: Any) -> tuple[Tensor, Tensor, Tensor]:
+    def task_tensors(self, x: Any, y: Any, x_query: Any) -> tuple[Tensor, Tensor, Tensor]:
         n_inputs = self.cfg.n_inputs
         if self.cfg.attention == "relevance":
             n_inputs = count_inputs(x, y, at_most=n_inputs)
@@ -96,7 +109,8 @@ class HookedPFN(Hooked):
 
     def forward(self, x: Any, y: Any, x_query: Any) -> Tensor:
         """The head's raw output, [batch, n_query, n_outputs]; y is standardised inside."""
-        x, y, x_query = self._checked(x, y, x_query)
+        x, y, x_query = self.task_tensors(x, y, x_query)
+        self._require_room(*y.shape, n_query=x_query.shape[1])
         q, k, places = self._encode_x(x, x_query)
         v = self._encode_y(y)
         sources = Sources(q, k, places, v, self._first_side_stream(k, v))
@@ -105,17 +119,28 @@ class HookedPFN(Hooked):
             resid = block(resid, sources)
         return self.head(resid)
 
+    def _require_room(self, batch: int, n_context: int, n_query: int) -> None:
+        """Only stationary attention, and a hooked pattern, take memory for each pair of points."""
+        entries = (n_context + n_query) * n_context
+        if entries < _SURELY_FITS:
+            return
+        is_hooked_pattern = is_hooked(*self._pattern_hooks)
+        if is_hooked_pattern or self.cfg.attention == "stationary":
+            n_patterns = self.n_heads * (batch if is_hooked_pattern else 1)
+            what = f"Attention over {n_context:,} context points"
+            require_memory(4 * entries * n_patterns, what, "Use fewer points, or dva-spectral.")
+
     def _encode_x(self, x: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """φx of the queries, of the context, and of both. Unless hooked, no work is repeated."""
-        dtype = self.head.linear.weight.dtype
+        like = self.head.linear.weight
         if self.cfg.attention == "relevance":
             x, x_query = standardise_inputs(x, x_query)
         elif not is_hooked(*self._affinity_hooks):
             x, x_query = distinct_grids(x, x_query)
             if not (x.requires_grad or x_query.requires_grad) and x.equal(x_query):
-                k = self.x_encoder(x.to(dtype))
+                k = self.x_encoder(x.to(like))
                 return k, k, torch.cat([k, k], dim=1)
-        places = self.x_encoder(torch.cat([x, x_query], dim=1).to(dtype))
+        places = self.x_encoder(torch.cat([x, x_query], dim=1).to(like))
         k, q = places[:, : x.shape[1]], places[:, x.shape[1] :]
         if is_hooked(self.hook_k, self.hook_q):
             k, q = self.hook_k(k), self.hook_q(q)
@@ -124,7 +149,7 @@ class HookedPFN(Hooked):
 
     def _encode_y(self, y: Tensor) -> Tensor:
         location, scale = location_and_scale(y)
-        z = ((y - location) / scale).to(self.head.linear.weight.dtype)
+        z = ((y - location) / scale).to(self.head.linear.weight)
         return self.hook_v(self.y_encoder(self.head.encode(z)[..., None]))
 
     def _first_side_stream(self, k: Tensor, v: Tensor) -> InputStream | FrequencyStream | None:
@@ -134,13 +159,19 @@ class HookedPFN(Hooked):
             return self.spectrum_encoder(batch=len(v), n_context=v.shape[1])
         return None
 
-    def readout(self, x: Any, y: Any, x_query: Any) -> Tensor:
+    def unembed(self, h: Tensor) -> Tensor:
+        return self.head(h)
+
+    def steps(self, layer: int) -> Sequence[Step]:
+        return "attn_out", "mlp_out"
+
+    def output_readout(self, out: Tensor) -> Tensor:
         """The predictive mean of standardised y: the scale is not the network's doing."""
-        return self.head.moments(self(x, y, x_query))[0]
+        return self.head.moments(out)[0]
 
     def ignores_y(self, name: str) -> bool:
         rule = self.cfg.attention
-        if not name.endswith(("hook_q", "hook_k", "hook_pattern", *_BY_INPUT)):
+        if not name.endswith(_AFFINITY + _BY_INPUT):
             return False
         if name.startswith("hook_") or rule in ("strict", "stationary"):
             return True
@@ -148,9 +179,17 @@ class HookedPFN(Hooked):
             return True
         return rule in ("cross", "relevance") and name.startswith("blocks.0.")
 
-    def probed_rows(self, name: str, activation: Tensor, n_query: int) -> Tensor:
-        is_side_stream = name.endswith(_BY_INPUT + BY_FREQUENCY)
-        return activation if is_side_stream else activation[:, -n_query:]
+    def rows(self, name: str) -> Rows:
+        name = self.hook_name(name).removesuffix("_grad")
+        if name.endswith(BY_FREQUENCY):
+            return "frequencies"
+        if name.endswith(_BY_INPUT):
+            return "inputs"
+        if name.endswith(("hook_k", "hook_v")):
+            return "context"
+        is_last = name.startswith(f"blocks.{self.n_layers - 1}.") and "resid_pre" not in name
+        is_of_queries = name == "hook_q" or name.endswith("hook_h")
+        return "queries" if is_last or is_of_queries or self.cfg.attention == "cross" else "points"
 
     def _units(self, y: Any) -> tuple[Tensor, Tensor]:
         return location_and_scale(torch.atleast_2d(as_tensor(y, "y", self.device)))
@@ -159,22 +198,14 @@ class HookedPFN(Hooked):
         """Predictive mean and standard deviation in the units of the context `y`."""
         location, scale = self._units(y)
         mean, std = self.head.moments(out)
-        return location + scale * mean, scale * std
+        return location + scale * widened(mean), scale * widened(std)
 
     def nll(self, out: Tensor, y: Any, y_query: Any) -> Tensor:
         """−log p(y_query), [batch, n_query], in the units of the context `y`."""
         location, scale = self._units(y)
         z = (as_tensor(y_query, "y_query", self.device) - location) / scale
-        return self.head.nll(out, z.to(out.dtype)) + scale.log().to(out.dtype)
+        return self.head.nll(out, z.to(out)) + scale.log().to(out)
 
-    @torch.no_grad()
-    def predict(self, x: Any, y: Any, x_query: Any) -> Prediction:
-        """Predict one task (y is [points]) or a batch; tensors in give tensors out."""
-        x, values, x_query = self._checked(x, y, x_query)
-        mean, std = self.moments(self(x, values, x_query), values)
-        if np.ndim(y) == 1:
-            mean, std = mean[0], std[0]
-        if isinstance(y, Tensor):
-            dtype = y.dtype if y.is_floating_point() else torch.float32
-            return Prediction(mean.to(y.device, dtype), std.to(y.device, dtype))
-        return Prediction(mean.cpu().numpy(), std.cpu().numpy())
+
+OWN_FORWARD = HookedPFN.forward
+"""To tell whether somebody has replaced it."""

@@ -89,8 +89,9 @@ class RelevanceAttention(Attention):
         width, pad = max(q.shape[-1], v.shape[-1]), nn.functional.pad
         q = pad(q.transpose(1, 2), (0, width - q.shape[-1]))
         k = pad(k.transpose(1, 2), (0, width - k.shape[-1], 0, 1))  # the empty slot
-        if is_hooked(self.hook_pattern):
-            return self.hook_pattern((q @ k.mT).softmax(-1)[..., :-1]) @ v
+        if is_hooked(self.hook_attn_scores, self.hook_pattern):
+            scores = self.hook_attn_scores(q @ k[:, :, :-1].mT)
+            return self.hook_pattern(pad(scores, (0, 1)).softmax(-1)[..., :-1]) @ v
         padded = pad(v, (0, width - v.shape[-1], 0, 1))
         return nn.functional.scaled_dot_product_attention(q, k, padded, scale=1)[..., : v.shape[-1]]
 
@@ -126,4 +127,4 @@ class RelevanceAttention(Attention):
             z, read = self._weigh(queries, keys, w, bias, carried).tensor_split([d_head], dim=-1)
             level, moment = read[:, :, :n_context].tensor_split([1], dim=-1)
             self._learn(inputs, known, (moment - level * keys[:, None]) * w.mT[:, :, None])
-        return self.out(self.hook_z(z.transpose(1, 2)).flatten(-2)) + self.summary(overall)
+        return self._write(self.hook_z(z.transpose(1, 2))) + self.summary(overall)

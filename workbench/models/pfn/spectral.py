@@ -17,6 +17,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from workbench.models.pfn.config import ModelConfig
+from workbench.models.pfn.weights import LayerWeights
 from workbench.models.points import HookPoint, is_hooked
 
 BY_FREQUENCY = ("hook_spectrum", "hook_gain")
@@ -129,7 +130,7 @@ def _phase_free(coefficients: Tensor) -> Tensor:
     return torch.cat([size, 0.25 * power.log() + 1, agreement], dim=-1)
 
 
-class SpectralAttention(nn.Module):
+class SpectralAttention(LayerWeights):
     """Heads of one channel each. Q and K may have one row for each run of tasks on one grid."""
 
     def __init__(self, cfg: ModelConfig, layer: int) -> None:
@@ -151,6 +152,7 @@ class SpectralAttention(nn.Module):
         self.hook_q = HookPoint()  # [batch, pos, head, 2·n_frequencies]
         self.hook_pattern = HookPoint()  # [batch, head, pos, n_context]
         self.hook_z = HookPoint()  # [batch, pos, head, 1]
+        self.hook_result = HookPoint()  # [batch, pos, head, d_model]
 
     def _by_head(self, waves: Tensor) -> Tensor:
         return waves[:, :, None].repeat(1, 1, self.n_heads, 1)
@@ -194,8 +196,7 @@ class SpectralAttention(nn.Module):
                 z = torch.einsum("bphf,bfh->bph", q, coefficients)
         else:
             z = _on_grids(queries, gains * coefficients)
-        z = self.hook_z(z[..., None])[..., 0]
-        return self.out(z) + self.summary(rows.mean(1, keepdim=True))
+        return self._write(self.hook_z(z[..., None])) + self.summary(rows.mean(1, keepdim=True))
 
 
 def _on_grids(waves: Tensor, signals: Tensor) -> Tensor:

@@ -1,0 +1,86 @@
+"""What makes two runs the same, so that one may read the other's stored activations."""
+
+import hashlib
+import uuid
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from workbench.models.checkpoints import fingerprint
+from workbench.models.hooked import Hooked
+from workbench.models.pfn.model import OWN_FORWARD, HookedPFN
+from workbench.models.points import has_forward_hooks
+from workbench.models.sites import PATTERNS
+from workbench.priors import TaskSet
+from workbench.support.arrays import Array
+from workbench.support.errors import InputError
+
+_N_TRIAL_TASKS = 2
+
+
+def _overrides_a_method(part: nn.Module) -> bool:
+    kind = type(part)
+    return any(callable(value) and hasattr(kind, name) for name, value in vars(part).items())
+
+
+def is_edited(model: nn.Module) -> bool:
+    """Whether a hook or a replaced method may do anything at all, on any task."""
+    return any(has_forward_hooks(part) or _overrides_a_method(part) for part in model.modules())
+
+
+def require_batch_first(hook: str, activation: Any, n_tasks: int) -> None:
+    if activation.shape[:1] != (n_tasks,):
+        raise InputError(
+            f"Site {hook!r} is not batch first: {list(activation.shape)} for {n_tasks} tasks. "
+            "If it has a batch axis, attach finds it when given an example=(x, y, x_query)."
+        )
+
+
+def _content_hash(arrays: Iterable[Array]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:20]
+
+
+@cache
+def _token(function: Callable[..., Any]) -> str:
+    return uuid.uuid4().hex
+
+
+@torch.no_grad()
+def _behaviour(model: Hooked, x: Array, y: Array, read: Iterable[str]) -> str:
+    """A hash of every site on a few tasks, which shows a changed setting, class or function."""
+    seen: list[Array] = []
+
+    def note(activation: Tensor, hook: Any) -> None:
+        if hook.name in read:
+            require_batch_first(hook.name, activation, len(y))
+        values = activation.float()
+        seen.append((values.sum(1) if values.ndim > 2 else values).cpu().numpy().copy())
+
+    run: Callable[..., Any] = model
+    wrapper = ""
+    if type(model) is HookedPFN and HookedPFN.forward is not OWN_FORWARD:
+        # What wraps every model's pass, as a profiler does, is known by its identity instead.
+        run, wrapper = partial(OWN_FORWARD, model), _token(HookedPFN.forward)
+    small = [name for name in model.hook_dict if not name.endswith((*PATTERNS, "hook_result"))]
+    with model.hooks([(name, note) for name in small]):
+        run(x, y, x)
+    return _content_hash(seen) + wrapper
+
+
+def store_key(model: Hooked, tasks: TaskSet, read: Iterable[str]) -> dict[str, Any]:
+    """Names and weights cannot show that a prior or a model's code was edited, so both are tried.
+
+    `read` are the hooks that will be stored.
+    """
+    sample = tasks.batch(0, min(tasks.batch_size, 16 // tasks.realisations + 1))
+    trial = slice(_N_TRIAL_TASKS)
+    return {
+        "model": fingerprint(model),
+        "behaviour": _behaviour(model, sample.x[trial], sample.y[trial], set(read)),
+        "tasks": tasks.identity(),
+        "labels": list(sample.params),
+        "sample": _content_hash([sample.x, sample.y, *sample.params.values()]),
+    }
