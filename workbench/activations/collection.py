@@ -112,7 +112,8 @@ def collect_columns(
             raise InputError("Unpooled activations need one fixed n_context.")
     if any(point.has_hooks() for point in model.hook_points()):
         raise InputError("The model has hooks attached, and the store keeps only plain runs.")
-    key = store_key(model, tasks, [hook for hook, _ in wanted.values()]) | {"average": average}
+    key = store_key(model, tasks, [hook for hook, _ in wanted.values()])
+    key["average"] = average
     group = tasks.realisations if average else 1
     extras = {**(derived or {}), "labels": _label_table}
 

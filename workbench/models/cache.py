@@ -154,7 +154,8 @@ class Cache(ActivationCache):
         return_labels: bool = False,
     ) -> Any:
         """[stage, batch, pos, d_model]: the stream as it enters each layer, up to `layer`."""
-        depth, parts = self._depth(layer), {}
+        depth = self._depth(layer)
+        parts: Parts = {}
         for index in self._before(depth):
             parts[f"{index}_pre"] = self._at("resid_pre", index)
             if incl_mid:
@@ -236,7 +237,8 @@ class Cache(ActivationCache):
         apply_ln: bool = False,
     ) -> Any:
         """[head, batch, pos, d_model]: what each head before `layer` wrote to the stream."""
-        depth, parts = self._depth(layer), {}
+        depth = self._depth(layer)
+        parts: Parts = {}
         for index in self._before(depth):
             by_head = rearrange(self._head_results(index), "b pos head d -> head b pos d")
             parts |= {f"L{index}H{head}": result for head, result in enumerate(by_head)}

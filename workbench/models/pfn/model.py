@@ -110,7 +110,7 @@ class HookedPFN(HeadWeights, Hooked):
     def forward(self, x: Any, y: Any, x_query: Any) -> Tensor:
         """The head's raw output, [batch, n_query, n_outputs]; y is standardised inside."""
         x, y, x_query = self.task_tensors(x, y, x_query)
-        self._require_room(*y.shape, n_query=x_query.shape[1])
+        self._require_room(len(y), y.shape[1], x_query.shape[1])
         q, k, places = self._encode_x(x, x_query)
         v = self._encode_y(y)
         sources = Sources(q, k, places, v, self._first_side_stream(k, v))

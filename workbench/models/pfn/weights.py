@@ -1,5 +1,7 @@
 """Attention's weights head by head, in TransformerLens's names and shapes."""
 
+from typing import Any
+
 import torch
 from einops import einsum, rearrange
 from torch import Tensor, nn
@@ -62,8 +64,8 @@ class LayerWeights(nn.Module):
 
 
 def _by_layer(name: str) -> property:
-    def stacked(model: nn.Module) -> Tensor:
-        return torch.stack([getattr(block.attn, name) for block in model.blocks.children()])
+    def stacked(model: Any) -> Tensor:
+        return torch.stack([getattr(block.attn, name) for block in model.blocks])
 
     return property(stacked, doc=f"Each layer's `{name}`, stacked: a copy.")
 
