@@ -52,8 +52,8 @@ def parameters(function):
 
 def members(kind):
     found = {field.name: [] for field in fields(kind)} if is_dataclass(kind) else {}
-    ours = [base for base in kind.__mro__ if base.__module__.startswith(("workbench", "probes"))]
-    for name, member in ChainMap(*map(vars, ours)).items():
+    interface = [base for base in kind.__mro__ if base.__module__.startswith("workbench.models.")]
+    for name, member in ChainMap(vars(kind), *map(vars, interface)).items():
         if not name.startswith("_") and (
             inspect.isfunction(member) or isinstance(member, property)
         ):
