@@ -45,8 +45,19 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_every_public_name_loads_and_is_documented():
-    text = "".join(page.read_text("utf-8") for page in PAGES)
-    assert [
-        name for name in workbench.__all__ if not (getattr(workbench, name) and name in text)
-    ] == []
+def is_shown(module, name, text):
+    """In code, under its module's name. A word in a sentence, or another `load`, does not count."""
+    code = "\n".join(re.findall(r"(?s)```.*?```|`[^`]+`", text))
+    return bool(re.search(rf"\b{module}\.{name}\b|from {module} import .*\b{name}\b", code))
+
+
+@pytest.mark.parametrize("name", workbench.__all__)
+def test_every_public_name_loads_and_is_documented(name):
+    assert getattr(workbench, name)
+    assert is_shown("workbench", name, "".join(page.read_text("utf-8") for page in PAGES))
+
+
+def test_a_passing_mention_documents_nothing():
+    for text in ("to load one", "`np.load`", "`workbench.load_kernel`", "`a` workbench.load `b`"):
+        assert not is_shown("workbench", "load", text)
+    assert is_shown("workbench", "load", "```python\nworkbench.load('dva')\n```")
