@@ -75,11 +75,17 @@ def distance_correlation(features: ArrayLike, target: ArrayLike) -> float:
     return float(np.corrcoef(distances)[0, 1])
 
 
+def _no_wider_than_tall(values: Array) -> Array:
+    """The same samples after a rotation, which spares a [features, features] matrix."""
+    return np.linalg.qr(values.T).R.T if values.shape[1] > len(values) else values
+
+
 def cka(first: ArrayLike, second: ArrayLike) -> float:
     """Linear centred kernel alignment, ‖AᵀB‖² / (‖AᵀA‖ ‖BᵀB‖), of the same samples."""
     a, b = (_of_unit_size(_centred(values, 3, "CKA")) for values in (first, second))
     if len(a) != len(b):
         raise ValueError(f"CKA needs the same samples on both sides, not {len(a)} and {len(b)}.")
+    a, b = _no_wider_than_tall(a), _no_wider_than_tall(b)
     norms = np.linalg.norm(a.T @ a) * np.linalg.norm(b.T @ b)
     return float(np.linalg.norm(a.T @ b) ** 2 / norms) if norms else 0.0
 

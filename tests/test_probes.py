@@ -141,6 +141,10 @@ def test_geometry_is_blind_to_offsets_units_and_constant_columns(rng):
         for other in (100 * h + 1.7e9, padded, 1e-200 * h, 1e200 * h):
             assert probes.distance_correlation(h, other) == pytest.approx(1)
             assert probes.cka(h, other) == pytest.approx(1)
+    wide = rng.normal(size=(40, 300))
+    a, b = ((v - v.mean(0)) @ (v - v.mean(0)).T for v in (h, wide))
+    expected = (a * b).sum() / (np.linalg.norm(a) * np.linalg.norm(b))
+    assert probes.cka(h, wide) == pytest.approx(expected)
     assert probes.distance_correlation(np.eye(40), h) == 0
 
 

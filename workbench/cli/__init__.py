@@ -31,6 +31,13 @@ for command in (
     app.command()(command)
 
 
+@app.callback()
+def _before_any_command() -> None:
+    from workbench.support.memory import reuse_freed_memory
+
+    reuse_freed_memory()
+
+
 def _is_out_of_memory(error: Exception) -> bool:
     """Torch reports it as a RuntimeError, in other words on each device."""
     phrases = ("can't allocate memory", "not enough memory", "out of memory")

@@ -10,10 +10,13 @@ from scipy.special import ive, ndtr, stdtr
 
 from workbench.support.arrays import Array, as_floats, as_points
 from workbench.support.errors import InputError
+from workbench.support.memory import require_memory
 
 Rng = np.random.Generator
 _HARMONICS = np.arange(64)
 _LEAF_FEATURES = 8
+_ENTRIES_THAT_ALWAYS_FIT = 10**6
+_WORKING_COPIES = 3
 
 
 class Kernel(ABC):
@@ -26,6 +29,10 @@ class Kernel(ABC):
             raise InputError(
                 f"This kernel takes {self.n_inputs} input(s), not {a.shape[1]} and {b.shape[1]}."
             )
+        if len(a) * len(b) > _ENTRIES_THAT_ALWAYS_FIT:
+            what = f"A Gram matrix of {len(a):,} by {len(b):,} points"
+            advice = "Use fewer points; `discover` fits and predicts in linear time."
+            require_memory(8 * _WORKING_COPIES * len(a) * len(b), what, advice)
         return self.gram(a, b)
 
     def _points(self, x: Any) -> Array:

@@ -14,8 +14,11 @@ from workbench.priors.registry import Signal, check_options, get_prior
 from workbench.priors.tabular import table_like
 from workbench.support.arrays import Array, as_finite
 from workbench.support.errors import InputError
+from workbench.support.memory import require_memory
 from workbench.support.specs import Spec
 
+_ARRAYS_LIKE_Y = 4
+"""The functions and their noisy values, each as rows and then stacked."""
 Size = PositiveInt | tuple[PositiveInt, PositiveInt, PositiveInt]
 """A number, or (least, most likely, most) of a triangular law on its logarithm, drawn by batch."""
 
@@ -89,8 +92,10 @@ class TaskSet(Spec):
         rng = np.random.default_rng([self.seed, index])
         n = _draw_size(self.n_context, rng)
         n_inputs = _draw_size(self.n_inputs, rng)
+        count = self.batch_size if size is None else size
+        self._require_room(count, n + self.n_query, n_inputs)
         signals, grids, functions, observed = [], [], [], []
-        for task in range(self.batch_size if size is None else size):
+        for task in range(count):
             if task % self.tasks_per_grid == 0:
                 grid = self._grid(rng, n, n_inputs)
             signal, f = self._task(rng, grid, n)
@@ -111,6 +116,11 @@ class TaskSet(Spec):
             params={k: np.array([s.params[k] for s in signals], float) for k in signals[0].params},
             kernels=[signal.kernel for signal in signals],
         )
+
+    def _require_room(self, count: int, n_points: int, n_inputs: int) -> None:
+        numbers = count * self.realisations * n_points * (n_inputs + _ARRAYS_LIKE_Y)
+        what = f"A batch of {count * self.realisations:,} task(s) of {n_points:,} points"
+        require_memory(8 * numbers, what, "Use fewer points or a smaller batch.")
 
     def _task(self, rng: Rng, grid: Array, n: int) -> tuple[Signal, Array]:
         """A prior that fails with its own defaults has a bug, whose traceback its author needs."""
