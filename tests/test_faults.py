@@ -13,6 +13,7 @@ import time
 
 import numpy as np
 import pytest
+import torch
 from conftest import tiny_model
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,6 +22,7 @@ import workbench
 from workbench import InputError, TaskSet
 from workbench.activations.store import Store
 from workbench.attention.comparison import Comparison
+from workbench.gp.kernels import RBF
 from workbench.models.checkpoints import config_path, fingerprint, save_model
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
@@ -286,3 +288,22 @@ def test_a_missing_extra_names_its_install_command(
     monkeypatch.setitem(sys.modules, module, None)
     status, _, error = cli(*command.split())
     assert (status, f"pip install '.[{extra}]'" in error) == (2, True)
+
+
+@pytest.mark.parametrize("sizes", ["n_tasks = 20_000_000_000", "n_context = 10_000_000_000"])
+def test_a_sweep_too_large_for_any_machine_is_refused_before_it_starts(cli, tmp_path, sizes):
+    (tmp_path / "spec.toml").write_text(sizes)
+    status, _, error = cli("sweep", tmp_path / "spec.toml", "--out", tmp_path / "out")
+    assert (status, "GB" in error, (tmp_path / "out").exists()) == (2, True, False)
+
+
+def test_tasks_and_gram_matrices_too_large_for_any_machine_are_refused():
+    with pytest.raises(InputError, match="GB"):
+        TASKS.replace(n_context=10**12).batch()
+    with pytest.raises(InputError, match="GB"):
+        RBF(1.0)(np.zeros(10**6))
+
+
+def test_torch_running_out_of_memory_is_one_line(cli, monkeypatch):
+    monkeypatch.setattr(Store, "entries", lambda store: torch.empty(10**17))
+    assert cli("cache")[::2] == (2, "Error: Out of memory; try smaller sizes.\n")

@@ -121,7 +121,9 @@ def test_a_finished_run_can_be_checked_without_resuming_it(cli):
     with pytest.raises(InputError, match="has changed"):
         check_same_priors(Path("out"), tasks)
     unseeded = np.random.default_rng(0)
-    workbench.register_prior("mine")(lambda rng, x: Signal({}, lambda t: t * unseeded.random()))
+    workbench.register_prior("mine")(
+        lambda rng, x: Signal({"f": 1}, lambda t: t * unseeded.random())
+    )
     with pytest.raises(InputError, match="`rng`"):
         workbench.sweep("spec.toml", "swept")
     with pytest.warns(InputWarning, match="`rng`"):

@@ -16,6 +16,7 @@ import typer
 from workbench.support.errors import InputError, InputWarning
 from workbench.support.progress import Progress
 
+MODEL_NAMES = "A shipped or registered name, FOLDER, FOLDER@STEP, or FAMILY:NAME as in chronos:…"
 Device = Annotated[str | None, typer.Option(help="A torch device, such as cuda; by default cpu.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Force = Annotated[
@@ -23,7 +24,7 @@ Force = Annotated[
 ]
 Plugins = Annotated[
     list[Path] | None,
-    typer.Option("--plugin", help="A Python file to run first, which may register priors."),
+    typer.Option("--plugin", help="A Python file to run first, to register priors or models."),
 ]
 _SECONDS_BETWEEN_LINES = 10
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from workbench.cli.console import (
+    MODEL_NAMES,
     Device,
     Force,
     Plugins,
@@ -22,7 +23,7 @@ def figures(
     out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("figures"),
     list_only: Annotated[bool, typer.Option("--list", help="Name the figures, and stop.")] = False,
     model: Annotated[
-        str | None, typer.Option(help="A shipped name or a checkpoint folder to probe and patch.")
+        str | None, typer.Option(help=f"The model to probe and patch. {MODEL_NAMES}")
     ] = None,
     decoder: Annotated[
         str | None, typer.Option(help="A decoder to show beside the paper's, instead of ours.")

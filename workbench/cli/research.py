@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from workbench.cli.console import (
+    MODEL_NAMES,
     AsJson,
     Device,
     Force,
@@ -18,10 +19,11 @@ from workbench.cli.console import (
 )
 
 _MOST_ROWS_SHOWN = 60
+_USUAL_SITES = ["h", "v"]
 
 
 def probe(
-    model: Annotated[str, typer.Option(help="A shipped name or a checkpoint folder.")] = "dva",
+    model: Annotated[str, typer.Option(help=MODEL_NAMES)] = "dva",
     task: Annotated[str, typer.Option(help="A prior whose parameters to read.")] = "frequency",
     site: Annotated[
         list[str] | None,
@@ -46,7 +48,7 @@ def probe(
     """Probe a model for a task's true parameters, beside the controls."""
     import pandas as pd
 
-    from workbench.models.checkpoints import load
+    from workbench.models.registry import load
     from workbench.priors import TaskSet
     from workbench.probing.study import ProbeStudy, Reading
 
@@ -55,9 +57,11 @@ def probe(
     spacing = "even" if n_inputs == 1 else "random"
     tasks = TaskSet.parse({"prior": task, "seed": seed, "spacing": spacing, **sizes})
     settings = {"layer": layer, "head": head, "pooling": pooling, "probe": kind, "alpha": alpha}
-    readings = [Reading.parse({"site": name, **settings}) for name in site or ["h", "v"]]
+    hooked = load(model, device)
+    sites = site or [name for name in _USUAL_SITES if name in hooked.sites] or _USUAL_SITES
+    readings = [Reading.parse({"site": name, **settings}) for name in sites]
     with progress_bar() as progress:
-        study = ProbeStudy(load(model, device), tasks, progress=progress)
+        study = ProbeStudy(hooked, tasks, progress=progress)
         if curve:
             table = pd.concat([study.data_efficiency(r).assign(site=r.site) for r in readings])
         else:

@@ -7,7 +7,16 @@ from typing import Annotated
 import typer
 
 from workbench.benchmarks import BENCHMARKS
-from workbench.cli.console import AsJson, Device, print_json, progress_bar, use_device, warn
+from workbench.cli.console import (
+    AsJson,
+    Device,
+    Plugins,
+    print_json,
+    progress_bar,
+    run_plugins,
+    use_device,
+    warn,
+)
 
 
 def serve(
@@ -21,11 +30,13 @@ def serve(
         Path | None, typer.Option(help="Where sweep folders are found; by default, here.")
     ] = None,
     device: Device = None,
+    plugin: Plugins = None,
 ) -> None:
     """Open the dashboard."""
     from workbench.dashboard import server
 
     use_device(device)
+    run_plugins(plugin)
     if not server.is_loopback(host):
         warn(
             f"There is no login: anyone who can reach {host} can use this machine's CPU and models."

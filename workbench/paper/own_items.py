@@ -34,7 +34,7 @@ def controls(run: Run) -> go.Figure:
     with 95% intervals. Scores below the frame are in the CSV."""
     model = run.model(_OUR_MODEL)
     study = ProbeStudy(model, probe_tasks(run, "two-frequencies"), progress=run.progress)
-    table = study.compare([Reading(layer=layer) for layer in range(model.cfg.n_layers)])
+    table = study.compare([Reading(layer=layer) for layer in model.layers])
     panels = {
         "By layer": layers_figure(table[table["target"] == "all"]),
         "By training size": efficiency_figure(study.data_efficiency(Reading())),
@@ -61,7 +61,7 @@ def subspaces(run: Run) -> go.Figure:
     reads, frequency-ranked principal ones, learned ones, and as many at random."""
     model = run.model(_OUR_MODEL)
     fit, test = _pairs(run, run.size(300, 64, 32), 2), _pairs(run, run.size(64, 16, 4), 1)
-    counts = [n for n in run.size((1, 2, 4, 8, 32), (2, 32), (2,)) if n <= model.cfg.d_model]
+    counts = run.size((1, 2, 4, 8, 32), (2, 32), (2,))
     methods = ["probe", "principal", *["learned"] * run.size(1, 0, 0), "random"]
     table = interventions.subspace_curve(model, fit, test, "h", None, counts, methods, run.progress)
     return intervention_figures.subspace_figure(table)

@@ -72,9 +72,11 @@ def pooling_sweep(run: Run) -> pd.DataFrame:
         spec = sweeps.read_spec("table4")
         sizes = {"n_tasks": run.size(spec.n_tasks, 100, 20), "n_context": run.size(200, 48, 12)}
         spec = spec.replace(models=[name], seeds=[run.seed(0)], **sizes)
-        label = f"table4-{Path(name).name}-{key[:8]}-{run.options.size}-{run.options.seed}"
+        stem = Path(name).name.replace(":", "-")
+        label = f"table4-{stem}-{key[:8]}-{run.options.size}-{run.options.seed}"
         folder = run.out / "recomputed" / label
-        sweeps.sweep(spec, folder, progress=run.progress)
+        # The folder is only a cache, so it starts afresh if the model's code was edited.
+        sweeps.sweep(spec, folder, progress=run.progress, force=True)
     table = sweeps.read_results(folder).query("model == @name and target == 'all'")
     parameters = {task: count for task, (count, _) in printed.TABLE_4.items()}
     return table.assign(parameters=table["task"].map(parameters))

@@ -12,8 +12,9 @@ from pydantic import Field
 from workbench.attention.experiments import read_experiment, run_experiment, shortened
 from workbench.decoders.base import Decoder
 from workbench.decoders.loading import as_decoder
-from workbench.models.checkpoints import PRETRAINED, fingerprint, load
-from workbench.models.pfn.model import HookedPFN
+from workbench.models.checkpoints import PRETRAINED, fingerprint
+from workbench.models.hooked import Hooked
+from workbench.models.registry import load
 from workbench.plotting.layout import combine
 from workbench.support.progress import Progress, silent
 from workbench.support.records import read_results
@@ -72,7 +73,7 @@ class Run:
     def model_name(self, usual: str) -> str:
         return self.options.model or usual
 
-    def model(self, usual: str) -> HookedPFN:
+    def model(self, usual: str) -> Hooked:
         """The user's model, or else the shipped one that the item is usually drawn from."""
         return _model(self, self.model_name(usual))
 
@@ -107,7 +108,7 @@ def shared(compute: _Function) -> _Function:
 
 
 @shared
-def _model(run: Run, name: str) -> HookedPFN:
+def _model(run: Run, name: str) -> Hooked:
     model = load(name)
     run.sources["models", name] = fingerprint(model)
     return model

@@ -6,7 +6,7 @@ are reduced to a few numbers, which are compared loosely enough for another mach
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from workbench.support.errors import InputError, InputWarning
 from workbench.support.specs import digest
 
 Signature = dict[str, list[float]]
-"""For y and each parameter: its length as a vector, and its part along a fixed random one."""
+"""For each named array: its length as a vector, and its part along a fixed random one."""
 Signatures = dict[str, Signature]
 """By `signature_key`. Shipped priors never change, and have no entry."""
 _MOST_TASKS = 2000
@@ -35,17 +35,25 @@ def is_repeatable(tasks: TaskSet) -> bool:
     return np.allclose(first.y, again.y, rtol=_TOLERANCE, atol=0)
 
 
-def signature(tasks: TaskSet) -> Signature:
-    """Of the first 2,000 tasks."""
+def signature_of(batches: Iterable[Mapping[str, Array]]) -> Signature:
     rng = np.random.default_rng(0)
     sums: dict[str, Array] = {}
-    for batch in tasks.replace(n_tasks=min(tasks.n_tasks, _MOST_TASKS)).batches():
-        named = {f"params.{name}": values for name, values in batch.params.items()}
-        for name, values in {"y": batch.y, "y_query": batch.y_query, **named}.items():
-            flat = np.nan_to_num(values.ravel(), posinf=0, neginf=0)
+    for batch in batches:
+        for name, values in batch.items():
+            flat = np.nan_to_num(values.ravel().astype(np.float64), posinf=0, neginf=0)
             terms = np.array([flat @ flat, flat @ rng.standard_normal(len(flat))])
             sums[name] = sums.get(name, 0) + terms
     return {name: [math.sqrt(square), float(part)] for name, (square, part) in sums.items()}
+
+
+def signature(tasks: TaskSet) -> Signature:
+    """Of the values and the parameters of the first 2,000 tasks."""
+    batches = tasks.replace(n_tasks=min(tasks.n_tasks, _MOST_TASKS)).batches()
+    return signature_of(
+        {"y": batch.y, "y_query": batch.y_query}
+        | {f"params.{name}": values for name, values in batch.params.items()}
+        for batch in batches
+    )
 
 
 def signature_key(tasks: TaskSet) -> str:
@@ -70,9 +78,9 @@ def signatures(task_sets: Iterable[TaskSet]) -> Signatures:
     return found
 
 
-def agree(first: Signature, second: Signature) -> bool:
+def agree(first: Signature, second: Signature, tolerance: float = _TOLERANCE) -> bool:
     return first.keys() == second.keys() and all(
-        math.dist(first[name], second[name]) <= _TOLERANCE * first[name][0] for name in first
+        math.dist(first[name], second[name]) <= tolerance * first[name][0] for name in first
     )
 
 

@@ -1,12 +1,13 @@
 """A sweep on disk: its record, a file for each cell, and the tables of results."""
 
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from workbench.priors.signatures import Signatures, check_unchanged
+from workbench.priors.signatures import Signatures, agree, check_unchanged
 from workbench.support.errors import InputError
 from workbench.support.files import (
     check_writable,
@@ -26,6 +27,19 @@ SETTINGS = ["model", "task", "site", "layer", "head", "pooling", "probe", "seed"
 COLUMNS = [*SETTINGS, "source", "target", "r2", "r2_low", "r2_high", "error"]
 Settings = dict[str, Any]
 Rows = list[dict[str, Any]]
+BEHAVIOUR_TOLERANCE = 1e-3
+"""Single-precision networks differ by nearly this much between devices."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a sweep's results depend on, beside its spec."""
+
+    models: dict[str, str]
+    """The hash of each one's weights."""
+    behaviours: Signatures
+    """Of each model whose code is not ours: its activations on a few tasks."""
+    priors: Signatures
 
 
 def _cell_path(folder: Path, cell: Settings) -> Path:
@@ -74,23 +88,25 @@ def _is_our_table(path: Path) -> bool:
     return False
 
 
-def _check_same_sweep(
-    folder: Path, spec: SweepSpec, models: dict[str, str], priors: Signatures
-) -> None:
+def _check_same_sweep(folder: Path, spec: SweepSpec, origin: Origin) -> None:
     held = read_versioned(folder / RECORD_FILE, "sweep", "spec", "models")
     theirs = SweepSpec.parse(held["spec"], folder / RECORD_FILE)
-    if (theirs.replace(description=spec.description), held["models"]) != (spec, models):
+    if (theirs.replace(description=spec.description), held["models"]) != (spec, origin.models):
         raise InputError(f"{folder} holds a sweep of another spec or model. Choose a new folder.")
-    check_unchanged(folder, held.get("priors"), priors)
+    check_unchanged(folder, held.get("priors"), origin.priors)
+    for name, now in origin.behaviours.items():
+        if not agree(held.get("behaviours", {}).get(name, {}), now, BEHAVIOUR_TOLERANCE):
+            raise InputError(
+                f"Model {name!r} has changed: it no longer gives the activations that {folder} "
+                "was made from. Choose a new folder."
+            )
 
 
-def _can_resume(
-    folder: Path, spec: SweepSpec, models: dict[str, str], priors: Signatures, force: bool
-) -> bool:
+def _can_resume(folder: Path, spec: SweepSpec, origin: Origin, force: bool) -> bool:
     if not is_ours(folder / RECORD_FILE, "sweep"):
         return False
     try:
-        _check_same_sweep(folder, spec, models, priors)
+        _check_same_sweep(folder, spec, origin)
     except InputError as error:
         if force:
             return False
@@ -99,12 +115,7 @@ def _can_resume(
 
 
 def claim(
-    folder: Path,
-    spec: SweepSpec,
-    cells: list[Settings],
-    models: dict[str, str],
-    priors: Signatures,
-    force: bool,
+    folder: Path, spec: SweepSpec, cells: list[Settings], origin: Origin, force: bool
 ) -> None:
     """Make `folder` this sweep's, so that every cell in it is one that this sweep would compute."""
     record, tables = folder / RECORD_FILE, [folder / _CSV, folder / _PARQUET]
@@ -113,7 +124,7 @@ def claim(
     if not force:
         foreign = [table for table in tables if not _is_our_table(table)]
         refuse_foreign(foreign if is_ours(record, "sweep") else [*foreign, record])
-    if _can_resume(folder, spec, models, priors, force):
+    if _can_resume(folder, spec, origin, force):
         return
     # Without a record that matches, nothing says how these cells were made.
     check_writable(record)
@@ -121,7 +132,7 @@ def claim(
     for path in (folder / _CELLS).glob("*.json"):
         if is_ours(path, "sweep-cell"):
             path.unlink()
-    body = {"spec": spec.plain(), "models": models, "priors": priors, "cells": cells}
+    body = {"spec": spec.plain(), **asdict(origin), "cells": cells}
     write_versioned(record, "sweep", body | {"versions": package_versions()})
     if any(table.is_file() for table in tables):
         write_results(folder)

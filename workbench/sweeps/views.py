@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 import plotly.graph_objects as go
 
+from workbench.plotting.data import with_note
 from workbench.plotting.summary import Summary
 from workbench.probing.plots import score_bars_figure
 from workbench.support.errors import InputError
@@ -68,4 +69,5 @@ def pivot(spec: PivotSpec) -> Summary:
 
 
 def bars(spec: PivotSpec) -> go.Figure:
-    return score_bars_figure(_pivoted(spec)[0], spec.rows, spec.columns)
+    means, summary = _pivoted(spec)
+    return with_note(score_bars_figure(means, spec.rows, spec.columns), summary.sentences[0])

@@ -1,0 +1,101 @@
+"""From a spec to its cells. Misspelt names and sizes that cannot fit fail here, before any work."""
+
+import uuid
+import warnings
+from collections.abc import Sequence
+from itertools import product
+
+from workbench.models.checkpoints import fingerprint
+from workbench.models.hooked import Hooked
+from workbench.models.pfn.model import HookedPFN
+from workbench.models.registry import loader
+from workbench.priors import TaskSet
+from workbench.priors.registry import get_prior
+from workbench.priors.signatures import is_repeatable, is_shipped, signature_key, signatures
+from workbench.probing.study import ProbeStudy, Reading
+from workbench.support.errors import InputError, InputWarning
+from workbench.sweeps.cells import Cell, Group, behaviour
+from workbench.sweeps.folder import SETTINGS, Origin
+from workbench.sweeps.spec import SweepSpec
+
+
+def _task_sets(spec: SweepSpec, model: Hooked) -> list[TaskSet]:
+    sizes = {"n_tasks": spec.n_tasks, "n_context": spec.n_context}
+    task_sets = [
+        TaskSet.parse({"prior": task, "seed": seed, **sizes}, "sweep spec")
+        for task, seed in dict.fromkeys(product(spec.tasks, spec.seeds))
+    ]
+    for tasks in task_sets:
+        ProbeStudy(model, tasks)  # refuses what it could not hold, and computes nothing yet
+        if not (is_shipped(tasks.prior) or is_repeatable(tasks)):
+            raise InputError(
+                f"Prior {tasks.prior!r} draws other tasks each time, so labels would not match "
+                "activations. It must draw from its `rng` argument alone."
+            )
+    return task_sets
+
+
+def _why_absent(model: Hooked, joined: str) -> InputError | None:
+    try:
+        for site in joined.split("+"):
+            model.hook_at(site)
+    except InputError as error:
+        return error
+    return None
+
+
+def _sites_by_model(spec: SweepSpec, models: dict[str, Hooked]) -> dict[str, list[str]]:
+    """A site that only some of the models have is read in those."""
+    sites: dict[str, list[str]] = {name: [] for name in models}
+    for site in dict.fromkeys(spec.sites):
+        faults = {name: _why_absent(model, site) for name, model in models.items()}
+        if all(faults.values()):
+            raise next(filter(None, faults.values()))
+        for name, fault in faults.items():
+            if fault:
+                message = f"{name} has no site {site!r}, so the sweep leaves those cells out."
+                warnings.warn(message, InputWarning, stacklevel=4)
+            else:
+                sites[name].append(site)
+    return sites
+
+
+def _readings(spec: SweepSpec, model: Hooked, sites: Sequence[str]) -> tuple[Reading, ...]:
+    layers = model.layers if spec.layers == "all" else spec.layers or [None]
+    heads = model.heads if spec.heads == "all" else spec.heads or [None]
+    grid = dict.fromkeys(product(sites, layers, heads, spec.poolings, spec.probes))
+    return tuple(
+        Reading(site=site, layer=layer, head=head, pooling=pooling, probe=probe, alpha=spec.alpha)
+        for site, layer, head, pooling, probe in grid
+    )
+
+
+def plan(spec: SweepSpec, device: str | None) -> tuple[list[Cell], Origin]:
+    loaders = {name: loader(name) for name in spec.models}
+    models = {name: load(device) for name, load in loaders.items()}
+    sites = _sites_by_model(spec, models)
+    task_sets = _task_sets(spec, models[spec.models[0]])
+    cells, origin = [], Origin({}, {}, signatures(task_sets))
+    for name, model in models.items():
+        readings = _readings(spec, model, sites[name])
+        origin.models[name] = fingerprint(model)
+        # Only a checkpoint of our own network is wholly given by its weights and config.
+        if loaders[name].factory or not isinstance(model, HookedPFN):
+            origin.behaviours[name] = behaviour(model, readings, spec.n_context)
+        for tasks in task_sets:
+            group = Group(
+                key=uuid.uuid4().hex,
+                loader=loaders[name],
+                prior=get_prior(tasks.prior),
+                tasks_json=tasks.model_dump_json(),
+                readings=readings,
+                controls=spec.controls,
+                device=device,
+                model_hash=origin.models[name],
+                behaviour=origin.behaviours.get(name),
+                drawn=origin.priors.get(signature_key(tasks)),
+            )
+            for reading in readings:
+                values = {"model": name, "task": tasks.prior, "seed": tasks.seed, **reading.plain()}
+                cells.append(Cell(group, reading, {key: values[key] for key in SETTINGS}))
+    return cells, origin
