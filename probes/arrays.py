@@ -44,17 +44,22 @@ def without_mask(values: Any) -> Any:
 def real_array(values: Any, name: str) -> Array:
     """float64, with NaN for each missing value: masked, None or pandas' NA."""
     if type(values) is np.ndarray and values.dtype == np.float64:
-        return values
+        return _forwards(values)
     try:
         array = plain_array(values)
         if array.dtype.kind not in "cmM":
-            return array.astype(np.float64, copy=False)
+            return _forwards(array.astype(np.float64, copy=False))
     except (TypeError, ValueError, OverflowError):
         pass
     else:
         if array.dtype.kind != "c":  # a cast would count nanoseconds
             raise ValueError(f"{name} holds dates or durations; give it as numbers, such as days.")
     raise ValueError(f"{name} must be a rectangular array of real numbers.")
+
+
+def _forwards(array: Array) -> Array:
+    """Torch refuses a reversed view, such as `values[::-1]`."""
+    return array.copy() if min(array.strides, default=0) < 0 else array
 
 
 def finite_array(values: Any, name: str) -> Array:

@@ -83,8 +83,8 @@ class MLPProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise ValueError(f"{type(self).__name__} takes {self._rank}-dimensional features.")
         if X_val is None:
             features, labels, X_val, y_val = hold_out(features, labels, self.seed)
-        for name, values in (("X_val", X_val), ("y_val", y_val)):
-            finite_array(values, name)
+        else:
+            X_val, y_val = finite_array(X_val, "X_val"), finite_array(y_val, "y_val")
         self.x_mean_, self.x_scale_ = _moments(features.reshape(-1, features.shape[-1]))
         self.y_mean_, self.y_scale_ = _moments(labels.astype(np.float64))
         inputs, targets = self._inputs(features), self._targets(labels)

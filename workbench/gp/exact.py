@@ -1,14 +1,16 @@
 """Draws, the exact posterior and the marginal likelihood of a zero-mean GP."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
+from probes.arrays import without_mask
 from workbench.gp.kernels import Kernel, Rng
-from workbench.support.arrays import Array, as_finite, as_points
-from workbench.support.errors import InputError
+from workbench.support.arrays import Array, as_finite, as_floats, as_points
+from workbench.support.errors import InputError, InputWarning
 
 _JITTERS = (0.0, 1e-12, 1e-10, 1e-8, 1e-6)
 
@@ -22,6 +24,10 @@ class Prediction:
 
     def nll(self, y: Array) -> Array:
         """The Gaussian negative log density of each of `y`."""
+        y = without_mask(y)
+        if np.isnan(as_floats(y, "y")).any():
+            message = "y has NaN or a masked or missing value, where the density is NaN too."
+            warnings.warn(message, InputWarning, stacklevel=2)
         return 0.5 * ((y - self.mean) / self.std) ** 2 + np.log(self.std * np.sqrt(2 * np.pi))
 
 
