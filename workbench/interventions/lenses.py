@@ -64,6 +64,7 @@ def frequency_responses(model: Model, n_context: int = 200) -> FrequencyResponse
     batch = TaskSet(prior="spectral-mixture", n_context=n_context).batch(0, 8)
     model = as_model(model)
     hooks = model.layer_hooks("pattern")
+    model.require_interpolation("a head's frequency response")
     centre = np.zeros((len(batch.y), 1))
     _, cache = model.run_with_cache(batch.x, batch.y, centre, names_filter=hooks)
     weights = [model.query_attention(hook, cache[hook], n_context, 1)[:, :, 0] for hook in hooks]

@@ -41,7 +41,7 @@ class AttentionCall:
         return scores.masked_fill(~mask, -torch.inf) if mask.dtype == torch.bool else scores + mask
 
 
-def _as_call(
+def as_call(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -51,6 +51,8 @@ def _as_call(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> AttentionCall:
+    """From the arguments of `scaled_dot_product_attention`."""
+
     def by_head(tensor: Tensor) -> Tensor:
         return tensor.unsqueeze(1) if tensor.ndim == 3 else tensor.flatten(0, -4)
 
@@ -74,7 +76,7 @@ class CatchAttention(TorchFunctionMode):
         if func is F.multi_head_attention_forward:
             return self._inside_multihead(func, types, args, kwargs)
         if func is F.scaled_dot_product_attention:
-            z = self.replace(_as_call(*args, **kwargs))
+            z = self.replace(as_call(*args, **kwargs))
             if z is not None:
                 query = args[0] if args else kwargs["query"]
                 return z.reshape(*query.shape[:-1], -1)

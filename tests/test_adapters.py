@@ -1,0 +1,314 @@
+"""Each adapter beside its own package. Only Chronos has real weights here, and only in one test."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import peers
+import pytest
+import torch
+
+import workbench
+from workbench.activations.identity import is_edited
+from workbench.models.adapters import files
+
+VARIANTS = {
+    "chronos": ("chronos", {}),
+    "pfns": ("pfns", {}),
+    "pfns in one column": ("pfns", {"attention_between_features": False, "steps": 3}),
+    "pfns with extras": (
+        "pfns",
+        {
+            "steps": 3,
+            "model_extra_args": {
+                "second_mlp": True,
+                "multiquery_item_attention": True,
+                "layer_norm_with_elementwise_affine": True,
+            },
+        },
+    ),
+    "tabicl": ("tabicl", {}),
+    "tabicl, norms last": ("tabicl", {"norm_first": False}),
+} | {f"tabpfn {version}": ("tabpfn", {"version": version}) for version in peers.TABPFN}
+X = np.linspace(-1, 1, 21)
+Y = np.stack([np.sin(5 * X) + 0.3, 0.5 * np.cos(9 * X), X**3])
+AHEAD = 1 + 0.1 * np.arange(1, 6)
+CLOSE = {"atol": 1e-5, "rtol": 0}
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def name(request, tmp_path_factory):
+    family, settings = VARIANTS[request.param]
+    return peers.write(family, tmp_path_factory.mktemp(family), **settings)
+
+
+@pytest.fixture(scope="module")
+def model(name):
+    return workbench.load(name)
+
+
+def by_chronos(path, y, n_steps=5):
+    from chronos import ChronosBoltPipeline
+
+    pipeline = ChronosBoltPipeline.from_pretrained(path)
+    quantiles, mean = pipeline.predict_quantiles(
+        torch.tensor(y).float()[None], n_steps, quantile_levels=[0.1, 0.9]
+    )
+    return mean[0], (quantiles[0, :, 1] - quantiles[0, :, 0]).abs() / (2 * 1.2815515655)
+
+
+def by_pfns(path, y):
+    from pfns.train import MainConfig
+
+    checkpoint = torch.load(path, weights_only=False)
+    network = MainConfig.from_dict(checkpoint["config"]).model.create_model().eval()
+    network.load_state_dict(checkpoint["model_state_dict"])
+    with torch.no_grad():
+        logits = network(*(torch.tensor(v).float()[None, :, None] for v in (X, y, AHEAD)))[0]
+    return network.criterion.mean(logits), network.criterion.variance(logits).sqrt()
+
+
+def by_tabicl(path, y):
+    from tabicl import TabICLRegressor
+
+    plain = {"n_estimators": 1, "norm_methods": "none", "allow_auto_download": False}
+    fitted = TabICLRegressor(model_path=path, device="cpu", **plain).fit(X[:, None], y)
+    found = fitted.predict(AHEAD[:, None], output_type=["mean", "raw_quantiles"])
+    return found["mean"], found["raw_quantiles"].std(-1, ddof=1)
+
+
+def by_tabpfn(path, y):
+    from tabpfn import TabPFNRegressor
+    from tabpfn.preprocessing import PreprocessorConfig
+
+    no_transforms = {
+        "PREPROCESS_TRANSFORMS": [PreprocessorConfig("none")],
+        "REGRESSION_Y_PREPROCESS_TRANSFORMS": (None,),
+        "FINGERPRINT_FEATURE": False,
+    }
+    plain = {"n_estimators": 1, "softmax_temperature": 1, "inference_config": no_transforms}
+    fitted = TabPFNRegressor(model_path=path, device="cpu", **plain).fit(X[:, None], y)
+    found = fitted.predict(AHEAD[:, None], output_type="full")
+    return found["mean"], found["criterion"].variance(found["logits"]).sqrt()
+
+
+def test_it_predicts_as_its_package_does(name, model):
+    family, _, path = name.partition(":")
+    ours = model.predict(X, Y, AHEAD)
+    for task, y in enumerate(Y[:2]):
+        mean, std = globals()[f"by_{family}"](path, y)
+        np.testing.assert_allclose(ours.mean[task], mean, **CLOSE)
+        np.testing.assert_allclose(ours.std[task], std, **CLOSE)
+    assert np.ptp(ours.mean, axis=0).min() > 1e-3
+
+
+def test_reading_every_hook_and_patching_a_run_with_itself_change_nothing(model):
+    out, cache = model.run_with_cache(X, Y, AHEAD)
+    assert set(cache) == set(model.hook_dict)
+    assert {len(activation) for activation in cache.values()} == {len(Y)}
+    torch.testing.assert_close(out, model(X, Y, AHEAD), **CLOSE)
+    same = [(lambda name: True, lambda activation, hook: cache[hook.name].clone())]
+    assert torch.equal(model.run_with_hooks(X, Y, AHEAD, fwd_hooks=same), out)
+    assert not is_edited(model)
+
+
+def test_each_task_has_its_own_rows_at_every_hook(model):
+    together, alone = (model.run_with_cache(X, y, AHEAD)[1] for y in (Y, Y[1]))
+    for hook in model.hook_dict:
+        torch.testing.assert_close(together[hook][1:2], alone[hook], atol=1e-4, rtol=1e-4)
+
+
+def test_a_heads_pattern_and_output_are_the_same_head(model):
+    def silenced(site, axis):
+        hook = model.hook_at(site, 0), lambda a, hook: a.index_fill(axis, torch.tensor(1), 0)
+        return model.run_with_hooks(X, Y, AHEAD, fwd_hooks=[hook])
+
+    torch.testing.assert_close(silenced("pattern", 1), silenced("z", 2), **CLOSE)
+    assert (silenced("z", 2) - model(X, Y, AHEAD)).abs().max() > 1e-4
+    cache = model.run_with_cache(X, Y, AHEAD)[1]
+    torch.testing.assert_close(cache["attn_scores", 1].softmax(-1), cache["pattern", 1])
+
+
+def test_the_parts_of_the_stream_sum_to_it(model):
+    cache = model.run_with_cache(X, Y, AHEAD)[1]
+    for layer, stream in ((None, ("resid_post", -1)), (1, ("resid_pre", 1))):
+        torch.testing.assert_close(cache.decompose_resid(layer).sum(0), cache[stream], **CLOSE)
+    if "resid_mid" in model.sites:
+        parts = cache.decompose_resid(1, mlp_input=True)
+        torch.testing.assert_close(parts.sum(0), cache["resid_mid", 1], **CLOSE)
+
+
+def test_h_is_what_the_output_is_read_from(model):
+    out, cache = model.run_with_cache(X, Y, AHEAD)
+    donated = [("h", lambda h, hook: cache["h"].roll(1, 0))]
+    patched = model.run_with_hooks(X, Y, AHEAD, fwd_hooks=donated)
+    torch.testing.assert_close(patched, out.roll(1, 0), **CLOSE)
+    if not model.is_forecaster:
+        torch.testing.assert_close(model.unembed(cache["h"]), out, **CLOSE)
+        weights = model.query_attention(model.hook_at("pattern"), cache["pattern", -1], 21, 5)
+        assert weights.shape == (3, 2, 5, 21)
+
+
+def test_a_gradient_matches_a_small_nudge(model):
+    hook = model.hook_at("z", 0)
+    gradient = model.run_with_cache(X, Y, AHEAD, names_filter=hook, incl_bwd=True)[1][
+        f"{hook}_grad"
+    ]
+    nudge = 0.01 * gradient / gradient.norm()
+
+    def total(sign):
+        with model.hooks([(hook, lambda z, hook: z + sign * nudge)]):
+            return model.readout(X, Y, AHEAD).sum().item()
+
+    assert (total(1) - total(-1)) / 0.02 == pytest.approx(gradient.norm().item(), rel=0.05)
+
+
+def test_a_twin_shares_no_trained_tensor(name):
+    model = workbench.load(name)
+    for weight in model.parameters():
+        weight += 0.01
+    trained, twin = dict(model.named_parameters()), model.untrained_twin()
+    assert not [name for name, new in twin.named_parameters() if torch.equal(new, trained[name])]
+    assert np.ptp(twin.predict(X, Y, AHEAD).mean, axis=0).all()
+
+
+def test_a_model_that_pfns_trained_has_learnt_its_prior(tmp_path):
+    model = workbench.load(peers.write("pfns", tmp_path, steps=150))
+    levels = np.array([[-1.0], [1.0]])
+    errors = [
+        m.predict(X[::2], levels + 0 * X[::2], [0.0]).mean - levels
+        for m in (model, model.untrained_twin())
+    ]
+    assert np.abs(errors[0]).max() < 0.4 < np.abs(errors[1]).max()
+
+
+def test_chronos_with_its_real_weights_continues_a_sine():
+    pytest.importorskip("chronos")
+    hub_name = "amazon/chronos-bolt-tiny"
+    try:
+        model = workbench.load(f"chronos:{hub_name}")
+    except files.DownloadFailed as error:
+        pytest.skip(str(error))
+    x = np.arange(240.0)
+    y, ahead = np.sin(2 * np.pi * x / 24), np.arange(240.0, 310)
+    with pytest.warns(UserWarning, match="prediction length"):
+        ours, (mean, std) = model.predict(x, y, ahead), by_chronos(hub_name, y, len(ahead))
+    np.testing.assert_allclose(ours.mean, mean, **CLOSE)
+    np.testing.assert_allclose(ours.std, std, **CLOSE)
+    assert np.abs(ours.mean - np.sin(2 * np.pi * ahead / 24))[:24].max() < 0.3
+    out, cache = model.run_with_cache(x, y, x)
+    assert (model.n_layers, cache["pattern", 0].shape) == (8, (1, 4, 16, 16))
+    torch.testing.assert_close(out, model(x, y, x), **CLOSE)
+
+
+def test_a_forecaster_refuses_what_it_cannot_predict(tmp_path):
+    model = workbench.load(peers.write("chronos", tmp_path))
+    order = np.random.default_rng(0).permutation(len(X))
+    shuffled = model.predict(X[order], Y[0, order], AHEAD[::-1].copy()).mean
+    np.testing.assert_allclose(shuffled[::-1], model.predict(X, Y[0], AHEAD).mean, atol=1e-6)
+    for x, queries, complaint in ((X**3, AHEAD, "evenly"), (X, [1.05], "whole"), (X, X, "only")):
+        with pytest.raises(workbench.InputError, match=complaint):
+            model.predict(x, Y[0], queries)
+
+
+class Touch:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+@pytest.mark.parametrize("family", ["pfns", "tabicl", "tabpfn"])
+def test_nothing_in_a_checkpoint_is_run(family, tmp_path, monkeypatch):
+    name, mark = (
+        peers.write(family, tmp_path, **{"steps": 1} if family == "pfns" else {}),
+        tmp_path / "ran",
+    )
+    path = Path(name.partition(":")[2])
+    checkpoint = torch.load(path, weights_only=False)
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
+    for content in (Touch(mark), checkpoint | {"config": Touch(mark)}, {"config": {}}):
+        torch.save(content, path)
+        with pytest.raises(workbench.InputError, match="checkpoint"):
+            workbench.load(name)
+    if family == "pfns":
+        checkpoint["config"]["model"] = {
+            "__config_type__": "logging:FileHandler",
+            "filename": str(mark),
+        }
+        torch.save(checkpoint, path)
+        with pytest.raises(workbench.InputError, match="never run"):
+            workbench.load(name)
+    assert not mark.exists()
+    for damaged in (b"", path.read_bytes()[:200]):
+        path.write_bytes(damaged)
+        with pytest.raises(workbench.InputError, match="damaged"):
+            workbench.load(name)
+
+
+def test_a_chronos_config_cannot_name_code(tmp_path):
+    name = peers.write("chronos", tmp_path)
+    before, path = workbench.load(name).predict(X, Y, AHEAD).mean, tmp_path / "chronos/config.json"
+    code = {
+        "_attn_implementation_internal": "some/kernel",
+        "auto_map": {"AutoConfig": "mine.Config"},
+    }
+    path.write_text(json.dumps(json.loads(path.read_text()) | code))
+    np.testing.assert_array_equal(workbench.load(name).predict(X, Y, AHEAD).mean, before)
+
+
+def test_a_classifier_is_refused(tmp_path):
+    for name in (
+        peers.write("tabicl", tmp_path, max_classes=3),
+        peers.write("tabpfn", tmp_path, max_num_classes=3),
+    ):
+        with pytest.raises(workbench.InputError, match="classifier"):
+            workbench.load(name)
+
+
+def test_a_hub_name_is_downloaded_and_a_mistyped_path_is_not(tmp_path, monkeypatch):
+    from tabpfn.checkpoint import save_as_safetensors
+
+    pickled = peers.write("tabpfn", tmp_path).partition(":")[2]
+    save_as_safetensors(torch.load(pickled), tmp_path / "held.safetensors")
+    asked = []
+
+    def download(repository, file):
+        asked.append((repository, file))
+        return tmp_path / "held.safetensors"
+
+    monkeypatch.setattr(files.huggingface_hub, "hf_hub_download", download)
+    for location in ("someone/model/best.ckpt", "Prior-Labs/TabPFN-v2-reg"):
+        assert workbench.load(f"tabpfn:{location}").n_layers == 2
+    for location in ("", "runs/best.ckpt", f"{tmp_path}/absent", "./a/b", "someone/model"):
+        with pytest.raises(workbench.InputError, match=r"neither|name one"):
+            workbench.load(f"tabpfn:{location}")
+    assert asked == [
+        ("someone/model", "best.ckpt"),
+        ("Prior-Labs/TabPFN-v2-reg", "tabpfn-v2-regressor.ckpt"),
+    ]
+
+
+def test_a_plain_install_needs_no_extra_and_says_which_to_add():
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["chronos", "pfns", "tabicl", "tabpfn"]))
+import workbench
+workbench.load("dva")
+for family in ("chronos", "pfns", "tabicl", "tabpfn"):
+    try:
+        workbench.load(family + ":file")
+    except workbench.InputError as error:
+        print(error)
+"""
+    said = subprocess.check_output([sys.executable, "-c", script], text=True, env=os.environ)
+    assert [line.rpartition("[")[2][:-2] for line in said.splitlines()] == [
+        "chronos",
+        "pfns",
+        "tabicl",
+        "tabpfn",
+    ]

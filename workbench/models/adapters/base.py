@@ -1,0 +1,128 @@
+"""What the adapters share."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from probes.seeding import seeded
+from workbench.models.foreign import Foreign
+from workbench.models.inputs import as_tensor, location_and_scale, widened
+from workbench.models.taps import Sizes
+from workbench.support.errors import InputError, MissingPart, missing_extra
+
+Build = Callable[[], nn.Module]
+"""Makes a checkpoint's network with new weights."""
+
+
+@contextmanager
+def importing(package: str, extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise missing_extra(package, extra) from None
+
+
+@contextmanager
+def reading(location: str, family: str) -> Iterator[None]:
+    """A package may fail in any way on a config or weights that are not its own."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        reason = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        raise InputError(
+            f"{location} is no {family} checkpoint that can be read. {reason}"
+        ) from error
+
+
+def with_weights(build: Build, weights: dict[str, Tensor]) -> nn.Module:
+    with seeded(0):  # leaves the user's random numbers alone
+        module = build()
+    module.load_state_dict(weights)
+    return module
+
+
+class Adapter(Foreign):
+    """A subclass declares its taps in `__init__`, and supplies `_run` and `_standard_moments`."""
+
+    standardises_y = True
+    """Whether the package gives its network y less its mean, over its deviation."""
+
+    def __init__(self, module: nn.Module, build: Build) -> None:
+        super().__init__(module.eval().requires_grad_(False))
+        self._build = build
+
+    def _run(self, x: Tensor, y: Tensor, x_query: Tensor) -> Tensor:
+        """The network's output, [batch, n_query, n_outputs], for checked float64 inputs."""
+        raise NotImplementedError
+
+    def _standard_moments(self, out: Tensor) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    def _sizes(self, y: Tensor, x_query: Tensor) -> Sizes:
+        batch, n_query = x_query.shape[:2]
+        return {"batch": batch, "n_query": n_query, "head": self.n_heads}
+
+    def _typed(self, values: Tensor) -> Tensor:
+        return values.to(next(self.module.parameters()))
+
+    def _units(self, y: Any) -> tuple[Tensor, Tensor]:
+        location, scale = location_and_scale(torch.atleast_2d(as_tensor(y, "y", self.device)))
+        return (location, scale) if self.standardises_y else (0 * location, torch.ones_like(scale))
+
+    def forward(self, x: Any, y: Any, x_query: Any) -> Tensor:
+        x, y, x_query = self.task_tensors(x, y, x_query)
+        location, scale = self._units(y)
+        with self._tapped(self._sizes(y, x_query)):
+            return self._run(x, (y - location) / scale, x_query)
+
+    def output_readout(self, out: Tensor) -> Tensor:
+        return self._standard_moments(out)[0]
+
+    def moments(self, out: Tensor, y: Any) -> tuple[Tensor, Tensor]:
+        location, scale = self._units(y)
+        mean, std = self._standard_moments(out)
+        return location + scale * widened(mean), scale * widened(std)
+
+    def untrained_twin(self) -> Self:
+        """As the package would start it, except that no matrix is zero.
+
+        A layer that starts by writing nothing would make the twin too easy to beat.
+        """
+        with seeded(0), torch.no_grad():
+            module = self._build()
+            for weight in module.parameters():
+                if weight.ndim > 1 and not weight.any():
+                    nn.init.xavier_uniform_(weight)
+        module.to(next(self.module.parameters())).eval().requires_grad_(False)
+        twin = copy.deepcopy(self, {id(self.module): module})
+        twin.reset_hooks(including_permanent=True)
+        return twin
+
+
+class BarAdapter(Adapter):
+    """For a network that gives the logits of its package's bar distribution, `bars`."""
+
+    def __init__(self, module: nn.Module, build: Build, bars: nn.Module) -> None:
+        super().__init__(module, build)
+        self.bars: Any = bars
+
+    def _standard_moments(self, out: Tensor) -> tuple[Tensor, Tensor]:
+        return self.bars.mean(out), self.bars.variance(out).clamp(min=0).sqrt()
+
+    def nll(self, out: Tensor, y: Any, y_query: Any) -> Tensor:
+        if "FullSupport" not in type(self.bars).__name__:
+            raise MissingPart("This model has no density beyond its outermost bars.")
+        location, scale = self._units(y)
+        z = (as_tensor(y_query, "y_query", self.device) - location) / scale
+        return self.bars(out, z.to(out).expand(out.shape[:-1]).clone()) + scale.log().to(out)
+
+    def untrained_twin(self) -> Self:
+        twin = super().untrained_twin()
+        twin.kept = ("bars.borders",)
+        return twin

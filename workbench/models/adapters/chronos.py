@@ -1,0 +1,148 @@
+"""Chronos-Bolt: a T5 that reads a series in patches, and forecasts quantiles.
+
+Its encoder's layers come first, then its decoder's, whose `attn` is the attention to the encoder.
+"""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from workbench.models.adapters.base import Adapter, Build, importing, reading, with_weights
+from workbench.models.adapters.files import file_in_folder
+from workbench.models.attention_taps import AttentionTap
+from workbench.models.hooked import Step
+from workbench.models.points import is_hooked
+from workbench.models.sites import Rows, layer_hook
+from workbench.support.arrays import Array, as_finite
+from workbench.support.errors import InputError, MissingPart
+
+with importing("Chronos", "chronos"):
+    from chronos.chronos_bolt import ChronosBoltModelForForecasting, ChronosBoltPipeline
+    from transformers import T5Config
+
+_UNEVENNESS = 0.1
+"""How far a step may differ from the mean one, as a share of it: months differ by 8%."""
+_TIED_TO_SHARED = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
+
+
+def _spacing(x: Tensor) -> Tensor:
+    """[batch, 1], of ascending x."""
+    gaps = x.diff(dim=1)
+    step = gaps.mean(1, keepdim=True)
+    if not ((gaps - step).abs() < _UNEVENNESS * step).all():
+        raise MissingPart("This model has no use for x but its order: it needs evenly spaced x.")
+    return step
+
+
+class ChronosBolt(Adapter):
+    n_inputs = 1
+    is_forecaster = True
+
+    def __init__(self, module: Any, build: Build) -> None:
+        super().__init__(module, build)
+        self._n_encoder_layers = len(module.encoder.block)
+        self.n_layers = self._n_encoder_layers + len(module.decoder.block)
+        self.n_heads = module.config.num_heads
+        self.quantiles: list[float] = list(module.chronos_config.quantiles)
+        self.horizon: int = module.chronos_config.prediction_length
+        self._longest_forecast: int = module.chronos_config.context_length
+        for layer in self.layers:
+            self._tap_layer(layer)
+
+    def _tap_layer(self, layer: int) -> None:
+        rows: Rows
+        if layer < self._n_encoder_layers:
+            block, rows = f"encoder.block.{layer}", "patches"
+            attention, mlp = f"{block}.layer.0.SelfAttention", f"{block}.layer.1"
+        else:
+            block, rows = f"decoder.block.{layer - self._n_encoder_layers}", "other"
+            attention, mlp = f"{block}.layer.1.EncDecAttention", f"{block}.layer.2"
+            self._tap(layer_hook("self_attn_out", layer), f"{block}.layer.0.SelfAttention", rows)
+        self._tap_stream(layer, block, rows)
+        heads = self._heads(f"blocks.{layer}.attn", rows, key_rows="patches")
+        self.taps.append(AttentionTap(attention, [heads]))
+        self._tap(layer_hook("attn_out", layer), attention, rows)
+        self._tap(layer_hook("resid_mid", layer), mlp, rows, side="input")
+        self._tap(layer_hook("mlp_out", layer), f"{mlp}.DenseReluDense", rows)
+
+    def steps(self, layer: int) -> Sequence[Step]:
+        if layer < self._n_encoder_layers:
+            return "attn_out", "mlp_out"
+        return "self_attn_out", "attn_out", "mlp_out"
+
+    def first_layer_of_stream(self, layer: int) -> int:
+        return 0 if layer < self._n_encoder_layers else self._n_encoder_layers
+
+    def forecast_points(self, x: Any) -> Array:
+        ordered = np.sort(as_finite(x, "x").ravel())
+        step = _spacing(torch.from_numpy(ordered)[None]).item()
+        return ordered[-1] + step * np.arange(1, self.horizon + 1)
+
+    def _steps_ahead(self, x: Tensor, x_query: Tensor) -> Tensor:
+        """[batch, n_query], counted from 0, for ascending x."""
+        ahead = (x_query - x[:, -1:]) / _spacing(x)
+        steps = ahead.round()
+        is_off = (ahead - steps).abs() > 2 * _UNEVENNESS
+        if (is_off | (steps < 1) | (steps > self._longest_forecast)).any():
+            raise MissingPart(
+                "This model has no prediction at those x. It forecasts whole steps after the "
+                "context, such as model.forecast_points(x)."
+            )
+        return steps.long().to(self.device) - 1
+
+    def _quantiles(self, series: Tensor, n_steps: int) -> Tensor:
+        """[batch, step, quantile]. Beyond its horizon, the package feeds its forecast back in."""
+        if n_steps <= self.horizon:
+            return self.module(context=series).quantile_preds.mT
+        if is_hooked(*self.points):
+            raise InputError(f"With hooks, this model forecasts at most {self.horizon} steps.")
+        return ChronosBoltPipeline(self.module).predict(series, n_steps).mT.to(series)
+
+    def _run(self, x: Tensor, y: Tensor, x_query: Tensor) -> Tensor:
+        """Quantiles at the queries. Analyses give the context itself, and get the whole horizon."""
+        is_analysis = x.equal(x_query)
+        x, order = x[..., 0].sort(dim=1)
+        series = self._typed(y.gather(1, order))
+        if is_analysis:
+            _spacing(x)
+            return self._quantiles(series, self.horizon)
+        steps = self._steps_ahead(x, x_query[..., 0])
+        return self._quantiles(series, int(steps.max()) + 1).take_along_dim(steps[..., None], 1)
+
+    def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
+        if x.equal(x_query):
+            self.require_interpolation("predict at the context's own x")
+        return super()._predicted(x, y, x_query)
+
+    def _standard_moments(self, out: Tensor) -> tuple[Tensor, Tensor]:
+        """The median (the package's "mean"), and a normal's fit to the outer quantiles."""
+        low, high = (NormalDist().inv_cdf(self.quantiles[end]) for end in (0, -1))
+        median = out[..., self.quantiles.index(0.5)]
+        return median, (out[..., -1] - out[..., 0]).abs() / (high - low)
+
+
+def _network(settings: dict[str, Any]) -> nn.Module:
+    # A config may name an attention kernel to download, which would be code.
+    plain = {key: value for key, value in settings.items() if "implementation" not in key}
+    return ChronosBoltModelForForecasting(T5Config(**plain, attn_implementation="sdpa"))
+
+
+def load(location: str) -> ChronosBolt:
+    """From a folder with config.json and model.safetensors, or a hub name."""
+    with reading(location, "Chronos-Bolt"):
+        settings = json.loads(file_in_folder(location, "config.json").read_bytes())
+        if "input_patch_size" not in settings.get("chronos_config", {}):
+            raise InputError(f"{location} is no Chronos-Bolt model, the only Chronos known here.")
+        weights = load_file(file_in_folder(location, "model.safetensors"))
+        weights.pop("lm_head.weight", None)
+        for name in _TIED_TO_SHARED:
+            weights.setdefault(name, weights["shared.weight"])
+        build = partial(_network, settings)
+        return ChronosBolt(with_weights(build, weights), build)
