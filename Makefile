@@ -7,7 +7,7 @@ run: install
 	$(BIN)/workbench serve
 
 test: install chromium
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -rs -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -84,10 +84,10 @@ class Transformer(nn.Module):
         return self.read(stream[:, y.shape[1] :])
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def registered(monkeypatch):
     """Models registered in a test are forgotten after it."""
-    monkeypatch.setattr(registry, "_FACTORIES", {})
+    monkeypatch.setattr(registry, "_FACTORIES", dict(registry._FACTORIES))
 
 
 @pytest.fixture

@@ -1,10 +1,11 @@
 import copy
+import re
 import threading
 
 import numpy as np
 import pytest
 import torch
-from conftest import Transformer
+from conftest import ROOT, Transformer
 from torch import nn
 
 import workbench
@@ -165,7 +166,7 @@ def test_a_masked_input_does_not_reach_an_attached_module():
             model(PAIRS.x, masked, PAIRS.x)
 
 
-def test_a_registered_name_works_wherever_a_model_is_named(registered):
+def test_a_registered_name_works_wherever_a_model_is_named():
     workbench.register_model("mine", lambda: nn.Sequential(nn.Linear(1, 1)))
     with pytest.raises(ValueError, match="call="):
         workbench.load("mine")
@@ -183,14 +184,14 @@ def test_a_registered_name_works_wherever_a_model_is_named(registered):
         workbench.load("mien")
 
 
-def test_a_factory_gives_the_same_weights_wherever_it_runs(registered):
+def test_a_factory_gives_the_same_weights_wherever_it_runs():
     workbench.register_model("mine")(lambda: workbench.attach(Twice(), ["shared"]))
     with seeded(1):
         first = registry.loader("mine")()
     assert fingerprint(first) == fingerprint(workbench.load("mine"))
 
 
-def test_threads_never_share_a_registered_module(registered):
+def test_threads_never_share_a_registered_module():
     one = workbench.attach(Transformer())
     workbench.register_model("one", lambda: one)
     seen = []
@@ -216,3 +217,15 @@ def test_a_folders_snapshot_is_named_by_its_step(tmp_path, dva):
     assert workbench.load(f"{tmp_path}/mine@10").n_layers == 1
     with pytest.raises(ValueError, match="at steps 10"):
         workbench.load(f"{tmp_path}/mine@11")
+
+
+def test_the_docs_add_a_model_in_under_thirty_lines(tmp_path, cli):
+    page = (ROOT / "docs/other-models.md").read_text("utf-8")
+    code = re.findall(r"(?s)```python\n(.*?)```", page)[0]
+    assert len(code.splitlines()) < 30
+    (tmp_path / "mine.py").write_text(code)
+    small = "--n-tasks", 30, "--n-context", 12
+    status, out, _ = cli("probe", "--plugin", tmp_path / "mine.py", "--model", "mine", *small)
+    assert (status, out.count("untrained twin")) == (0, 2)
+    assert len(interventions.patching_map("mine", PAIRS)) == 3 * 2
+    assert len(interventions.layer_lens("mine", 2)) == 3

@@ -1,16 +1,20 @@
 """The dashboard's server side, without a browser."""
 
 import base64
+import inspect
 import json
 import socket
 import threading
+from pathlib import Path
 
+import peers
 import plotly.graph_objects as go
 import pytest
-from conftest import tiny_model
+from conftest import Transformer, tiny_model
 from hypothesis import given
 from hypothesis import strategies as st
 
+import workbench
 from workbench import InputError
 from workbench.benchmarks.dashboard import wrong_answers
 from workbench.dashboard.catalogue import Catalogue
@@ -19,6 +23,17 @@ from workbench.dashboard.jobs import Jobs
 from workbench.dashboard.server import create_app, listen, pages_of
 from workbench.models.checkpoints import save_model
 from workbench.plotting.data import figure_data
+from workbench.support.errors import MissingPart
+
+UNUSUAL = {
+    "n_tasks": "100",
+    "learned": True,
+    "f1": 2.1,
+    "noise": 0.2,
+    "pooling": "max",
+    "kind": "zero",
+}
+"""Settings off their defaults, so that a snippet which dropped one would draw another figure."""
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +57,11 @@ def test_each_views_code_runs_and_gives_a_valid_labelled_figure(pages, name, mon
     monkeypatch.setattr(go.Figure, "show", lambda figure: None)
     for view in page.views:
         model = "dva" if view.key == "spectrum" else "yours/tiny"
-        calls, scope = page.calls(view, {"model": model, "n_tasks": "100", "learned": True}), {}
+        calls, scope = page.calls(view, {"model": model, **UNUSUAL}), {}
         exec(view.code(calls), scope)
-        shown, (drawn,) = scope["view"], view.run(calls)
+        # Drawn anew: the view itself would hand back the very figure that it remembers.
+        shown, drawn = scope["view"], inspect.unwrap(view.function)(**calls[0])
+        assert shown is not drawn
         if view.is_table:
             assert len(shown.table) > 0
             assert str(drawn) in capsys.readouterr().out
@@ -54,7 +71,7 @@ def test_each_views_code_runs_and_gives_a_valid_labelled_figure(pages, name, mon
         assert any(axis.title.text for axis in shown.select_xaxes())
 
 
-@pytest.mark.parametrize("rule", ["vanilla", "relevance"])
+@pytest.mark.parametrize("rule", ["vanilla", "relevance", "spectral"])
 def test_every_view_of_a_model_serves_the_other_rules(tmp_path, pages, rule):
     save_model(tiny_model(rule), tmp_path)
     for name in ("Explore", "Geometry", "Probes", "Intervene"):
@@ -62,6 +79,53 @@ def test_every_view_of_a_model_serves_the_other_rules(tmp_path, pages, rule):
             (call,) = pages[name].calls(view, {"n_tasks": "100", "learned": False})
             if view.key not in ("pooling", "reading"):  # slow, and they read only H and V
                 assert len(figure_data(view.run([call | {"model": str(tmp_path)}])[0])) > 1
+
+
+@pytest.mark.parametrize("site", ["spectrum", "gain"])
+def test_the_frequency_stream_is_a_site_on_every_page(tmp_path, pages, site):
+    model = tiny_model("spectral")
+    save_model(model, tmp_path)
+    for name, key in (("Explore", "site"), ("Probes", "layers"), ("Intervene", "patching")):
+        (view,) = (view for view in pages[name].views if view.key == key)
+        (call,) = pages[name].calls(view, {"n_tasks": "100", "site": site})
+        (drawn,) = view.run([call | {"model": str(tmp_path)}])
+        assert call["site"] == site
+        if name == "Explore":
+            assert list(drawn.data[0].x) == pytest.approx(model.frequencies)
+
+
+LACKING = {
+    "mine": {"spectrum"},
+    "bare": {"map", "site", "attention", "similarity", "layers", "steered", "spectrum"}
+    | {"patching", "ablation", "responses", "lens"},
+    "forecaster": {"sites", "attention", "steered", "spectrum", "ablation", "responses", "lens"},
+    "table": {"spectrum"},
+}
+
+
+@pytest.mark.parametrize("name", LACKING)
+def test_a_foreign_model_draws_each_view_or_says_what_it_lacks(name, tmp_path):
+    if name in ("forecaster", "table"):
+        model = peers.write("chronos" if name == "forecaster" else "tabpfn", tmp_path)
+        offered = create_app(Path(model))
+    else:
+        parts = (
+            {"head": lambda net, h: net.read(h)} if name == "mine" else {"sites": {"h": "blocks.1"}}
+        )
+        workbench.register_model(model := name, lambda: workbench.attach(Transformer(), **parts))
+        offered = create_app()
+    lacking, raw = set(), {"model": model, "n_tasks": "100", "spacing": "even"}
+    for page in pages_of(offered)[:4]:
+        for view in (v for v in page.views if "model" in v.needs):
+            (call,) = page.calls(view, raw)
+            assert call["model"] == model
+            if view.key in ("pooling", "reading") and name != "forecaster":
+                continue  # slow, and a forecaster's rows are the hardest for them
+            try:
+                assert len(figure_data(view.run([call])[0])) > 1
+            except MissingPart:
+                lacking.add(view.key)
+    assert lacking == LACKING[name]
 
 
 @given(

@@ -47,7 +47,7 @@ def test_only_strict_attention_is_free_of_y(form, task):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_order_company_and_hooks_change_nothing(form, task):
-    model, (x, y, queries) = tiny_model(form), task
+    model, (x, y, queries) = stirred(tiny_model(form)), task
     plain, order = model(x, y, queries), torch.randperm(20)
     for same in (model(x[:, order], y[:, order], queries), model.run_with_cache(x, y, queries)[0]):
         torch.testing.assert_close(same, plain, atol=1e-4, rtol=0)
@@ -56,6 +56,17 @@ def test_order_company_and_hooks_change_nothing(form, task):
     torch.testing.assert_close(model(x, y, x), own, atol=1e-4, rtol=0)
     shared = model(x[0], y, queries[0])
     torch.testing.assert_close(shared[2], model(x[0], y[2], queries[0])[0], atol=1e-4, rtol=0)
+
+
+def test_queries_cannot_see_each_other_through_an_open_relevance_gate(rng):
+    model = stirred(tiny_model("relevance", n_inputs=3, n_layers=3))
+    x, y, queries = rng.random((20, 3)), rng.random(20), rng.random((7, 3))
+    out, cache = model.run_with_cache(x, y, queries)
+    other = model.run_with_cache(x, y**3, queries)[1]
+    assert not torch.allclose(cache["relevance", 2], other["relevance", 2], rtol=1e-3)
+    strangers = np.vstack([50 * queries[:2], queries[2:3]])
+    for company, row in ((queries[2:3], 0), (strangers, 2)):
+        torch.testing.assert_close(model(x, y, company)[:, row], out[:, 2], atol=1e-4, rtol=0)
 
 
 def test_stationary_attention_ignores_a_shift_of_x(task):

@@ -75,11 +75,12 @@ def store_key(model: Hooked, tasks: TaskSet, read: Iterable[str]) -> dict[str, A
 
     `read` are the hooks that will be stored.
     """
+    trial = tasks.batch(0, min(tasks.batch_size, _N_TRIAL_TASKS))
+    behaviour = _behaviour(model, trial.x[:_N_TRIAL_TASKS], trial.y[:_N_TRIAL_TASKS], set(read))
     sample = tasks.batch(0, min(tasks.batch_size, 16 // tasks.realisations + 1))
-    trial = slice(_N_TRIAL_TASKS)
     return {
         "model": fingerprint(model),
-        "behaviour": _behaviour(model, sample.x[trial], sample.y[trial], set(read)),
+        "behaviour": behaviour,
         "tasks": tasks.identity(),
         "labels": list(sample.params),
         "sample": _content_hash([sample.x, sample.y, *sample.params.values()]),

@@ -13,6 +13,7 @@ from workbench.dashboard.jobs import Job, Jobs, describe
 from workbench.dashboard.page import Page, View
 from workbench.plotting.data import figure_data
 from workbench.plotting.summary import Summary
+from workbench.support.errors import MissingPart
 from workbench.support.tables import to_csv
 
 _PATIENCE_SECONDS = 0.3
@@ -87,15 +88,15 @@ def _bind_drawing(app: Dash, page: Page, view: View, jobs: Jobs) -> None:
                 job = in_background(calls, tab)
                 if not (state := progress_values(job))["idle"]:
                     return answer | state | {"look": layout.card_class(view, "loading", len(calls))}
-                results, error = job.result, job.error
+                results, error, lacks_a_part = job.result, job.error, job.lacks_a_part
             else:
-                results, error = view.run(calls), None
+                results, error, lacks_a_part = view.run(calls), None, False
         except Exception as fault:
-            error = describe(fault)
+            error, lacks_a_part = describe(fault), isinstance(fault, MissingPart)
         if error:
             return answer | {
-                "message": layout.alert(error),
-                "look": layout.card_class(view, "failed", 1),
+                "message": layout.alert(error, "gray" if lacks_a_part else "red"),
+                "look": layout.card_class(view, "lacking" if lacks_a_part else "failed", 1),
             }
         for slot, result in enumerate(results):
             if isinstance(result, Summary):

@@ -12,6 +12,9 @@ from workbench.dashboard.controls import Options
 from workbench.discovery.views import Upload
 from workbench.examples import EXAMPLES
 from workbench.models.checkpoints import CONFIG_FILE, PRETRAINED, checkpoints_in, shipped
+from workbench.models.pool import borrow
+from workbench.models.registry import family_of, registered_models
+from workbench.models.sites import LAYER_SITES
 from workbench.support.errors import InputError
 from workbench.support.files import read_versioned
 from workbench.support.paths import cache_root
@@ -36,6 +39,11 @@ def _takes_one_input(config: dict[str, object]) -> bool:
 
 class Catalogue:
     def __init__(self, models: Path | None = None, sweeps: Path | None = None) -> None:
+        """`models` is a folder of checkpoints, or another package's model as FAMILY:LOCATION."""
+        named = registered_models()
+        if models and family_of(models):
+            named.append(models.as_posix())
+            models = None
         for folder in (models, sweeps):
             if folder and not folder.is_dir():
                 raise InputError(f"{folder} is not a folder.")
@@ -46,14 +54,27 @@ class Catalogue:
         self.models: dict[str, str] = {}
         """What to call each, and what to load it by."""
         self.decoders: dict[str, str] = {}
+        self.own_sites: list[str] = []
+        """Those that only a registered or adapted model has."""
         self.n_layers = self.n_heads = 1
         builtin = {**shipped("model"), **shipped("decoder")}
         for name, folder in (builtin | {f"yours/{k}": v for k, v in own.items()}).items():
             self._add(name, folder, name if name in builtin else str(folder))
         if models and not any(name.startswith("yours/") for name in self.models | self.decoders):
             raise InputError(f"{models} holds no checkpoint of a model or decoder with one input.")
+        for name in named:
+            self._add_named(name)
         self._uploads: OrderedDict[str, Upload] = OrderedDict()
         self._lock = threading.Lock()
+
+    def _add_named(self, name: str) -> None:
+        """Loading it now shows a fault when the server starts, and not on every card."""
+        with borrow(name) as model:
+            if model.takes(1):
+                self.models[name] = name
+                self.n_layers = max(self.n_layers, model.n_layers)
+                self.n_heads = max(self.n_heads, model.n_heads)
+                self.own_sites += [site for site in model.sites if site not in LAYER_SITES]
 
     def _add(self, name: str, folder: Path, source: str) -> None:
         if (model := _config(folder, "model")) and _takes_one_input(model):

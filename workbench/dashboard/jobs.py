@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from workbench.support.errors import InputError
+from workbench.support.errors import InputError, MissingPart
 from workbench.support.progress import Progress
 
 _MOST_KEPT, _MOST_RUNNING = 500, 64
@@ -34,6 +34,7 @@ class Job:
         self.status = ("starting", 0, 1)
         self.result: Any = None
         self.error: str | None = None
+        self.lacks_a_part = False
         self.is_cancelled, self.last_seen = False, time.monotonic()
         self.finished = threading.Event()
         threading.Thread(target=self._run, args=(work,), daemon=True).start()
@@ -53,6 +54,7 @@ class Job:
             self.is_cancelled = True
         except Exception as error:
             self.error = describe(error)
+            self.lacks_a_part = isinstance(error, MissingPart)
         finally:
             self.finished.set()
 

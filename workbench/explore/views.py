@@ -23,6 +23,7 @@ from workbench.support.memo import memoised
 from workbench.support.progress import Progress, silent
 
 _GRID = np.linspace(-1.1, 1.5, 105)
+_BY_POINT = ("points", "context", "queries")
 _READING_TASKS = TaskSet(
     prior="mean-frequency",
     n_tasks=1200,
@@ -55,12 +56,12 @@ def _activation(model: Hooked, sample: Sample, hook: str) -> Tensor:
 
 def _by_row(model: Hooked, hook: str, values: Tensor, x: Array) -> tuple[Array, Array, str]:
     """[rows, channels] of one task, where each row lies, and the title of that axis."""
-    rows = model.probed_rows(hook, values, len(x))[0]
-    table = (rows.flatten(1) if rows.ndim > 1 else rows[None]).float().cpu().numpy()
     kind = model.rows(hook)
+    rows = values[0, -len(x) :] if kind in _BY_POINT else values[0]
+    table = (rows.flatten(1) if rows.ndim > 1 else rows[None]).float().cpu().numpy()
     if kind == "frequencies":
         return table, model.frequencies, "frequency (Hz)"
-    if kind in ("points", "context", "queries") and len(table) == len(x):
+    if kind in _BY_POINT and len(table) == len(x):
         return table, x, "x"
     return table, np.arange(len(table)), {"patches": "patch", "inputs": "input"}.get(kind, "row")
 
@@ -122,7 +123,7 @@ def four_sites(model: str, spec: SignalSpec) -> go.Figure:
     sample = build(spec)
     with borrow(model) as pfn, torch.no_grad():
         hooks = {site.upper(): pfn.hook_at(site) for site in main_sites(pfn)}
-        if any(pfn.rows(hook) not in ("points", "context", "queries") for hook in hooks.values()):
+        if any(pfn.rows(hook) not in _BY_POINT for hook in hooks.values()):
             raise MissingPart("This model has no Q, K, V and H with a row for each point.")
         inputs = sample.x[None], sample.y[None], sample.x[None]
         _, cache = pfn.run_with_cache(*inputs, names_filter=hooks.values())

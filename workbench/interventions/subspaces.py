@@ -21,7 +21,7 @@ _DAS_STEPS = 60
 _RANDOM_DRAWS = 5
 _SAME_DIRECTION = 1e-6
 """Unit columns that differ by less are one direction, up to the rounding of float32."""
-USUAL_COUNTS = (1, 2, 4, 8, 32)
+_USUAL_COUNTS = (1, 2, 4, 8, 32)
 
 
 def _swap(run: PatchRun, hook: str, basis: Tensor) -> dict[str, Edit]:
@@ -125,16 +125,18 @@ def subspace_curve(
     test_pairs: Pairs,
     site: str = "h",
     layer: int | None = None,
-    counts: Sequence[int] = USUAL_COUNTS,
+    counts: Sequence[int] = _USUAL_COUNTS,
     methods: Sequence[str] = METHODS,
     progress: Progress = silent,
 ) -> pd.DataFrame:
-    """Columns method, directions, effect, low and high; "random" is a mean over five draws."""
+    """Columns method, directions, effect, low and high; "random" is a mean over five draws.
+
+    Counts beyond the site's width are left out.
+    """
     model = as_model(model)
     hook = model.hook_at(site, layer)
     run, rows = PatchRun(model, test_pairs, [hook]), []
-    if counts is USUAL_COUNTS:
-        counts = [count for count in counts if count <= run.donated[hook].shape[-1]]
+    counts = [count for count in counts if count <= run.donated[hook].shape[-1]] or counts
     for method in methods:
         draws = range(_RANDOM_DRAWS if method == "random" else 1)
         if method != "learned":  # nested: the first k of many are the best k
@@ -160,20 +162,16 @@ def subspace_study(
     n_fit: int = 300,
     n_test: int = 64,
     n_context: int = 100,
-    counts: Sequence[int] = USUAL_COUNTS,
+    counts: Sequence[int] = _USUAL_COUNTS,
     learned: bool = True,
     seed: int = 1,
     progress: Progress = silent,
 ) -> pd.DataFrame:
     """`subspace_curve` of H, as the dashboard, the paper's figure and the benchmark run it.
 
-    Directions are fitted on other pairs than are patched, and counts beyond H's width are left out.
+    Directions are fitted on other pairs than are patched.
     """
-    model = as_model(model)
     test = make_pairs(task, n_test, n_context, seed)
     fit = make_pairs(task, n_fit, n_context, seed + 1)
-    hook = model.hook_at("h", layer)
-    width = PatchRun(model, test, [hook]).donated[hook].shape[-1]
-    fitting = [count for count in counts if count <= width]
     methods = [method for method in METHODS if learned or method != "learned"]
-    return subspace_curve(model, fit, test, "h", layer, fitting, methods, progress)
+    return subspace_curve(model, fit, test, "h", layer, counts, methods, progress)

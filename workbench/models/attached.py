@@ -21,7 +21,7 @@ from workbench.models.taps import Call
 from workbench.models.tracing import Task, Trace, usual_example
 from workbench.models.twins import untrained_copy
 from workbench.support.arrays import as_finite
-from workbench.support.errors import InputError, MissingPart
+from workbench.support.errors import InputError, InputWarning, MissingPart
 
 Function = Callable[..., Any]
 _MOST_NAMES_SHOWN = 8
@@ -143,6 +143,7 @@ class Attached(Foreign):
                 f"The untrained twin keeps {len(kept)} of the model's tensors, which no "
                 f"reset_parameters reaches: {', '.join(kept[:_MOST_NAMES_SHOWN])}{more}. If they "
                 "were trained, it is no fair control.",
+                InputWarning,
                 stacklevel=2,
             )
         return twin

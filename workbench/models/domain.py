@@ -5,6 +5,8 @@ import warnings
 import torch
 from torch import Tensor
 
+from workbench.support.errors import InputWarning
+
 Domain = tuple[float, float]
 USUAL_DOMAIN = (-1.0, 1.0)
 _MOST_OVERHANG = 0.5
@@ -28,6 +30,7 @@ def warn_if_far(x: Tensor, domain: Domain) -> None:
             f"x runs from {least[task].min():.6g} to {most[task].max():.6g}, but the model was "
             f"trained on x in [{low:g}, {high:g}], so neither its mean nor its bands can be "
             "trusted. Pass rescale=True to map x onto that range.",
+            InputWarning,
             stacklevel=_TO_THE_USERS_CALL,
         )
 

@@ -40,7 +40,7 @@ def register_model(name: str, factory: Factory | None = None) -> Any:
     """
     if not isinstance(name, str) or not name:
         raise InputError("register_model takes a name first, and then a function.")
-    if name in checkpoints.shipped("model") or _family(name):
+    if name in checkpoints.shipped("model") or family_of(name):
         raise InputError(f"{name!r} already names a model; choose another name.")
     if factory is None:
         return lambda decorated: register_model(name, decorated)
@@ -54,7 +54,7 @@ def registered_models() -> list[str]:
     return list(_FACTORIES)
 
 
-def _family(name: str | Path) -> str | None:
+def family_of(name: str | Path) -> str | None:
     family, colon, _ = str(name).partition(":")
     return family if colon and family in FAMILIES else None
 
@@ -71,7 +71,7 @@ class Loader:
     def __call__(self, device: Device = None) -> Hooked:
         if self.factory:
             return self._made(self.factory).to(checkpoints.resolve_device(device))
-        if family := _family(self.name):
+        if family := family_of(self.name):
             adapter = import_module(f"workbench.models.adapters.{family}")
             model = adapter.load(str(self.name).partition(":")[2])
             return model.to(checkpoints.resolve_device(device))
@@ -93,7 +93,7 @@ def loader(name: str | Path) -> Loader:
         raise InputError(f"A model's name is text or a path, not {type(name).__name__}.")
     if isinstance(name, str) and name in _FACTORIES:
         return Loader(name, _FACTORIES[name])
-    if not _family(name) and not checkpoints.find(name, "model"):
+    if not family_of(name) and not checkpoints.find(name, "model"):
         families = [f"{family}:…" for family in FAMILIES]
         known = [*checkpoints.shipped("model"), *_FACTORIES, *families]
         raise unknown("model or folder", str(name), known)

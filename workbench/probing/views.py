@@ -84,7 +84,7 @@ def pooling_ablation(
 ) -> go.Figure:
     with _study(model, task, n_tasks, progress) as study:
         sites = main_sites(study.model, "hv")
-        if len(sites) > 1:
+        if len(sites) > 1 and not study.model.is_forecaster:  # whose H and V share no rows
             sites.append("+".join(sites))
         readings = [_reading(study, s, None, p, probe) for s in sites for p in _POOLINGS]
         table = study.compare(readings, controls=())

@@ -7,18 +7,38 @@ from dash import Dash, Input, Output, State, ctx, no_update
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Choice, Edits, Slider, plain
 from workbench.dashboard.layout import button
-from workbench.dashboard.page import Page, View
+from workbench.dashboard.page import COMPARE, Page, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.pages.shared import clicked_point, clicks
 from workbench.examples import EXAMPLES
 from workbench.explore import views as explore
 from workbench.explore.signals import SINUSOIDS, SignalSpec
+from workbench.models.pool import borrow
 
 _CONTEXT_TRACE = 2
-_SITES = {"q": "Q", "k": "K", "v": "V", "pattern": "Attention", "z": "Heads' output", "h": "H"}
+_SITES = {
+    "q": "Q",
+    "k": "K",
+    "v": "V",
+    "pattern": "Attention",
+    "z": "Heads' output",
+    "h": "H",
+    **shared.FREQUENCY_SITES,
+}
 
 
 def _bind(app: Dash, page: Page) -> None:
+    shared.bind_sites(app, page)
+
+    @app.callback(page.wire("spacing", Output), page.wire("model"), page.wire(COMPARE))
+    def space_evenly_for_a_forecaster(model: Any, other: Any) -> Any:
+        names = page.controls["model"].argument(model), page.controls[COMPARE].argument(other)
+        for name in filter(None, names):
+            with borrow(name) as pfn:
+                if pfn.is_forecaster:
+                    return "even"
+        return no_update
+
     @app.callback(
         page.wire("edits", Output),
         [
@@ -74,7 +94,7 @@ def page(catalogue: Catalogue) -> Page:
         Slider("f3", "Frequency 3 (Hz)", usual.f3, 0.5, 5, 0.05),
         Slider("a3", "Amplitude 3", usual.a3, 0, 2, 0.05),
         "Inside the model",
-        Choice("site", "Site", "pattern", _SITES),
+        Choice("site", "Site", "pattern", shared.site_options(catalogue, _SITES)),
         shared.layer_choice(catalogue, "1"),
         Choice("head", "Head", "4", plain(*range(catalogue.n_heads)), convert=int),
         Slider("query", "Query x", 0.2, -1.1, 1.5, 0.01),

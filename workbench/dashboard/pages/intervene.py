@@ -14,6 +14,7 @@ _SITES = {
     "pattern": "Attention",
     "h": "H",
     "mlp_out": "MLP output",
+    **shared.FREQUENCY_SITES,
 }
 
 _DIRECTIONS = {"own": "This signal's own", "shared": "One for all signals"}
@@ -30,7 +31,7 @@ def page(catalogue: Catalogue) -> Page:
         Toggle("erase", "Erase frequency (LEACE)", False),
         "Patching",
         shared.task_choice("frequency"),
-        Choice("site", "Site to patch", "z", _SITES),
+        Choice("site", "Site to patch", "z", shared.site_options(catalogue, _SITES)),
         Choice("kind", "Ablation", "mean", plain("mean", "zero")),
         Toggle("learned", "Learn directions too (slow)", False),
     ]
@@ -85,4 +86,4 @@ def page(catalogue: Catalogue) -> Page:
         "A probe shows what can be read; an intervention shows what is used. Edit an activation "
         "and see what follows."
     )
-    return Page("Intervene", "/intervene", intro, sidebar, views, "model")
+    return Page("Intervene", "/intervene", intro, sidebar, views, "model", shared.bind_sites)

@@ -11,7 +11,7 @@ def page(catalogue: Catalogue) -> Page:
     sidebar = [
         *shared.model_choices(catalogue),
         shared.task_choice("two-frequencies"),
-        Choice("site", "Site", "h", shared.SITES),
+        Choice("site", "Site", "h", shared.site_options(catalogue, shared.SITES)),
         shared.layer_choice(catalogue),
         Choice("pooling", "Pooling", "mean", shared.POOLINGS),
         Choice("probe", "Probe", "ridge", shared.PROBES),
@@ -48,4 +48,4 @@ def page(catalogue: Catalogue) -> Page:
         "alone proves little: "
         "look at how far the model is above its untrained twin and a plain periodogram."
     )
-    return Page("Probes", "/probes", intro, sidebar, views, "model")
+    return Page("Probes", "/probes", intro, sidebar, views, "model", shared.bind_sites)

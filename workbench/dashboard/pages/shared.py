@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from dash import Input, ctx
+from dash import Dash, Input, Output, ctx
 
 from workbench.dashboard.catalogue import Catalogue
-from workbench.dashboard.controls import Choice, plain
+from workbench.dashboard.controls import Choice, Options, as_data, plain
 from workbench.dashboard.page import COMPARE, Page
+from workbench.models.pool import borrow
 
 TASKS = {
     "frequency": "One frequency",
@@ -21,7 +22,16 @@ TASKS = {
 }
 POOLINGS = plain("mean", "max", "mean+std", "attention")
 PROBES = {"ridge": "Ridge", "mlp": "MLP"}
-SITES = {"h": "H", "v": "V", "h+v": "H + V", "q": "Q", "k": "K", "z": "Heads' output"}
+FREQUENCY_SITES = {"spectrum": "Frequency stream", "gain": "Gains"}
+SITES = {
+    "h": "H",
+    "v": "V",
+    "h+v": "H + V",
+    "q": "Q",
+    "k": "K",
+    "z": "Heads' output",
+    **FREQUENCY_SITES,
+}
 
 
 def checkpoint_choices(key: str, default: str, sources: dict[str, str]) -> list[Choice]:
@@ -35,6 +45,25 @@ def checkpoint_choices(key: str, default: str, sources: dict[str, str]) -> list[
 
 def model_choices(catalogue: Catalogue) -> list[Choice]:
     return checkpoint_choices("model", "dva", catalogue.models)
+
+
+def site_options(catalogue: Catalogue, usual: Options) -> Options:
+    return {**usual, **plain(*catalogue.own_sites)}
+
+
+def bind_sites(app: Dash, page: Page) -> None:
+    """Grey out the sites that the chosen model lacks."""
+    choice = page.controls["site"]
+    assert isinstance(choice, Choice)
+
+    @app.callback(Output(page.id("site"), "data"), page.wire("model"))
+    def offer_sites(model: Any) -> list[dict[str, Any]]:
+        with borrow(page.controls["model"].argument(model)) as pfn:
+            held = set(pfn.sites)
+        return [
+            {**option, "disabled": not held.issuperset(option["value"].split("+"))}
+            for option in as_data(choice.listed())
+        ]
 
 
 def layer_choice(catalogue: Catalogue, default: str = "paper") -> Choice:

@@ -125,7 +125,7 @@ def page(catalogue: Catalogue, jobs: Jobs) -> Page:
             convert=lambda names: [catalogue.models[n] for n in names],
         ),
         Choices("tasks", "Tasks", ("frequency", "noise"), shared.TASKS),
-        Choices("sites", "Sites", ("h", "v"), shared.SITES),
+        Choices("sites", "Sites", ("h", "v"), shared.site_options(catalogue, shared.SITES)),
         Choices("poolings", "Poolings", ("mean",), shared.POOLINGS),
         Choices("probes", "Probes", ("ridge",), shared.PROBES),
         Toggle("layers", "Every layer", False, convert=lambda every: "all" if every else None),
