@@ -131,7 +131,8 @@ class ChronosBolt(Adapter):
 def _network(settings: dict[str, Any]) -> nn.Module:
     # A config may name an attention kernel to download, which would be code.
     plain = {key: value for key, value in settings.items() if "implementation" not in key}
-    return ChronosBoltModelForForecasting(T5Config(**plain, attn_implementation="sdpa"))
+    plain["attn_implementation"] = "sdpa"
+    return ChronosBoltModelForForecasting(T5Config(**plain))
 
 
 def load(location: str) -> ChronosBolt:

@@ -68,8 +68,8 @@ class _SublayerTap(Tap):
         q, k, v, packed, _ = attention.compute_qkv(*pair, None, None, None, **uncached)
         if packed is not None:
             k, v = packed.unbind(-3)
-        call = as_call(*(part.transpose(1, 2) for part in (q, k, v)), scale=attention.softmax_scale)
-        z = heads.attend(call, sizes)
+        q, k, v = (part.transpose(1, 2) for part in (q, k, v))
+        z = heads.attend(as_call(q, k, v, scale=attention.softmax_scale), sizes)
         return einsum(z, attention.w_out, "b head n d, head d m -> b n m").reshape(rows.shape)
 
     def install(self, module: nn.Module, sizes: Sizes, undo: ExitStack) -> Callable[[], None]:
