@@ -126,7 +126,9 @@ class Fitter:
             if line.is_frozen:
                 weights[component] = weights[component].held()
         bandwidths = zip(structure.background_bandwidths, self.bandwidth_bounds, strict=True)
-        background = [_Parameter(np.log(b), *np.log(bounds), 0.6) for b, bounds in bandwidths]
+        background = [
+            _Parameter(np.log(b), np.log(low), np.log(high), 0.6) for b, (low, high) in bandwidths
+        ]
         families = np.array([_rows(self._family_parameters(f)) for f in structure.families])
         return _packed(_rows([noise]), _rows(weights), _rows(background), families)
 

@@ -15,6 +15,9 @@ _WIDEST_PEAK = 0.17
 """A line whose half-width is over this share of its frequency is background, not a period."""
 _ALIAS_SHARE = 0.8
 _FAINTEST = 1e-12
+_FLANK_SHARE = 0.3
+_NARROWEST_FLANK = 6
+_FEWEST_FLANK_BINS = 8
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Period:
     weight: float
     """Its share of y's variance."""
     source: str
-    """Who proposed it: "decoder" or "periodogram"."""
+    """Who proposed it: "decoder", "periodogram" or "calendar"."""
     harmonic_of: float | None
     """The fundamental's period."""
     evidence: float
@@ -38,7 +41,18 @@ class Period:
     input: int = 0
     """The column of x, for an additive kernel."""
     component: int = 0
-    """Its index in that input's part of the kernel."""
+    """Its index in that input's part of the kernel; −1 for the calendar's, which has none."""
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A periodogram in which a true peak tops both its flanks by `factor`."""
+
+    frequencies: Array
+    power: Array
+    factor: float
+    lobe: float
+    """The half-width of a sharp line there; the flanks start beyond it."""
 
 
 def _multiple(base: Period, peak: Period) -> int:
@@ -73,18 +87,19 @@ def _aliases(structure: Structure, index: int, series: Series, sampling: Samplin
     return [t.frequency for t in rivals[:3] if t.gain > max(_ALIAS_SHARE * own.gain, own.gain - 10)]
 
 
-def _stands_out(family: Family, frequencies: Array, power: Array, factor: float) -> bool:
+def _stands_out(family: Family, contrast: Contrast) -> bool:
     """Whether a line rises above the periodogram on both its sides.
 
     The model's background cannot follow a spectrum that ends in a cliff, as a smoothed series'
     does. It then fills the plateau with lines, which fit well but are not peaks.
     """
     for centre, width in zip(family.frequencies, family.bandwidths, strict=True):
-        near, far = max(2 * width, 1.2), max(2 * width, 1.2) + max(0.3 * centre, 6)
-        cuts = np.searchsorted(frequencies, centre + np.array([-far, -near, near, far]))
-        _, left, peak, right, _ = np.split(power, cuts)
-        floor = max((np.median(side) for side in (left, right) if len(side) >= 8), default=0)
-        if peak.max(initial=0) > factor * floor:
+        near = max(2 * width, contrast.lobe)
+        far = near + max(_FLANK_SHARE * centre, _NARROWEST_FLANK)
+        cuts = np.searchsorted(contrast.frequencies, centre + np.array([-far, -near, near, far]))
+        _, left, peak, right, _ = np.split(contrast.power, cuts)
+        floors = [np.median(side) for side in (left, right) if len(side) >= _FEWEST_FLANK_BINS]
+        if peak.max(initial=0) > contrast.factor * max(floors, default=0):
             return True
     return False
 
@@ -95,7 +110,7 @@ def report_periods(
     sampling: Sampling,
     units: Units,
     band: tuple[float, float],
-    contrast_test: tuple[Array, Array, float],
+    contrast: Contrast,
 ) -> list[Period]:
     """The true peaks within `band` (cycles per span), strongest first."""
     # At Nyquist's frequency itself a period cannot be told from its alias.
@@ -105,7 +120,7 @@ def report_periods(
     peaks, component = [], N_BACKGROUND - 1
     for index, family in enumerate(structure.families):
         # Elsewhere strong lines leak all over the periodogram, and would mask weak ones.
-        is_clear = not sampling.is_dense_grid or _stands_out(family, *contrast_test)
+        is_clear = not sampling.is_dense_grid or _stands_out(family, contrast)
         for line, f, width in zip(family.lines, family.frequencies, family.bandwidths, strict=True):
             component += 1
             # A faint fundamental is vouched for by its harmonics.

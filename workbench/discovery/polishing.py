@@ -12,6 +12,9 @@ KEEP_HARMONIC = 2.0
 """Nats that keep a harmonic in the kernel."""
 REPORT_HARMONIC = 5.0
 """Nats that a harmonic needs to be reported: few, since its frequency was not searched for."""
+_NEWTON_STEPS = 3
+_LARGEST_STEP = 0.08
+"""Of the frequency. Each Newton step moves up to three of these, and must not reach zero."""
 _LEEWAY = 2.0
 """Nats that an accepted peak may lose to later ones and still stay."""
 
@@ -56,7 +59,8 @@ def sharpen(structure: Structure, series: Series) -> Structure:
     for index, family in enumerate(structure.families):
         strength = sum(line.evidence * line.multiple**2 for line in family.lines)
         step = (0.3 + family.bandwidth) / np.sqrt(strength + 1)
-        for _ in range(3):
+        step = min(step, _LARGEST_STEP * family.frequency)
+        for _ in range(_NEWTON_STEPS):
             below, above = (
                 _shifted(structure, index, s).log_likelihood(series) for s in (-step, step)
             )

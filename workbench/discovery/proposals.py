@@ -30,7 +30,7 @@ class Proposal:
 def is_proposed(frequencies: Array, proposals: list[Proposal]) -> Array:
     low = np.array([proposal.low for proposal in proposals])[:, None]
     high = np.array([proposal.high for proposal in proposals])[:, None]
-    return ((frequencies >= low) & (frequencies <= high)).any(0)
+    return np.any((frequencies >= low) & (frequencies <= high), axis=0)
 
 
 def _window(t: Array, z: Array) -> tuple[Array, Array]:

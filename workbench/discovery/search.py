@@ -10,6 +10,8 @@ from scipy.signal import find_peaks
 
 from workbench.discovery.draft import BRIEF_FIT, WORTH_A_LOOK, Draft
 from workbench.discovery.harmonics import add_harmonics
+from workbench.discovery.noise import reclaim_noise
+from workbench.discovery.periods import Contrast
 from workbench.discovery.polishing import (
     KEEP_HARMONIC,
     REPORT_HARMONIC,
@@ -59,8 +61,12 @@ _PLAIN_PEAK = 60
 _FEWEST_CYCLES_OF_A_SET = 3
 _FEWEST_WITHOUT_FUNDAMENTAL = 5
 
+# Telling a peak from a plateau
 _CONTRAST = 6.0
 _NOISE_FREE_CONTRAST = 100.0
+_LOBE = 1.2
+_TAPERED_LOBE = 2.2
+"""The Hann taper doubles the width of a line."""
 
 
 def _is_new(frequencies: Array, tried: list[float]) -> Array:
@@ -84,23 +90,25 @@ class Search:
     def run(self, progress: Progress = silent) -> Structure:
         draft = self.draft
         self._add_families(progress)
-        if not draft.structure.families:
-            return draft.structure
-        draft.accept_if(draft.fitter.revived(draft.structure), gains=0.0, iterations=_FULL_FIT)
+        if draft.structure.families:
+            draft.accept_if(draft.fitter.revived(draft.structure), gains=0.0, iterations=_FULL_FIT)
         for index in range(len(draft.structure.families)):
             add_harmonics(draft, index)
+        reclaim_noise(draft)
+        if not draft.structure.families:
+            return draft.structure
         pruned = prune(draft.structure, draft.subset)
         return weigh(sharpen(pruned, self.series), self.series)
 
-    def contrast_test(self) -> tuple[Array, Array, float]:
-        """Frequencies, a periodogram, and the factor by which a true peak tops its flanks there."""
+    def contrast_test(self) -> Contrast:
         structure, subset = self.draft.structure, self.draft.subset
         error_var = np.median(structure.covariance(subset).one_step_variances())
         is_predictable = error_var < 0.01 * np.mean(np.diff(subset.z, axis=0) ** 2)
         if is_predictable and structure.noise_var < 2 * self.draft.fitter.least_noise:
             # Any noise-free curve is a sum of lines, but only a periodic one has deep valleys.
-            return *self.sampling.plain_power(self.series.z), _NOISE_FREE_CONTRAST
-        return *self._first_periodogram, _CONTRAST
+            tapered = self.sampling.plain_power(self.series.z)
+            return Contrast(*tapered, factor=_NOISE_FREE_CONTRAST, lobe=_TAPERED_LOBE)
+        return Contrast(*self._first_periodogram, factor=_CONTRAST, lobe=_LOBE)
 
     def _add_families(self, progress: Progress) -> None:
         draft = self.draft

@@ -10,6 +10,13 @@ from workbench.support.errors import InputError
 
 FEWEST_ROWS = 12
 _RUN = 20
+_NEIGHBOURS = 5
+_OUTLIER_STEPS = 4
+_SHIFT_STEPS = 5
+"""How many usual steps from one row to the next make an outlier, and a shift of level."""
+_ALWAYS_FEW = 4
+_FEW_SHARE = 0.02
+_MOST_SHIFTS = 2
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,9 @@ class Series:
     def noise_var(self, row_noise_var: float) -> Array:
         return row_noise_var / self.repeats + self.known_var
 
+    def take(self, kept: Array | slice) -> "Series":
+        return Series(self.t[kept], self.z[kept], self.repeats[kept], self.known_var[kept])
+
     def thinned(self, most: int) -> "Series":
         """Half in runs, which show the noise, and half scattered, which show slow changes."""
         n = len(self.t)
@@ -34,7 +44,7 @@ class Series:
         rng = np.random.default_rng(0)
         runs = rng.integers(n - _RUN, size=(most // 2 // _RUN, 1)) + np.arange(_RUN)
         kept = np.unique([0, n - 1, *runs.ravel(), *rng.choice(n, most // 2, replace=False)])
-        return Series(self.t[kept], self.z[kept], self.repeats[kept], self.known_var[kept])
+        return self.take(kept)
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,20 @@ class Units:
         return np.round((x - self.centre) / self.span, 13)
 
 
+def _usual_step(steps: Array) -> float:
+    return float(np.quantile(np.abs(steps), 0.85))
+
+
+def _recur(spikes: Array) -> bool:
+    """Whether they come at equal distances; three must be exactly so, give or take a row."""
+    distances = np.diff(spikes[np.diff(spikes, prepend=-9) > 2])  # neighbours are one spike
+    if len(distances) == 2:
+        return bool(np.ptp(distances) <= 1)
+    if len(distances) < 2:
+        return False
+    return bool(np.quantile(np.abs(distances / np.median(distances) - 1), 0.7) < 0.05)
+
+
 def find_outliers(y: Array) -> Array:
     """A mask of a few isolated wild points in [points, realisations], in x's order.
 
@@ -58,14 +82,22 @@ def find_outliers(y: Array) -> Array:
     """
     wild = np.zeros(len(y), bool)
     for column in y.T:
-        excess = np.abs(column - median_filter(column, 5, mode="mirror"))
-        usual_step = np.quantile(np.abs(np.diff(column)), 0.85)
-        spikes = np.flatnonzero(excess > 4 * usual_step)
-        gaps = np.diff(spikes[np.diff(spikes, prepend=-9) > 2])
-        recur = len(gaps) >= 3 and np.quantile(np.abs(gaps / np.median(gaps) - 1), 0.7) < 0.05
-        if usual_step and len(spikes) <= max(4, 0.02 * len(y)) and not recur:
+        excess = np.abs(column - median_filter(column, _NEIGHBOURS, mode="mirror"))
+        usual = _usual_step(np.diff(column))
+        spikes = np.flatnonzero(excess > _OUTLIER_STEPS * usual)
+        are_few = len(spikes) <= max(_ALWAYS_FEW, _FEW_SHARE * len(y))
+        if usual and are_few and not _recur(spikes):
             wild[spikes] = True
     return wild
+
+
+def _is_level_shift(column: Array, steps: Array, i: int) -> bool:
+    """Whether step i lasts, and is no part of a burst."""
+    after = np.median(column[i + 1 : i + 1 + _NEIGHBOURS])
+    before = np.median(column[i + 1 - _NEIGHBOURS : i + 1])
+    nearby = steps[i - _NEIGHBOURS : i + 1 + _NEIGHBOURS]
+    is_alone = (np.abs(nearby) > 0.4 * abs(steps[i])).sum() <= 2
+    return is_alone and (after - before) / steps[i] > 0.7
 
 
 def find_level_shifts(x: Array, y: Array) -> Array:
@@ -74,17 +106,17 @@ def find_level_shifts(x: Array, y: Array) -> Array:
     Left in, one jump would pass for a rough background and drown weak peaks. More than two may be
     a square wave, so they stay.
     """
-    jumps, is_close = np.zeros_like(y), np.diff(x) < 3 * np.median(np.diff(x))
+    jumps = np.zeros_like(y)
+    is_close = np.diff(x) < 3 * np.median(np.diff(x))
     for column, found in zip(y.T, jumps.T, strict=True):
         steps = np.diff(column) - np.median(np.diff(column))
-        usual = np.quantile(np.abs(steps), 0.85)
-        large = np.flatnonzero((np.abs(steps) > 5 * usual) & is_close)
-        if not (usual and 1 <= len(large) <= 2):
+        usual = _usual_step(steps)
+        large = np.flatnonzero((np.abs(steps) > _SHIFT_STEPS * usual) & is_close)
+        if not usual or len(large) > _MOST_SHIFTS:
             continue
-        for i in large[(large >= 5) & (large < len(y) - 6)]:
-            lasting = np.median(column[i + 1 : i + 6]) - np.median(column[i - 4 : i + 1])
-            is_alone = (np.abs(steps[max(i - 5, 0) : i + 6]) > 0.4 * abs(steps[i])).sum() <= 2
-            found[i + 1] = steps[i] * (is_alone and lasting / steps[i] > 0.7)
+        for i in large[(large >= _NEIGHBOURS) & (large < len(y) - 1 - _NEIGHBOURS)]:
+            if _is_level_shift(column, steps, i):
+                found[i + 1] = steps[i]
     return jumps
 
 
