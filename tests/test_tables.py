@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from workbench import InputError
 from workbench.tables.columns import Selection, select
+from workbench.tables.reading import read_table
 from workbench.tables.regression import read_numbers
-from workbench.tables.table import read_table
 
 DATES = pd.date_range("1998-01-05", periods=120, freq="7D")
 VALUES = np.random.default_rng(0).normal(0, 900, 120).round(2)
@@ -62,7 +62,7 @@ FORMS = {
     "minus sign": rows("{d:%Y/%m/%d},{v}").replace("-", "−"),
     "parts": "year,month,day,v\n" + rows("{d.year},{d.month},{d.day},{v}"),
     "date and time": rows("{d:%d.%m.%Y} 00:00 {v}"),
-    "zone": rows("{d:%Y-%m-%d}T02:00:00+02:00,{v}"),
+    "zone": rows("{d:%Y-%m-%d}T00:00:00+02:00,{v}"),
     "twelve-hour": rows("{d:%m/%d/%Y} 12:00 AM,{v}"),
     **{
         f: rows(f'"{{d:{f}}}",{{v}}')

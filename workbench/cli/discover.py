@@ -9,6 +9,7 @@ import typer
 from workbench.cli.console import AsJson, Device, print_json, printable, progress_bar, warn
 from workbench.examples import EXAMPLES, example_path
 from workbench.support.errors import InputError
+from workbench.support.files import check_writable
 
 if TYPE_CHECKING:
     from workbench.discovery.result import Discovery
@@ -22,9 +23,17 @@ def _option(text: str, **options: Any) -> Any:
 
 
 def discover(
-    file: Annotated[Path, typer.Argument(help=f"A table, or an example: {', '.join(EXAMPLES)}.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help=f"A table, - for standard input, or an example: {', '.join(EXAMPLES)}."
+        ),
+    ],
     x: Annotated[
         list[str] | None, _option("x's column, by name or number; repeat for an additive kernel.")
+    ] = None,
+    time: Annotated[
+        list[str] | None, _option("Repeat for each column that holds a part of the time.")
     ] = None,
     y: Annotated[list[str] | None, _option("y's column; repeat for several realisations.")] = None,
     error: Annotated[
@@ -32,8 +41,9 @@ def discover(
     ] = None,
     where: Annotated[list[str] | None, _option("Keep the rows with COLUMN=VALUE.")] = None,
     group: Annotated[
-        str | None, _option("Treat each value of this column as its own series.")
+        list[str] | None, _option("Treat each value of this column as its own series; may repeat.")
     ] = None,
+    aggregate: Annotated[str | None, _option("mean or sum, for rows that share an x.")] = None,
     log: Annotated[
         bool, typer.Option("--log", help="Model log y, for multiplicative series.")
     ] = False,
@@ -62,7 +72,7 @@ def discover(
     plot: Annotated[Path | None, _option("Write a self-contained HTML report.")] = None,
     device: Device = None,
 ) -> None:
-    """Find the periods, the kernel and a forecast of a series in a CSV, text or xlsx file."""
+    """Find the periods, kernel and forecast of a series in a CSV, text, xlsx or Parquet file."""
     from workbench.tables.columns import Selection, read_file
 
     path = example_path(str(file)) if str(file) in EXAMPLES and not file.exists() else file
@@ -70,18 +80,17 @@ def discover(
     if out and not wants_csv:
         raise InputError("--out needs --forecast or --fill-gaps.")
     _check_outputs(path, [target for target in (out, save, plot) if target])
-    lists = {"x": x or (), "y": y or (), "where": where or (), "missing": missing or ()}
-    others = {"error": error, "group": group, "date_order": date_order, "decimal": decimal}
-    datasets = read_file(
-        path, Selection.parse({**lists, **others, "grid": grid, "sheet": sheet}, "options")
-    )
+    columns = {"x": x, "time": time, "y": y, "error": error, "where": where, "group": group}
+    spelling = {"missing": missing, "date_order": date_order, "decimal": decimal}
+    layout = {"aggregate": aggregate, "grid": grid, "sheet": sheet}
+    datasets = read_file(path, Selection.parse(columns | spelling | layout, "options"))
     options = {"log": log, "min_period": min_period, "max_period": max_period, "device": device}
     results = _run(datasets, options)
     table = _predictions(results, forecast, fill_gaps) if wants_csv else None
     if as_json:
         entries = [_as_json(found, data, None if out else table) for found, data in results]
         print_json(entries if group else entries[0])
-    _write(results, table, out, save, plot, path.name)
+    _write(results, table, out, save, plot, "Standard input" if str(path) == "-" else path.name)
     for found, data in results:
         _print(found, data, aside=as_json or (wants_csv and not out))
     if table is not None and not out and not as_json:
@@ -95,12 +104,11 @@ def _check_outputs(source: Path, targets: list[Path]) -> None:
     if source.resolve() in resolved or len(set(resolved)) < len(resolved):
         raise InputError("Each output needs a file of its own, other than the input.")
     for target in targets:
-        if target.is_dir():
-            raise InputError(f"{target} is a folder; give a file name.")
+        check_writable(target)
 
 
 def _run(datasets: list["Dataset"], options: dict[str, Any]) -> Results:
-    from workbench.discovery.files import discover_dataset
+    from workbench.discovery.pipeline import discover_dataset
 
     results = []
     with progress_bar() as progress:
@@ -109,8 +117,8 @@ def _run(datasets: list["Dataset"], options: dict[str, Any]) -> Results:
                 results.append((discover_dataset(data, progress=progress, **options), data))
             except InputError as fault:
                 if data.group is None:
-                    raise InputError(" ".join([str(fault), *data.notes[:1]])) from None
-                warn(f"Skipped group {data.group!r}: {fault}")
+                    raise InputError(" ".join([str(fault), *data.notes])) from None
+                warn(" ".join([f"Skipped group {data.group!r}: {fault}", *data.notes]))
     if not results:
         raise InputError("No group could be analysed.")
     return results

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from workbench.discovery.calendar_periods import NO_COMPONENT
 from workbench.discovery.pipeline import discover
 from workbench.discovery.result import Discovery
 from workbench.discovery.sampling import Sampling
@@ -48,8 +49,9 @@ def _spread(count: int) -> Array:
     return np.unique(np.linspace(0, count - 1, _MOST_SHOWN).astype(int))
 
 
-def _first(table: pd.DataFrame) -> pd.DataFrame:
-    return table[table.pop("realisation") == 0] if "realisation" in table else table
+def _table(found: Discovery, x: Array) -> pd.DataFrame:
+    """Of the first realisation, and on the series' own clock, as the figures' other dates are."""
+    return found.table_at(x).iloc[: len(x), :4].assign(x=found.axis.shown(x))
 
 
 def _back_test(found: Discovery, y: Array) -> BackTest | None:
@@ -60,7 +62,7 @@ def _back_test(found: Discovery, y: Array) -> BackTest | None:
         earlier = discover(found.x[:cut], y[:cut], log=found.log, axis=found.axis)
     except InputError:  # too few distinct x before the cut
         return None
-    table = earlier.table_at(found.x[cut:]).assign(observed=y[cut:])
+    table = _table(earlier, found.x[cut:]).assign(observed=y[cut:])
     return BackTest(
         table.iloc[_spread(len(table))],
         rmse=float(np.sqrt(np.mean((table.forecast - table.observed) ** 2))),
@@ -88,7 +90,7 @@ def _spectrum(found: Discovery) -> pd.DataFrame:
 def _components(found: Discovery, x: Array) -> pd.DataFrame:
     fit = found.single_fit()
     groups: dict[float, list[int]] = {}
-    for peak in found.periods:
+    for peak in (peak for peak in found.periods if peak.component != NO_COMPONENT):
         groups.setdefault(peak.harmonic_of or peak.period, []).append(peak.component)
     shown = dict(list(groups.items())[:4])
     taken = [index for indices in shown.values() for index in indices]
@@ -111,7 +113,7 @@ def diagnose(found: Discovery) -> Diagnostics:
         observed=pd.DataFrame(
             {"x": found.axis.shown(found.x[rows]), "y": y[rows], "residual": residual}
         ),
-        fit=_first(found.table_at(grid)),
+        fit=_table(found, grid),
         components=_components(found, grid[grid <= found.x[-1]]),
         spectrum=_spectrum(found),
         kernel=pd.DataFrame({"lag": lag, "covariance": found.kernel.spectrum.at(lag)}),

@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from workbench.discovery.result import Discovery, percent
+from workbench.discovery.result import Discovery
+from workbench.discovery.wording import percent
 from workbench.tables.columns import Dataset
 
 

@@ -6,34 +6,42 @@ from typing import Any
 
 import numpy as np
 
+from workbench.discovery.calendar_periods import with_events, without_mimics
 from workbench.discovery.draft import Draft
+from workbench.discovery.events import event_levels, find_events
 from workbench.discovery.fitting import Fitter
+from workbench.discovery.inputs import as_dataset
 from workbench.discovery.periods import Period, report_periods
 from workbench.discovery.proposals import DECODER, PERIODOGRAM, propose
 from workbench.discovery.result import MOST_ROWS_ADDITIVE, Discovery, Fit
+from workbench.discovery.rows import Rows, prepare_rows
 from workbench.discovery.sampling import Sampling
 from workbench.discovery.search import Search
 from workbench.discovery.series import FEWEST_ROWS, find_level_shifts, find_outliers, standardise
 from workbench.discovery.structure import Structure
 from workbench.gp.decoded import DecodedKernel
 from workbench.gp.kernels import ZERO, SpectralMixture
-from workbench.support.arrays import Array, as_floats
+from workbench.support.arrays import Array
 from workbench.support.errors import InputError, unknown
 from workbench.support.progress import Progress, silent
-from workbench.tables.axis import DAYS, PLAIN, Axis, as_numbers
+from workbench.tables.axis import Axis
+from workbench.tables.calendars import Calendar
+from workbench.tables.columns import Dataset
+from workbench.tables.hints import hint, hints_for_python
 
-MOST_ROWS = 5_000_000
 SOURCES = (DECODER, PERIODOGRAM)
 _BACKFITTING_ROUNDS = 3
+_MOST_PLACES_NAMED = 3
 
 
 @dataclass(frozen=True)
 class _Settings:
-    min_period: float | None
-    max_period: float | None
-    sources: Collection[str]
-    device: str | None
-    progress: Progress
+    log: bool = False
+    min_period: float | None = None
+    max_period: float | None = None
+    sources: Collection[str] = SOURCES
+    device: str | None = None
+    progress: Progress = silent
 
     def __post_init__(self) -> None:
         for source in self.sources:
@@ -43,44 +51,6 @@ class _Settings:
             raise InputError("Bounds on the period must be positive.")
         if (self.min_period or 0) >= (self.max_period or np.inf):
             raise InputError("The least period must be under the greatest.")
-
-
-def _rows(x: Array, y: Array, error: Any, log: bool) -> tuple[Array, Array, Array, list[str]]:
-    """Usable rows, sorted: x [rows, inputs], y [rows, realisations], errors; and warnings."""
-    if x.ndim not in (1, 2) or y.ndim not in (1, 2) or y.shape[-1] != len(x):
-        raise InputError(
-            "x must be [rows] or [rows, inputs], and y [rows] or [realisations, rows], not "
-            f"{list(x.shape)} and {list(y.shape)}."
-        )
-    if len(x) > MOST_ROWS:
-        raise InputError(f"There are {len(x):,} rows; the limit is {MOST_ROWS:,}.")
-    errors = np.zeros(len(x)) if error is None else as_floats(error, "error")
-    if errors.shape not in ((), (len(x),)) or (errors < 0).any():
-        raise InputError("Measurement errors must be one non-negative number for each row.")
-    if not (x.size and y.size):
-        raise InputError("There are no rows.")
-    n_inputs, warnings = x.size // len(x), []
-    table = np.column_stack([x, y.T, np.broadcast_to(errors, len(x))])
-    usable = np.isfinite(table).all(1)
-    if not usable.all():
-        warnings.append(f"Dropped {(~usable).sum()} row(s) with a missing or infinite value.")
-    table = table[usable]
-    if not (np.diff(table[:, 0]) > 0).all():
-        table = table[np.lexsort(table.T[::-1])]
-        is_copy = np.append(False, (np.diff(table, axis=0) == 0).all(1))[: len(table)]
-        if len(table) >= FEWEST_ROWS and not np.ptp(table[:, :n_inputs], axis=0).any():
-            raise InputError("x is constant, so there is nothing to find a period along.")
-        if is_copy.any():
-            warnings.append(f"Dropped {is_copy.sum()} row(s) that repeat another exactly.")
-        table = table[~is_copy]
-    if len(table) < FEWEST_ROWS:
-        raise InputError(f"At least {FEWEST_ROWS} usable rows are needed; there are {len(table)}.")
-    x, y, errors = table[:, :n_inputs], table[:, n_inputs:-1], table[:, -1]
-    if not log:
-        return x, y, errors, warnings
-    if (y <= 0).any():
-        raise InputError(f"A logarithm needs positive y, and the least is {y.min():g}.")
-    return x, np.log(y), errors / y.mean(1), warnings
 
 
 def _fit_input(
@@ -93,12 +63,11 @@ def _fit_input(
         units.span / (settings.min_period or 1e-160),
     )
     sampling = Sampling.of(series.t, band[1] if settings.min_period else None)
-    step = sampling.typical_step * units.span
     if not series.z.any():
-        return Fit(series, units, Structure(np.ones(3), np.ones(3), 1.0), step), [], []
+        return Fit(series, units, Structure(np.ones(3), np.ones(3), 1.0)), [], []
     if len(series.t) < FEWEST_ROWS:  # an input with a few levels
         structure, _ = Fitter(series, sampling, len(series.t)).fit_background()
-        return Fit(series, units, structure, step), [], []
+        return Fit(series, units, structure), [], []
     proposals = propose(series, settings.device) if DECODER in settings.sources else []
     draft = Draft(series, sampling, proposals, settings.sources, band)
     search = Search(series, draft)
@@ -114,32 +83,60 @@ def _fit_input(
     if len(structure.lines) >= draft.most_lines:
         warnings.append(f"The search stopped at {draft.most_lines} peaks; there may be more.")
     periods = report_periods(structure, series, sampling, units, band, search.contrast_test())
-    return Fit(series, units, structure, step), periods, warnings
+    return Fit(series, units, structure), periods, warnings
 
 
 def _places(x: Array, axis: Axis) -> str:
-    listed = ", ".join(map(str, axis.shown(x[:3]))).replace("T00:00:00.000", "")
-    return listed + " and others" * (len(x) > 3)
+    listed = ", ".join(map(str, axis.shown(x[:_MOST_PLACES_NAMED]))).replace("T00:00:00.000", "")
+    return f"{listed} and others" if len(x) > _MOST_PLACES_NAMED else listed
+
+
+def _shared_x_warnings(x: Array, data: Dataset) -> list[str]:
+    shared = x[1:][np.diff(x) == 0]
+    if len(x) - len(shared) < FEWEST_ROWS:
+        distinct = len(x) - len(shared)
+        raise InputError(f"x needs at least {FEWEST_ROWS} distinct values; it has {distinct}.")
+    if data.axis.zone:
+        shared = shared[~data.axis.zone.is_repeated(shared)]
+    if data.aggregate or not len(shared):
+        return []
+    return [
+        f"{len(shared)} row(s) share an x with another, and were averaged; "
+        f"{hint('aggregate', 'sum')} adds them up."
+    ]
 
 
 def _fit_series(
-    x: Array, y: Array, errors: Array, settings: _Settings, axis: Axis
-) -> tuple[Fit, list[Period], list[str]]:
-    """`_fit_input`, with abrupt shifts of level set aside."""
-    if (distinct := 1 + np.count_nonzero(np.diff(x))) < FEWEST_ROWS:
-        raise InputError(f"x needs at least {FEWEST_ROWS} distinct values; it has {distinct}.")
-    jumps = find_level_shifts(x, y)
-    fit, periods, warnings = _fit_input(x, y - jumps.cumsum(0), errors, settings)
-    if distinct < len(x):
-        warnings.append(f"{len(x) - distinct} row(s) share an x with another, and were averaged.")
-    if (at := jumps.any(1)).any():
-        warnings.append(
-            f"The level jumps at x = {_places(x[at], axis)}; the kernel leaves that out."
+    rows: Rows, calendar: Calendar, settings: _Settings
+) -> tuple[Rows, Fit, list[Period]]:
+    """`_fit_input`, with the calendar's events, outliers and abrupt shifts of level set aside."""
+    axis = calendar.axis
+    events = find_events(rows.x[:, 0], rows.y) if axis.is_dates else []
+    if events:
+        listed = ", ".join(map(str, events))
+        rows = rows.warning(
+            f"These days stand out each time: {listed}. The kernel leaves that out."
         )
-        share = fit.units.scale**2 / y.var(0).mean()
-        periods = [replace(peak, weight=float(peak.weight * min(share, 1))) for peak in periods]
+    wild = find_outliers(rows.y - event_levels(events, rows.x[:, 0]))
+    if wild.any():
+        places = _places(rows.x[wild, 0], axis)
+        rows = rows.take(~wild).warning(f"Left out {wild.sum()} outlier(s), at x = {places}.")
+    x = rows.x[:, 0]
+    ordinary = rows.y - event_levels(events, x)
+    jumps = find_level_shifts(x, ordinary)
+    fit, periods, warnings = _fit_input(x, ordinary - jumps.cumsum(0), rows.errors, settings)
+    if (at := jumps.any(1)).any():
+        places = _places(x[at], axis)
+        warnings.append(f"The level jumps at x = {places}; the kernel leaves that out.")
         fit = replace(fit, shift_x=x[at], shifts=jumps[at])
-    return fit, periods, warnings
+    if events or at.any():
+        share = min(fit.units.scale**2 / rows.y.var(0).mean(), 1)
+        periods = [replace(peak, weight=float(peak.weight * share)) for peak in periods]
+    periods = without_mimics(periods, calendar, fit.units.span)
+    periods = with_events(periods, events, x, rows.y)
+    low, high = settings.min_period or 0, settings.max_period or np.inf
+    periods = [peak for peak in periods if low <= peak.period <= high]
+    return replace(rows, warnings=(*rows.warnings, *warnings)), replace(fit, events=events), periods
 
 
 def _part(fit: Fit) -> SpectralMixture:
@@ -181,9 +178,49 @@ def _fit_additive(
     return kernel, sorted(periods, key=lambda peak: -peak.weight), warnings
 
 
+def _alias_warnings(periods: list[Period]) -> list[str]:
+    return [
+        f"Period {peak.period:.6g} may be an alias: "
+        f"{', '.join(f'{alias:.6g}' for alias in peak.aliases)} fit(s) nearly as well."
+        for peak in periods
+        if peak.aliases
+    ]
+
+
+def discover_dataset(data: Dataset, **options: Any) -> Discovery:
+    """`discover` on what the table reader gives, whose notes lead the warnings."""
+    settings = _Settings(**options)
+    rows = prepare_rows(data.x, data.y, data.error, settings.log, data.aggregate)
+    is_never_negative = not settings.log and bool(rows.y.min() >= 0)
+    fit = calendar = None
+    if rows.x.shape[1] > 1:
+        kernel, periods, notes = _fit_additive(rows.x, rows.y, rows.errors, settings)
+    else:
+        notes = _shared_x_warnings(rows.x[:, 0], data)
+        blank_x = rows.blank_x if data.blank_x is None else data.blank_x
+        calendar = Calendar.of(rows.x[:, 0], data.axis, blank_x)
+        if calendar.end > rows.x[-1, 0]:
+            last = _places(np.array([calendar.end]), data.axis)
+            notes.append(f"The last rows have no value. Forecasts start after them, past {last}.")
+        rows, fit, periods = _fit_series(rows, calendar, settings)
+        kernel = DecodedKernel((_part(fit),), _noise_std(fit), "discover", True, data.axis.unit)
+    return Discovery(
+        periods=periods,
+        kernel=kernel,
+        warnings=[*data.notes, *rows.warnings, *notes, *_alias_warnings(periods)],
+        axis=data.axis,
+        log=settings.log,
+        x=rows.x if fit is None else rows.x[:, 0],
+        y=rows.y.T if data.y.ndim == 2 else rows.y[:, 0],
+        fit=fit,
+        calendar=calendar,
+        _least=0.0 if is_never_negative else -np.inf,
+    )
+
+
 def discover(
     x: Any,
-    y: Any,
+    y: Any = None,
     *,
     error: Any = None,
     log: bool = False,
@@ -193,32 +230,25 @@ def discover(
     axis: Axis | None = None,
     device: str | None = None,
     progress: Progress = silent,
+    **choices: Any,
 ) -> Discovery:
     """Find the periods of y, a kernel for it, and a model to forecast with.
 
     x is [rows] of numbers or dates (which count in days), or [rows, inputs] for an additive
     kernel. y is [rows], or [realisations, rows]. `error` is each row's measurement error as a
-    standard deviation. `axis` is for the table reader, which has turned dates to days. Bad
-    input raises ValueError.
+    standard deviation. `aggregate` is "mean" or "sum", for rows that share an x.
+
+    Or x is a pandas Series or DataFrame, which is read as the command reads a file. Then y and
+    `error` name columns, and `time`, `where`, `missing`, `date_order`, `decimal` and `grid` act
+    as the flags do. `axis` is for x that is already in days. Bad input raises ValueError.
     """
-    settings = _Settings(min_period, max_period, sources, device, progress)
-    (numbers, is_dates), values = as_numbers(x), as_floats(y, "y")
-    axis = axis or Axis(is_dates, DAYS if is_dates else PLAIN)
-    points, columns, errors, warnings = _rows(numbers, values, error, log)
-    fit = None
-    if points.shape[1] > 1:
-        kernel, periods, notes = _fit_additive(points, columns, errors, settings)
-    else:
-        wild = find_outliers(columns)
-        if wild.any():
-            warnings.append(
-                f"Left out {wild.sum()} outlier(s), at x = {_places(points[wild, 0], axis)}."
-            )
-        points, columns, errors = points[~wild, 0], columns[~wild], errors[~wild]
-        fit, periods, notes = _fit_series(points, columns, errors, settings, axis)
-        kernel = DecodedKernel((_part(fit),), _noise_std(fit), "discover", True, axis.unit)
-    for peak in (peak for peak in periods if peak.aliases):
-        rivals = ", ".join(f"{alias:.6g}" for alias in peak.aliases)
-        notes.append(f"Period {peak.period:.6g} may be an alias: {rivals} fit(s) nearly as well.")
-    rows = columns.T if values.ndim == 2 else columns[:, 0]
-    return Discovery(periods, kernel, warnings + notes, axis, log, points, rows, fit)
+    with hints_for_python():
+        return discover_dataset(
+            as_dataset(x, y, error, axis, choices),
+            log=log,
+            min_period=min_period,
+            max_period=max_period,
+            sources=sources,
+            device=device,
+            progress=progress,
+        )

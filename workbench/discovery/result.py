@@ -7,18 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.discovery.events import Event, event_levels
 from workbench.discovery.periods import Period
 from workbench.discovery.series import Series, Units
 from workbench.discovery.structure import Structure
+from workbench.discovery.wording import every, length, percent
 from workbench.gp import linear_time
 from workbench.gp.decoded import DecodedKernel
 from workbench.gp.exact import Prediction
 from workbench.support.arrays import Array, as_finite
 from workbench.support.errors import InputError
-from workbench.tables.axis import DAYS, Axis, as_numbers
+from workbench.tables.axis import Axis
+from workbench.tables.calendars import Calendar
 
 MOST_ROWS_ADDITIVE = 2000
-_LARGER_UNITS = (("years", 365.25), ("days", 1.0), ("hours", 1 / 24), ("minutes", 1 / 1440))
+_Z_95 = 1.96
+_NOTABLY_MORE = 1.5
+_RECENT_POINTS = 2500
 
 
 @dataclass(frozen=True)
@@ -28,15 +33,16 @@ class Fit:
     series: Series
     units: Units
     structure: Structure
-    step: float
-    """The usual distance between points, in x's unit."""
     shift_x: Array = field(default_factory=lambda: np.empty(0))
     shifts: Array = field(default_factory=lambda: np.empty((0, 1)))
     """[shifts, realisations]: jumps of level at `shift_x`, which the kernel does not describe."""
+    events: list[Event] = field(default_factory=list)
+    """Nor does it describe these."""
 
     def level(self, x: Array) -> Array:
         """[points, realisations]"""
-        return self.units.level + (x[:, None] >= self.shift_x) @ self.shifts
+        shifted = self.units.level + (x[:, None] >= self.shift_x) @ self.shifts
+        return shifted + event_levels(self.events, x)
 
     @cached_property
     def _alpha(self) -> Array:
@@ -47,13 +53,19 @@ class Fit:
         kernel, t = self.structure.kernel.take(components), self.units.to_t(x)
         return self.units.scale * linear_time.posterior_mean(kernel, self.series.t, self._alpha, t)
 
+    def one_step_std(self) -> float:
+        """The typical error in predicting a point from those before it."""
+        recent = self.series.take(slice(-_RECENT_POINTS, None))
+        variances = self.structure.covariance(recent).one_step_variances()
+        return self.units.scale * float(np.sqrt(np.median(variances)))
+
     def std(self, x: Array) -> Array:
         """Of a new observation, with a typical stated error if errors were given."""
         series, structure = self.series, self.structure
         latent = structure.covariance(series).posterior_variance(self.units.to_t(x))
-        return self.units.scale * np.sqrt(
-            latent + structure.noise_var + np.median(series.known_var)
-        )
+        std = self.units.scale * np.sqrt(latent + structure.noise_var + np.median(series.known_var))
+        event_var = sum(event.size_var * event.falls_on(x) for event in self.events)
+        return np.hypot(std, np.sqrt(event_var))
 
 
 @dataclass(frozen=True)
@@ -71,6 +83,10 @@ class Discovery:
     """[rows], or [M, rows]; logarithms with `log`."""
     fit: Fit | None = field(repr=False)
     """None for an additive kernel."""
+    calendar: Calendar | None = field(default=None, repr=False)
+    """How the series is sampled; None for an additive kernel."""
+    _least: float = field(default=-np.inf, repr=False)
+    """Zero if y is never negative, and then no forecast is."""
 
     @property
     def rows_used(self) -> int:
@@ -85,7 +101,7 @@ class Discovery:
         return self.axis.unit
 
     def _gaussian(self, x_new: Any) -> Prediction:
-        points = np.atleast_1d(as_finite(as_numbers(x_new)[0], "x_new"))
+        points = as_finite(self.axis.numbers(x_new), "x_new")
         if self.fit is None:
             rows = np.linspace(0, len(self.x) - 1, min(len(self.x), MOST_ROWS_ADDITIVE)).astype(int)
             return self.kernel.predict(self.x[rows], self.y[..., rows], points)
@@ -100,18 +116,22 @@ class Discovery:
         """Mean and standard deviation of new observations, in y's units also with `log`."""
         found = self._gaussian(x_new)
         if not self.log:
-            return found
+            return Prediction(found.mean.clip(self._least), found.std)
         mean = np.exp(found.mean + found.std**2 / 2)
         return Prediction(mean, mean * np.sqrt(np.expm1(found.std**2)))
 
+    def _in_units_of_y(self, values: Array) -> Array:
+        return np.exp(values) if self.log else values.clip(self._least)
+
     def table_at(self, x_new: Array) -> pd.DataFrame:
         """Columns x, forecast (the median), low and high (95%); realisations are numbered."""
-        found, tables = self._gaussian(x_new), []
-        back = np.exp if self.log else np.asarray
+        found = self._gaussian(x_new)
+        x = self.axis.labels(self.axis.numbers(x_new))
+        tables = []
         for mean, std in zip(np.atleast_2d(found.mean), np.atleast_2d(found.std), strict=True):
-            bounds = {"forecast": mean, "low": mean - 1.96 * std, "high": mean + 1.96 * std}
-            columns = {name: back(values) for name, values in bounds.items()}
-            tables.append(pd.DataFrame({"x": self.axis.shown(x_new), **columns}))
+            bounds = {"forecast": mean, "low": mean - _Z_95 * std, "high": mean + _Z_95 * std}
+            columns = {name: self._in_units_of_y(values) for name, values in bounds.items()}
+            tables.append(pd.DataFrame({"x": x, **columns}))
         if self.y.ndim == 1:
             return tables[0]
         numbered = [table.assign(realisation=number) for number, table in enumerate(tables)]
@@ -122,27 +142,24 @@ class Discovery:
             raise InputError("Forecasts, gaps and reports need a single x column.")
         return self.fit
 
+    def _single_calendar(self) -> Calendar:
+        self.single_fit()
+        assert self.calendar
+        return self.calendar
+
     def forecast(self, steps: int) -> pd.DataFrame:
-        """`table_at` the next `steps` points, at the series' usual spacing."""
+        """`table_at` the calendar's next `steps` points after the last row."""
         if steps < 1:
             raise InputError(f"The number of steps to forecast must be positive, not {steps}.")
-        step = self.single_fit().step
-        return self.table_at(self.axis.steps_from(self.x, self.x[-1], step, steps))
+        return self.table_at(self._single_calendar().following(steps))
 
     def fill_gaps(self) -> pd.DataFrame:
-        """`table_at` the points missing from the series."""
-        step = self.single_fit().step
-        return self.table_at(self.axis.gaps(np.unique(self.x), step))
+        """`table_at` the calendar's points that the series lacks."""
+        return self.table_at(self._single_calendar().gaps(np.unique(self.x)))
 
     def describe(self, period: float) -> str:
-        """Such as "365.2 days" or "0.5175 days (12.42 hours)"."""
-        text = f"{period:.4g} {self.x_unit}" if period < 1e4 else f"{period:.6g} {self.x_unit}"
-        if self.x_unit != DAYS or 1.5 <= period < 700:
-            return text
-        unit, size = next(
-            (u for u in _LARGER_UNITS if period >= 1.5 * u[1]), ("seconds", 1 / 86400)
-        )
-        return f"{text} ({period / size:.4g} {unit})"
+        """Such as "365.2 days" or "12.4 hours"."""
+        return length(period, self.x_unit)
 
     def summary(self, names: list[str] | None = None) -> list[str]:
         """The result in plain sentences; `names` are those of the inputs."""
@@ -155,18 +172,20 @@ class Discovery:
             harmonics = [p for p in self.periods if p.harmonic_of == peak.period]
             share = peak.weight + sum(p.weight for p in harmonics)
             along = f" along {inputs[peak.input]}" if self.fit is None else ""
-            extra = f" with its {len(harmonics)} harmonic{'s' * (len(harmonics) > 1)}" * bool(
-                harmonics
-            )
+            plural = "s" if len(harmonics) > 1 else ""
+            extra = f" with its {len(harmonics)} harmonic{plural}" if harmonics else ""
             lines.append(
-                f"It repeats every {self.describe(peak.period)}{along}: "
+                f"It repeats {every(peak.period, self.x_unit)}{along}: "
                 f"{percent(share)} of the variance{extra}."
             )
         lines = lines or ["No period stands out from trend, background and noise."]
         if self.fit is None:
             shares = zip(inputs, self.kernel.relevance, strict=True)
             lines.append(f"Relevance: {', '.join(f'{n} {percent(s)}' for n, s in shares)}.")
-        return [*lines, f"The noise in {name} has a standard deviation of {self.noise_std:.3g}."]
+        lines.append(f"The noise in {name} has a standard deviation of {self.noise_std:.3g}.")
+        if self.fit and (step_std := self.fit.one_step_std()) > _NOTABLY_MORE * self.noise_std:
+            lines.append(f"With its quick changes, the next value is uncertain by {step_std:.3g}.")
+        return lines
 
     def to_dict(self) -> dict[str, Any]:
         periods = [{k: v for k, v in asdict(p).items() if k != "component"} for p in self.periods]
@@ -177,9 +196,3 @@ class Discovery:
             "periods": periods,
             "warnings": self.warnings,
         }
-
-
-def percent(share: float) -> str:
-    return (
-        f"{share:.0%}" if share >= 0.095 else f"{100 * share:.2g}%" if share >= 1e-4 else "<0.01%"
-    )

@@ -1,13 +1,15 @@
 """Views of a file's series."""
 
+import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.discovery.files import discover_dataset
 from workbench.discovery.findings import describe_input, periods_table
+from workbench.discovery.pipeline import discover_dataset
 from workbench.discovery.report import Section, sections
 from workbench.discovery.result import Discovery
 from workbench.examples import EXAMPLES, example_path
@@ -18,7 +20,8 @@ from workbench.support.files import read_bytes
 from workbench.support.memo import memoised
 from workbench.support.progress import Progress, silent
 from workbench.tables.columns import Dataset, Selection, select
-from workbench.tables.table import Table, read_table
+from workbench.tables.reading import read_table
+from workbench.tables.table import Table
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,18 +54,24 @@ class SeriesSpec:
 def table_of(file: str | Upload, decimal: str | None = None) -> Table:
     if isinstance(file, Upload):
         return read_table(file.content, decimal=decimal)
-    return read_table(
-        read_bytes(example_path(file) if file in EXAMPLES else Path(file)), decimal=decimal
-    )
+    path = example_path(file) if file in EXAMPLES else Path(file)
+    return read_table(read_bytes(path), decimal=decimal)
+
+
+def _conditions(typed: str) -> list[str]:
+    """One as it stands, or any number as a hint spells them for the shell."""
+    if typed.lstrip().startswith(("--where", "'")):
+        with suppress(ValueError):
+            return [word for word in shlex.split(typed) if word != "--where"]
+    return [typed] if typed else []
 
 
 @memoised(16)
 def analyse(spec: SeriesSpec, progress: Progress = silent) -> tuple[Discovery, Dataset]:
-    lists = {
-        name: (value,) for name in ("x", "y", "where", "missing") if (value := getattr(spec, name))
-    }
-    others = {name: getattr(spec, name) for name in ("error", "date_order", "decimal", "grid")}
-    data = select(table_of(spec.file, spec.decimal), Selection.parse(lists | others))[0]
+    given = {name: value for name, value in vars(spec).items() if value}
+    given["where"] = _conditions(spec.where or "")
+    selection = Selection.parse({k: v for k, v in given.items() if k in Selection.model_fields})
+    data = select(table_of(spec.file, spec.decimal), selection)[0]
     return discover_dataset(data, log=spec.log, progress=progress), data
 
 

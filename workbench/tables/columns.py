@@ -1,9 +1,9 @@
 """Taking the series that the user asked for out of a table."""
 
-import re
+import sys
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -11,32 +11,27 @@ import pandas as pd
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 from workbench.support.files import read_bytes
-from workbench.support.specs import Spec
-from workbench.tables.axis import DAYS, PLAIN, Axis
-from workbench.tables.cells import check_size
-from workbench.tables.dates import MONTHS, from_parts, month_numbers, packed_dates, to_days
-from workbench.tables.guessing import X_NAME, guess_x, guess_y, refuse_split_decimals, rises
-from workbench.tables.notes import dropped_notes, mixture_notes, sentinel_notes
-from workbench.tables.table import DATE, NUMBER, Table, read_table
-from workbench.tables.values import may_be_thousands, to_numbers
+from workbench.tables.axis import Axis
+from workbench.tables.clocks import clock_days
+from workbench.tables.finding_series import describe_keys, find_keys, how_to_separate, mixture_notes
+from workbench.tables.finding_time import find_time
+from workbench.tables.finding_y import choose_y, refuse_split_decimals
+from workbench.tables.hints import hint
+from workbench.tables.joining import join_by_hand
+from workbench.tables.limits import MOST_BYTES, check_size
+from workbench.tables.notes import dropped_notes, sentinel_notes, spelling_notes
+from workbench.tables.reading import read_table
+from workbench.tables.reshaping import is_sideways, turn_upright, unfold_grid
+from workbench.tables.roles import is_identifier_heading, is_time_heading
+from workbench.tables.selection import Aggregate, Selection
+from workbench.tables.table import CLOCK, NUMBER, TEXT, Table
+from workbench.tables.times import Time, read_column
+from workbench.tables.zones import on_one_clock
 
-_SPREADSHEET_DAYS_TO_1970 = 25_569
-_PARTS = (r"y(ea)?r|yyyy", r"mo(n(th)?)?|mm", r"day|dd|dy", r"h(ou)?r|hh")
+__all__ = ["STANDARD_INPUT", "Dataset", "Selection", "read_file", "select"]
 
-
-class Selection(Spec):
-    """How to read a file; each field is the `discover` flag of the same name."""
-
-    x: tuple[str, ...] = ()
-    y: tuple[str, ...] = ()
-    error: str | None = None
-    where: tuple[str, ...] = ()
-    group: str | None = None
-    missing: tuple[str, ...] = ()
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    decimal: Literal[".", ","] | None = None
-    grid: bool = False
-    sheet: str | None = None
+STANDARD_INPUT = Path("-")
+_DURATION_UNITS = {"hours": 24, "minutes": 1440, "seconds": 86_400}
 
 
 @dataclass(frozen=True)
@@ -51,195 +46,226 @@ class Dataset:
     y_names: list[str]
     notes: list[str]
     group: str | None = None
+    aggregate: Aggregate | None = None
+    """How to combine rows that share an x, where they are known to be no mere copies."""
+    blank_x: Array | None = None
+    """The x of rows that were dropped for want of a value."""
 
 
-def _take(table: Table, rows: Array) -> Table:
-    return replace(table, columns=[c[rows] for c in table.columns], lines=table.lines[rows])
+@dataclass(frozen=True)
+class _Columns:
+    """The columns of a whole table that are in use, as numbers."""
+
+    times: list[Time]
+    """One for each input."""
+    y: list[int]
+    error: list[int]
+    values: Array
+    """[rows, y and error]"""
+    free: list[int]
+    notes: list[str]
+
+    @property
+    def used(self) -> list[int]:
+        return [index for time in self.times for index in time.columns] + self.y + self.error
 
 
-def _numbers(table: Table, index: int, selection: Selection) -> Array:
-    cells, name = table.columns[index], table.names[index]
-    values = to_numbers(cells, table.separator, name, selection.decimal)
-    if not np.isfinite(values).any():
-        example = next((f"; it starts with {cell!r}" for cell in cells if cell), "")
-        raise InputError(f"Column {name!r} holds no numbers{example}.")
-    marks = to_numbers(np.array(selection.missing, dtype=object), ";", name, None)
-    return np.where(np.isin(values, marks), np.nan, values)
+def _split_condition(table: Table, condition: str) -> tuple[int, str]:
+    """The column and the value; either may hold an equals sign itself."""
+    cuts = [position for position, letter in enumerate(condition) if letter == "="]
+    if not cuts:
+        raise InputError(f"{hint('where', 'COLUMN=VALUE')} is the form, not {condition!r}.")
+    cut = next((cut for cut in cuts if table.find(condition[:cut]) is not None), cuts[0])
+    return table.index(condition[:cut]), condition[cut + 1 :].strip()
 
 
 def _filter(table: Table, condition: str) -> Table:
-    name, equals, wanted = condition.partition("=")
-    if not equals:
-        raise InputError(f"--where takes COLUMN=VALUE, not {condition!r}.")
-    cells = pd.Series(table.columns[table.index(name)])
-    number = pd.to_numeric(wanted, errors="coerce")
-    rows = (cells == wanted.strip()) | (pd.to_numeric(cells, errors="coerce") == number)
+    index, wanted = _split_condition(table, condition)
+    cells = pd.Series(table.columns[index])
+    rows = cells == wanted
+    if not rows.any():
+        rows = pd.to_numeric(cells, errors="coerce") == pd.to_numeric(wanted, errors="coerce")
     if not rows.any():
         raise InputError(f"No row has {condition}. Values: {', '.join(cells.unique()[:12])}.")
-    return _take(table, rows.to_numpy())
+    return table.take(rows.to_numpy())
 
 
-def _unfold_grid(table: Table, selection: Selection) -> Table:
-    """A year-by-month grid as one monthly series, if the user says that it is one."""
-    named = [i for i, name in enumerate(table.names) if name[:3].lower() in MONTHS]
-    numbered = table.kinds == [NUMBER] * 13 and bool(
-        re.fullmatch(r"[12]\d{3}", table.columns[0][0])
-    )
-    months = named if len(named) == 12 else list(range(1, 13)) * numbered
-    if not selection.grid:
-        if months and not selection.y:
-            raise InputError(
-                "This looks like a year-by-month grid. Pass --grid to read it as one monthly "
-                "series, or --y to choose one column."
-            )
-        return table
-    if not months:
-        raise InputError("--grid needs a column of years and twelve columns of months.")
-    years = table.columns[table.index(selection.x[0]) if selection.x else 0]
-    order = month_numbers(pd.Series(table.names)[named]) if named == months else range(1, 13)
-    dates = np.array([f"{year}-{int(month)}" for year in years for month in order], dtype=object)
-    values = np.column_stack([table.columns[i] for i in months]).ravel()
-    columns, lines = [dates, values], table.lines.repeat(12)
-    return replace(
-        table, names=["month", "value"], kinds=[DATE, NUMBER], columns=columns, lines=lines
-    )
+def _read_times(table: Table, selection: Selection, free: list[int]) -> list[Time]:
+    if selection.time:
+        return [join_by_hand(table, selection)]
+    if selection.x:
+        return [read_column(table, table.index(name), selection) for name in selection.x]
+    time = find_time(table, selection, free)
+    unread = [i for i in table.of_kind(TEXT, free) if is_time_heading(table.names[i])]
+    if unread and not time.columns:
+        name, example = table.names[unread[0]], table.columns[unread[0]][0]
+        note = f"{name!r} holds no dates that can be read ({example[:30]!r}), so x counts rows."
+        return [replace(time, notes=(note,))]
+    return [time]
 
 
-def _date_from_parts(table: Table, selection: Selection) -> tuple[list[int], Array] | None:
-    """A date spread over columns: year, month and perhaps day and hour, or a date and a time."""
-    found = []
-    for pattern in _PARTS:
-        matches = [i for i, name in enumerate(table.names) if re.fullmatch(pattern, name, re.I)]
-        if not matches:
-            break
-        found.append(matches[0])
-    first = [column[0] for column in table.columns]
-    if not found and len(first) > 2 and re.fullmatch(r"[12]\d{3}", first[0]):
-        is_month = set(month_numbers(pd.Series(table.columns[1][:400]))) == set(range(1, 13))
-        found = [0, 1] * is_month
-        if found and len(first) > 3 and set(table.columns[2][:400]) >= {"13", "28"}:
-            found += [2] * all(cell.isdecimal() and int(cell) <= 31 for cell in table.columns[2])
-    if len(found) >= 2:
-        month = month_numbers(pd.Series(table.columns[found[1]]))
-        year, day, hour = (
-            _numbers(table, found[i], selection) if i < len(found) else np.full(len(month), default)
-            for i, default in ((0, 0.0), (2, 1.0), (3, 0.0))
-        )
-        days = from_parts(year, month, day) + hour / 24
-        return (found, days) if np.isfinite(days).mean() > 0.5 else None
-    dates = [i for i, kind in enumerate(table.kinds) if kind == DATE]
-    if len(dates) > 1 and ":" not in first[dates[0]] and re.match(r"\d\d?:\d\d", first[dates[1]]):
-        joined = table.columns[dates[0]] + " " + table.columns[dates[1]]
-        return dates[:2], to_days(joined, table.names[dates[0]], selection.date_order)
-    return None
+def _read_y(table: Table, index: int, selection: Selection) -> tuple[Array, list[str]]:
+    if table.kinds[index] != CLOCK:
+        return selection.numbers(table, index), spelling_notes(table, index, selection.decimal)
+    days = clock_days(table.columns[index])
+    typical = np.nanmedian(np.abs(days))
+    unit = next((unit for unit, n in _DURATION_UNITS.items() if typical * n >= 1), "seconds")
+    note = f"{table.names[index]!r} was read as hours:minutes:seconds, and is counted in {unit}."
+    return days * _DURATION_UNITS[unit], [note]
 
 
-def _read_x(table: Table, selection: Selection, free: list[int]) -> tuple[list[int], Array, Axis]:
-    """The columns used, x as [rows, inputs], and its axis."""
-    chosen = [table.index(name) for name in selection.x]
-    if not chosen and (spread := _date_from_parts(table, selection)):
-        return spread[0], spread[1][:, None], Axis(True, DAYS)
-    if not chosen:
-        guess = guess_x(table, free, needs_y=not selection.y)
-        if guess is None:
-            return [], np.arange(len(table.lines), dtype=float)[:, None], Axis(unit="rows")
-        chosen = [guess]
-    inputs, axis = [], Axis()
-    for index in chosen:
-        cells, name = table.columns[index], table.names[index]
-        is_date = table.kinds[index] == DATE
-        days = to_days(cells, name, selection.date_order) if is_date else packed_dates(cells)
-        values = _numbers(table, index, selection) if days is None else days
-        if (
-            days is None
-            and name.lower() in ("date", "datetime")
-            and np.nanmin(values) > 3000
-            and np.nanmax(values) < 73_000
-        ):
-            days = values = values - _SPREADSHEET_DAYS_TO_1970
-        inputs.append(values)
-        unit = "years" if re.fullmatch("years?", name, re.I) else PLAIN
-        axis = axis if len(chosen) > 1 else Axis(unit=unit) if days is None else Axis(True, DAYS)
-    return chosen, np.column_stack(inputs), axis
-
-
-def _dataset(table: Table, selection: Selection, group: str | None = None) -> Dataset:
-    y_columns = [table.index(name) for name in selection.y]
-    error_columns = [table.index(selection.error)] if selection.error else []
-    filters = [c.partition("=")[0] for c in selection.where] + [selection.group] * bool(
-        selection.group
-    )
-    taken = y_columns + error_columns + [table.index(name) for name in filters if name]
-    x_columns, x, axis = _read_x(
-        table, selection, [i for i in range(len(table.names)) if i not in taken]
-    )
-    if set(x_columns) & set(y_columns):
-        raise InputError("The same column cannot be both x and y.")
-    free = [i for i in range(len(table.names)) if i not in taken + x_columns]
-    y_columns = y_columns or [guess_y(table, free)]
-    rest = np.column_stack([_numbers(table, i, selection) for i in y_columns + error_columns])
-    values = np.hstack([x, rest])
-    notes = table.notes + dropped_notes(table, x_columns + y_columns + error_columns, values)
-    usable = np.isfinite(values).all(1)
-    if not usable.any():
-        raise InputError(f"No row is usable. {notes[-1]}")
-    x, rest, y_names = x[usable], rest[usable], [table.names[i] for i in y_columns]
-    for column, name in zip(rest.T, y_names, strict=False):
-        notes += sentinel_notes(column, name)
-        if not selection.decimal and may_be_thousands(
-            table.columns[table.index(name)], table.separator
-        ):
-            notes.append(
-                f"Points in {name!r} were read as decimal marks; "
-                "if they group thousands, pass --decimal ,"
-            )
-    if (
-        not (x_columns or selection.y)
-        and X_NAME.fullmatch(y_names[0])
-        and rises(table, y_columns[0])
-    ):
-        raise InputError(f"The only column of numbers, {y_names[0]!r}, looks like x; y is missing.")
+def _read_columns(table: Table, selection: Selection) -> _Columns:
     if not (table.has_header or selection.x or selection.decimal) and table.separator == ",":
         refuse_split_decimals(table)
-    x_names = [table.names[i] for i in x_columns] or ["row number"]
-    return Dataset(
-        x=x if x.shape[1] > 1 else x[:, 0],
-        y=rest[:, : len(y_columns)].T if len(y_columns) > 1 else rest[:, 0],
-        error=rest[:, -1] if error_columns else None,
-        axis=axis,
-        x_names=x_names if x.shape[1] > 1 else [" + ".join(x_names)],
-        y_names=y_names,
-        notes=notes if filters else notes + mixture_notes(table, free),
-        group=group,
+    y = [table.index(name) for name in selection.y]
+    error = [table.index(selection.error)] if selection.error else []
+    taken = {*y, *error, *map(table.index, selection.group)}
+    free = [index for index in range(len(table.names)) if index not in taken]
+    times = _read_times(table, selection, free)
+    x = {index for time in times for index in time.columns}
+    if x & set(y):
+        raise InputError("The same column cannot be both x and y.")
+    free = [index for index in free if index not in x]
+    notes = [note for time in times for note in time.notes]
+    if not y:
+        chosen, rivals = choose_y(table, free, times[0])
+        free.remove(chosen)
+        y = [chosen]
+        notes += rivals
+    values = []
+    for index in y + error:
+        numbers, remarks = _read_y(table, index, selection)
+        values.append(numbers)
+        notes += remarks
+    return _Columns(times, y, error, np.column_stack(values), free, notes)
+
+
+def _may_be_part_of_time(table: Table, time: Time, key: int) -> str:
+    """Advice to join the column to the time, if that would work."""
+    names = [table.names[index] for index in [*time.columns, key]]
+    if table.kinds[key] == NUMBER and not is_identifier_heading(table.names[key]):
+        with suppress(InputError):
+            join_by_hand(table, Selection(time=tuple(names)))
+            return f" If it is a part of the time, {hint('time', *names)} joins it."
+    return ""
+
+
+def _shared_x_note(table: Table, keys: list[int], time: Time) -> str:
+    return (
+        f"Rows that share an x were averaged, but they differ in {describe_keys(table, keys)}. "
+        f"For separate series, {how_to_separate(table, keys)}; {hint('aggregate', 'sum')} adds "
+        f"them up.{_may_be_part_of_time(table, time, keys[0])}"
     )
+
+
+def _inputs(columns: _Columns, rows: Array | slice) -> tuple[Array, Axis]:
+    """x as [rows, inputs], and its axis."""
+    if len(columns.times) > 1:
+        return np.column_stack([time.values[rows] for time in columns.times]), Axis()
+    (time,) = columns.times
+    x = time.values[rows]
+    if not time.columns:  # each group counts its own rows
+        x = np.arange(len(x), dtype=float)
+    x, zone = on_one_clock(x, None if time.offsets is None else time.offsets[rows], time.zone)
+    return x[:, None], replace(time.axis, zone=zone)
+
+
+def _dataset(
+    whole: Table, columns: _Columns, rows: Array | slice, selection: Selection, sideways: bool
+) -> Dataset:
+    table = whole.take(rows)
+    x, axis = _inputs(columns, rows)
+    values = columns.values[rows]
+    every = np.hstack([x, values])
+    usable = np.isfinite(every).all(1)
+    notes = dropped_notes(table, columns.used, every)
+    if not usable.any():
+        raise InputError(f"No row is usable. {notes[-1]}")
+    y = values[usable, : len(columns.y)].T
+    y_names = [table.names[index] for index in columns.y]
+    for column, name in zip(y, y_names, strict=True):
+        notes += sentinel_notes(column, name)
+    is_single = len(columns.times) == 1
+    keys = []
+    if is_single and columns.free and not selection.aggregate:
+        table = table.take(usable)
+        keys = find_keys(table, x[usable, 0], columns.free)
+        if keys and sideways:
+            raise InputError(
+                "The table is laid out sideways: time runs along the header, and each row is a "
+                f"series. {how_to_separate(table, keys)}."
+            )
+        if keys:
+            notes.append(_shared_x_note(table, keys, columns.times[0]))
+        elif not (selection.where or selection.group):
+            notes += mixture_notes(table, columns.free)
+    return Dataset(
+        x=x[usable, 0] if is_single else x[usable],
+        y=y if len(y) > 1 else y[0],
+        error=values[usable, -1] if columns.error else None,
+        axis=axis,
+        x_names=[
+            " + ".join(table.names[index] for index in time.columns) or "row number"
+            for time in columns.times
+        ],
+        y_names=y_names,
+        notes=notes,
+        aggregate=selection.aggregate or ("mean" if keys else None),
+        blank_x=x[~usable, 0] if is_single else None,
+    )
+
+
+def _groups(table: Table, selection: Selection) -> dict[str | None, Array | slice]:
+    """The rows of each, by its label."""
+    if not selection.group:
+        return {None: slice(None)}
+    cells = zip(*(table.columns[table.index(name)] for name in selection.group), strict=True)
+    labels = pd.Series([", ".join(values) for values in cells])
+    found = labels.groupby(labels, sort=False).indices
+    return {label: found[label] for label in labels.unique()}
+
+
+def _select(table: Table, selection: Selection) -> list[Dataset]:
+    sideways = is_sideways(table, selection)
+    if sideways:
+        table = turn_upright(table)
+    for condition in selection.where:
+        table = _filter(table, condition)
+    table = unfold_grid(table, selection)
+    if selection.grid:
+        selection = selection.replace(x=(), time=(), y=(), error=None)
+    columns = _read_columns(table, selection)
+    datasets, faults = [], []
+    for label, rows in _groups(table, selection).items():
+        try:
+            dataset = _dataset(table, columns, rows, selection, sideways)
+        except InputError as error:
+            faults.append(str(error) if label is None else f"Skipped group {label!r}: {error}")
+        else:
+            datasets.append(replace(dataset, group=label))
+    if not datasets:
+        raise InputError(faults[0])
+    notes = table.notes + datasets[0].notes + columns.notes + faults
+    return [replace(datasets[0], notes=notes), *datasets[1:]]
 
 
 def select(table: Table, selection: Selection) -> list[Dataset]:
-    """One dataset, or one for each value of the group column."""
-    for condition in selection.where:
-        table = _filter(table, condition)
-    table = _unfold_grid(table, selection)
-    if selection.grid:
-        selection = Selection(missing=selection.missing, decimal=selection.decimal)
-    if selection.group is None:
-        return [_dataset(table, selection)]
-    labels = pd.Series(table.columns[table.index(selection.group)])
-    groups = labels.groupby(labels, sort=False).indices
-    datasets, faults = [], []
-    for label, rows in groups.items():
-        try:
-            datasets.append(_dataset(_take(table, rows), selection, str(label)))
-        except InputError as error:
-            faults.append(f"Skipped group {label!r}: {error}")
-    if not datasets:
-        raise InputError(faults[0])
-    return [replace(datasets[0], notes=datasets[0].notes + faults), *datasets[1:]]
+    """One dataset, or one for each group. Notes about the whole table go with the first."""
+    try:
+        return _select(table, selection)
+    except InputError as error:  # how the file was read may be the cause
+        raise InputError(" ".join([*table.notes, str(error)])) from None
 
 
 def read_file(path: Path, selection: Selection) -> list[Dataset]:
+    name = "Standard input" if path == STANDARD_INPUT else str(path)
     try:
-        check_size(path.stat().st_size if path.is_file() else 0)
-        content = read_bytes(path)
+        if path == STANDARD_INPUT:
+            content = sys.stdin.buffer.read(MOST_BYTES + 1)
+        else:
+            check_size(path.stat().st_size if path.is_file() else 0)
+            content = read_bytes(path)
         return select(read_table(content, selection.sheet, selection.decimal), selection)
     except InputError as error:
-        raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+        is_named = str(error).startswith(f"Cannot read {name}")
+        raise InputError(str(error) if is_named else f"{name}: {error}") from None

@@ -5,8 +5,9 @@ import re
 import numpy as np
 
 from workbench.support.arrays import Array
-from workbench.tables.table import TEXT, Table
-from workbench.tables.values import is_missing
+from workbench.tables.hints import hint
+from workbench.tables.table import Table
+from workbench.tables.values import first_with_suffix, is_missing, may_be_thousands
 
 _SENTINEL = re.compile(r"-9{2,}(\.9+|\.0)?|9{3,}(\.9+|\.0)?|99\.9+|-32768\.0|-?1e\+(20|30|36)")
 
@@ -15,8 +16,8 @@ def dropped_notes(table: Table, used: list[int], values: Array) -> list[str]:
     bad = np.flatnonzero(~np.isfinite(values).all(1))
     if not len(bad):
         return []
-    odd = [row for row in bad[:1000] if not any(is_missing(table.columns[i][row]) for i in used)]
-    row = (odd or bad)[0]
+    unreadable = (r for r in bad[:1000] if not any(is_missing(table.columns[i][r]) for i in used))
+    row = next(unreadable, bad[0])
     cells = ", ".join(repr(table.columns[i][row][:30]) for i in used)
     return [
         f"Dropped {len(bad)} row(s) with a missing or unreadable value, such as line "
@@ -33,18 +34,23 @@ def sentinel_notes(y: Array, name: str) -> list[str]:
             if distance > 0.5 * np.ptp(rest):
                 notes.append(
                     f"{extreme:g} occurs {len(y) - len(rest)} time(s) in {name!r} and looks like a "
-                    f"mark for missing values; if so, pass --missing={extreme:g}."
+                    f"mark for missing values; if so, pass {hint('missing', f'{extreme:.12g}')}"
                 )
     return notes
 
 
-def mixture_notes(table: Table, free: list[int]) -> list[str]:
-    for index in free:
-        levels = set(table.columns[index]) - {""} if table.kinds[index] == TEXT else set()
-        if 1 < len(levels) <= min(20, len(table.lines) / 12):
-            name = table.names[index]
-            return [
-                f"Column {name!r} has {len(levels)} values. If they mark different series, "
-                f"use --group or --where, as in --where {f'{name}={min(levels)}'!r}."
-            ]
-    return []
+def spelling_notes(table: Table, index: int, decimal: str | None) -> list[str]:
+    """How numbers were read that could also mean something else."""
+    cells, name = table.columns[index], table.names[index]
+    notes = []
+    if not decimal and may_be_thousands(cells, table.separator):
+        notes.append(
+            f"Points in {name!r} were read as decimal marks; "
+            f"if they group thousands, pass {hint('decimal', ',')}"
+        )
+    if example := first_with_suffix(cells):
+        notes.append(
+            f"In {name!r}, a letter such as that of {example} was read as thousands (K), "
+            "millions (M), billions (B) or trillions (T)."
+        )
+    return notes

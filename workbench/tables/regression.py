@@ -7,7 +7,7 @@ import numpy as np
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 from workbench.support.files import read_bytes
-from workbench.tables.table import read_table
+from workbench.tables.reading import read_table
 from workbench.tables.values import to_numbers
 
 
