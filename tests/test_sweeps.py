@@ -2,12 +2,14 @@ import json
 
 import numpy as np
 import pandas as pd
+import peers
 import pytest
 from conftest import tiny_model
 from distributed import LocalCluster
 
 import workbench
 from workbench.models.checkpoints import PRETRAINED, save_model
+from workbench.models.registry import family_of
 from workbench.probing.study import ProbeStudy
 from workbench.sweeps import grid as sweeps
 
@@ -90,9 +92,16 @@ def test_processes_and_a_dask_cluster_give_equal_results_for_a_users_task(
 @pytest.mark.parametrize("name", sorted(p.stem for p in PRETRAINED.glob("sweeps/*.toml")))
 def test_shipped_specs_run(name, tmp_path):
     spec = sweeps.read_spec(name)
+    # Another package's model is stood in for by a small one, so that nothing is downloaded.
+    models = [peers.write(family_of(m), tmp_path) if family_of(m) else m for m in spec.models]
     small = spec.replace(
-        n_tasks=20, n_context=12, tasks=spec.tasks[-1:], sites=spec.sites[-1:], controls=()
+        models=models,
+        n_tasks=20,
+        n_context=12,
+        tasks=spec.tasks[-1:],
+        sites=spec.sites[-1:],
+        controls=(),
     )
-    table = workbench.sweep(small, tmp_path)
-    assert set(table.dropna(subset="r2")["model"]) == set(spec.models)
+    table = workbench.sweep(small, tmp_path / "out")
+    assert set(table.dropna(subset="r2")["model"]) == set(models)
     assert table["error"].isna().all()

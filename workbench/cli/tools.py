@@ -25,7 +25,10 @@ def serve(
     no_browser: Annotated[
         bool, typer.Option("--no-browser", help="Do not open a browser.")
     ] = False,
-    models: Annotated[Path | None, typer.Option(help="A folder of your own checkpoints.")] = None,
+    models: Annotated[
+        Path | None,
+        typer.Option(help="A folder of your own checkpoints, or FAMILY:NAME as in chronos:…"),
+    ] = None,
     sweeps: Annotated[
         Path | None, typer.Option(help="Where sweep folders are found; by default, here.")
     ] = None,
