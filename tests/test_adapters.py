@@ -105,6 +105,12 @@ def test_it_predicts_as_its_package_does(name, model):
     assert np.ptp(ours.mean, axis=0).min() > 1e-3
 
 
+def test_the_units_of_x_and_y_do_not_matter_where_the_package_standardises(name, model):
+    clean = model.predict(X, Y, AHEAD).mean
+    moved = model.predict(1.7e9 + 60 * X, 1e9 + 3 * Y, 1.7e9 + 60 * AHEAD).mean
+    assert np.allclose((moved - 1e9) / 3, clean, atol=1e-3) != name.startswith("pfns")
+
+
 def test_reading_every_hook_and_patching_a_run_with_itself_change_nothing(model):
     out, cache = model.run_with_cache(X, Y, AHEAD)
     assert set(cache) == set(model.hook_dict)
@@ -259,6 +265,13 @@ def test_a_chronos_config_cannot_name_code(tmp_path):
     }
     path.write_text(json.dumps(json.loads(path.read_text()) | code))
     np.testing.assert_array_equal(workbench.load(name).predict(X, Y, AHEAD).mean, before)
+
+
+def test_a_chronos_config_that_cannot_run_is_refused_on_loading(tmp_path):
+    name, path = peers.write("chronos", tmp_path), tmp_path / "chronos/config.json"
+    path.write_text(path.read_text().replace("0.9", "9"))
+    with pytest.raises(workbench.InputError, match="no Chronos-Bolt checkpoint"):
+        workbench.load(name)
 
 
 def test_a_classifier_is_refused(tmp_path):

@@ -159,6 +159,14 @@ def test_a_twin_redraws_what_has_no_reset_and_names_what_it_keeps():
         assert workbench.attach(network).untrained_twin().kept == ("temperature", "codebook")
 
 
+def test_a_twin_leaves_hooks_on_its_model_and_takes_none():
+    model = workbench.attach(Transformer())
+    with model.hooks([("h", lambda h, hook: 0 * h)]):
+        twin = model.untrained_twin()
+        assert model(*TASK).mean.unique().numel() == 1
+    assert twin(*TASK).mean.unique().numel() > 1
+
+
 def test_a_masked_input_does_not_reach_an_attached_module():
     masked = np.ma.masked_greater(PAIRS.base, 0.5)
     for model in (workbench.attach(Twice(), ["shared"]), workbench.attach(Transformer())):

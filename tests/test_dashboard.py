@@ -7,6 +7,7 @@ import socket
 import threading
 from pathlib import Path
 
+import numpy as np
 import peers
 import plotly.graph_objects as go
 import pytest
@@ -15,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench
-from workbench import InputError
+from workbench import InputError, interventions
 from workbench.benchmarks.dashboard import wrong_answers
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Slider
@@ -59,7 +60,7 @@ def test_each_views_code_runs_and_gives_a_valid_labelled_figure(pages, name, mon
         model = "dva" if view.key == "spectrum" else "yours/tiny"
         calls, scope = page.calls(view, {"model": model, **UNUSUAL}), {}
         exec(view.code(calls), scope)
-        # Drawn anew: the view itself would hand back the very figure that it remembers.
+        # Drawn anew, even if the view remembers its figures.
         shown, drawn = scope["view"], inspect.unwrap(view.function)(**calls[0])
         assert shown is not drawn
         if view.is_table:
@@ -69,6 +70,25 @@ def test_each_views_code_runs_and_gives_a_valid_labelled_figure(pages, name, mon
         assert figure_data(shown).equals(figure_data(drawn))
         go.Figure(shown.to_dict())  # raises on any property that Plotly does not know
         assert any(axis.title.text for axis in shown.select_xaxes())
+
+
+def test_a_snippet_follows_the_controls_and_its_figure_is_the_users_own(pages, monkeypatch):
+    monkeypatch.setattr(go.Figure, "show", lambda figure: None)
+    (view,) = (view for view in pages["Intervene"].views if view.key == "ablation")
+
+    def run(kind):
+        scope, calls = {}, pages["Intervene"].calls(view, {"model": "yours/tiny", "kind": kind})
+        exec(view.code(calls), scope)
+        return scope["view"], calls[0]["model"]
+
+    for kind in ("zero", "mean"):
+        shown, model = run(kind)
+        table = interventions.ablation_map(
+            model, interventions.make_pairs("frequency", 16, 64), kind
+        )
+        assert np.ravel(shown.data[0].z) == pytest.approx(table["mse_rise"], rel=1e-3)
+    shown.update_layout(title_text="edited")
+    assert run("mean")[0].layout.title.text != "edited"
 
 
 @pytest.mark.parametrize("rule", ["vanilla", "relevance", "spectral"])

@@ -168,6 +168,14 @@ def test_a_head_of_the_gains_is_that_heads_column(pooling):
     np.testing.assert_allclose(found, expected[:, : 1 if pooling == "mean" else 2], atol=1e-5)
 
 
+def test_without_pooling_a_probe_reads_every_row_of_the_frequency_stream():
+    model, tasks = tiny_model("spectral"), TASKS.replace(n_tasks=20)
+    batch = tasks.batch()
+    rows = model.run_with_cache(batch.x, batch.y, batch.x)[1]["spectrum"]
+    found = ProbeStudy(model, tasks).features(Reading(site="spectrum", pooling="none"))
+    np.testing.assert_allclose(found[:8], rows.flatten(1), atol=5e-3)
+
+
 def test_every_intervention_takes_a_name_and_refuses_a_bare_module(dva):
     assert interventions.patch("dva", PAIRS, layer=1) == interventions.patch(dva, PAIRS, layer=1)
     calls = [

@@ -165,6 +165,8 @@ def activation(model: str, spec: SignalSpec, site: str, layer: int | None, head:
             values = values.select(pfn.head_axis(hook, head), head)
         table, places, title = _by_row(pfn, hook, values, sample.x)
     drawn = figures.activation_figure(places, table, False).update_layout(xaxis_title_text=title)
+    if axis_of_heads(hook) and not is_by_head:
+        drawn.update_layout(yaxis_title_text="head")
     return with_note(drawn, note + ".")
 
 

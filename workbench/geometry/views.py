@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 from joblib.externals.loky import ProcessPoolExecutor
 
@@ -75,19 +76,26 @@ def task_signal(task: str, index: int) -> go.Figure:
 
 
 @memoised(16)
-def phase_invariance(model: str, progress: Progress = silent) -> go.Figure:
+def _phase_invariance(model: str) -> dict[str, probes.PhaseInvariance]:
     with borrow(model) as pfn:
         sites = main_sites(pfn, "vh") + _side_streams(pfn)
-        return figures.phase_figure(geometry.phase_invariance(pfn, sites, N_CONTEXT))
+        return geometry.phase_invariance(pfn, sites, N_CONTEXT)
+
+
+def phase_invariance(model: str, progress: Progress = silent) -> go.Figure:
+    return figures.phase_figure(_phase_invariance(model))
 
 
 @memoised(32)
+def _similarity(model: str, other: str, task: str) -> pd.DataFrame:
+    tasks = TaskSet.parse({"prior": task, "n_tasks": 200, "n_context": N_CONTEXT})
+    with borrow(model) as first, borrow(other) as second:
+        return geometry.layer_similarity(first, second, tasks)
+
+
 def layer_similarity(
     model: str, other: str | None, task: str, progress: Progress = silent
 ) -> go.Figure:
-    tasks = TaskSet.parse({"prior": task, "n_tasks": 200, "n_context": N_CONTEXT})
-    with borrow(model) as first, borrow(other or model) as second:
-        table = geometry.layer_similarity(first, second, tasks)
-    return figures.similarity_figure(
-        table, *(name.rpartition("/")[2] for name in (model, other or model))
-    )
+    names = model, other or model
+    table = _similarity(*names, task)
+    return figures.similarity_figure(table, *(name.rpartition("/")[2] for name in names))

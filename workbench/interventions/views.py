@@ -1,7 +1,9 @@
 """Views of interventions. `model` is any name that `load` takes."""
 
+from collections.abc import Callable
 from typing import Any
 
+import pandas as pd
 import plotly.graph_objects as go
 
 from workbench import interventions
@@ -16,6 +18,7 @@ from workbench.support.memo import memoised
 from workbench.support.progress import Progress, silent
 
 _N_PAIRS, _N_CONTEXT = 16, 64
+_N_LENS_TASKS = 32
 
 
 @memoised(16)
@@ -76,45 +79,53 @@ def steered_spectrum(
     return with_note(figures.steered_spectrum_figure(before.spectrum, after.spectrum), note)
 
 
-@memoised(64)
-def patching(model: str, task: str, site: str, progress: Progress = silent) -> go.Figure:
+@memoised(128)
+def _map(
+    analysis: Callable[..., pd.DataFrame], model: str, task: str, setting: str, progress: Progress
+) -> pd.DataFrame:
     with borrow(model) as pfn:
-        table = interventions.patching_map(
-            pfn, interventions.make_pairs(task, _N_PAIRS, _N_CONTEXT), site, progress
-        )
+        pairs = interventions.make_pairs(task, _N_PAIRS, _N_CONTEXT)
+        return analysis(pfn, pairs, setting, progress)
+
+
+def patching(model: str, task: str, site: str, progress: Progress = silent) -> go.Figure:
+    table = _map(interventions.patching_map, model, task, site, progress=progress)
     return figures.head_map_figure(table, "effect", "effect")
 
 
-@memoised(64)
 def ablation(model: str, task: str, kind: str, progress: Progress = silent) -> go.Figure:
-    with borrow(model) as pfn:
-        table = interventions.ablation_map(
-            pfn, interventions.make_pairs(task, _N_PAIRS, _N_CONTEXT), kind, progress
-        )
+    table = _map(interventions.ablation_map, model, task, kind, progress=progress)
     return figures.head_map_figure(table, "mse_rise", "rise in MSE")
 
 
 @memoised(64)
-def subspaces(
-    model: str, task: str, layer: int, learned: bool, progress: Progress = silent
-) -> go.Figure:
+def _subspaces(
+    model: str, task: str, layer: int, learned: bool, progress: Progress
+) -> pd.DataFrame:
     sizes: Any = {"n_fit": 128, "n_test": _N_PAIRS, "n_context": _N_CONTEXT, "seed": 0}
     with borrow(model) as pfn:
         place = clamp_layer(pfn, layer)
-        table = subspace_study(pfn, task, place, learned=learned, progress=progress, **sizes)
-    return figures.subspace_figure(table)
+        return subspace_study(pfn, task, place, learned=learned, progress=progress, **sizes)
 
 
-@memoised(16)
-def head_responses(model: str, progress: Progress = silent) -> go.Figure:
+def subspaces(
+    model: str, task: str, layer: int, learned: bool, progress: Progress = silent
+) -> go.Figure:
+    return figures.subspace_figure(_subspaces(model, task, layer, learned, progress=progress))
+
+
+@memoised(32)
+def _of_model(analysis: Callable[..., Any], model: str, *settings: Any) -> Any:
     with borrow(model) as pfn:
-        found = interventions.frequency_responses(pfn)
+        return analysis(pfn, *settings)
+
+
+def head_responses(model: str, progress: Progress = silent) -> go.Figure:
+    found = _of_model(interventions.frequency_responses, model)
     kinds = found.table()["kind"]
     note = f"{(kinds == 'band-pass').sum()} of {len(kinds)} heads have a pass band above 0 Hz."
     return with_note(figures.responses_figure(found), note)
 
 
-@memoised(16)
 def lens(model: str, progress: Progress = silent) -> go.Figure:
-    with borrow(model) as pfn:
-        return figures.lens_figure(interventions.layer_lens(pfn, 32))
+    return figures.lens_figure(_of_model(interventions.layer_lens, model, _N_LENS_TASKS))

@@ -157,7 +157,7 @@ class Attached(Foreign):
         layout, rows = trace.layout(spot.place, index, is_pattern=name.endswith(PATTERNS))
         if axis_of_heads(name) == 2 and trace.ndim(spot.place, index) == 3:
             layout = self._split_into_heads(layout, name)
-        self._needs_batch |= "(" in layout.theirs
+        self._needs_batch |= layout != AS_IT_IS
         self._tap(name, spot.path, rows, layout, spot.side, Call(index, n_calls))
 
     def _split_into_heads(self, layout: Layout, name: str) -> Layout:

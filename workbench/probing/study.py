@@ -26,7 +26,7 @@ from workbench.support.specs import Spec
 
 MODEL, TWIN, PERIODOGRAM, RAW_Y = "model", "untrained twin", "periodogram", "raw y"
 CONTROLS = (TWIN, SHUFFLED, PERIODOGRAM, RAW_Y)
-Pooling = Literal["mean", "max", "mean+std", "attention"]
+Pooling = Literal["mean", "max", "mean+std", "attention", "none"]
 ProbeKind = Literal["ridge", "mlp"]
 _PERIODOGRAM_HZ = np.concatenate([np.linspace(0.1, 6.0, 60), np.geomspace(6.5, 48, 12)])
 
@@ -39,6 +39,7 @@ class Reading(Spec):
     layer: int | None = None
     head: NonNegativeInt | None = None
     pooling: Pooling = "mean"
+    """With "none", a probe reads every row: for rows that mean the same in every task."""
     probe: ProbeKind = "ridge"
     """With attention pooling, "ridge" means a linear read-out trained with the pooling."""
     alpha: PositiveFloat | None = None

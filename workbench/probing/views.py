@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.explore.views import clamp_layer, main_sites
@@ -10,7 +12,7 @@ from workbench.models.pool import borrow
 from workbench.plotting.data import with_note
 from workbench.priors import TaskSet
 from workbench.probing import plots as figures
-from workbench.probing.study import ProbeStudy, Reading
+from workbench.probing.study import ProbeResult, ProbeStudy, Reading
 from workbench.support.memo import memoised
 from workbench.support.progress import Progress, silent
 
@@ -29,7 +31,15 @@ def _reading(study: ProbeStudy, site: str, layer: int | None, pooling: str, prob
     return Reading.parse({"site": site, "layer": place, "pooling": pooling, "probe": probe})
 
 
+# Results are remembered, and figures drawn anew, since whoever gets a figure may edit it.
+
+
 @memoised(64)
+def _result(model: str, task: str, n_tasks: int, *place: Any, progress: Progress) -> ProbeResult:
+    with _study(model, task, n_tasks, progress) as study:
+        return study.run(_reading(study, *place))
+
+
 def predictions(
     model: str,
     task: str,
@@ -40,13 +50,20 @@ def predictions(
     n_tasks: int,
     progress: Progress = silent,
 ) -> go.Figure:
-    with _study(model, task, n_tasks, progress) as study:
-        result = study.run(_reading(study, site, layer, pooling, probe))
+    result = _result(model, task, n_tasks, site, layer, pooling, probe, progress=progress)
     controls = ", ".join(f"{name} {score.r2:.3f}" for name, score in result.controls.items())
     return with_note(figures.scatter_figure(result), f"R² {result.score}. Controls: {controls}.")
 
 
 @memoised(64)
+def _by_layer(
+    model: str, task: str, n_tasks: int, site: str, pooling: str, probe: str, progress: Progress
+) -> pd.DataFrame:
+    with _study(model, task, n_tasks, progress) as study:
+        layers = study.model.layers
+        return study.compare([_reading(study, site, layer, pooling, probe) for layer in layers])
+
+
 def by_layer(
     model: str,
     task: str,
@@ -56,13 +73,16 @@ def by_layer(
     n_tasks: int,
     progress: Progress = silent,
 ) -> go.Figure:
-    with _study(model, task, n_tasks, progress) as study:
-        layers = study.model.layers
-        table = study.compare([_reading(study, site, layer, pooling, probe) for layer in layers])
+    table = _by_layer(model, task, n_tasks, site, pooling, probe, progress=progress)
     return figures.layers_figure(table[table["target"] == "all"])
 
 
 @memoised(64)
+def _curve(model: str, task: str, n_tasks: int, *place: Any, progress: Progress) -> pd.DataFrame:
+    with _study(model, task, n_tasks, progress) as study:
+        return study.data_efficiency(_reading(study, *place))
+
+
 def data_efficiency(
     model: str,
     task: str,
@@ -73,20 +93,25 @@ def data_efficiency(
     n_tasks: int,
     progress: Progress = silent,
 ) -> go.Figure:
-    with _study(model, task, n_tasks, progress) as study:
-        table = study.data_efficiency(_reading(study, site, layer, pooling, probe))
+    table = _curve(model, task, n_tasks, site, layer, pooling, probe, progress=progress)
     return figures.efficiency_figure(table)
 
 
 @memoised(64)
-def pooling_ablation(
-    model: str, task: str, probe: str, n_tasks: int, progress: Progress = silent
-) -> go.Figure:
+def _by_pooling(
+    model: str, task: str, n_tasks: int, probe: str, progress: Progress
+) -> pd.DataFrame:
     with _study(model, task, n_tasks, progress) as study:
         sites = main_sites(study.model, "hv")
         if len(sites) > 1 and not study.model.is_forecaster:  # whose H and V share no rows
             sites.append("+".join(sites))
         readings = [_reading(study, s, None, p, probe) for s in sites for p in _POOLINGS]
-        table = study.compare(readings, controls=())
+        return study.compare(readings, controls=())
+
+
+def pooling_ablation(
+    model: str, task: str, probe: str, n_tasks: int, progress: Progress = silent
+) -> go.Figure:
+    table = _by_pooling(model, task, n_tasks, probe, progress=progress)
     table = table[table["target"] == "all"].assign(site=lambda rows: rows["site"].str.upper())
     return figures.score_bars_figure(table, "pooling", "site")

@@ -115,15 +115,13 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "sites",
             "Q, K, V and H",
-            "Q and K see only x, and V sees only y. H, the last layer's stream, is where they "
-            "have met.",
+            "In our models, Q and K see only x, and V sees only y. H, the last layer's stream, is "
+            "where they have met.",
             explore.four_sites,
             is_wide=True,
         ),
         View("map", "Map of the model", "Click a site or a head to draw it.", explore.architecture),
-        View(
-            "site", "The chosen site", "Its activation at each context point.", explore.activation
-        ),
+        View("site", "The chosen site", "Its activation, row by row.", explore.activation),
         View(
             "attention",
             "Where a query attends",

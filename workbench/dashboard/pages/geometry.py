@@ -87,7 +87,7 @@ def page(catalogue: Catalogue) -> Page:
     intro = (
         "Each task's activations are averaged over its points and flattened to a plane. Colours "
         "in order mean that a site "
-        "holds the parameter. Q and K are a single point, since all tasks share x. "
+        "holds the parameter. In our models, Q and K are a single point, since all tasks share x. "
         "So is V where φy is linear, as in dva; compare with dva-paper."
     )
     return Page("Geometry", "/geometry", intro, sidebar, views, "model", _bind)

@@ -20,7 +20,7 @@ TASKS = {
     "lengthscale": "Lengthscale",
     "noise": "Noise level",
 }
-POOLINGS = plain("mean", "max", "mean+std", "attention")
+POOLINGS = plain("mean", "max", "mean+std", "attention", "none")
 PROBES = {"ridge": "Ridge", "mlp": "MLP"}
 FREQUENCY_SITES = {"spectrum": "Frequency stream", "gain": "Gains"}
 SITES = {

@@ -146,4 +146,6 @@ def load(location: str) -> ChronosBolt:
         for name in _TIED_TO_SHARED:
             weights.setdefault(name, weights["shared.weight"])
         build = partial(_network, settings)
-        return ChronosBolt(with_weights(build, weights), build)
+        model = ChronosBolt(with_weights(build, weights), build)
+        model.predict([0, 1], [0, 1], [2])  # some settings fail only in a pass
+        return model

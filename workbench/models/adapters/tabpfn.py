@@ -145,7 +145,9 @@ class TabPFN(BarAdapter):
         return {**super()._sizes(y, x_query), "pos": n_rows}
 
     def _run(self, x: Tensor, y: Tensor, x_query: Tensor) -> Tensor:
-        rows_first = self._typed(torch.cat([x, x_query], dim=1).transpose(0, 1).contiguous())
+        # The network centres x too, but in float32, which cannot hold a Unix time.
+        table = torch.cat([x, x_query], dim=1) - x.mean(1, keepdim=True)
+        rows_first = self._typed(table.transpose(0, 1).contiguous())
         whole = PerformanceOptions(save_peak_memory_factor=None, use_chunkwise_inference=False)
         targets = self._typed(y.T.contiguous())
         logits = self.module(rows_first, targets, task_type="regression", performance_options=whole)
