@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import peers
 import pytest
 from conftest import tiny_model
 from playwright.sync_api import expect
@@ -19,6 +20,9 @@ pytestmark = pytest.mark.skipif(
 )
 PATIENCE_MS = 150_000
 expect.set_options(timeout=PATIENCE_MS)
+PLUGIN = (
+    "import workbench; workbench.register_model('forecaster', lambda: workbench.load({name!r}))"
+)
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +33,11 @@ def site(tmp_path_factory):
         {"models": [str(folder / "tiny")], "tasks": ["bandwidth"], "n_tasks": 20},
         folder / "by-hand",
     )
+    plugin = folder / "plugin.py"
+    plugin.write_text(PLUGIN.format(name=peers.write("chronos", folder)))
+    options = "--models", str(folder), "--sweeps", str(folder), "--plugin", str(plugin)
     with (
-        running_server("--models", str(folder), "--sweeps", str(folder)) as (address, _),
+        running_server(*options) as (address, _),
         chromium() as browser,
     ):
         yield address, browser
@@ -82,6 +89,17 @@ def download(tab, id):
     with tab.expect_download() as saving:
         tab.locator(f"#{id}").click()
     return saving.value.path()
+
+
+def test_an_adapted_model_shows_what_it_has_and_names_what_it_lacks(tab):
+    tab.goto("/?model=forecaster")
+    expect(tab).to_have_url(re.compile("spacing=even"))
+    expect(tab.locator("#explore-site-view-note0")).to_contain_text("blocks.1.attn.hook_pattern")
+    expect(tab.locator("#explore-attention-view.lacking")).to_contain_text("only forecasts")
+    expect(tab.locator("#explore-attention-view-csv")).to_be_hidden()
+    tab.locator(".mantine-Input-wrapper:has(#explore-site)").click()
+    gains = tab.get_by_role("option", name="Gains")
+    expect(gains).to_have_attribute("data-combobox-disabled", "true")
 
 
 def test_explore(tab):

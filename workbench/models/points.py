@@ -20,7 +20,7 @@ def _has_backward_hooks(module: nn.Module) -> bool:
 
 
 def is_hooked(*points: nn.Module) -> bool:
-    for point in points:  # written out, since a pass asks this some two hundred times
+    for point in points:  # written out, since every pass asks this many times
         if point._forward_hooks or point._forward_pre_hooks:
             return True
         if point._backward_hooks or point._backward_pre_hooks:
@@ -30,8 +30,9 @@ def is_hooked(*points: nn.Module) -> bool:
 
 class HookPoint(hook_points.HookPoint):
     def __call__(self, activation: Tensor) -> Tensor:
-        if not is_hooked(self):
-            return activation
+        has_forward = self._forward_hooks or self._forward_pre_hooks
+        if not (has_forward or self._backward_hooks or self._backward_pre_hooks or any(_FOR_ALL)):
+            return activation  # as `is_hooked`, without the cost of a call
         if not _has_backward_hooks(self):
             return super().__call__(activation)
         if torch.is_grad_enabled() and not activation.requires_grad:
