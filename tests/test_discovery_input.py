@@ -135,6 +135,13 @@ def test_a_peak_on_a_day_of_the_calendar_is_one_period_and_is_forecast(is_peak, 
     assert list(found.forecast(20)["forecast"]) == pytest.approx(list(clean[-20:]), rel=0.03)
 
 
+def test_a_noise_free_peak_on_the_first_is_one_period():
+    days = pd.date_range("2021-01-01", "2021-12-30")
+    found = discover(days, 100.1 + 80.3 * (days.day == 1))
+    assert ("every month" in found.summary()[0], len(found.periods)) == (True, 1)
+    assert list(found.forecast(3)["forecast"]) == pytest.approx([100.1, 180.4, 100.1])
+
+
 def test_heavy_tails_and_smooth_cycles_have_no_special_days(rng):
     days = np.arange(18_000.0, 19_100)
     draws = [rng.standard_t(1.5, len(days)) for _ in range(10)]

@@ -133,6 +133,12 @@ LAYOUTS = {
     "a duration as y": ("date,response time", "{t:%Y-%m-%d},{v}", DAYS),
     "unix milliseconds": ("ts,open", lambda t, v, i: f"{t.value // 10**6},{v}", HOURS),
     "hours without minutes": ("period,value", "{t:%Y-%m-%dT%H},{v}", HOURS),
+    "dotted months": ("Date,P", lambda t, v, i: f"{t.year + t.month / 100:.6g},{v}", MONTHS),
+    "year ranges": (
+        "Season,goals",
+        lambda t, v, i: f"{t.year}-{(t.year + 1) % 100:02},{v}",
+        pd.date_range("1920", periods=N, freq="YS"),
+    ),
     "year first": ("Time,v", "{t:%y-%m-%d %H:%M},{v}", HOURS),
     "footnote marks": (
         "   yyyy  mm   tmax    sun\n              degC  hours",
@@ -205,6 +211,16 @@ def test_a_column_that_tells_rows_apart_is_named_with_hints_that_work(heading, l
     assert_series(read(text, where=pasted(note, "where")), DAYS)
     assert [d.group for d in read_all(text, group=pasted(note, "group"))] == list(map(str, labels))
     assert not any("share" in note for note in read(text, aggregate="sum").notes)
+
+
+@pytest.mark.parametrize("order", [["Year", "store"], ["store", "Year"]])
+def test_in_a_table_of_several_series_neither_their_number_nor_a_rising_value_is_misused(order):
+    grid = pd.MultiIndex.from_product([range(1990, 2020), range(3, 90, 3)], names=["Year", "store"])
+    frame = grid.to_frame(index=False).sort_values(order)
+    frame["years at school"] = frame["store"] / 7 + np.sqrt(frame["Year"] - 1989).round(3)
+    data = read(frame.to_csv(index=False))
+    assert (data.x_names, data.y_names) == (["Year"], ["years at school"])
+    assert "--group store" in data.notes[0]
 
 
 def test_series_told_apart_by_two_columns():
@@ -328,6 +344,11 @@ def test_the_first_visible_sheet_with_a_series_is_read():
     )
     assert_series(read(content), DAYS)
     assert len(read(content, sheet=pasted(read(content).notes[0], "sheet")[0], y="level").x) == 200
+
+
+def test_numbers_typed_as_text_in_a_workbook():
+    rows = [SERIES[0], *((day, f"1\u00a00{value}") for day, value in SERIES[1:])]
+    np.testing.assert_allclose(read(workbook(("Data", rows))).y, 1000 + VALUES)
 
 
 def test_durations_in_a_workbook():

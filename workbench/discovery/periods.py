@@ -14,7 +14,7 @@ from workbench.support.arrays import Array
 _WIDEST_PEAK = 0.17
 """A line whose half-width is over this share of its frequency is background, not a period."""
 _ALIAS_SHARE = 0.8
-_FAINTEST = 1e-12
+FAINTEST = 1e-12
 _FLANK_SHARE = 0.3
 _NARROWEST_FLANK = 6
 _FEWEST_FLANK_BINS = 8
@@ -126,7 +126,7 @@ def report_periods(
             # A faint fundamental is vouched for by its harmonics.
             is_sure = line.evidence >= REPORT_HARMONIC or line.multiple == 1
             is_peak = is_sure and is_clear and width < _WIDEST_PEAK * f
-            if not (is_peak and low <= f <= high and line.share > _FAINTEST):
+            if not (is_peak and low <= f <= high and line.share > FAINTEST):
                 continue
             is_first = line is family.lines[0] and len(series.t) <= 20_000
             aliases = _aliases(structure, index, series, sampling) if is_first else []

@@ -11,7 +11,7 @@ from workbench.discovery.draft import Draft
 from workbench.discovery.events import event_levels, find_events
 from workbench.discovery.fitting import Fitter
 from workbench.discovery.inputs import as_dataset
-from workbench.discovery.periods import Period, report_periods
+from workbench.discovery.periods import FAINTEST, Period, report_periods
 from workbench.discovery.proposals import DECODER, PERIODOGRAM, propose
 from workbench.discovery.result import MOST_ROWS_ADDITIVE, Discovery, Fit
 from workbench.discovery.rows import Rows, prepare_rows
@@ -135,7 +135,7 @@ def _fit_series(
     periods = without_mimics(periods, calendar, fit.units.span)
     periods = with_events(periods, events, x, rows.y)
     low, high = settings.min_period or 0, settings.max_period or np.inf
-    periods = [peak for peak in periods if low <= peak.period <= high]
+    periods = [peak for peak in periods if low <= peak.period <= high and peak.weight > FAINTEST]
     return replace(rows, warnings=(*rows.warnings, *warnings)), replace(fit, events=events), periods
 
 

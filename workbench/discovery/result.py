@@ -164,7 +164,7 @@ class Discovery:
     def summary(self, names: list[str] | None = None) -> list[str]:
         """The result in plain sentences; `names` are those of the inputs."""
         name = "log y" if self.log else "y"
-        if self.kernel.total_variance == 0:
+        if not np.ptp(self.y, axis=-1).any():
             return [f"{name} is constant, at {self.y.flat[0]:.12g}. It has no period."]
         inputs = names or [f"input {d}" for d in range(self.kernel.n_inputs)]
         lines = []

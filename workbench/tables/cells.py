@@ -71,6 +71,15 @@ def _is_one_column_of_decimal_commas(lines: list[str], decimal: str | None) -> b
     return could_be and bool(decimal == "," or has_one_heading)
 
 
+def plain_characters(text: str) -> str:
+    """With ordinary digits, minus signs and thousands marks, and nothing invisible."""
+    if text.isascii():
+        return text
+    text = re.sub(r"(?<=\d)[\u00a0\u202f\u2009](?=\d{3})", "'", text)
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+    return re.sub("[\ufeff\u200b-\u200f]", "", text)
+
+
 def _plain_text(content: bytes) -> str:
     check_lines(max(content.count(b"\n"), content.count(b"\r")))
     text = decode_text(content).rstrip("\x00\x1a")
@@ -79,10 +88,7 @@ def _plain_text(content: bytes) -> str:
             raise InputError(f"The file is {name}; give a CSV, a text table, xlsx or Parquet.")
     if re.search(r"[\x00-\x08]", text[:4000]):
         raise InputError("The file is not text; give a CSV, a text table, xlsx or Parquet.")
-    if not text.isascii():
-        text = re.sub(r"(?<=\d)[\u00a0\u202f\u2009](?=\d{3})", "'", text)  # thousands marks
-        text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
-        text = re.sub("[\ufeff\u200b-\u200f]", "", text)
+    text = plain_characters(text)
     if not text.strip():
         raise InputError("The file is empty.")
     return text

@@ -211,7 +211,8 @@ def _dataset(
         y_names=y_names,
         notes=notes,
         aggregate=selection.aggregate or ("mean" if keys else None),
-        blank_x=x[~usable, 0] if is_single else None,
+        # An empty cell of a grid is no row of the file.
+        blank_x=x[~usable, 0] if is_single and not (sideways or selection.grid) else None,
     )
 
 

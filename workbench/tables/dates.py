@@ -30,7 +30,7 @@ _FORMS = [
     for form in (
         rf"(?P<y>\d{{4}})[-/.年](?P<m>\d\d?)[-/.月](?P<d>\d\d?)日?{_TIME}",
         r"(?P<y>\d{4})-(?P<m>\d\d)-(?P<d>\d\d)[t ](?P<hour>\d\d)" + _ZONE,
-        r"(?P<y>\d{4})(?:[-/]|[- ]?m)(?P<m>\d\d?)",
+        r"(?P<y>\d{4})(?:[-/]|[- ]?m)(?P<month_or_year>\d\d?|(?:19|20)\d\d)",
         r"(?P<m>\d\d?)[-/](?P<y>\d{4})",
         _AMBIGUOUS + _TIME,
         r"(?P<y>\d{4})[-/ :]?q(?P<q>[1-4])",
@@ -90,6 +90,10 @@ def _time_of_day(parts: pd.DataFrame) -> Array:
 
 def _day(parts: pd.DataFrame) -> Array:
     year = full_years(parts["y"].to_numpy(float))
+    if "month_or_year" in parts:
+        after = parts["month_or_year"].to_numpy(float)
+        are_year_ranges = len(year) > 1 and (after % 100 == (year + 1) % 100).all()  # as 2009/10
+        return from_parts(year, 1 if are_year_ranges else after, 1)
     if "week" in parts:
         return from_week(year, parts["week"].to_numpy(float))
     if "q" in parts:

@@ -9,7 +9,7 @@ import pandas as pd
 from workbench.support.arrays import Array
 from workbench.tables.civil import MONTH_NAME
 from workbench.tables.hints import hint, in_python
-from workbench.tables.roles import is_identifier_heading
+from workbench.tables.roles import are_whole, is_identifier_heading
 from workbench.tables.table import EMPTY, NUMBER, TEXT, Table
 
 _SOME_ROWS = 0.02
@@ -55,6 +55,16 @@ def find_keys(table: Table, x: Array, free: list[int]) -> list[int]:
         keys.append(best)
         seen = refined[best]
     return keys
+
+
+def numbered_keys(table: Table, x: Array, free: list[int]) -> list[int]:
+    """Columns of numbers, such as a store's, that with x tell nearly every row apart."""
+    labels = [i for i in free if table.kinds[i] != NUMBER or are_whole(table.head(i))]
+    keys = find_keys(table, x, labels)
+    if not table.of_kind(NUMBER, keys):
+        return []
+    rows = pd.DataFrame({"x": x, **{f"key {index}": table.columns[index] for index in keys}})
+    return table.of_kind(NUMBER, keys) if rows.duplicated().mean() <= _SOME_ROWS else []
 
 
 def how_to_separate(table: Table, keys: list[int]) -> str:

@@ -21,6 +21,7 @@ from workbench.tables.table import CLOCK, DATE, HEAD_ROWS, NUMBER, TEXT, Table
 from workbench.tables.times import Time, read_column, row_numbers
 
 _NEARLY_ALL = 0.9
+_FEWEST_TIMES = 3
 
 
 def _may_be_packed(table: Table, index: int) -> bool:
@@ -51,41 +52,59 @@ def _runs_on(table: Table, index: int) -> bool:
 
 
 def _plain_x(table: Table, free: list[int], needs_y: bool) -> int | None:
-    """With no sign of time: a column headed as x, or one that rises, or the first."""
+    """With no evident time: a column headed as x, or one that rises, or the first."""
     numbers = table.of_kind(NUMBER, free)
     if len(numbers) <= needs_y:
         return None
-    n_measured = sum(not is_label(table, index) for index in numbers)
+    measured = [i for i in numbers if not is_label(table, i)]
+    can_spare_one = len(measured) > needs_y
     if needs_y:
         numbers = [i for i in numbers if not is_y_heading(table.names[i])] or numbers
-    headed = [i for i in numbers if is_time_heading(table.names[i])]
     rising = [i for i in numbers if rises(table.head(i))]
-    measured = [i for i in numbers if not is_label(table, i)]
-    counters = [i for i in rising if is_counter(table.head(i))]
-    if headed and (len(words(table.names[headed[0]])) == 1 or not rising):
-        return headed[0]
-    rising_measured = [i for i in rising if i in measured]
-    if rising_measured and n_measured > needs_y:
-        return rising_measured[0]
     if not rising and any(is_time_heading(table.names[i]) for i in table.of_kind(TEXT, free)):
         return None  # the time is there, but cannot be read
-    return (counters or rising or measured or numbers)[0]
+    # A longer heading, such as "reaction time", may be a measurement's.
+    headed = [i for i in numbers if is_time_heading(table.names[i])]
+    likeliest_first = [
+        *(i for i in headed if len(words(table.names[i])) == 1),
+        *(i for i in rising if i in measured and can_spare_one),
+        *(i for i in rising if is_counter(table.head(i))),
+        *rising,
+        *(i for i in headed + numbers if i in measured),
+        *numbers,
+    ]
+    return likeliest_first[0]
+
+
+def _is_finer(new: Time, old: Time) -> bool:
+    """Whether `new` tells more rows apart, as another spelling of the same time would."""
+    if old.n_distinct >= _NEARLY_ALL * new.n_distinct:
+        return False
+    if old.n_distinct < _FEWEST_TIMES:  # such as the date of the download
+        return True
+    old_in_new_order = old.values[np.argsort(new.values, kind="stable")]
+    steps = np.diff(old_in_new_order)
+    return (steps < 0).sum() <= (1 - _NEARLY_ALL) * (steps > 0).sum()
 
 
 def find_time(table: Table, selection: Selection, free: list[int]) -> Time:
-    """Of the likely times, the first that tells about as many rows apart as any does."""
+    """The likeliest column with its parts, unless a later one is finer."""
     needs_y = not selection.y
     joiner = Joiner(table, selection, free)
-    times: dict[int, Time] = {}
+    best = None
+    tried = []
     for index in _time_columns(table, free, needs_y):
-        if index not in times:
-            times[index] = joiner.joined(read_column(table, index, selection))
-            if times[index].tells_rows_apart:
-                break
-    most = max((time.n_distinct for time in times.values()), default=0)
-    if most > 1:
-        return next(time for time in times.values() if time.n_distinct >= _NEARLY_ALL * most)
-    plain = _plain_x(table, [index for index in free if index not in times], needs_y)
+        if index in tried:
+            continue
+        tried.append(index)
+        time = joiner.joined(read_column(table, index, selection))
+        if best is None or _is_finer(time, best):
+            best = time
+        if best.tells_rows_apart:
+            break
+    if best and best.n_distinct > 1:
+        return best
+    plain = _plain_x(table, [index for index in free if index not in tried], needs_y)
     if plain is not None:
         return read_column(table, plain, selection)
-    return next(iter(times.values()), row_numbers(len(table.lines)))
+    return best or row_numbers(len(table.lines))

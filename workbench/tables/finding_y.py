@@ -7,6 +7,7 @@ import numpy as np
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 from workbench.tables.civil import DAYS_A_YEAR, to_index
+from workbench.tables.finding_series import numbered_keys
 from workbench.tables.hints import hint
 from workbench.tables.roles import (
     are_whole,
@@ -27,6 +28,7 @@ _FEW_LEVELS = 10
 _MOST_NAMED = 8
 _CALENDAR_FIELDS = ("year", "quarter", "month", "day", "dayofyear", "dayofweek", "hour", "minute")
 _PART_HEADING = re.compile(r"year|yr|month|quarter|week|weekday|day|dow|doy|hour|minute|second")
+_IN_STEP = 0.995
 _STRAIGHT = 1e-4
 """Of a column's range: how far another spelling of the time may stray from a straight line."""
 
@@ -51,8 +53,9 @@ def _spells_time(table: Table, index: int, time: Time) -> bool:
     values, x = values[known], x[known]
     if len(values) < 3 or not np.ptp(values) or not np.ptp(x):
         return False
-    in_order = values[np.argsort(x, kind="stable")]
-    if is_headed and rises(in_order):
+    if is_headed and abs(np.corrcoef(values, x)[0, 1]) > _IN_STEP:
+        return True
+    if time.columns and np.abs(values - x).max() <= 1 < np.ptp(x) / 10:  # the decimal year
         return True
     if time.axis.is_dates and _is_field_of_date(values, x):
         return True
@@ -97,6 +100,9 @@ def choose_y(table: Table, free: list[int], time: Time) -> tuple[int, list[str]]
     """The likeliest column, and a note that names its rivals."""
     numbers = table.of_kind(NUMBER, free)
     measured = [i for i in numbers if not (is_label(table, i) or _spells_time(table, i, time))]
+    if len(measured) > 1:
+        keys = numbered_keys(table, time.values, free)
+        measured = [i for i in measured if i not in keys] or measured
     drawbacks = {i: _drawbacks(table, i) for i in measured + table.of_kind(CLOCK, free)}
     if not drawbacks:
         if not (time.columns and len(numbers) == 1 and _may_be_steady_y(table, numbers[0])):

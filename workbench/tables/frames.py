@@ -17,7 +17,8 @@ from workbench.tables.values import number_text, spread_sample
 def _with_index(frame: pd.DataFrame) -> list[tuple[object, pd.Series]]:
     """The columns, after the levels of the index; mere row numbers are left out."""
     index = frame.index
-    is_row_number = index.names == [None] and types.is_integer_dtype(index)
+    is_bare = index.names == [None] and types.is_integer_dtype(index)
+    is_row_number = is_bare and (index[0] == 0 or not index.is_monotonic_increasing)
     levels = [] if is_row_number else [index.get_level_values(n) for n in range(index.nlevels)]
     return [(level.name or "index", pd.Series(level)) for level in levels] + list(frame.items())
 

@@ -61,6 +61,18 @@ def packed_dates(cells: Array, numbers: Array, is_named_time: bool) -> Array | N
     return None
 
 
+def dotted_months(numbers: Array) -> Array | None:
+    """Days, if the numbers are months such as 1871.01 to 1871.12, and so no decimal years."""
+    if not _within(numbers, _PLAUSIBLE_YEARS):
+        return None
+    years, months = np.divmod(np.round(numbers * 100, 6), 100)
+    if set(months[np.isfinite(months)]) != set(range(1, 13)) or np.nanmin(years) == np.nanmax(
+        years
+    ):
+        return None
+    return from_parts(years, months, 1)
+
+
 def _within(numbers: Array, bounds: tuple[float, float]) -> bool:
     return bool(bounds[0] < np.nanmin(numbers) and np.nanmax(numbers) < bounds[1])
 

@@ -10,12 +10,11 @@ from workbench.tables.table import Table
 from workbench.tables.values import spread_sample
 
 _TIME_WORD = re.compile(
-    r"time\w*|date\w*|\w+date|ds|ts|years?|yr|yyyy\w*|dec(imal)?(year|yr)|month|week|days?|doy|"
+    r"time\w*|date\w*|\w+date|ds|dt|ts|years?|yr|yyyy\w*|dec(imal)?(year|yr)|month|week|days?|doy|"
     r"hours?|minutes?|seconds?|secs?|[bhmr]?jd\w*|epoch|unix\w*|utc|elapsed|created|updated|"
     r"datum|zeit|jahr|fecha"
 )
 _BARE_X = re.compile(r"[xt](\W.*)?", re.IGNORECASE)
-_DATE_WORD = re.compile(r"date\w*|ds|datum|fecha|day|week|month")
 _IDENTIFIER_WORD = re.compile(r"ids?|uu?id|code|key|rownames|serial")
 _MAYBE_COUNTER_WORD = re.compile(r"\w*id|index|idx|row|no|nr|num|number|n|seq|record|unnamed")
 _ASIDE_WORD = re.compile(
@@ -40,10 +39,6 @@ def _has_word(heading: str, word: re.Pattern[str]) -> bool:
 
 def is_time_heading(heading: str) -> bool:
     return bool(_BARE_X.fullmatch(heading)) or _has_word(heading, _TIME_WORD)
-
-
-def is_date_heading(heading: str) -> bool:
-    return _has_word(heading, _DATE_WORD)
 
 
 def is_y_heading(heading: str) -> bool:

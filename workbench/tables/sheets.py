@@ -8,7 +8,7 @@ from typing import Any
 from openpyxl.utils.cell import range_boundaries
 from openpyxl.utils.datetime import to_excel
 
-from workbench.tables.cells import Row
+from workbench.tables.cells import Row, plain_characters
 from workbench.tables.limits import check_lines
 from workbench.tables.values import number_text
 
@@ -35,7 +35,7 @@ def _cell_text(value: object, decimal: str | None) -> str:
         return value.isoformat()
     if isinstance(value, timedelta):
         return _duration_text(value)
-    return number_text(value, decimal) if isinstance(value, float) else str(value).strip()
+    return number_text(value, decimal) if isinstance(value, float) else plain_characters(str(value))
 
 
 def _filled(row: tuple[Any, ...]) -> Iterator[tuple[int, Any]]:

@@ -9,6 +9,7 @@ from workbench.tables.schedules import Even
 _WOBBLE = 0.3
 """Of a step: rounding moves a row this far, and so do months of unequal length."""
 _NEARLY_ALL = 0.95
+_EXACT = 1e-6
 _MOST_DECIMALS = 9
 _RECENT = 24
 _CLOCK_UNITS = (SECONDS_A_DAY, 3600, 60, 1, 1e-3)
@@ -24,7 +25,7 @@ def _regular_step(x: Array) -> float | None:
         counts = np.rint(distances / single.mean())
         fits = (np.abs(distances / single.mean() - counts) < _WOBBLE) & (counts > 0)
         if fits.mean() >= _NEARLY_ALL:
-            is_exact = np.ptp(single) < 1e-6 * guess
+            is_exact = np.ptp(single) < _EXACT * guess
             return float(single.mean() if is_exact else distances[fits].sum() / counts[fits].sum())
     return None
 
@@ -44,8 +45,9 @@ def even_numbers(x: Array) -> Even:
     if step is None:
         median = float(np.quantile(np.diff(x), 0.5, method="lower"))
         return Even(median, x[-1], decimals)
-    if decimals is not None and np.abs(np.diff(x) / step % 1 - 0.5).min() > 0.5 - 1e-6:
-        return Even(round(step, decimals), x[-1], decimals)
+    counts = np.diff(x) / step
+    if np.abs(counts - np.rint(counts)).max() < _EXACT:
+        return Even(step if decimals is None else round(step, decimals), x[-1], decimals)
     # Rounded decimal years wobble about twelfths, or some other whole fraction.
     drift = abs(step * round(1 / step) - 1) * np.ptp(x)
     if step < 1 and drift <= _WOBBLE * step:

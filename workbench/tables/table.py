@@ -9,9 +9,9 @@ import numpy as np
 
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
+from workbench.tables.cells import plain_characters
 from workbench.tables.clocks import is_clock
 from workbench.tables.dates import is_date
-from workbench.tables.numbered_dates import SERIAL_1900
 from workbench.tables.values import is_missing, is_number, to_numbers
 
 NUMBER, DATE, CLOCK, TEXT, EMPTY = "number", "date", "clock", "text", "empty"
@@ -56,8 +56,8 @@ class Table:
     """Empty unless the file is text."""
     has_header: bool = True
     notes: list[str] = field(default_factory=list)
-    day_zero: float = SERIAL_1900
-    """The day since 1970 from which serial numbers count."""
+    day_zero: float | None = None
+    """For a workbook, the day since 1970 from which its serial numbers count."""
     zones: dict[str, tzinfo] = field(default_factory=dict)
     """By name, the zone of each column that came with one. Its cells are in UTC."""
 
@@ -66,7 +66,8 @@ class Table:
         wanted = " ".join(name.split())
         if wanted in self.names:
             return self.names.index(wanted)
-        folded = [known.casefold() for known in self.names]
+        wanted = plain_characters(wanted)
+        folded = [plain_characters(known).casefold() for known in self.names]
         for spelling in (wanted, wanted.lstrip("#%! ")):  # a header may start like a comment
             if spelling.casefold() in folded:
                 return folded.index(spelling.casefold())

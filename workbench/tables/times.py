@@ -1,5 +1,6 @@
 """One column of a table as its time, however that is spelt."""
 
+import re
 from dataclasses import dataclass
 from datetime import tzinfo
 from functools import cached_property
@@ -13,9 +14,14 @@ from workbench.tables.axis import DATES, PLAIN, ROWS, YEARS, Axis
 from workbench.tables.civil import SECONDS_A_DAY
 from workbench.tables.clocks import are_times_of_day, clock_days
 from workbench.tables.dates import read_dates
-from workbench.tables.numbered_dates import packed_dates, serial_dates, unix_dates
+from workbench.tables.numbered_dates import (
+    SERIAL_1900,
+    dotted_months,
+    packed_dates,
+    serial_dates,
+    unix_dates,
+)
 from workbench.tables.roles import (
-    is_date_heading,
     is_time_heading,
     words,
 )
@@ -24,6 +30,9 @@ from workbench.tables.table import CLOCK, DATE, Table
 from workbench.tables.zones import offsets_in
 
 _NEARLY_ALL = 0.9
+_YEARS_HEADING = re.compile(r"^(decimal |dec )?(years?|yr)$|decimal date")
+_RECENT_SERIALS = (25_000, 50_000)
+"""From 1968 to 2036."""
 
 
 @dataclass(frozen=True)
@@ -69,25 +78,33 @@ def _from_clocks(table: Table, index: int) -> Time:
     return Time([index], days + np.cumsum(is_next_day), DATES)
 
 
+def _may_be_serial(table: Table, heading: str, numbers: Array) -> bool:
+    """Astronomers' Modified Julian Dates are numbers of the same size."""
+    if re.search("jul|jd", heading, re.IGNORECASE):
+        return False
+    if "date" in heading.lower():
+        return True
+    low, high = _RECENT_SERIALS
+    is_recent = low < np.nanmin(numbers) and np.nanmax(numbers) < high
+    return table.day_zero is not None and is_recent
+
+
 def _from_numbers(table: Table, index: int, selection: Selection) -> Time:
     name, numbers = table.names[index], selection.numbers(table, index)
     is_time = is_time_heading(name) and words(name) != ["x"]
     is_time |= index in map(table.find, selection.time)
-    if (days := packed_dates(table.columns[index], numbers, is_time)) is not None:
+    days = packed_dates(table.columns[index], numbers, is_time)
+    if days is None:
+        days = dotted_months(numbers)
+    if days is None and is_time and _may_be_serial(table, name, numbers):
+        days = serial_dates(numbers, table.day_zero or SERIAL_1900)
+    if days is not None:
         return Time([index], days, DATES)
     if is_time and (unix := unix_dates(numbers)):
-        note = f"Read {name!r} as Unix time in {unix[1]}, so the dates are in UTC."
-        return Time([index], unix[0], DATES, notes=(note,))
-    is_in_workbook = is_time and not table.separator and table.has_header
-    is_serial = "date" in name.lower() or (is_date_heading(name) and is_in_workbook)
-    if is_serial and "jul" not in name.lower():
-        days = serial_dates(numbers, table.day_zero)
-        if days is not None:
-            return Time([index], days, DATES)
-    is_years = bool({"year", "years", "yr"} & set(words(name))) or words(name) == [
-        "decimal",
-        "date",
-    ]
+        days, unit = unix
+        note = f"Read {name!r} as Unix time in {unit}, so the dates are in UTC."
+        return Time([index], days, DATES, notes=(note,))
+    is_years = _YEARS_HEADING.search(" ".join(words(name)))
     return Time([index], numbers, Axis(unit=YEARS if is_years else PLAIN))
 
 

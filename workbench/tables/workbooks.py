@@ -65,14 +65,14 @@ def _first_series(book: Any, decimal: str | None) -> Table:
         chosen = max(tables, key=lambda title: len(tables[title].lines), default="")
     others = [name for name in book.sheetnames if name != chosen]
     advice = ""
-    if others:
-        advice = f"The workbook also has {', '.join(map(repr, others))}: "
-        advice += f"{hint('sheet', others[0])} picks another."
+    if len(book.sheetnames) > 1:
+        advice = f"The sheets are {', '.join(map(repr, book.sheetnames))}: "
+        advice += f"{hint('sheet', others[0])} picks one."
     if not chosen:
         raise InputError(" ".join([*faults[:1], advice]).strip() or "The workbook is empty.")
     notes = [note for title in tables if title != chosen for note in tables[title].notes]
     notes = [note for note in notes + faults if "formula" in note]
-    if others:
+    if advice:
         notes.append(f"Read sheet {chosen!r}. {advice}")
     return replace(tables[chosen], notes=tables[chosen].notes + notes)
 
