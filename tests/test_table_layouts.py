@@ -218,9 +218,9 @@ def test_in_a_table_of_several_series_neither_their_number_nor_a_rising_value_is
     grid = pd.MultiIndex.from_product([range(1990, 2020), range(3, 90, 3)], names=["Year", "store"])
     frame = grid.to_frame(index=False).sort_values(order)
     frame["years at school"] = frame["store"] / 7 + np.sqrt(frame["Year"] - 1989).round(3)
-    data = read(frame.to_csv(index=False))
+    data = read(frame.to_csv(index=False) + "Total,,99\n")
     assert (data.x_names, data.y_names) == (["Year"], ["years at school"])
-    assert "--group store" in data.notes[0]
+    assert "--group store" in data.notes[1]
 
 
 def test_series_told_apart_by_two_columns():

@@ -11,6 +11,7 @@ from workbench.support.arrays import Array
 from workbench.support.dates import dates_to_days
 from workbench.tables.civil import (
     MONTHS,
+    SECONDS_A_DAY,
     from_parts,
     from_week,
     full_years,
@@ -67,7 +68,8 @@ def is_date(cell: str) -> bool:
 def _offset_seconds(zone: str) -> float:
     if found := _OFFSET.search(zone):
         sign, hours, minutes = found.groups("0")
-        return float(f"{sign}1") * (3600 * int(hours) + 60 * int(minutes))
+        seconds = float(f"{sign}1") * (3600 * int(hours) + 60 * int(minutes))
+        return seconds if abs(seconds) < SECONDS_A_DAY else np.nan
     return 3600 * _ZONE_HOURS.get(zone.strip().lower(), np.nan)
 
 

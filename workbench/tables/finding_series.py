@@ -37,7 +37,7 @@ def _could_name_series(table: Table, index: int, codes: Array, most_at_once: int
 
 def find_keys(table: Table, x: Array, free: list[int]) -> list[int]:
     """The fewest columns that tell apart rows with the same x; none if few rows share one."""
-    if not free:
+    if not (free and len(x)):
         return []
     seen = pd.factorize(x)[0]
     enough = _SOME_ROWS * len(x)
@@ -59,6 +59,7 @@ def find_keys(table: Table, x: Array, free: list[int]) -> list[int]:
 
 def numbered_keys(table: Table, x: Array, free: list[int]) -> list[int]:
     """Columns of numbers, such as a store's, that with x tell nearly every row apart."""
+    table, x = table.take(np.isfinite(x)), x[np.isfinite(x)]
     labels = [i for i in free if table.kinds[i] != NUMBER or are_whole(table.head(i))]
     keys = find_keys(table, x, labels)
     if not table.of_kind(NUMBER, keys):
