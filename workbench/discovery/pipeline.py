@@ -122,13 +122,17 @@ def _fit_series(
         places = _places(rows.x[wild, 0], axis)
         rows = rows.take(~wild).warning(f"Left out {wild.sum()} outlier(s), at x = {places}.")
     x = rows.x[:, 0]
-    ordinary = rows.y - event_levels(events, x)
+    ordinary = rows.y - event_levels(events, x) if events else rows.y
     jumps = find_level_shifts(x, ordinary)
-    fit, periods, warnings = _fit_input(x, ordinary - jumps.cumsum(0), rows.errors, settings)
-    if (at := jumps.any(1)).any():
+    at = jumps.any(1)
+    if at.any():
+        ordinary = ordinary - jumps.cumsum(0)
+    jumps = jumps[at]
+    fit, periods, warnings = _fit_input(x, ordinary, rows.errors, settings)
+    if at.any():
         places = _places(x[at], axis)
         warnings.append(f"The level jumps at x = {places}; the kernel leaves that out.")
-        fit = replace(fit, shift_x=x[at], shifts=jumps[at])
+        fit = replace(fit, shift_x=x[at], shifts=jumps)
     if events or at.any():
         share = min(fit.units.scale**2 / rows.y.var(0).mean(), 1)
         periods = [replace(peak, weight=float(peak.weight * share)) for peak in periods]

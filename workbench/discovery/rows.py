@@ -39,7 +39,7 @@ def _checked(x: Array, y: Array, error: Any) -> Rows:
         )
     if len(x) > MOST_ROWS:
         raise InputError(f"There are {len(x):,} rows; the limit is {MOST_ROWS:,}.")
-    errors = np.zeros(len(x)) if error is None else as_floats(error, "error")
+    errors = np.zeros(()) if error is None else as_floats(error, "error")
     if errors.shape not in ((), (len(x),)) or (errors < 0).any():
         raise InputError("Measurement errors must be one non-negative number for each row.")
     if not (x.size and y.size):
@@ -49,9 +49,9 @@ def _checked(x: Array, y: Array, error: Any) -> Rows:
 
 def _complete(rows: Rows) -> Rows:
     usable = np.isfinite(rows.x).all(1) & np.isfinite(rows.y).all(1) & np.isfinite(rows.errors)
-    kept = replace(rows.take(usable), blank_x=rows.x[~usable, 0])
     if usable.all():
-        return kept
+        return rows
+    kept = replace(rows.take(usable), blank_x=rows.x[~usable, 0])
     return kept.warning(f"Dropped {(~usable).sum()} row(s) with a missing or infinite value.")
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from workbench.support.arrays import Array
 from workbench.support.dates import dates_to_days
@@ -60,6 +61,10 @@ class Stamps:
     offsets: Array
     """Seconds east of UTC; NaN where the file does not say."""
 
+    def put(self, rows: Array, found: "Stamps") -> None:
+        self.days[rows] = found.days
+        self.offsets[rows] = found.offsets
+
 
 def is_date(cell: str) -> bool:
     return any(form.fullmatch(cell) for form in _FORMS)
@@ -112,25 +117,36 @@ def _read_form(cells: pd.Series, form: re.Pattern[str], order: str | None, name:
     return Stamps(day + time_of_day, offsets)
 
 
+def _read_like_first(cells: Array) -> Stamps:
+    """The quickest case: plain ISO dates, spelt as the first is. Others are left unread."""
+    unknown = np.full(len(cells), np.nan)
+    first = _ISO.fullmatch(cells[0])
+    if not first or first[1] or not (spelling := guess_datetime_format(cells[0])):
+        return Stamps(unknown.copy(), unknown)
+    dates = pd.to_datetime(cells, format=spelling, errors="coerce")
+    # pandas also takes "now" and "today" for dates.
+    is_word = np.isin(cells, ["now", "today"])
+    return Stamps(np.where(is_word, np.nan, dates_to_days(dates.to_numpy())), unknown)
+
+
 def _read_iso(cells: Array) -> Stamps:
-    """The usual case, and a quick one. Cells in any other form are left unread."""
-    zones = pd.Series([(m[1] or "") if (m := _ISO.fullmatch(cell)) else None for cell in cells])
-    offsets = _offsets(zones)
-    iso = np.where(zones.notna(), cells, "")
-    if np.isfinite(offsets).any():  # pandas is far quicker without them
-        iso = np.array([c[: -len(z)] if z else c for c, z in zip(iso, zones, strict=True)], object)
-    dates = pd.to_datetime(iso, format="ISO8601", errors="coerce")
-    return Stamps(dates_to_days(dates.to_numpy()), offsets)
+    """Cells in any other form are left unread."""
+    zones = [(found[1] or "") if (found := _ISO.fullmatch(cell)) else None for cell in cells]
+    # pandas is far quicker without the zones.
+    local = ["" if z is None else c.removesuffix(z) for c, z in zip(cells, zones, strict=True)]
+    dates = pd.to_datetime(local, format="ISO8601", errors="coerce")
+    return Stamps(dates_to_days(dates.to_numpy()), _offsets(pd.Series(zones, dtype=object)))
 
 
 def read_dates(cells: Array, name: str, order: str | None = None) -> Stamps:
     """A column may mix forms; each is judged on all its cells."""
     with warnings.catch_warnings(action="ignore"):  # pandas' notices about future dtypes
-        stamps = _read_iso(cells)
+        stamps = _read_like_first(cells)
+        if len(unread := np.flatnonzero(np.isnan(stamps.days))):
+            stamps.put(unread, _read_iso(cells[unread]))
         for form in _FORMS:
             unread = np.flatnonzero(np.isnan(stamps.days))
             if rows := [row for row in unread if form.fullmatch(cells[row])]:
-                found = _read_form(pd.Series(cells[rows], dtype=object), form, order, name)
-                stamps.days[rows] = found.days
-                stamps.offsets[rows] = found.offsets
+                column = pd.Series(cells[rows], dtype=object)
+                stamps.put(np.array(rows), _read_form(column, form, order, name))
     return stamps
