@@ -8,6 +8,7 @@ import plotly.graph_objects as go
 from workbench.discovery.diagnostics import BackTest, Diagnostics
 from workbench.discovery.result import Discovery
 from workbench.plotting import theme
+from workbench.plotting.data import stacked, with_table
 from workbench.plotting.theme import BLUE, GREY, INK, ORANGE, band, dots, figure, line, log_axis
 
 
@@ -23,7 +24,8 @@ def fit_figure(seen: Diagnostics, x_name: str, y_name: str) -> go.Figure:
     traces.append(_observations(data.x, data.y, "data", INK))
     traces.append(line(fit.x[~ahead], fit.forecast[~ahead], "fit", BLUE, width=1))
     traces.append(line(fit.x[ahead], fit.forecast[ahead], "forecast", ORANGE, width=1.5))
-    return figure(traces, theme.text(x_name), theme.text(y_name), 340)
+    drawn = figure(traces, theme.text(x_name), theme.text(y_name), 340)
+    return with_table(drawn, stacked({"fit": fit, "data": data}, "series"))
 
 
 def components_figure(seen: Diagnostics, x_name: str, y_name: str) -> go.Figure:
@@ -31,7 +33,7 @@ def components_figure(seen: Diagnostics, x_name: str, y_name: str) -> go.Figure:
     cells = {name: [line(parts.index, parts[name], name, BLUE, width=1)] for name in parts}
     height = 90 + 130 * len(cells)
     grid = theme.panels(cells, 1, theme.text(x_name), theme.text(y_name), height, shared_xaxes=True)
-    return grid.update_layout(showlegend=False)
+    return with_table(grid.update_layout(showlegend=False), seen.components)
 
 
 def spectrum_figure(seen: Diagnostics, found: Discovery) -> go.Figure:
@@ -44,17 +46,19 @@ def spectrum_figure(seen: Diagnostics, found: Discovery) -> go.Figure:
         line(spectrum.period, spectrum.kernel, "kernel and noise", BLUE),
         dots(periods, 2 * spectrum.kernel.to_numpy()[nearest], "periods", ORANGE, 10, **marks),
     ]
-    return figure(traces, log_axis(f"period ({found.x_unit})"), log_axis("spectral density"))
+    drawn = figure(traces, log_axis(f"period ({found.x_unit})"), log_axis("spectral density"))
+    return with_table(drawn, spectrum)
 
 
 def kernel_figure(seen: Diagnostics, found: Discovery) -> go.Figure:
     traces = [line(seen.kernel.lag, seen.kernel.covariance, "kernel", BLUE)]
-    return figure(traces, f"lag ({found.x_unit})", "covariance (y²)")
+    return with_table(figure(traces, f"lag ({found.x_unit})", "covariance (y²)"), seen.kernel)
 
 
 def residual_figure(seen: Diagnostics, x_name: str) -> go.Figure:
     traces = [_observations(seen.observed.x, seen.observed.residual, "one-step error", BLUE)]
-    return figure(traces, theme.text(x_name), "one-step error (standard deviations)")
+    drawn = figure(traces, theme.text(x_name), "one-step error (standard deviations)")
+    return with_table(drawn, seen.observed)
 
 
 def back_test_figure(test: BackTest, x_name: str, y_name: str) -> go.Figure:
@@ -64,4 +68,4 @@ def back_test_figure(test: BackTest, x_name: str, y_name: str) -> go.Figure:
         line(table.x, table.forecast, "forecast", ORANGE),
         dots(table.x, table.observed, "held out", INK, 4),
     ]
-    return figure(traces, theme.text(x_name), theme.text(y_name))
+    return with_table(figure(traces, theme.text(x_name), theme.text(y_name)), table)

@@ -13,7 +13,7 @@ from workbench.discovery.pipeline import discover_dataset
 from workbench.discovery.report import Section, sections
 from workbench.discovery.result import Discovery
 from workbench.examples import EXAMPLES, example_path
-from workbench.plotting.data import with_note
+from workbench.plotting.data import figure_data, with_note, with_table
 from workbench.plotting.summary import Summary
 from workbench.support.errors import InputError
 from workbench.support.files import read_bytes
@@ -98,7 +98,8 @@ def section(spec: SeriesSpec, title: str, progress: Progress = silent) -> go.Fig
     """One figure of the report, by its title."""
     for part in _sections(spec, progress=progress):
         if part.title == title:
-            return with_note(part.figure, part.caption)
+            own = go.Figure(part.figure)  # the caller may change it, and the report is remembered
+            return with_note(with_table(own, figure_data(part.figure)), part.caption)
     raise InputError(
         "There is nothing to draw: y is constant, or the series is too short for this."
     )

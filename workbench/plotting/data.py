@@ -1,6 +1,5 @@
 """The numbers behind a figure, and the sentence that goes with it."""
 
-import html
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -39,33 +38,6 @@ def grid_table(values: Any, name: str, **axes: Any) -> pd.DataFrame:
 def figure_data(figure: go.Figure) -> pd.DataFrame:
     """The table that was attached by `with_table`."""
     if not hasattr(figure, "_table"):
-        return _from_traces(figure)
+        raise TypeError("This figure has no table; its plot function must call with_table.")
     table = figure._table() if callable(figure._table) else figure._table
     return table.reset_index(drop=True)
-
-
-def _from_traces(figure: go.Figure) -> pd.DataFrame:
-    """Columns series, x and y; with value for colours, low and high for intervals, and panel."""
-    tables = []
-    for trace in figure.data:
-        if trace.type == "heatmap":
-            z = np.asarray(trace.z)
-            x, y = (
-                np.arange(n) if given is None else given
-                for given, n in ((trace.x, z.shape[1]), (trace.y, len(z)))
-            )
-            table = pd.DataFrame(
-                {"x": np.tile(x, len(z)), "y": np.repeat(y, z.shape[1]), "value": z.ravel()}
-            )
-        else:
-            table = pd.DataFrame({"x": trace.x, "y": trace.y})
-            if isinstance(trace.marker.color, np.ndarray):
-                table["value"] = trace.marker.color
-            if trace.error_y.array is not None:
-                table["low"], table["high"] = (
-                    table.y - trace.error_y.arrayminus,
-                    table.y + trace.error_y.array,
-                )
-        table.insert(0, "series", html.unescape(trace.name or ""))
-        tables.append(table)
-    return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
