@@ -58,7 +58,7 @@ def evaluate(
     truth = y[split.test].reshape(len(split.test), -1)
     if not np.ptp(truth, axis=0).all():
         raise ValueError("A target is constant over the test tasks, so it has no R².")
-    fitted = RidgeProbe() if probe is None else clone(probe)
+    fitted = RidgeProbe() if probe is None else clone(probe, safe=False)
     validation = {"X_val": X[split.validation], "y_val": y[split.validation]}
     fitted.fit(
         X[split.train], y[split.train], **(validation if has_fit_parameter(fitted, "X_val") else {})

@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 import workbench
 from workbench import InputError, Signal, TaskSet
 from workbench.activations.store import Store
+from workbench.gp.kernels import RBF
 from workbench.models.checkpoints import save_model
 from workbench.models.loop import STATE_FILE, check_same_priors
 from workbench.priors import registry
@@ -217,3 +218,39 @@ def test_a_file_that_cannot_be_deleted_is_not_counted_as_freed(store, monkeypatc
     monkeypatch.setattr(Path, "unlink", refusing)
     freed = store.clear()
     assert freed + store.entries()[0].size_bytes == entry.size_bytes > freed
+
+
+def test_the_store_notices_an_edit_that_shows_in_few_tasks():
+    found = []
+    for rare in (1.0, 1.5):
+
+        @workbench.register_prior("mine")
+        def mine(rng, x, rare=rare):
+            f = rare if rng.random() < 0.01 else 2.0
+            return Signal({"f": f}, lambda t: np.sin(f * t))
+
+        tasks = TaskSet(prior="mine", n_tasks=400, n_context=8, seed=1)
+        assert set(tasks.batch(0, 17).params["f"]) == {2.0}
+        found.append(workbench.collect("model", tasks, "h").labels["f"].min())
+    assert found == [1.0, 1.5]
+
+
+def test_an_experiment_keeps_a_users_table_and_refuses_an_edited_prior(cli):
+    tasks = RECIPE["tasks"] | {"n_tasks": 4}
+    grid = {"study": "s", "rules": ["vanilla"], "n_inputs": [1]}
+    shared = {key: RECIPE[key] for key in ("model", "schedule")}
+    spec = {"kind": "comparison", "tasks": tasks, "grids": [grid], "n_test_tasks": 4, **shared}
+    Path("compare.toml").write_text(tomli_w.dumps(spec))
+
+    def register(lengthscale):
+        signal = Signal(kernel=RBF(lengthscale), noise_std=0.1)
+        workbench.register_prior("mine")(lambda rng, x, scale: signal)
+
+    words = ["experiment", "compare.toml", "--out", "out"]
+    register(0.5)
+    Path("out").mkdir()
+    Path("out/scores.csv").write_text("mine")
+    assert (cli(*words)[0], Path("out/scores.csv").read_text()) == (2, "mine")
+    assert cli(*words, "--force")[0] == cli(*words)[0] == 0
+    register(0.2)
+    assert "has changed" in cli(*words)[2]

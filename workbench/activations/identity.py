@@ -15,20 +15,36 @@ from workbench.models.pfn.model import OWN_FORWARD, HookedPFN
 from workbench.models.points import has_forward_hooks
 from workbench.models.sites import PATTERNS
 from workbench.priors import TaskSet
+from workbench.priors.signatures import is_shipped, signature
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
+from workbench.support.specs import digest
 
 _N_TRIAL_TASKS = 2
 
 
+@cache
+def _method_names(kind: type) -> frozenset[str]:
+    return frozenset(name for name in dir(kind) if callable(getattr(kind, name, None)))
+
+
 def _overrides_a_method(part: nn.Module) -> bool:
-    kind = type(part)
-    return any(callable(value) and hasattr(kind, name) for name, value in vars(part).items())
+    own = vars(part)
+    if own.get("_compiled_call_impl"):  # set by `Module.compile`
+        return True
+    return not _method_names(type(part)).isdisjoint(own)
 
 
 def is_edited(model: nn.Module) -> bool:
     """Whether a hook or a replaced method may do anything at all, on any task."""
-    return any(has_forward_hooks(part) or _overrides_a_method(part) for part in model.modules())
+    parts = [model]
+    while parts:  # much quicker than `modules()`, and every decoding asks
+        part = parts.pop()
+        if has_forward_hooks(part) or _overrides_a_method(part):
+            return True
+        if part._modules:
+            parts += [child for child in part._modules.values() if child is not None]
+    return False
 
 
 def require_batch_first(hook: str, activation: Any, n_tasks: int) -> None:
@@ -78,7 +94,10 @@ def store_key(model: Hooked, tasks: TaskSet, read: Iterable[str]) -> dict[str, A
     trial = tasks.batch(0, min(tasks.batch_size, _N_TRIAL_TASKS))
     behaviour = _behaviour(model, trial.x[:_N_TRIAL_TASKS], trial.y[:_N_TRIAL_TASKS], set(read))
     sample = tasks.batch(0, min(tasks.batch_size, 16 // tasks.realisations + 1))
+    # A user's edit may show in few tasks, so many more of theirs are tried.
+    drawn = {} if is_shipped(tasks.prior) else {"drawn": digest(signature(tasks))}
     return {
+        **drawn,
         "model": fingerprint(model),
         "behaviour": behaviour,
         "tasks": tasks.identity(),

@@ -16,6 +16,7 @@ from workbench.attention.localisation import (
 )
 from workbench.attention.scoring import order_dependence, paired_scores, summarise
 from workbench.models.checkpoints import fingerprint, load
+from workbench.models.loop import check_same_priors
 from workbench.models.training import CURVE_FILE, ModelRecipe, train_model
 from workbench.support.files import read_versioned
 from workbench.support.progress import Progress, silent
@@ -114,6 +115,9 @@ def compare(
     """Train or resume every run under `out/runs`, and stack their measurements."""
     runs = list(spec.runs())
     recipes = {recipe.name: recipe for _, recipe in runs}
+    for name, recipe in recipes.items():
+        if (out / "runs" / name / "card.json").exists():  # finished, so it will not be resumed
+            check_same_priors(out / "runs" / name, [recipe.tasks])
     work = (delayed(_measure)(r, spec, out / "runs" / name, device) for name, r in recipes.items())
     measured: dict[str, Tables] = {}
     progress("training and measuring", 0, len(recipes))

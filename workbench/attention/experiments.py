@@ -51,8 +51,12 @@ def run_experiment(
     data: str | Path | None = None,
     device: str | None = None,
     progress: Progress = silent,
+    force: bool = False,
 ) -> Results:
-    """Run the experiment in a TOML file, or a shipped one, and write its tables to `out`."""
+    """Run the experiment in a TOML file, or a shipped one, and write its tables to `out`.
+
+    `force` replaces files of the tables' names that no experiment wrote.
+    """
     spec = read_experiment(config) if isinstance(config, str | Path) else config
     folder, hashes = Path(out), {}
     if (folder / RECORD_FILE).exists() and (
@@ -75,9 +79,8 @@ def run_experiment(
     else:
         hashes = {name: fingerprint(as_decoder(name)) for name in TIMED_DECODERS}
         tables = cookbook_time(spec, progress)
-    return write_results(
-        folder, tables, {"spec": spec.plain(), "command": command, "models": hashes}
-    )
+    origin = {"spec": spec.plain(), "command": command, "models": hashes}
+    return write_results(folder, tables, origin, force)
 
 
 def shipped_results(name: str) -> Results:

@@ -31,7 +31,7 @@ def probe(
     ] = None,
     layer: int | None = None,
     head: int | None = None,
-    pooling: Annotated[str, typer.Option(help="mean, max, mean+std or attention.")] = "mean",
+    pooling: Annotated[str, typer.Option(help="mean, max, mean+std, attention or none.")] = "mean",
     kind: Annotated[str, typer.Option("--probe", help="ridge or mlp.")] = "ridge",
     alpha: Annotated[
         float | None, typer.Option(help="By default, chosen on validation tasks.")
@@ -116,6 +116,7 @@ def experiment(
     data: Annotated[Path | None, typer.Option(help="The folder of the config's tables.")] = None,
     plugin: Plugins = None,
     device: Device = None,
+    force: Force = False,
 ) -> None:
     """Compare attention rules and backbones, learn a power flow, or test one PFN at any size."""
     from workbench.attention.experiments import run_experiment
@@ -123,7 +124,7 @@ def experiment(
     use_device(device)
     run_plugins(plugin)
     with progress_bar() as progress:
-        results = run_experiment(config, out, jobs, data, device, progress)
+        results = run_experiment(config, out, jobs, data, device, progress, force)
     if results.record["spec"].get("tables") and not data:
         warn("The real tables were left out; give their folder with --data.")
     first = next(iter(results.tables.values()))
