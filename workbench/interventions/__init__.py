@@ -1,5 +1,6 @@
 """Does the model use it? Patching, ablation, erasure, steering and lenses."""
 
+from workbench.interventions.bands import read_stream
 from workbench.interventions.directions import erasure, steering
 from workbench.interventions.lenses import frequency_responses, layer_lens
 from workbench.interventions.patching import (
@@ -26,6 +27,7 @@ __all__ = [
     "patch",
     "patch_subspace",
     "patching_map",
+    "read_stream",
     "steering",
     "subspace_curve",
 ]
