@@ -216,6 +216,12 @@ CASES = {
         PAIRS | {"label": LABEL[:10]},
         {"label": same},
     ),
+    "read_stream": Case(
+        lambda x, y: interventions.read_stream("dva-spectral", x, y).mute(1, 2).rows.numpy(),
+        {"x": X, "y": WAVES[0]},
+        {"y": same},
+        tolerance=1e-3,
+    ),
     "erasure": Case(
         edit(interventions.erasure), {"pooled": H, "concept": LABEL}, {"concept": same}
     ),

@@ -16,10 +16,12 @@ from workbench import interventions
 from workbench.activations.collection import Activations
 from workbench.cli import app
 from workbench.dashboard.server import create_app, pages_of
+from workbench.decoders.base import Decoder
 from workbench.discovery.periods import Period
 from workbench.discovery.result import Discovery
 from workbench.gp.decoded import DecodedKernel
 from workbench.gp.exact import Prediction
+from workbench.interventions.bands import Stream
 from workbench.models.checkpoints import shipped
 from workbench.models.pfn.model import HookedPFN
 from workbench.priors import prior_names
@@ -31,13 +33,20 @@ SNIPPET_PACKAGES = ("workbench.reports.", "workbench.experiments.")
 RETURNED = [
     Activations,
     DecodedKernel,
+    Decoder,
     Discovery,
     HookedPFN,
     Period,
     Prediction,
     ProbeResult,
     Results,
+    Stream,
 ]
+INTERNAL = {
+    *("Decoder.prepare", "Decoder.validate"),
+    *("Stream.quiet", "Stream.values", "Stream.spectrum_hooks", "Stream.value_hooks"),
+}
+"""Members that the docs do not offer, and that may change."""
 
 
 def parameters(function):
@@ -92,7 +101,7 @@ def surface():
         found[f"command {name}"] = [flag + "=" * (not required) for flag, required in flags]
     for kind in ("model", "decoder"):
         found |= {f"{kind} {name}": [] for name in shipped(kind)}
-    return found
+    return {k: v for k, v in found.items() if k not in INTERNAL and "._" not in k}
 
 
 if __name__ == "__main__":

@@ -13,11 +13,14 @@ from workbench.decoders.evaluation.comparison import (
     METHODS,
     OURS,
     REFINED,
+    SPECTRAL,
+    SPECTRAL_REFINED,
     TRUE,
     Problem,
     compare,
     only,
 )
+from workbench.decoders.streams import StreamReader
 from workbench.decoders.training import DecoderRecipe, train_decoder
 from workbench.gp.exact import draw_exact, log_marginal_likelihood
 from workbench.gp.kernels import SpectralMixture
@@ -33,34 +36,36 @@ def data(rng):
     return x, draw_exact(TRUTH, x, rng, 32) + rng.normal(0, 0.1, (32, 100))
 
 
-def test_the_decoder_finds_the_spectrum_and_the_noise(data):
+@pytest.fixture(scope="module", params=["spectral", "density"])
+def decode(request):
+    return workbench.load_decoder(request.param).decode
+
+
+def test_the_decoder_finds_the_spectrum_and_the_noise(data, decode):
     x, y = data
-    one, many = workbench.decode(x, y[0]), workbench.decode(x, y)
+    one, many = decode(x, y[0]), decode(x, y)
     assert wasserstein(many.spectrum, TRUTH) < min(0.15, wasserstein(one.spectrum, TRUTH))
     assert many.noise_std == pytest.approx(0.1, rel=0.2)
     assert many.total_variance == pytest.approx(1, rel=0.4)
     assert one.uncertainty.noise_std_low < 0.1 < one.uncertainty.noise_std_high
-    assert (
-        workbench.decode(x[:12], y[0, :12]).uncertainty.spectrum_error
-        > one.uncertainty.spectrum_error
-    )
+    assert decode(x[:12], y[0, :12]).uncertainty.spectrum_error > one.uncertainty.spectrum_error
 
 
 @pytest.mark.parametrize("refine", [False, True])
-def test_the_kernel_is_in_the_units_of_the_data_in_any_order(data, refine):
+def test_the_kernel_is_in_the_units_of_the_data_in_any_order(data, refine, decode):
     x, y = np.linspace(-1, 1, 100), data[1][0][np.argsort(data[0])]
-    plain = workbench.decode(x, y, refine)
-    moved = workbench.decode(2000 + 50 * x[::-1], 1e6 + 1e3 * y[::-1], refine)
+    plain = decode(x, y, refine)
+    moved = decode(2000 + 50 * x[::-1], 1e6 + 1e3 * y[::-1], refine)
     np.testing.assert_allclose(moved(2000 + 50 * x) / 1e6, plain(x), atol=5e-3)
     assert moved.noise_std / 1e3 == pytest.approx(plain.noise_std, rel=5e-3)
     assert plain.refined is refine
 
 
-def test_refinement_raises_the_likelihood(data):
+def test_refinement_raises_the_likelihood(data, decode):
     x, y = data
     gains = []
     for row in y[:8]:
-        kernels = [workbench.decode(x, row, refine) for refine in (True, False)]
+        kernels = [decode(x, row, refine) for refine in (True, False)]
         gains.append(
             np.subtract(*(log_marginal_likelihood(k, x, row, k.noise_std) for k in kernels))
         )
@@ -68,11 +73,10 @@ def test_refinement_raises_the_likelihood(data):
 
 
 def test_decoded_kernels_forecast_better_than_a_blind_one():
-    lines = compare(
-        decoder_suites.forecast_test(seed=1)[0], 12, 0, only([TRUE, BLIND, OURS, REFINED])
-    )
+    ours = [OURS, REFINED, SPECTRAL, SPECTRAL_REFINED, "spectral-linear"]
+    lines = compare(decoder_suites.forecast_test(seed=1)[0], 12, 0, only([TRUE, BLIND, *ours]))
     nll = lines.groupby("method")["nll"].mean()
-    assert max(nll[OURS], nll[REFINED]) < (nll[TRUE] + nll[BLIND]) / 2
+    assert nll[ours].max() < (nll[TRUE] + nll[BLIND]) / 2
 
 
 def test_the_filter_bank_finds_a_peak_and_scales_analytically():
@@ -86,10 +90,10 @@ def test_the_filter_bank_finds_a_peak_and_scales_analytically():
     assert theory.scale_estimates(2000).mean() == pytest.approx(1, abs=0.06)
 
 
-def test_several_inputs_get_a_spectrum_each(rng):
+def test_several_inputs_get_a_spectrum_each(rng, decode):
     x = rng.uniform(-1, 1, (200, 3))
     y = np.sin(2 * np.pi * 2 * x[:, 0]) + np.sin(2 * np.pi * x[:, 2]) + rng.normal(0, 0.05, 200)
-    kernel = workbench.decode(x, y)
+    kernel = decode(x, y)
     assert kernel.relevance[1] < 0.03
     peaks = [part.frequencies[part.weights.argmax()] for part in kernel.parts[::2]]
     assert peaks == pytest.approx([2, 1], abs=0.11)
@@ -107,9 +111,22 @@ def test_a_kernel_saves_and_converts_with_the_same_gram_matrix(source, data, tmp
     np.testing.assert_allclose(
         kernel.to_gpytorch()(torch.tensor(x)).to_dense().detach(), kernel(x), atol=1e-6
     )
-    regressor = GaussianProcessRegressor(kernel.to_sklearn(), alpha=kernel.noise_std**2).fit(x, y)
+    bare = kernel.to_sklearn(level=False)
+    regressor = GaussianProcessRegressor(bare, alpha=kernel.noise_std**2).fit(x, y)
     expected = log_marginal_likelihood(kernel, x, y, kernel.noise_std)
     assert regressor.log_marginal_likelihood_value_ == pytest.approx(expected)
+
+
+def test_dates_are_decoded_in_days():
+    days, dates = np.arange(70.0), np.arange("2020-01-01", "2020-03-11", dtype="datetime64[D]")
+    y = np.sin(2 * np.pi * days / 14)
+    expected = workbench.decode(days[:60], y[:60], decoder="density")
+    for kernel in (
+        workbench.decode(dates[:60], y[:60], decoder="density"),
+        *workbench.decode_many(dates[:60], y[None, :60], decoder="density"),
+    ):
+        assert kernel.x_unit == "days"
+        np.testing.assert_allclose(kernel(dates), expected(days), atol=1e-5)
 
 
 def test_the_regressor_predicts_and_keeps_scikit_learns_contract(data):
@@ -145,11 +162,14 @@ def test_fitted_baselines_interpolate(name, rng):
     assert np.mean((fitted(x[::2], f[:, ::2], x[1:-1:2]).mean - f[:, 1:-1:2]) ** 2) < 0.1 * f.var()
 
 
-@pytest.mark.parametrize("architecture", ["density", "peaks", "filterbank", "refiner"])
+@pytest.mark.parametrize(
+    "architecture", ["spectral", "spectral-linear", "density", "peaks", "filterbank", "refiner"]
+)
 def test_a_decoder_trains_from_the_store_and_knows_its_model(
-    architecture, tmp_path, forward_passes
+    architecture, tmp_path, forward_passes, monkeypatch
 ):
-    save_model(tiny_model(), tmp_path / "model")
+    attention = "spectral" if "spectral" in architecture else "stationary"
+    save_model(tiny_model(attention), tmp_path / "model")
     prior = "wide" if architecture == "peaks" else "spectral-mixture"
     tasks = {
         "prior": prior,
@@ -170,23 +190,30 @@ def test_a_decoder_trains_from_the_store_and_knows_its_model(
     recipe = DecoderRecipe.parse(values | {"schedule": {"steps": 2}})
     first = train_decoder(recipe, tmp_path / "first")
     forward_passes.clear()
+    monkeypatch.delattr(StreamReader, "__call__")  # its fast path is no forward pass
     train_decoder(recipe, tmp_path / "second")
     assert not forward_passes
     torch.testing.assert_close(
         workbench.load_decoder(tmp_path / "second").state_dict(), first.state_dict()
     )
-    save_model(tiny_model(seed=1), tmp_path / "model")
+    save_model(tiny_model(attention, seed=1), tmp_path / "model")
     with pytest.raises(ValueError, match="other weights"):
         workbench.load_decoder(tmp_path / "first")
 
 
 @pytest.mark.parametrize(
     ("decoder", "refine"),
-    [("density-fast", False), ("density", True), ("filterbank-single", False)],
+    [
+        ("spectral", False),
+        ("spectral", True),
+        ("density-fast", False),
+        ("density", True),
+        ("filterbank-single", False),
+    ],
 )
 def test_many_series_decode_as_each_does_alone(decoder, refine, rng):
-    x = np.sort(rng.uniform(0, 50, (2, 30)))[[0, 1, 0, 0]]
-    y = 9 * np.sin(x * rng.uniform(0.2, 0.5, (4, 1))) + rng.normal(0, 1, x.shape)
+    x = np.sort(rng.uniform(0, 50, (3, 30)))[[0, 1, 0, 0, 2]]
+    y = 9 * np.sin(x * rng.uniform(0.2, 0.5, (5, 1))) + rng.normal(0, 1, x.shape)
     y[2] = 5
     for kernel, *series in zip(
         workbench.decode_many(x, y, refine, decoder=decoder), x, y, strict=True

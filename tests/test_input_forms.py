@@ -104,9 +104,7 @@ def test_the_same_values_in_another_container_give_the_same_answer(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_missing_value_is_named_and_what_a_mask_hides_is_never_read(name, rng, request):
-    if name == "SpectralRegressor":
-        request.applymarker(pytest.mark.xfail(reason="scikit-learn's validation drops masks"))
+def test_a_missing_value_is_named_and_what_a_mask_hides_is_never_read(name, rng):
     wrong = {}
     for argument, values in CASES[name].inputs.items():
         gap = np.zeros(values.shape, bool)

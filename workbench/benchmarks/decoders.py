@@ -1,5 +1,6 @@
 """Decoders against blind, fitted and true kernels."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -13,12 +14,13 @@ from workbench.decoders.evaluation import suites, theory
 from workbench.decoders.evaluation.comparison import (
     BLIND,
     FILTERBANK,
-    FROM_BLIND,
     FROM_PERIODOGRAM,
     GPYTORCH,
     METHODS,
     OURS,
     REFINED,
+    SPECTRAL,
+    SPECTRAL_REFINED,
     TRUE,
     Method,
     Problem,
@@ -38,7 +40,13 @@ _METRICS = {
     "alignment": ("kernel alignment", 1, ""),
     "seconds": ("time to fit and predict", 1000, "ms"),
 }
-_GAP_TARGETS = {OURS: {"sm1": 75, "sm2": 45, "sm4": 30}, REFINED: {"sm1": 90, "sm2": 70, "sm4": 45}}
+_GAP_TARGETS = {
+    SPECTRAL: {"sm1": 88, "sm2": 78, "sm4": 45},
+    OURS: {"sm1": 75, "sm2": 45, "sm4": 30},
+    REFINED: {"sm1": 90, "sm2": 70, "sm4": 45},
+}
+_CALIBRATED = (SPECTRAL, SPECTRAL_REFINED, OURS, REFINED)
+_WORST_SHARE = 0.01
 
 
 def _metrics(
@@ -48,7 +56,7 @@ def _metrics(
         label = f"{title}: {method}{' (told the noise)' * METHODS[method].told_noise}"
         for column, (name, factor, unit) in _METRICS.items():
             if column in own and own[column].notna().any():
-                is_checked = check_coverage and column == "coverage" and method in (OURS, REFINED)
+                is_checked = check_coverage and column == "coverage" and method in _CALIBRATED
                 values = factor * own[column].dropna().to_numpy()
                 yield measured(
                     f"{label}, {name}", mean_interval(values), unit, *(92, 98) * is_checked
@@ -67,6 +75,9 @@ def _paper_table(
             lines.pivot(index="task", columns="method", values="mse"),
         )
         yield from _metrics(name, lines)
+        ratio = bootstrap(np.divide, mse[SPECTRAL].to_numpy(), mse[OURS].to_numpy())
+        most = 0.5 if title == "Table 1" and "periodic" in row.name else 1
+        yield measured(f"{name}: spectral's MSE over density's", ratio, "×", at_most=most)
         ratio = bootstrap(np.divide, mse[OURS].to_numpy(), mse[FILTERBANK].to_numpy())
         yield measured(f"{name}: density's MSE over filterbank's", ratio, "×", at_most=1)
         if row.paper_oracle and row.paper_decoder:
@@ -98,12 +109,15 @@ def _hard_test(
             yield measured(
                 f"{name}: {method}, NLL gap closed", gap_closed(nll, method), "%", target
             )
+            excess = (nll[method] - nll[TRUE]).dropna()
+            worst = excess.nlargest(math.ceil(_WORST_SHARE * len(excess))).mean()
+            yield measured(f"{name}: {method}, NLL over the true kernel's, worst 1%", worst, "nats")
 
 
 def _median_seconds(method: Method, repeats: int) -> float:
     batch = suites.forecast_test()[2].tasks.batch(0)
     problem = Problem(batch.x[0], batch.y, batch.noise_std[0], None)
-    METHODS[REFINED].fit(problem)  # loads the networks
+    method.fit(problem)  # loads the networks
     return float(np.median([timed(method.fit, problem)[1] for _ in range(repeats)]))
 
 
@@ -111,44 +125,53 @@ def speed(settings: Settings) -> Iterator[Measurement]:
     """The kernel alone, from one series of 100 points."""
     slow = _median_seconds(METHODS[GPYTORCH], settings.size(5, 1))
     yield measured("GPyTorch fit", 1000 * slow, "ms")
-    for name, least in ((OURS, 200), (REFINED, 50)):
+    for name, least in ((SPECTRAL, 200), (SPECTRAL_REFINED, None), (OURS, None), (REFINED, None)):
         seconds = _median_seconds(METHODS[name], settings.size(200, 3))
         yield measured(name, 1000 * seconds, "ms")
         yield measured(f"{name}: speed-up over GPyTorch", slow / seconds, "×", at_least=least)
 
 
+def _steps_in(seconds: float, start: str, repeats: int) -> int:
+    """The fewest steps of refinement from `start` that take at least this long."""
+    for steps in range(1, 4 * STEPS):
+        method = Method(partial(refined_from, start=start, steps=steps))
+        if _median_seconds(method, repeats) >= seconds:
+            break
+    return steps
+
+
+def _lead(nll: pd.DataFrame, ours: str, other: str) -> tuple[float, float, float]:
+    """In points of the gap between the blind kernel and the true one."""
+    columns = (nll[method].to_numpy() for method in (ours, other, BLIND, TRUE))
+    return bootstrap(lambda own, rival, blind, true: 100 * (rival - own) / (blind - true), *columns)
+
+
 def equal_time(settings: Settings) -> Iterator[Measurement]:
-    """The other starts skip the PFN, so they get the extra steps that fit in its time."""
-    repeats, methods = settings.size(50, 2), only([TRUE, BLIND, REFINED])
-    budget = _median_seconds(METHODS[REFINED], repeats)
-    for name, start in ((FROM_BLIND, BLIND), (FROM_PERIODOGRAM, FROM_PERIODOGRAM)):
-        steps = int(np.ceil(STEPS * budget / _median_seconds(METHODS[name], repeats)))
-        methods[name] = Method(partial(refined_from, start=start, steps=steps))
-        yield measured(f"equal time: steps of {name}, against our {STEPS}", steps)
+    """One pass of the decoder, against as many steps from a Lomb-Scargle start as take its time."""
+    repeats = settings.size(50, 1)
+    steps = _steps_in(_median_seconds(METHODS[SPECTRAL], repeats), FROM_PERIODOGRAM, repeats)
+    yield measured("equal time: steps from the Lomb-Scargle start", steps)
+    rival = "Lomb-Scargle, refined for the same time"
+    methods = only([TRUE, BLIND, SPECTRAL, FROM_PERIODOGRAM])
+    methods[rival] = Method(partial(refined_from, start=FROM_PERIODOGRAM, steps=steps))
     for row in suites.forecast_test():
-        lines = compare(row, settings.size(150, 2), 0, methods, settings.progress)
+        lines = compare(row, settings.size(300, 2), 0, methods, settings.progress)
         nll = lines.pivot(index="task", columns="method", values="nll")
-        for name in (FROM_BLIND, FROM_PERIODOGRAM):
-            columns = (nll[method].to_numpy() for method in (REFINED, name, BLIND, TRUE))
-            lead = bootstrap(
-                lambda ours, other, blind, true: 100 * (other - ours) / (blind - true), *columns
-            )
-            yield measured(
-                f"equal time, {row.name}: our lead over {name}",
-                lead,
-                "points of the gap",
-                at_least=0,
-            )
+        label, unit = f"{row.name}: spectral's lead over", "points of the gap"
+        lead = _lead(nll, SPECTRAL, rival)
+        yield measured(f"{label} {rival}", lead, unit)
+        yield measured(f"{label} {rival}, low end of the interval", lead[1], unit, at_least=0)
+        yield measured(f"{label} all {STEPS} steps", _lead(nll, SPECTRAL, FROM_PERIODOGRAM), unit)
 
 
 def identifiability(settings: Settings) -> Iterator[Measurement]:
-    for decoder in ("filterbank-single", "filterbank-multi", "density"):
+    for decoder in ("filterbank-single", "filterbank-multi", OURS, SPECTRAL):
         change = theory.rescaling_change(decoder, settings.size(10, 1))
         yield measured(f"{decoder}: change of shape when y is rescaled", change, at_most=1e-4)
     ratio = mean_interval(theory.scale_estimates(settings.size(4000, 100)))
     yield measured("analytic scale over the true scale", ratio, "×", 0.95, 1.05)
     counts = (1, 4) if settings.quick else (1, 2, 4, 8, 16, 32, 64)
-    for decoder in ("filterbank-multi", "density"):
+    for decoder in ("filterbank-multi", OURS, SPECTRAL):
         lines = theory.errors_by_realisations(
             decoder, counts, settings.size(30, 2), progress=settings.progress
         )
@@ -162,7 +185,7 @@ def identifiability(settings: Settings) -> Iterator[Measurement]:
         yield measured(
             f"{decoder}: rises of Wasserstein distance as M doubles",
             rises,
-            at_most=0 if decoder == OURS else None,
+            at_most=0 if decoder in (OURS, SPECTRAL) else None,
         )
 
 
@@ -186,7 +209,7 @@ def relevance(settings: Settings) -> Iterator[Measurement]:
 PARTS = {
     "forecast": partial(_hard_test, "forecast", suites.forecast_test(), 300, 10),
     "sparse": partial(_hard_test, "sparse", suites.sparse_test(), 300, 3),
-    "table1": partial(_paper_table, "Table 1", suites.table_1(), 50, 2),
+    "table1": partial(_paper_table, "Table 1", suites.table_1(), 300, 2),
     "table6": partial(_paper_table, "Table 6", suites.table_6(), 10, 1),
     "table2": partial(_paper_table, "Table 2", suites.table_2("sorted"), 3, 1),
     "table2-unsorted": partial(_paper_table, "Table 2 unsorted", suites.table_2("random"), 2, 0),

@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.metrics import r2_score
 
 from workbench.attention.scoring import exact_scores
-from workbench.benchmarks import Measurement, Settings, measured
+from workbench.benchmarks import Measurement, Settings, measured, spectral
 from workbench.models.checkpoints import load
 from workbench.models.training import evaluate
 from workbench.priors import TaskSet
@@ -31,10 +31,13 @@ def accuracy(settings: Settings) -> Iterator[Measurement]:
             draw="exact",
             seed=9000 + peaks,
         )
-        for name in (*MODELS, "vanilla"):
+        targets = {"dva": _PAPER_MSE}
+        for name in (*MODELS, "vanilla", spectral.FLAGSHIP):
             settings.progress(f"{name}, {peaks} peaks", peaks, 4)
             mse, _ = evaluate(load(name), tasks)
-            target = _PAPER_MSE if name == "dva" else None
+            if name == "dva":
+                targets[spectral.FLAGSHIP] = mse.mean()
+            target = targets.get(name)
             yield measured(f"{name}, {peaks} peaks: mean MSE", mean_interval(mse), at_most=target)
             yield measured(f"{name}, {peaks} peaks: median MSE", float(np.median(mse)))
         exact = exact_scores(tasks)["gp_mse"].to_numpy()
@@ -73,4 +76,11 @@ def amplitudes(settings: Settings) -> Iterator[Measurement]:
         )
 
 
-PARTS = {"accuracy": accuracy, "probes": probes, "amplitudes": amplitudes}
+PARTS = {
+    "accuracy": accuracy,
+    "inference": spectral.inference,
+    "long-contexts": spectral.long_contexts,
+    "band-edits": spectral.band_edits,
+    "probes": probes,
+    "amplitudes": amplitudes,
+}

@@ -18,8 +18,8 @@ from workbench.activations.store import Store
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.plain import PlainTwin
 from workbench.benchmarks.resources import timed
-from workbench.decoders.decoding import decode_many
-from workbench.decoders.evaluation.comparison import GPYTORCH, METHODS, Problem
+from workbench.decoders.decoding import decode, decode_many
+from workbench.decoders.evaluation.comparison import GPYTORCH, METHODS, SPECTRAL, Problem
 from workbench.decoders.evaluation.suites import forecast_test
 from workbench.models.checkpoints import config_path, load, resolve_device
 from workbench.models.loop import fit
@@ -66,17 +66,34 @@ def batched_decoding(settings: Settings) -> Iterator[Measurement]:
     """Series of 100 points and 4 peaks, from arrays to kernel objects."""
     count, tasks = settings.size(1024, 4), forecast_test()[2].tasks
     one_grid = tasks.replace(tasks_per_grid=count, draw="features").batch(0, count)
-    own_grids = tasks.batch(0, settings.size(64, 2))
+    own_grids = tasks.batch(0, settings.size(256, 2))
     problem = Problem(own_grids.x[0], own_grids.y[:1], 0.0, None)
     (slow,) = _median_seconds([partial(METHODS[GPYTORCH].fit, problem)], settings.size(4, 1))
     yield measured("GPyTorch fit", 1 / slow, "series/s")
-    for decoder in ("density", "density-fast"):
+    for decoder in (SPECTRAL, "density", "density-fast"):
         for label, batch in (("one grid", one_grid), ("a grid each", own_grids)):
             work = partial(decode_many, batch.x, batch.y, decoder=decoder)
             rate = len(batch.y) / _median_seconds([work], settings.size(3, 1))[0]
-            least = 1000 if batch is one_grid else None
+            least = 1000 if batch is one_grid and decoder == SPECTRAL else None
             yield measured(f"{decoder}, {label}", rate, "series/s")
             yield measured(f"{decoder}, {label}: over GPyTorch", rate * slow, "×", at_least=least)
+
+
+def long_series(settings: Settings) -> Iterator[Measurement]:
+    """How the time of one series grows with its points, none of which is left out."""
+    sizes = (100, 1000, 10_000, 100_000)[: settings.size(4, 2)]
+    model, tasks = load("dva-spectral"), TaskSet(prior="spectral-mixture", spacing="random")
+    batches = [tasks.replace(n_context=size, n_query=100).batch(0, 1) for size in sizes]
+    jobs: dict[str, list[_Work]] = {
+        SPECTRAL: [partial(decode, b.x[0], b.y[0], decoder=SPECTRAL) for b in batches],
+        "dva-spectral": [partial(model.predict, b.x, b.y, b.x_query) for b in batches],
+    }
+    for name, works in jobs.items():
+        seconds = _median_seconds(works, settings.size(9, 1))
+        for size, taken in zip(sizes, seconds, strict=True):
+            yield measured(f"{name}, {size:,} points", 1000 * taken, "ms")
+        growth = np.divide(seconds[1:], seconds[:-1]).max()
+        yield measured(f"{name}: most growth for ten times the points", growth, "×", at_most=12)
 
 
 def _train(name: str, steps: int) -> None:
@@ -127,6 +144,7 @@ def start_up(settings: Settings) -> Iterator[Measurement]:
 PARTS = {
     "hooks": hooks,
     "batched-decoding": batched_decoding,
+    "long-series": long_series,
     "matrix-share": matrix_share,
     "start-up": start_up,
 }

@@ -9,9 +9,11 @@ from collections import OrderedDict
 from pathlib import Path
 
 from workbench.dashboard.controls import Options
+from workbench.decoders.base import DecoderConfig
+from workbench.decoders.loading import ARCHITECTURES, places_of_model
 from workbench.discovery.views import Upload
 from workbench.examples import EXAMPLES
-from workbench.models.checkpoints import CONFIG_FILE, PRETRAINED, checkpoints_in, shipped
+from workbench.models.checkpoints import CONFIG_FILE, PRETRAINED, checkpoints_in, find, shipped
 from workbench.models.pool import borrow
 from workbench.models.registry import family_of, registered_models
 from workbench.models.sites import LAYER_SITES
@@ -35,6 +37,16 @@ def _config(folder: Path, kind: str) -> dict[str, object] | None:
 
 def _takes_one_input(config: dict[str, object]) -> bool:
     return config.get("n_inputs") == 1 or config.get("attention") == "relevance"
+
+
+def _decodes_one_input(config: dict[str, object], folder: Path) -> bool:
+    try:
+        cfg = DecoderConfig.parse(config)
+        models = filter(None, (find(place, "model") for place in places_of_model(cfg, folder)))
+        reads_one = any(_takes_one_input(_config(model, "model") or {}) for model in models)
+    except InputError:
+        return False
+    return reads_one and ARCHITECTURES[cfg.architecture].gives_kernel
 
 
 class Catalogue:
@@ -81,13 +93,8 @@ class Catalogue:
             self.models[name] = source
             self.n_layers = max(self.n_layers, int(str(model["n_layers"])))
             self.n_heads = max(self.n_heads, int(str(model["n_heads"])))
-        elif (decoder := _config(folder, "decoder")) and decoder.get("architecture") in (
-            "density",
-            "filterbank",
-        ):
-            reads = str(decoder["model"])
-            if _takes_one_input(_config(shipped("model").get(reads, Path(reads)), "model") or {}):
-                self.decoders[name] = source
+        elif (decoder := _config(folder, "decoder")) and _decodes_one_input(decoder, folder):
+            self.decoders[name] = source
 
     def keep_upload(self, name: str, data_url: str) -> str:
         """Hold a file in memory under a key that only its uploader learns."""

@@ -1,19 +1,22 @@
 """A spectrum for each of several inputs, by backfitting."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import cho_solve
 
-from workbench.decoders.density import DensityDecoder
-from workbench.decoders.windows import decode_grid, thin
+from workbench.decoders.windows import thin
 from workbench.gp.decoded import DecodedKernel
 from workbench.gp.exact import cholesky
 from workbench.support.arrays import Array
 
+DecodeInput = Callable[[Array, Array, bool], DecodedKernel]
+"""From one input's x, y as [M, points] and whether to refine."""
 _BACKFITTING_ROUNDS = 3
 _MOST_POINTS_TO_BACKFIT = 1000
 
 
-def decode_additive(decoder: DensityDecoder, x: Array, y: Array, refine: bool) -> DecodedKernel:
+def backfit(decode_input: DecodeInput, x: Array, y: Array, refine: bool) -> DecodedKernel:
     """Decode each input with the others as noise, subtract the others' fits, and decode again."""
     x, y = thin(x, y, _MOST_POINTS_TO_BACKFIT)
     y = y - y.mean(1, keepdims=True)
@@ -21,7 +24,7 @@ def decode_additive(decoder: DensityDecoder, x: Array, y: Array, refine: bool) -
     for round_ in range(_BACKFITTING_ROUNDS):
         is_last = round_ == _BACKFITTING_ROUNDS - 1
         each = [
-            decode_grid(decoder, column, residual[None], refine and is_last)[0]
+            decode_input(column, residual, refine and is_last)
             for column, residual in zip(x.T, residuals, strict=True)
         ]
         noise_std = min(kernel.noise_std for kernel in each)
@@ -38,4 +41,4 @@ def decode_additive(decoder: DensityDecoder, x: Array, y: Array, refine: bool) -
         precision = np.diag(cho_solve((factor, True), np.eye(len(x))))
         unexplained = alpha * noise_std / np.sqrt(precision)
         residuals = [alpha @ gram + unexplained for gram in grams]
-    return DecodedKernel(parts, noise_std, decoder.name, refine)
+    return DecodedKernel(parts, noise_std, each[0].source, refine)

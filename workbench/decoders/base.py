@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -12,11 +12,15 @@ from torch import Tensor, nn
 
 from workbench.activations.collection import Column, collect_columns, read_columns
 from workbench.activations.power import POWER, PowerPooling
-from workbench.activations.sites import hook_at
+from workbench.decoders.band import warn_beyond_band
+from workbench.decoders.windows import as_many_tasks, as_one_task
+from workbench.gp.decoded import DecodedKernel
 from workbench.gp.spectra import periodogram, standardise
 from workbench.models.pfn.model import HookedPFN
 from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array
+from workbench.support.dates import DAYS, as_numbers
+from workbench.support.errors import InputError
 from workbench.support.progress import Progress
 from workbench.support.specs import Spec
 
@@ -28,11 +32,15 @@ Loss = Callable[[int], Tensor]
 
 
 class DecoderConfig(Spec):
-    architecture: Literal["density", "peaks", "filterbank", "refiner"]
+    architecture: Literal[
+        "spectral", "spectral-linear", "density", "peaks", "filterbank", "refiner"
+    ]
     model: str = "dva"
     """The frozen PFN: a shipped name or a folder."""
     model_hash: str = ""
     """Filled in by training, so that a decoder never reads another network's activations."""
+    model_folder: str = ""
+    """Filled in by training, if `model` is a folder: where it was, as an absolute path."""
     features: Literal["h", "untrained twin", "periodogram"] = "h"
     """The last two are controls: does the PFN's training add anything?"""
     n_layers: PositiveInt | None = None
@@ -70,6 +78,10 @@ class Decoder(nn.Module):
     """A small network on a frozen PFN, whose weights are not part of the decoder's own."""
 
     model: HookedPFN
+    gives_kernel = False
+    can_refine = False
+    top_hz: float | None = None
+    """The fastest cycle that it resolves on the window [-1, 1]."""
 
     def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
         super().__init__()
@@ -81,6 +93,42 @@ class Decoder(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.model.device
+
+    def decode(self, x: Any, y: Any, refine: bool = False) -> DecodedKernel:
+        """The kernel behind one window, as `workbench.decode` describes."""
+        x, is_dates = as_numbers(x)
+        points, values = as_one_task(x, y)
+        self._check_refinement(refine)
+        kernel = self._decode(points, values, refine)
+        if self.top_hz is not None:
+            for column in points.T[np.ptp(points, axis=0) > 0]:
+                warn_beyond_band(column[None], values[None], self.top_hz, self.name)
+        return replace(kernel, x_unit=DAYS) if is_dates else kernel
+
+    def decode_many(self, x: Any, y: Any, refine: bool = False) -> list[DecodedKernel]:
+        """A kernel for each series, as `workbench.decode_many` describes."""
+        x, is_dates = as_numbers(x)
+        grids, values = as_many_tasks(x, y)
+        self._check_refinement(refine)
+        kernels = self._decode_each(grids, values, refine)
+        if self.top_hz is not None:
+            warn_beyond_band(grids, values, self.top_hz, self.name)
+        return [replace(kernel, x_unit=DAYS) for kernel in kernels] if is_dates else kernels
+
+    def _check_refinement(self, refine: bool) -> None:
+        if refine and not self.can_refine:
+            raise InputError(f"Refining needs a spectral or density decoder, not {self.name!r}.")
+
+    def _decode(self, x: Array, y: Array, refine: bool) -> DecodedKernel:
+        """For checked x, [points, n_inputs], and y, [M, points]."""
+        raise InputError(
+            f"Decoder {self.name!r} gives no kernel of its own. "
+            "Choose a spectral, density or filter-bank decoder."
+        )
+
+    def _decode_each(self, x: Array, y: Array, refine: bool) -> list[DecodedKernel]:
+        """For checked x, [tasks, points], and y, [tasks, M, points]."""
+        return [self._decode(grid[:, None], rows, refine) for grid, rows in zip(x, y, strict=True)]
 
     def prepare(
         self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress
@@ -106,7 +154,7 @@ class PooledDecoder(Decoder):
     def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
         super().__init__(cfg, model, name)
         layers = range(0 if cfg.features == "periodogram" else self.model.cfg.n_layers)
-        self.columns: list[Column] = [(hook_at(model, "h", i), "mean+std") for i in layers]
+        self.columns: list[Column] = [(model.hook_at("h", i), "mean+std") for i in layers]
         self.power_columns = [(hook, POWER) for hook, _ in self.columns if self.reads_power]
         self.n_features = (2 * model.cfg.d_model * len(layers) or 2 * len(_PERIODOGRAM_HZ)) + 2
         self.register_buffer("feature_mean", torch.zeros(self.n_features))

@@ -6,7 +6,9 @@ from torch import Tensor, nn
 
 from probes.learned_pooling import MultiQueryPooling
 from workbench.activations.collection import UNPOOLED, collect_columns, read_columns
-from workbench.decoders.base import PFN_LOCK, Decoder, DecoderConfig, Loss, Stored
+from workbench.decoders.base import MOST_POINTS, PFN_LOCK, Decoder, DecoderConfig, Loss, Stored
+from workbench.decoders.windows import onto_window, thin
+from workbench.gp.decoded import DecodedKernel
 from workbench.gp.kernels import Additive, SpectralMixture
 from workbench.models.pfn.model import HookedPFN
 from workbench.priors import Batch, TaskSet
@@ -15,6 +17,8 @@ from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 from workbench.support.progress import Progress, silent
 
+FILTERBANK_NOISE = 0.01
+"""The paper's decoder estimates no noise; it is given this share of y's root mean square."""
 N_BINS = 50
 _BIN_WIDTH = (PAPER_BAND[1] - PAPER_BAND[0]) / N_BINS
 _THRESHOLD = 0.5
@@ -42,8 +46,11 @@ def _targets(batch: Batch) -> Array:
 
 
 class FilterBankDecoder(Decoder):
+    gives_kernel = True
+
     def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
         super().__init__(cfg, model, name)
+        self.top_hz = PAPER_BAND[1] if model.cfg.n_inputs == 1 else None
         d_model, width = model.cfg.d_model, cfg.width
         self.columns = [(self.model.hook_name(site), UNPOOLED) for site in ("h", "v")]
         # The paper's H leaves its transformer through a LayerNorm; ours is taken before it.
@@ -65,6 +72,21 @@ class FilterBankDecoder(Decoder):
         offset, bandwidth = raw[:, 0].sigmoid(), low + (high - low) * raw[:, 1].sigmoid()
         weight = nn.functional.softplus(raw[:, 2]) if self.cfg.weight_head else offset * 0 + 1
         return self.bin_head(z), torch.stack([offset, bandwidth, weight], dim=1)
+
+    @torch.inference_mode()
+    def _decode(self, x: Array, y: Array, refine: bool) -> DecodedKernel:
+        """With several inputs it finds one spectrum for all, as in the paper."""
+        n_inputs = self.model.cfg.n_inputs
+        if x.shape[1] != n_inputs:
+            raise InputError(f"Decoder {self.name!r} takes {n_inputs} input(s), not {x.shape[1]}.")
+        points, values = thin(x, y, MOST_POINTS)
+        stretch = np.ones(())
+        if n_inputs == 1:
+            points, stretch = onto_window(points[:, 0])
+        shape = self.mixture(points, values)
+        part = shape.scaled(analytic_scale(y, shape.weights.sum()) / n_inputs, float(stretch))
+        noise_std = FILTERBANK_NOISE * float(np.sqrt(np.mean(y**2)))
+        return DecodedKernel((part,) * n_inputs, noise_std, self.name)
 
     def mixture(self, x: Array, y: Array) -> SpectralMixture:
         """The unscaled kernel for y, [M, points]; H and V are averaged over the realisations."""

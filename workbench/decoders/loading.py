@@ -8,11 +8,17 @@ from workbench.decoders.base import Decoder, DecoderConfig
 from workbench.decoders.density import DensityDecoder
 from workbench.decoders.filterbank import FilterBankDecoder
 from workbench.decoders.peaks import PeakDecoder
-from workbench.decoders.refiner import Refiner
+from workbench.decoders.refiner import STEPS, Refiner
+from workbench.decoders.spectra import Spectra
+from workbench.decoders.spectral import LinearSpectralDecoder, SpectralDecoder
 from workbench.models import checkpoints
+from workbench.models.pfn.model import HookedPFN
+from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 
-_ARCHITECTURES: dict[str, type[Decoder]] = {
+ARCHITECTURES: dict[str, type[Decoder]] = {
+    "spectral": SpectralDecoder,
+    "spectral-linear": LinearSpectralDecoder,
     "density": DensityDecoder,
     "peaks": PeakDecoder,
     "filterbank": FilterBankDecoder,
@@ -20,16 +26,43 @@ _ARCHITECTURES: dict[str, type[Decoder]] = {
 }
 
 
-def build_decoder(cfg: DecoderConfig, name: str, device: str | None = None) -> Decoder:
-    """An untrained decoder on its frozen PFN."""
-    model = checkpoints.load(cfg.model, device)
-    found = checkpoints.fingerprint(model)
-    if cfg.model_hash not in ("", found):
-        raise InputError(
-            f"Decoder {name!r} was trained on other weights than {cfg.model!r} now has."
-        )
+def places_of_model(cfg: DecoderConfig, folder: Path | None) -> list[str]:
+    """Its name, and for a stored decoder the places that a relative path may have meant."""
+    if folder is None or cfg.model in checkpoints.shipped("model"):
+        return [cfg.model]
+    above = folder.resolve().parents
+    nearby = [*(parent / cfg.model for parent in above), above[0] / Path(cfg.model).name]
+    return list(filter(None, [cfg.model, cfg.model_folder, *map(str, nearby)]))
+
+
+def _find_model(
+    cfg: DecoderConfig, name: str, device: str | None, folder: Path | None
+) -> tuple[HookedPFN, str]:
+    """The PFN whose weights the decoder was trained on, and where it is."""
+    faults = []
+    for place in places_of_model(cfg, folder):
+        try:
+            model = checkpoints.load(place, device)
+        except InputError as fault:
+            faults.append(fault)
+            continue
+        if cfg.model_hash in ("", checkpoints.fingerprint(model)):
+            return model, place
+        mismatch = f"Decoder {name!r} was trained on other weights than {place!r} now has."
+        faults.insert(0, InputError(mismatch))
+    raise faults[0]
+
+
+def build_decoder(
+    cfg: DecoderConfig, name: str, device: str | None = None, folder: Path | None = None
+) -> Decoder:
+    """An untrained decoder on its frozen PFN; `folder` is where `cfg` was read from."""
+    model, place = _find_model(cfg, name, device, folder)
+    cfg = cfg.replace(model_hash=checkpoints.fingerprint(model))
+    if place not in checkpoints.shipped("model"):
+        cfg = cfg.replace(model_folder=str(Path(place).resolve()))
     with seeded(cfg.seed):
-        decoder = _ARCHITECTURES[cfg.architecture](cfg.replace(model_hash=found), model, name)
+        decoder = ARCHITECTURES[cfg.architecture](cfg, model, name)
     return decoder.to(model.device)
 
 
@@ -37,7 +70,7 @@ def load_decoder(name: str | Path = "density", device: str | None = None) -> Dec
     """A fresh copy of a shipped decoder, or of the one in a folder."""
     folder = checkpoints.locate(name, "decoder")
     values, weights = checkpoints.read_checkpoint(folder, "decoder")
-    decoder = build_decoder(DecoderConfig.parse(values, folder), folder.name, device)
+    decoder = build_decoder(DecoderConfig.parse(values, folder), folder.name, device, folder)
     checkpoints.install_weights(decoder, weights, folder)
     return decoder
 
@@ -58,3 +91,9 @@ def as_decoder(decoder: Decoder | str | Path, device: str | None = None) -> Deco
         return decoder
     read = _shipped if decoder in _shipped_names() else load_decoder
     return read(decoder, str(checkpoints.resolve_device(device)))
+
+
+def refine_from(x: Array, y: Array, start: Spectra, steps: int = STEPS) -> Spectra:
+    """Refine the kernels of tasks on one grid; x is on [-1, 1] and y is [tasks, M, points]."""
+    refiner = as_decoder("refiner", str(start.log_weights.device))
+    return refiner(x, y, start, steps)[-1]

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from workbench.decoders.bank_decoder import BankDecoder, stored_batch
 from workbench.decoders.base import Decoder, DecoderConfig, Loss, Stored, pick
-from workbench.decoders.density import DensityDecoder, Spectra, stored_batch, targets
 from workbench.decoders.layers import BinMixing
+from workbench.decoders.spectra import Spectra
 from workbench.gp import bank
 from workbench.gp.spectra import periodogram
 from workbench.models.pfn.model import HookedPFN
@@ -27,7 +28,7 @@ _DEFAULT_LOG_NOISE = np.log(0.1)
 
 def start_from_power(power: Array, device: torch.device) -> Spectra:
     """A start for refinement from any [batch, n_bins] power, with a faint floor."""
-    shares = torch.tensor(power / power.sum(1, keepdims=True) + 1e-5, device=device).float()
+    shares = torch.tensor(power / power.sum(1, keepdims=True) + 1e-5).float().to(device)
     return Spectra(shares.log(), shares.new_full((len(shares),), _DEFAULT_LOG_NOISE))
 
 
@@ -42,7 +43,7 @@ def centred(y: Array) -> Array:
 
 
 class Refiner(Decoder):
-    start: DensityDecoder
+    start: BankDecoder
     """Set for training only."""
 
     def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
@@ -57,13 +58,13 @@ class Refiner(Decoder):
 
     def forward(self, x: Array, y: Array, start: Spectra, steps: int = STEPS) -> list[Spectra]:
         """The kernels after each step, for one grid x and y of [batch, M, points]."""
-        points, z = (torch.tensor(values, device=self.device) for values in (x, centred(y)))
+        points, z = map(start.weights.new_tensor, (x, centred(y)))
         grid, now, path = bank.BankGram(points, points), start, []
         stream = self.place
         for step in range(steps):
             with torch.no_grad():
                 seen = bank.evidence(grid, z, now.weights, now.noise_var)
-            ratio = (seen.found / seen.expected).log().float().clamp(-6, 6)
+            ratio = (seen.found / seen.expected).log().float().to(self.device).clamp(-6, 6)
             inputs = self._inputs(now, seen, ratio, min(step / STEPS, 1), z.shape)
             stream = self.embed(inputs) + self.place + self.memory(stream)
             shares = (now.log_weights / 2).softmax(1)[:, None].detach()
@@ -83,7 +84,7 @@ class Refiner(Decoder):
         self, now: Spectra, seen: bank.Evidence, ratio: Tensor, time: float, shape: torch.Size
     ) -> Tensor:
         log_weights, log_noise = now.log_weights.detach(), now.log_noise_std.detach()
-        sharpness = seen.expected[:, :-1].log().float()
+        sharpness = seen.expected[:, :-1].log().float().to(self.device)
         freedom = (log_weights + sharpness).exp()  # the degrees of freedom that a bin takes up
         by_bin = [log_weights / 5 + 1, log_weights.softmax(1).sqrt() * 3, ratio[:, :-1]]
         by_bin += [sharpness / 4 - 1, freedom.sqrt(), (freedom * ratio[:, :-1].exp()).log1p()]
@@ -96,9 +97,8 @@ class Refiner(Decoder):
         self, stored: Stored, rng: np.random.Generator, start_kind: str
     ) -> tuple[Batch, Spectra, list[Spectra], Spectra]:
         batch, index = stored_batch(stored, rng)
-        start: Spectra
         with torch.no_grad():
-            start, truth = self.start.from_store(stored, index)
+            start, truth = (spectra.in_band() for spectra in self.start.from_store(stored, index))
         if start_kind != "decoder":
             power = (
                 periodogram(batch.x, batch.y, bank.FREQUENCIES).reshape(*index.shape, -1).mean(1)
@@ -110,7 +110,7 @@ class Refiner(Decoder):
     def prepare(
         self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress
     ) -> Loss:
-        stored = [self.start.collect(tasks, targets, progress) for tasks in sets]
+        stored = [self.start.store(tasks, progress) for tasks in sets]
 
         def loss_at(step: int) -> Tensor:
             rng = np.random.default_rng([self.cfg.seed, step])
@@ -127,7 +127,7 @@ class Refiner(Decoder):
         return loss_at
 
     def validate(self, tasks: TaskSet) -> dict[str, float]:
-        stored, rng = self.start.collect(tasks, targets, silent), np.random.default_rng(0)
+        stored, rng = self.start.store(tasks, silent), np.random.default_rng(0)
         scores = []
         for _ in range(min(tasks.n_batches, 40)):
             batch, start, path, _ = self._attempt(stored, rng, "decoder")

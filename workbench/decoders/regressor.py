@@ -6,7 +6,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from workbench.decoders.decoding import FEWEST_POINTS, decode
+from probes.arrays import without_mask
+from workbench.decoders.decoding import decode
+from workbench.decoders.windows import FEWEST_POINTS
 from workbench.gp.decoded import DecodedKernel
 from workbench.gp.kernels import SpectralMixture
 
@@ -15,13 +17,14 @@ class SpectralRegressor(RegressorMixin, BaseEstimator):
     """Exact GP regression with a decoded kernel, `kernel_`, additive over the columns of X."""
 
     def __init__(
-        self, refine: bool = False, decoder: str = "density", device: str | None = None
+        self, refine: bool = False, decoder: str | None = None, device: str | None = None
     ) -> None:
         self.refine = refine
         self.decoder = decoder
         self.device = device
 
     def fit(self, X: Any, y: Any) -> Self:
+        X, y = without_mask(X), without_mask(y)
         self.X_train_, self.y_train_ = validate_data(
             self, X, y, y_numeric=True, dtype=np.float64, ensure_min_samples=2, copy=True
         )
@@ -42,6 +45,6 @@ class SpectralRegressor(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         check_is_fitted(self)
-        points = validate_data(self, X, reset=False, dtype=np.float64)
+        points = validate_data(self, without_mask(X), reset=False, dtype=np.float64)
         found = self.kernel_.predict(self.X_train_, self.y_train_, points)
         return (found.mean, found.std) if return_std else found.mean

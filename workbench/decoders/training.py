@@ -6,8 +6,8 @@ from typing import Literal
 import torch
 from pydantic import Field
 
+from workbench.decoders.bank_decoder import BankDecoder
 from workbench.decoders.base import Decoder, DecoderConfig
-from workbench.decoders.density import DensityDecoder
 from workbench.decoders.loading import as_decoder, build_decoder
 from workbench.decoders.refiner import Refiner
 from workbench.models.cards import write_card
@@ -40,12 +40,13 @@ def train_decoder(
     decoder = build_decoder(recipe.decoder, recipe.name, device)
     if isinstance(decoder, Refiner):
         start = as_decoder(recipe.decoder.starts_from, device)
-        if not isinstance(start, DensityDecoder):
-            raise InputError("starts_from must name a density decoder.")
+        if not isinstance(start, BankDecoder):
+            raise InputError("starts_from must name a spectral or density decoder.")
         object.__setattr__(decoder, "start", start)  # not a submodule
     loss_at = decoder.prepare(recipe.tasks, recipe.schedule.steps, recipe.tune_share, progress)
-    run_key = digest(recipe.replace(description="", decoder=decoder.cfg).identity())
-    minutes = fit(decoder, loss_at, recipe.schedule, folder, run_key, progress).cpu_minutes[-1]
+    anywhere = decoder.cfg.replace(model_folder="")  # a run may move between folders
+    run_key = digest(recipe.replace(description="", decoder=anywhere).identity())
+    history = fit(decoder, loss_at, recipe.schedule, folder, run_key, progress, None, recipe.tasks)
     # Half precision halves the wheel, and the validation below is of the rounded weights.
     weights = {k: v.half() if v.ndim == 2 else v for k, v in decoder.state_dict().items()}
     decoder.load_state_dict(weights)
@@ -61,7 +62,7 @@ def train_decoder(
         "parameters": sum(weight.numel() for weight in decoder.parameters()),
         "seed": decoder.cfg.seed,
         "tasks_seen": sum(tasks.n_tasks for tasks in recipe.tasks),
-        "cpu_minutes": round(minutes, 1),
+        "cpu_minutes": round(history.cpu_minutes[-1], 1),
     }
     write_card(folder, recipe.plain(), facts, validation)
     return decoder.requires_grad_(False)

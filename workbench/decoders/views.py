@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from workbench.decoders import plots as figures
-from workbench.decoders.decoding import decode
+from workbench.decoders.loading import as_decoder
 from workbench.gp.decoded import DecodedKernel
 from workbench.gp.exact import draw_exact, posterior
 from workbench.gp.kernels import Stationary
@@ -29,7 +29,7 @@ class DecodeSpec:
     n_context: int = 100
     noise: float = 0.1
     refine: bool = False
-    """Only density decoders are refined."""
+    """A filter bank is never refined."""
 
 
 @memoised(64)
@@ -38,8 +38,9 @@ def _case(decoder: str, spec: DecodeSpec) -> tuple[Array, Array, Stationary, Dec
     truth, x = random_kernel(rng, spec.family), np.sort(rng.uniform(-1, 1, spec.n_context))
     f = draw_exact(truth, x, rng, MOST_REALISATIONS)  # always all, so that raising M only adds
     y = (f + spec.noise * rng.standard_normal(f.shape))[: spec.realisations]
-    refine = spec.refine and not decoder.startswith("filterbank")
-    return x, y[0], truth, decode(x, y, refine, decoder=decoder)
+    network = as_decoder(decoder)
+    refine = spec.refine and network.can_refine
+    return x, y[0], truth, network.decode(x, y, refine)
 
 
 def spectra(decoder: str, spec: DecodeSpec, progress: Progress = silent) -> go.Figure:

@@ -1,84 +1,78 @@
-"""From the data's units onto the decoder's window, through a density decoder, and back."""
+"""Checking a decoder's input, and bringing it onto the window [-1, 1] that the PFNs know."""
 
-import math
+from typing import Any
 
 import numpy as np
-import torch
 
-from workbench.decoders.base import MOST_POINTS
-from workbench.decoders.density import DensityDecoder, Spectra
-from workbench.decoders.loading import as_decoder
-from workbench.decoders.refiner import STEPS, Refiner
-from workbench.gp import bank
-from workbench.gp.decoded import DecodedKernel, Uncertainty
-from workbench.gp.kernels import ZERO, SpectralMixture
-from workbench.support.arrays import Array
+from workbench.support.arrays import Array, as_finite, as_points
+from workbench.support.errors import InputError
 
-_ROWS_AT_ONCE = 96
+FEWEST_POINTS = 12
+_SHORTEST_UNSTRETCHED_SPAN = 1.2
+
+
+def _require_enough(n_points: int) -> None:
+    if n_points < FEWEST_POINTS:
+        raise InputError(f"Decoding needs at least {FEWEST_POINTS} points, not {n_points}.")
+
+
+def as_one_task(x: Any, y: Any) -> tuple[Array, Array]:
+    """[points, n_inputs] and [M, points]."""
+    values, points = np.atleast_2d(as_finite(y, "y")), as_finite(x, "x")
+    if points.shape == values.shape and (points == points[0]).all():
+        points = points[0]
+    elif points.shape == values.shape and len(points) != values.shape[1]:
+        raise InputError("Realisations must share one x.")
+    points = as_points(points)
+    if values.ndim != 2 or values.shape[1] != len(points) or not len(values):
+        raise InputError(f"x has {len(points)} points, but y has shape {list(np.shape(y))}.")
+    _require_enough(len(points))
+    if not np.ptp(points, axis=0).any():
+        raise InputError("x is constant.")
+    return points, values
+
+
+def as_many_tasks(x: Any, y: Any) -> tuple[Array, Array]:
+    """[tasks, points] and [tasks, M, points]."""
+    values, grids = as_finite(y, "y"), as_finite(x, "x")
+    values = values[:, None] if values.ndim == 2 else values
+    if values.ndim != 3 or not values.size:
+        raise InputError(
+            f"y must be [series, points] or [series, M, points], not {[*np.shape(y)]}."
+        )
+    if grids.shape not in (values.shape[2:], values.shape[::2]):
+        raise InputError(f"x has shape {[*grids.shape]}, which does not fit y's {[*np.shape(y)]}.")
+    _require_enough(values.shape[2])
+    if not np.ptp(grids, axis=-1).all():
+        raise InputError("x is constant.")
+    return np.broadcast_to(grids, values.shape[::2]), values
+
+
+def kept_points(x: Array, most: int) -> Array:
+    """Indices along x's last axis: both ends, and a fixed random choice of the points between.
+
+    Keeping every k-th point instead would fold fast cycles onto slow ones.
+    """
+    n_points = x.shape[-1]
+    between = np.random.default_rng(0).choice(n_points - 2, most - 2, replace=False)
+    ranks = np.concatenate([[0], np.sort(between) + 1, [n_points - 1]])
+    return np.argsort(x, axis=-1, kind="stable")[..., ranks]
 
 
 def thin(x: Array, y: Array, most: int) -> tuple[Array, Array]:
-    """At most `most` points, evenly spread through the first input's order."""
+    """At most `most` of one task's points: x is [points, n_inputs], and y is [M, points]."""
     if len(x) <= most:
         return x, y
-    order = np.argsort(x.reshape(len(x), -1)[:, 0], kind="stable")
-    kept = order[np.linspace(0, len(x) - 1, most).round().astype(int)]
-    return x[kept], y[..., kept]
+    kept = kept_points(x[:, 0], most)
+    return x[kept], y[:, kept]
 
 
-def onto_window(x: Array) -> tuple[Array, float]:
-    """x on [-1, 1], and the factor it was stretched by. Points that fill it are left alone."""
-    low, high = x.min(), x.max()
-    if low >= -1 - 1e-6 and high <= 1 + 1e-6 and high - low >= 1.2:
-        return x, 1.0
-    return 2 * (x - low) / (high - low) - 1, float(2 / (high - low))
+def onto_window(x: Array) -> tuple[Array, Array]:
+    """Each grid of x, [..., points], on [-1, 1], and the factor that it was stretched by.
 
-
-def refine_from(x: Array, y: Array, start: Spectra, steps: int = STEPS) -> Spectra:
-    """Refine the kernels of tasks on one grid; x is on [-1, 1] and y is [tasks, M, points]."""
-    refiner = as_decoder("refiner", str(start.log_weights.device))
-    assert isinstance(refiner, Refiner)
-    return refiner(x, y, start, steps)[-1]
-
-
-def in_units(
-    spectra: Spectra, y: Array, stretch: float = 1.0
-) -> list[tuple[SpectralMixture, float]]:
-    """Each task's bank kernel and noise level in the units of x and of y, [tasks, M, points]."""
-    variances = y.var(2).mean(1)
-    weights = spectra.weights.cpu().numpy() * variances[:, None]
-    noises = np.sqrt(spectra.noise_var.cpu().numpy() * variances).tolist()
-    return [(bank.as_mixture(w, stretch), noise) for w, noise in zip(weights, noises, strict=True)]
-
-
-@torch.inference_mode()
-def decode_grid(decoder: DensityDecoder, x: Array, y: Array, refine: bool) -> list[DecodedKernel]:
-    """A kernel for each task of y, [tasks, M, points], all on the one input x."""
-    x, y = thin(x, y, MOST_POINTS)
-    y = y - y[..., :1]
-    spreads = np.sqrt(y.var(2).mean(1))
-    kernels = [DecodedKernel((ZERO,), float(spread), decoder.name, refine) for spread in spreads]
-    varied = np.flatnonzero(spreads)
-    if not np.ptp(x) or not len(varied):
-        return kernels
-    window, stretch = onto_window(x)
-    step = max(_ROWS_AT_ONCE // y.shape[1], 1)
-    for tasks in np.split(varied, range(step, len(varied), step)):
-        estimate = decoder.estimate(np.tile(window, (len(tasks), 1)), y[tasks])
-        spectra = refine_from(window, y[tasks], estimate) if refine else estimate
-        logs = [estimate.log_noise_spread, estimate.log_noise_median, estimate.log_spectrum_error]
-        doubts = torch.stack(logs, dim=1).exp().tolist()
-        found = in_units(spectra, y[tasks], stretch)
-        for task, (mixture, noise), (width, median, error) in zip(
-            tasks, found, doubts, strict=True
-        ):
-            margin, median = math.exp(1.96 * width), median * spreads[task]
-            uncertainty = Uncertainty(
-                spectrum_error=error * stretch,
-                noise_std_low=median / margin,
-                noise_std_high=median * margin,
-            )
-            kernels[task] = DecodedKernel(
-                (mixture,), noise, decoder.name, refine, None, uncertainty
-            )
-    return kernels
+    A grid that already fills most of the window is left alone.
+    """
+    low, high = x.min(-1, keepdims=True), x.max(-1, keepdims=True)
+    span = high - low
+    fits = (low >= -1 - 1e-6) & (high <= 1 + 1e-6) & (span >= _SHORTEST_UNSTRETCHED_SPAN)
+    return np.where(fits, x, 2 * (x - low) / span - 1), np.where(fits, 1.0, 2 / span)[..., 0]

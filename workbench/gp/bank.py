@@ -11,36 +11,44 @@ from workbench.gp.kernels import SpectralMixture, Stationary
 from workbench.support.arrays import Array
 
 _FINE = 0.05 * np.arange(105)
-_COARSE = 5.375 + 0.3 * np.arange(43)
-_GROUPS = ((slice(0, len(_FINE)), 0.02), (slice(len(_FINE), None), 0.15))
-FREQUENCIES = np.concatenate([_FINE, _COARSE])
-BANDWIDTHS = np.concatenate([np.full(len(FREQUENCIES[bins]), width) for bins, width in _GROUPS])
-EDGES = np.concatenate([[0], _FINE + 0.025, _COARSE + 0.15])
-N_BINS, N_FINE_BINS = len(FREQUENCIES), len(_FINE)
+_COARSE = 5.375 + 0.3 * np.arange(143)
+_FINE_BANDWIDTH, _COARSE_BANDWIDTH = 0.02, 0.15
+N_FINE_BINS, N_BINS, N_WIDE_BINS = len(_FINE), 148, len(_FINE) + len(_COARSE)
+"""The usual bank ends at 18 Hz. The wide one goes on to 48, for harmonics and rough kernels."""
+WIDE_FREQUENCIES = np.concatenate([_FINE, _COARSE])
+_BANDWIDTHS = np.repeat([_FINE_BANDWIDTH, _COARSE_BANDWIDTH], [len(_FINE), len(_COARSE)])
+_WIDE_EDGES = np.concatenate([[0], _FINE + 0.025, _COARSE + 0.15])
+FREQUENCIES, EDGES = WIDE_FREQUENCIES[:N_BINS], _WIDE_EDGES[: N_BINS + 1]
 
 
 def as_mixture(weights: Array, stretch: float = 1.0) -> SpectralMixture:
-    return SpectralMixture(weights, FREQUENCIES * stretch, BANDWIDTHS * stretch)
+    """The kernel with these weights on the first bins."""
+    bins = slice(len(weights))
+    return SpectralMixture(weights, WIDE_FREQUENCIES[bins] * stretch, _BANDWIDTHS[bins] * stretch)
 
 
-def bin_power(kernel: Stationary) -> Array:
+def bin_power(kernel: Stationary, n_bins: int = N_BINS) -> Array:
     """A kernel's variance in each bin; what lies above the last bin is left out."""
-    return np.diff(kernel.power_below(EDGES)).clip(0)
+    return np.diff(kernel.power_below(_WIDE_EDGES[: n_bins + 1])).clip(0)
 
 
 def _waves(x: Tensor, bins: slice) -> Tensor:
-    angles = 2 * math.pi * x[:, None] * x.new_tensor(FREQUENCIES[bins])
+    angles = 2 * math.pi * x[:, None] * x.new_tensor(WIDE_FREQUENCIES[bins])
     return torch.cat([angles.cos(), angles.sin()], dim=1)
 
 
 class BankGram:
     """Gram matrices between two float64 grids, for any batch of bin weights."""
 
-    def __init__(self, a: Tensor, b: Tensor) -> None:
+    def __init__(self, a: Tensor, b: Tensor, n_bins: int = N_BINS) -> None:
         squared_lag = (a[:, None] - b) ** 2
+        groups = (
+            (slice(0, N_FINE_BINS), _FINE_BANDWIDTH),
+            (slice(N_FINE_BINS, n_bins), _COARSE_BANDWIDTH),
+        )
         self.groups = [
             (bins, _waves(a, bins), _waves(b, bins), (-2 * (math.pi * w) ** 2 * squared_lag).exp())
-            for bins, w in _GROUPS
+            for bins, w in groups
         ]
 
     def __call__(self, weights: Tensor) -> Tensor:
@@ -98,7 +106,8 @@ def held_out_nll(
     x: Tensor, y: Tensor, x_query: Tensor, y_query: Tensor, weights: Tensor, noise_var: Tensor
 ) -> Tensor:
     """[batch, M, n_query], differentiable in the kernels; y is [batch, M, points] on one grid."""
-    gram, cross = BankGram(x, torch.cat([x, x_query]))(weights).split([len(x), len(x_query)], 2)
+    grid = BankGram(x, torch.cat([x, x_query]), n_bins=weights.shape[1])
+    gram, cross = grid(weights).split([len(x), len(x_query)], 2)
     solved = torch.linalg.solve_triangular(
         _factor(gram, noise_var), torch.cat([cross, y.mT], dim=2), upper=False
     )

@@ -11,7 +11,6 @@ from workbench.activations.collection import collect, read_columns
 from workbench.activations.identity import is_edited
 from workbench.decoders.base import PFN_LOCK
 from workbench.decoders.decoding import decode
-from workbench.decoders.density import DensityDecoder
 from workbench.decoders.loading import as_decoder
 from workbench.gp import bank
 from workbench.gp.spectra import density, periodogram
@@ -55,7 +54,6 @@ class FrequencyEditor:
     def __init__(self, model: Hooked, layer: int = -1) -> None:
         model.require_interpolation("steering")
         shipped = as_decoder("density", str(model.device))
-        assert isinstance(shipped, DensityDecoder)
         is_its_model = shipped.cfg.model_hash == fingerprint(model) and not is_edited(model)
         self.decoder = shipped if is_its_model else None
         # The decoder must read the very module that carries the hook.

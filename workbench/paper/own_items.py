@@ -18,6 +18,7 @@ from workbench.decoders.evaluation.comparison import (
 )
 from workbench.decoders.plots import gap_figure
 from workbench.interventions import plots as intervention_figures
+from workbench.interventions.subspaces import subspace_study
 from workbench.paper import decoder_results as results
 from workbench.paper.items import item
 from workbench.paper.probe_items import probe_tasks
@@ -59,11 +60,16 @@ def patching(run: Run) -> go.Figure:
 def subspaces(run: Run) -> go.Figure:
     """The effect of patching a few directions of the last H, with 95% intervals: those a probe
     reads, frequency-ranked principal ones, learned ones, and as many at random."""
-    model = run.model(_OUR_MODEL)
-    fit, test = _pairs(run, run.size(300, 64, 32), 2), _pairs(run, run.size(64, 16, 4), 1)
-    counts = run.size((1, 2, 4, 8, 32), (2, 32), (2,))
-    methods = ["probe", "principal", *["learned"] * run.size(1, 0, 0), "random"]
-    table = interventions.subspace_curve(model, fit, test, "h", None, counts, methods, run.progress)
+    table = subspace_study(
+        run.model(_OUR_MODEL),
+        n_fit=run.size(300, 64, 32),
+        n_test=run.size(64, 16, 4),
+        n_context=run.size(100, 64, 16),
+        counts=run.size((1, 2, 4, 8, 32), (2, 32), (2,)),
+        learned=run.size(True, False, False),
+        seed=run.seed(1),
+        progress=run.progress,
+    )
     return intervention_figures.subspace_figure(table)
 
 
@@ -73,7 +79,7 @@ def forecast(run: Run) -> go.Figure:
     between a blind kernel (0%) and the true one (100%) that a method closes."""
     chosen, tables = results.methods(run, ["single"], FROM_PERIODOGRAM), []
     decoder = run.decoder(results.own_decoder(run))
-    if decoder.cfg.architecture == "density":
+    if decoder.can_refine:
         run.decoder("refiner")
         fit = partial(decoded, decoder=decoder, refine=True)
         chosen[f"{results.own_label(run)}, refined"] = Method(fit)

@@ -1,6 +1,7 @@
 """Every way of getting a kernel, scored on the same tasks."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -9,14 +10,14 @@ import numpy as np
 import pandas as pd
 import torch
 
+from workbench.decoders.bank_decoder import in_units
 from workbench.decoders.base import Decoder
 from workbench.decoders.decoding import decode
 from workbench.decoders.evaluation import baselines
 from workbench.decoders.evaluation.baselines import FittedKernel, Predictor
 from workbench.decoders.evaluation.suites import Row
-from workbench.decoders.loading import as_decoder
+from workbench.decoders.loading import as_decoder, refine_from
 from workbench.decoders.refiner import STEPS, in_band, start_from_power
-from workbench.decoders.windows import in_units, refine_from
 from workbench.gp import bank
 from workbench.gp.decoded import DecodedKernel
 from workbench.gp.exact import Prediction
@@ -25,6 +26,7 @@ from workbench.gp.spectra import alignment, wasserstein
 from workbench.models.checkpoints import resolve_device
 from workbench.priors.gaussian import PAPER_BAND
 from workbench.support.arrays import Array
+from workbench.support.errors import InputWarning
 from workbench.support.progress import Progress, silent
 from workbench.support.statistics import bootstrap
 
@@ -35,6 +37,7 @@ TRUE, BLIND, FILTERBANK, OURS, REFINED = (
     "density",
     "density, refined",
 )
+SPECTRAL, SPECTRAL_REFINED = "spectral", "spectral, refined"
 FROM_BLIND, FROM_PERIODOGRAM, GPYTORCH = "blind, refined", "Lomb-Scargle, refined", "GPyTorch"
 PFN, DEEP_KERNEL, RANDOM_FEATURES = "PFN", "deep kernel", "random features"
 
@@ -60,21 +63,17 @@ class Method:
 
 
 def decoded(problem: Problem, decoder: Decoder | str, refine: bool = False) -> FittedKernel:
-    kernel = decode(problem.x, problem.y, refine, decoder=decoder)
+    with warnings.catch_warnings():  # some tests have power beyond the band on purpose
+        warnings.simplefilter("ignore", InputWarning)
+        kernel = decode(problem.x, problem.y, refine, decoder=decoder)
     return FittedKernel(kernel, kernel.noise_std)
 
 
 def _filterbank(problem: Problem) -> FittedKernel:
-    kind = (
-        f"{problem.x.shape[1]}d"
-        if problem.x.ndim > 1
-        else "multi"
-        if len(problem.y) > 1
-        else "single"
-    )
-    return FittedKernel(
-        decode(problem.x, problem.y, decoder=f"filterbank-{kind}"), problem.noise_std
-    )
+    kind = "multi" if len(problem.y) > 1 else "single"
+    if problem.x.ndim > 1:
+        kind = f"{problem.x.shape[1]}d"
+    return FittedKernel(decoded(problem, f"filterbank-{kind}").kernel, problem.noise_std)
 
 
 @torch.no_grad()
@@ -86,7 +85,7 @@ def refined_from(problem: Problem, start: str, steps: int = STEPS) -> FittedKern
         power[used] = baselines.lomb_scargle(problem.x, problem.y, bank.FREQUENCIES[used])
     first = start_from_power(in_band(power)[None], resolve_device(None))
     y = problem.y[None]
-    return FittedKernel(*in_units(refine_from(problem.x, y, first, steps), y)[0])
+    return FittedKernel(*in_units(refine_from(problem.x, y, first, steps), y, np.ones(1))[0])
 
 
 def _gpytorch(problem: Problem) -> FittedKernel:
@@ -112,6 +111,11 @@ METHODS = {
     BLIND: Method(lambda p: FittedKernel(baselines.blind_kernel(), p.noise_std), told_noise=True),
     PFN: Method(_pfn),
     FILTERBANK: Method(_filterbank, told_noise=True, takes_several_inputs=True),
+    SPECTRAL: Method(partial(decoded, decoder="spectral"), takes_several_inputs=True),
+    SPECTRAL_REFINED: Method(partial(decoded, decoder="spectral", refine=True)),
+    "spectral-linear": Method(partial(decoded, decoder="spectral-linear")),
+    "spectral on the untrained twin": Method(partial(decoded, decoder="spectral-twin")),
+    "spectral on a periodogram": Method(partial(decoded, decoder="spectral-periodogram")),
     OURS: Method(partial(decoded, decoder="density"), takes_several_inputs=True),
     REFINED: Method(partial(decoded, decoder="density", refine=True)),
     "density-fast": Method(partial(decoded, decoder="density-fast")),

@@ -20,6 +20,7 @@ from workbench.models.inputs import (
 )
 from workbench.models.pfn.block import BLOCKS, Sources
 from workbench.models.pfn.config import ModelConfig
+from workbench.models.pfn.crowding import warn_if_crowded
 from workbench.models.pfn.encoders import make_x_encoder, make_y_encoder
 from workbench.models.pfn.heads import BarHead, GaussianHead
 from workbench.models.pfn.relevance import InputEncoder, InputStream, standardise_inputs
@@ -190,6 +191,11 @@ class HookedPFN(HeadWeights, Hooked):
         is_last = name.startswith(f"blocks.{self.n_layers - 1}.") and "resid_pre" not in name
         is_of_queries = name == "hook_q" or name.endswith("hook_h")
         return "queries" if is_last or is_of_queries or self.cfg.attention == "cross" else "points"
+
+    def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
+        if self.cfg.attention == "spectral":
+            warn_if_crowded(x[..., 0].cpu().numpy(), instead="the model dva")
+        return super()._predicted(x, y, x_query)
 
     def _units(self, y: Any) -> tuple[Tensor, Tensor]:
         return location_and_scale(torch.atleast_2d(as_tensor(y, "y", self.device)))

@@ -94,6 +94,7 @@ class CompareRows(nn.Module):
         super().__init__()
         width, hidden = cfg.d_spectrum, 2 * cfg.d_spectrum
         self.reach = NEIGHBOUR_REACHES[layer % len(NEIGHBOUR_REACHES)]
+        self.frequencies = cfg.frequencies
         self.to_harmonics = None
         d_seen = 3 * width
         if layer % 2:

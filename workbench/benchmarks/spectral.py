@@ -1,0 +1,124 @@
+"""Does a PFN infer its kernel, and can the kernel be edited? Parts of `bench models`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from workbench.benchmarks import Measurement, Settings, measured
+from workbench.decoders.evaluation import suites
+from workbench.decoders.evaluation.comparison import (
+    BLIND,
+    TRUE,
+    Method,
+    compare,
+    gap_closed,
+    only,
+)
+from workbench.interventions.bands import read_stream
+from workbench.models.checkpoints import load, shipped
+from workbench.priors import TaskSet
+from workbench.support.arrays import Array
+from workbench.support.statistics import mean_interval
+
+FLAGSHIP = "dva-spectral"
+_GAP_TARGETS = {"forecast": (92, 83, 48), "sparse": (65, 40, 0)}
+_COVERAGE_TARGET = (92, 97)
+_NORMAL_95 = 1.96
+_HALF_BAND_HZ = 0.5
+_EMPTY_BAND_HZ = (4.0, 5.0)
+_FORECAST_X = np.linspace(1, 2, 50)
+
+
+def _own_prediction(name: str) -> Method:
+    model = load(name)
+    return Method(lambda problem: model.predict)
+
+
+def inference(settings: Settings) -> Iterator[Measurement]:
+    """The PFN's own prediction, between the blind kernel's and the true one's."""
+    snapshots = [name for name in shipped("model") if name.startswith(f"{FLAGSHIP}@")]
+    names = [FLAGSHIP, f"{FLAGSHIP}-fixed", "dva", *snapshots]
+    methods = only([TRUE, BLIND]) | {name: _own_prediction(name) for name in names}
+    for test, rows in (("forecast", suites.forecast_test()), ("sparse", suites.sparse_test())):
+        for row, least in zip(rows, _GAP_TARGETS[test], strict=True):
+            lines = compare(row, settings.size(300, 2), 0, methods, settings.progress)
+            nll = lines.pivot(index="task", columns="method", values="nll")
+            for name in names:
+                target = least if name == FLAGSHIP else None
+                label = f"{test}, {row.name}: {name}, NLL gap closed"
+                yield measured(label, gap_closed(nll, name), "%", target)
+            covered = 100 * lines.loc[lines["method"] == FLAGSHIP, "coverage"].to_numpy()
+            label = f"{test}, {row.name}: {FLAGSHIP}, 95% coverage"
+            yield measured(label, mean_interval(covered), "%", *_COVERAGE_TARGET)
+
+
+def long_contexts(settings: Settings) -> Iterator[Measurement]:
+    """1 to 4 peaks and noise 0.1, with queries inside the context and beyond it."""
+    model = load(FLAGSHIP)
+    for n_context in (256, 1000, 4000):
+        for place, beyond in (("inside", 0.0), ("forecast", 1.0)):
+            tasks = TaskSet(
+                prior="spectral-mixture",
+                options={"noise": (0.1, 0.1)},
+                n_tasks=settings.size(300, 2),
+                n_context=n_context,
+                n_query=50,
+                spacing="random",
+                beyond=beyond,
+                batch_size=2,
+                seed=9100,
+            )
+            covered, nll = [], []
+            for batch in tasks.batches():
+                found = model.predict(batch.x, batch.y, batch.x_query)
+                is_covered = np.abs(found.mean - batch.y_query) < _NORMAL_95 * found.std
+                covered += list(100 * is_covered.mean(1))
+                nll += list(found.nll(batch.y_query).mean(1))
+            label = f"{n_context} points, {place}"
+            coverage = mean_interval(np.array(covered))
+            yield measured(f"{label}: 95% coverage", coverage, "%", *_COVERAGE_TARGET)
+            yield measured(f"{label}: NLL", mean_interval(np.array(nll)), "nats")
+
+
+def amplitudes_in(forecast: Array, x: Array, frequencies: Array) -> Array:
+    """Of each tone, by least squares beside a constant."""
+    angles = 2 * np.pi * x[:, None] * frequencies
+    design = np.column_stack([np.cos(angles), np.sin(angles), np.ones(len(x))])
+    cos, sin = np.linalg.lstsq(design, forecast)[0][:-1].reshape(2, -1)
+    return np.hypot(cos, sin)
+
+
+def band_edits(settings: Settings) -> Iterator[Measurement]:
+    """Two unit tones in 0.8–3 Hz, at least 1 Hz apart; the second is the one to remove."""
+    model, rng = load(FLAGSHIP), np.random.default_rng(9200)
+    found: dict[str, list[Array]] = {}
+    for _ in range(settings.size(300, 2)):
+        low = rng.uniform(0.8, 2.0)
+        tones = rng.permutation([low, rng.uniform(low + 1, 3.0)])
+        x = rng.uniform(-1, 1, 100)
+        waves = np.sin(2 * np.pi * tones[:, None] * x + rng.uniform(0, 2 * np.pi, (2, 1)))
+        noise = rng.normal(0, 0.05, len(x))
+        y = waves.sum(0) + noise
+        stream = read_stream(model, x, y)
+        donor = np.sin(2 * np.pi * tones[0] * x + rng.uniform(0, 2 * np.pi)) + noise
+        band = tones[1] - _HALF_BAND_HZ, tones[1] + _HALF_BAND_HZ
+        muted = stream.mute(*band)
+        edits = {
+            "no edit": [],
+            "its band muted": muted.hooks(),
+            "its band muted, values left free": muted.donor_hooks(),
+            "its band doubled": stream.boost(*band, factor=2).hooks(),
+            "an empty band muted": stream.mute(*_EMPTY_BAND_HZ).hooks(),
+            "the stream of a task without it": read_stream(model, x, donor).donor_hooks(),
+        }
+        for edit, hooks in edits.items():
+            with model.hooks(hooks):
+                forecast = model.predict(x, y, _FORECAST_X).mean
+            found.setdefault(edit, []).append(amplitudes_in(forecast, _FORECAST_X, tones))
+    for edit, amplitudes in found.items():
+        kept, removed = np.transpose(amplitudes)
+        least, most = (0.9, 0.1) if edit == "its band muted" else (None, None)
+        yield measured(f"{edit}: the tone's amplitude", mean_interval(removed), at_most=most)
+        yield measured(f"{edit}: the other tone's amplitude", mean_interval(kept), at_least=least)
+        miss = float(np.sqrt(np.mean((kept - 1) ** 2)))
+        yield measured(f"{edit}: the other tone's amplitude, RMS distance from 1", miss)
