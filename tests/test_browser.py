@@ -143,7 +143,7 @@ def test_discover(tab, tmp_path):
         tab.locator("#discover-findings-view"),
         tab.locator("#discover-upload-message"),
     )
-    expect(findings).to_contain_text("repeats every 365.")
+    expect(findings).to_contain_text("repeats every year (365.")
     x = np.arange(200)
     waves = {
         name: np.sin(2 * np.pi * x / p) + np.random.default_rng(0).normal(0, 0.01, 200)
@@ -235,5 +235,5 @@ def test_attention(tab):
     choose(tab, "attention-n_inputs", "5")
     expect(note).not_to_have_text(before)
     expect(tab.locator("#attention-live-view-note0")).to_contain_text("vanilla")
-    methods = pd.read_csv(download(tab, "attention-accuracy-view-csv"))["series"]
+    methods = pd.read_csv(download(tab, "attention-accuracy-view-csv"))["method"]
     assert {"ridge", "dva-64d"} < set(methods)

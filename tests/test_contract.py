@@ -55,6 +55,7 @@ ANALYSES = {
         m, TASKS.replace(n_query=8).batch(0, 2)
     ),
     "decompose_resid": stream_parts,
+    "read_stream": lambda m: interventions.read_stream(m, X, Y).mute(1, 2).rows,
 }
 NEED_LAYERS = {
     "probe a head",
@@ -79,6 +80,8 @@ LACKS = {
     "tabicl": {},
     "tabpfn": {},
 }
+for name in set(LACKS) - {"spectral"}:
+    LACKS[name]["read_stream"] = "no frequency stream"
 
 
 @pytest.fixture(scope="module", params=LACKS)

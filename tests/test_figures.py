@@ -12,6 +12,7 @@ from conftest import ROOT, tiny_model
 import workbench
 from workbench import interventions
 from workbench.models.checkpoints import fingerprint, save_model
+from workbench.models.pfn.model import HookedPFN
 from workbench.paper import items
 from workbench.paper.run import Options
 from workbench.paper.tables import Table, number
@@ -105,11 +106,11 @@ def test_a_grids_table_pairs_each_cell_with_its_coordinates():
     assert table.to_numpy().tolist()[2:4] == [["b", 7, 3], ["a", 9, 4]]
 
 
-def test_a_seed_fixes_the_data_and_a_second_run_reads_the_store(
-    out, model, tmp_path, forward_passes
-):
-    make(["figure-1", "table-3"], tmp_path, model=model)
-    assert not forward_passes
+def test_a_seed_fixes_the_data_and_a_second_run_reads_the_store(out, model, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        # Counting calls of `forward` would edit the model, which then gets entries of its own.
+        patch.setattr(HookedPFN, "run_with_cache", lambda *_, **__: pytest.fail("collected again"))
+        make(["figure-1", "table-3"], tmp_path, model=model)
     make(["figure-4", "figure-7"], tmp_path, model=model)
     for name in ("figure-1", "table-3", "figure-4", "figure-7"):
         assert (tmp_path / f"{name}.csv").read_text() == (out / f"{name}.csv").read_text()

@@ -76,11 +76,12 @@ def test_only_inferred_gains_depend_on_y(gains, adapts, rng):
     assert torch.allclose(found[0], found[1]) is not adapts
 
 
-@pytest.mark.parametrize("n_grids", [1, 3])
-def test_the_fast_path_gives_the_hooked_streams(tiny, rng, n_grids):
-    x, y = rng.uniform(-1, 1, (n_grids, 40)), rng.normal(size=(3, 40))
-    _, cache = tiny.run_with_cache(np.broadcast_to(x, y.shape), y, [0.0])
-    hooked = [cache[name].permute(2, 0, 1) for name in tiny.layer_hooks("spectrum")]
+@pytest.mark.parametrize(("n_grids", "n_points"), [(1, 40), (3, 40), (1, 5000)])
+def test_the_fast_path_gives_the_hooked_streams(tiny, rng, n_grids, n_points):
+    x, y = rng.uniform(-1, 1, (n_grids, n_points)), rng.normal(size=(3, n_points))
+    names = tiny.layer_hooks("spectrum")
+    _, cache = tiny.run_with_cache(np.broadcast_to(x, y.shape), y, [0.0], names_filter=names)
+    hooked = [cache[name].permute(2, 0, 1) for name in names]
     streams = frequency_streams(tiny, x, standardise(y))
     np.testing.assert_allclose(streams, np.stack(hooked), atol=1e-3, rtol=1e-3)
 

@@ -112,7 +112,7 @@ def _bind(app: Dash, page: Page, catalogue: Catalogue) -> None:
 
 
 def page(catalogue: Catalogue) -> Page:
-    upload = dmc.Button("Upload a CSV or xlsx file", size="xs", fullWidth=True)
+    upload = dmc.Button("Upload a CSV, xlsx or Parquet file", size="xs", fullWidth=True)
     sidebar = [
         Choice("file", "Series", "co2", EXAMPLES, is_open=True, convert=catalogue.file),
         dcc.Upload(upload, id="discover-upload"),

@@ -6,7 +6,7 @@ first, as in [channel, batch, row], so that every elementwise step runs over lon
 memory, and one matrix product serves all the tasks on a grid.
 """
 
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from workbench.models.pfn.spectral import (
 )
 from workbench.support.arrays import Array
 
+_POINTS_IN_A_PIECE = 2048
 _LARGEST_EXPONENT = 80
 """exp of this is still finite in single precision."""
 
@@ -89,13 +90,13 @@ def _through(signals: Array, matrices: Array) -> Array:
     return np.ascontiguousarray((signals.swapaxes(0, 1) @ matrices).swapaxes(0, 1))
 
 
-def _read(attn: SpectralAttention, cos: Array, sin: Array, v: Array) -> Array:
+def _read(attn: SpectralAttention, cos: Array, sin: Array, total_power: Array) -> Array:
     power = cos * cos + sin * sin + POWER_FLOOR
     size = np.sqrt(power)
     cos, sin, previous = cos / size, sin / size, np.arange(len(cos)) - 1
     agreement = cos * cos[previous] + sin * sin[previous]
     heard = _linear(attn.read, np.concatenate([size, 0.25 * np.log(power) + 1, agreement]))
-    heard += _linear(attn.read_total, 0.25 * np.log(_mean_row(v * v) + POWER_FLOOR))
+    heard += _linear(attn.read_total, 0.25 * np.log(total_power + POWER_FLOOR))
     return heard
 
 
@@ -129,6 +130,25 @@ def _mlp(mlp: MLP, normed: Array) -> Array:
     return _linear(mlp.down, _gated(_linear(mlp.gate, normed), _linear(mlp.up, normed)))
 
 
+class _Piece:
+    """Some of the points: few enough that their stream stays in the CPU's cache."""
+
+    def __init__(self, model: HookedPFN, x: Array, z: Array) -> None:
+        places, values = (torch.from_numpy(given[..., None].astype("f4")) for given in (x, z))
+        self.waves = model.x_encoder(places).numpy()
+        self.resid = model.y_encoder(model.head.encode(values)).numpy().transpose(2, 0, 1).copy()
+
+    def analyse(self, attn: SpectralAttention) -> Array:
+        """Sums over its points, for each head: of v·cos, of v·sin, and last of v²."""
+        v = _linear(attn.value, self.resid)
+        return np.concatenate([_through(v, self.waves), np.vecdot(v, v)[..., None]], axis=2)
+
+    def update(self, block: Any, filtered: Array, summary: Array) -> None:
+        self.resid += _linear(block.attn.out, _through(filtered, self.waves.swapaxes(1, 2)))
+        self.resid += summary
+        self.resid += _mlp(block.mlp, _norm(block.ln2, self.resid))
+
+
 @torch.no_grad()
 def frequency_streams(model: HookedPFN, x: Array, z: Array) -> list[Array]:
     """Each layer's `hook_spectrum`, as [d_spectrum, batch, n_frequencies].
@@ -136,19 +156,17 @@ def frequency_streams(model: HookedPFN, x: Array, z: Array) -> list[Array]:
     z is standardised y, [batch, points]; x is [1, points] or [batch, points].
     """
     assert model.spectrum_encoder is not None
-    places, values = (torch.tensor(given[..., None], dtype=torch.float32) for given in (x, z))
-    waves = model.x_encoder(places).numpy()
-    cos_waves, sin_waves = np.split(waves, 2, axis=2)
-    resid = model.y_encoder(model.head.encode(values)).numpy().transpose(2, 0, 1).copy()
+    n_points = z.shape[1]
+    cuts = [slice(at, at + _POINTS_IN_A_PIECE) for at in range(0, n_points, _POINTS_IN_A_PIECE)]
+    pieces = [_Piece(model, x[:, cut], z[:, cut]) for cut in cuts]
     rows = model.spectrum_encoder(*z.shape).rows.numpy().transpose(2, 0, 1).copy()
-    streams = []
+    n_rows, streams = rows.shape[2], []
     block: Any
     for block in model.blocks:
         attn = block.attn
-        v = _linear(attn.value, resid)
-        scaled = v * (2 / z.shape[1])
-        cos, sin = _through(scaled, cos_waves), _through(scaled, sin_waves)
-        rows = rows + _read(attn, cos, sin, v)
+        sums = reduce(np.add, (piece.analyse(attn) for piece in pieces))
+        cos, sin = sums[..., :n_rows] * (2 / n_points), sums[..., n_rows:-1] * (2 / n_points)
+        rows = rows + _read(attn, cos, sin, sums[..., -1:] / n_points)
         rows += _compare(attn.compare, rows)
         streams.append(rows)
         if block.is_last:
@@ -156,7 +174,7 @@ def frequency_streams(model: HookedPFN, x: Array, z: Array) -> list[Array]:
         normed = _norm(attn.ln, rows)
         gains = _softplus(_linear(attn.gain, normed))
         filtered = np.concatenate([cos * gains, sin * gains], axis=2)
-        resid += _linear(attn.out, _through(filtered, waves.swapaxes(1, 2)))
-        resid += _linear(attn.summary, _mean_row(normed))
-        resid += _mlp(block.mlp, _norm(block.ln2, resid))
+        summary = _linear(attn.summary, _mean_row(normed))
+        for piece in pieces:
+            piece.update(block, filtered, summary)
     return streams
