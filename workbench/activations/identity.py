@@ -32,7 +32,8 @@ def _overrides_a_method(part: nn.Module) -> bool:
     own = vars(part)
     if own.get("_compiled_call_impl"):  # set by `Module.compile`
         return True
-    return not _method_names(type(part)).isdisjoint(own)
+    kind: type = type(part)
+    return not _method_names(kind).isdisjoint(own)
 
 
 def is_edited(model: nn.Module) -> bool:

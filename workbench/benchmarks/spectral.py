@@ -112,7 +112,7 @@ def band_edits(settings: Settings) -> Iterator[Measurement]:
             "the stream of a task without it": read_stream(model, x, donor).donor_hooks(),
         }
         for edit, hooks in edits.items():
-            with model.hooks(hooks):
+            with model.hooks(list(hooks)):
                 forecast = model.predict(x, y, _FORECAST_X).mean
             found.setdefault(edit, []).append(amplitudes_in(forecast, _FORECAST_X, tones))
     for edit, amplitudes in found.items():

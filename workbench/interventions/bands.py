@@ -81,12 +81,13 @@ class Stream:
         return f"Stream({layers} layers, {tasks} task(s), {rows} frequencies)"
 
 
-def _require_same_task(values: Tensor, activation: Tensor, hook: Any) -> None:
+def _require_same_task(values: Tensor, activation: Tensor, hook: Any) -> Tensor:
     is_same = values.shape == activation.shape and torch.allclose(
         values.to(activation), activation, atol=_VALUE_TOLERANCE
     )
     if not is_same:
         raise InputError("This stream was read from another y or model; use its donor_hooks().")
+    return activation
 
 
 def _impose(rows: Tensor, activation: Tensor, hook: Any) -> Tensor:
