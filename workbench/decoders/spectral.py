@@ -12,6 +12,7 @@ from workbench.decoders.layers import BinMixing, Residual
 from workbench.decoders.spectra import Estimate, Spectra, targets, true_spectra, uncertainty_loss
 from workbench.decoders.streams import PeriodogramReader, StreamReader
 from workbench.gp import bank
+from workbench.gp.spectra import interpolation
 from workbench.models.pfn.crowding import warn_if_crowded
 from workbench.models.pfn.model import HookedPFN
 from workbench.priors import Batch, TaskSet
@@ -55,10 +56,8 @@ class StreamDecoder(BankDecoder):
         self.reader = PeriodogramReader(self.model) if is_control else StreamReader(self.model)
         self.register_buffer("feature_mean", torch.zeros(self.reader.width))
         self.register_buffer("feature_std", torch.ones(self.reader.width))
-        rows = self.model.frequencies
-        columns = [np.interp(bank.FREQUENCIES, rows, row) for row in np.eye(len(rows))]
-        interpolation = torch.tensor(np.stack(columns, axis=1), dtype=torch.float32)
-        self.register_buffer("rows_to_bins", interpolation, persistent=False)
+        rows_to_bins = torch.tensor(interpolation(bank.FREQUENCIES, self.model.frequencies))
+        self.register_buffer("rows_to_bins", rows_to_bins.float(), persistent=False)
 
     def normalise(self, streams: Tensor) -> Tensor:
         return (streams - self.feature_mean) / self.feature_std

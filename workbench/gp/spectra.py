@@ -21,6 +21,15 @@ def periodogram(x: Array, y: Array, frequencies: Array) -> Array:
     return ((z @ np.cos(angles)) ** 2 + (z @ np.sin(angles)) ** 2)[:, 0]
 
 
+def interpolation(wanted: Array, frequencies: Array, above: float | None = None) -> Array:
+    """[wanted, frequencies]: the matrix that interpolates linearly between rows.
+
+    Beyond the last frequency it reads the last row, or with `above=0` nothing.
+    """
+    columns = [np.interp(wanted, frequencies, row, right=above) for row in np.eye(len(frequencies))]
+    return np.stack(columns, axis=1)
+
+
 def density(kernel: Stationary, edges: Array) -> Array:
     """The one-sided spectral density, in variance per Hz, averaged between `edges`."""
     return np.diff(kernel.power_below(edges)).clip(0) / np.diff(edges)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.gp.spectra import interpolation
 from workbench.interventions.directions import Hook
 from workbench.models.registry import Model, as_model
 from workbench.support.arrays import Array, as_finite
@@ -51,8 +52,7 @@ class Stream:
         """The band's rows, `by` Hz higher; where they were is muted."""
         muted = self.mute(low, high)
         sources = self.frequencies - as_finite(by, "by")
-        columns = [np.interp(sources, self.frequencies, row) for row in np.eye(len(sources))]
-        shifted = self.rows.new_tensor(np.stack(columns, axis=1)) @ self.rows
+        shifted = self.rows.new_tensor(interpolation(sources, self.frequencies)) @ self.rows
         return replace(self, rows=torch.where(self._band(low + by, high + by), shifted, muted.rows))
 
     def hooks(self) -> list[Hook]:

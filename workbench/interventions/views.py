@@ -40,6 +40,13 @@ def _outcome(
     return editor.run(frequency, hooks)
 
 
+def _before_and_after(
+    model: str, layer: int, frequency: float, steer: float, along: str, erase: bool
+) -> tuple[Outcome, Outcome]:
+    before = _outcome(model, layer, frequency, 0, along, False)
+    return before, _outcome(model, layer, frequency, steer, along, erase)
+
+
 def steered_prediction(
     model: str,
     layer: int,
@@ -49,10 +56,7 @@ def steered_prediction(
     erase: bool,
     progress: Progress = silent,
 ) -> go.Figure:
-    before, after = (
-        _outcome(model, layer, frequency, *edit)
-        for edit in ((0, along, False), (steer, along, erase))
-    )
+    before, after = _before_and_after(model, layer, frequency, steer, along, erase)
     note = (
         f"The probe reads {before.probe_hz:.2f} → {after.probe_hz:.2f} Hz; the prediction "
         f"oscillates at {before.prediction_hz:.2f} → {after.prediction_hz:.2f} Hz."
@@ -69,10 +73,7 @@ def steered_spectrum(
     erase: bool,
     progress: Progress = silent,
 ) -> go.Figure:
-    before, after = (
-        _outcome(model, layer, frequency, *edit)
-        for edit in ((0, along, False), (steer, along, erase))
-    )
+    before, after = _before_and_after(model, layer, frequency, steer, along, erase)
     if before.spectrum is None or after.spectrum is None:
         raise MissingPart("The density decoder reads dva alone; choose that model to see this.")
     note = f"The decoded peak is at {before.decoded_hz:.2f} → {after.decoded_hz:.2f} Hz."

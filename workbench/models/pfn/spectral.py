@@ -16,6 +16,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from workbench.gp.spectra import interpolation
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.weights import LayerWeights
 from workbench.models.points import HookPoint, is_hooked
@@ -81,8 +82,7 @@ def harmonic_links(frequencies: tuple[float, ...]) -> Tensor:
     A harmonic beyond the last row reads zero.
     """
     wanted = np.outer(frequencies, HARMONIC_RATIOS).ravel()
-    columns = [np.interp(wanted, frequencies, row, right=0) for row in np.eye(len(frequencies))]
-    return torch.tensor(np.stack(columns, axis=1), dtype=torch.float32)
+    return torch.tensor(interpolation(wanted, np.array(frequencies), above=0), dtype=torch.float32)
 
 
 class CompareRows(nn.Module):
