@@ -5,6 +5,9 @@ import psutil
 
 from workbench.support.errors import InputError
 
+POINTS_IN_CACHE = 3200
+"""Points to pass through a PFN at once. More would spill the CPU's cache."""
+
 
 def require_memory(n_bytes: float, what: str, advice: str) -> None:
     """Call it before allocating. Half the machine's memory leaves room for working copies."""

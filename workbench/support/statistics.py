@@ -6,6 +6,8 @@ import numpy as np
 
 from workbench.support.arrays import Array
 
+NORMAL_95 = 1.96
+"""Standard deviations on each side of a Gaussian's 95% interval."""
 _RESAMPLES = 1000
 _ENDS = (2.5, 97.5)
 
