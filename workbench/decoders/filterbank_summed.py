@@ -41,6 +41,17 @@ _VARIANCE_FLOOR = 1e-4
 """Of the mean variance. Whitening would otherwise blow up the rounding of stored activations."""
 
 
+def _phases_by_peaks(tasks: Array, targets: Array) -> list[Array]:
+    n_peaks = targets[tasks, 0].sum(1)
+    return [tasks[n_peaks == n] if n in n_peaks else tasks for n in _CURRICULUM]
+
+
+def _phases_by_set(tasks: Array, sets: list[TaskSet]) -> list[Array]:
+    """Each set joins those before it, so a config can raise the number of active inputs."""
+    ends = np.cumsum([one.n_tasks for one in sets])
+    return [tasks[tasks < end] for end in ends if end > tasks[0]]
+
+
 class SummedFilterBank(FilterBank):
     calibrated_logit: Tensor
     feature_mean: Tensor
@@ -48,8 +59,8 @@ class SummedFilterBank(FilterBank):
 
     def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
         super().__init__(cfg, model, name)
-        if model.cfg.n_inputs != 1:
-            raise InputError(f"{cfg.architecture} takes one input; use filterbank for several.")
+        if cfg.site == "spectrum" and model.cfg.n_inputs != 1:
+            raise InputError("Only a model of one input has a frequency stream.")
         self.reader = RowReader(self.model, cfg.site)
         self.register_buffer("calibrated_logit", torch.zeros(()))
         self.register_buffer("feature_mean", torch.zeros(self.reader.d_h + self.reader.d_v))
@@ -97,8 +108,10 @@ class SummedFilterBank(FilterBank):
         self._held_out = stored.rows(every[is_held_out], self.device)
         sample = training[:: len(training) // _TASKS_TO_NORMALISE_BY + 1]
         self.fit_normalisation(stored.rows(sample, self.device)[0].float())
-        n_peaks = stored.targets[training, 0].sum(1)
-        phases = [training[n_peaks == n] if n in n_peaks else training for n in _CURRICULUM]
+        if self.model.cfg.n_inputs == 1:
+            phases = _phases_by_peaks(training, stored.targets)
+        else:
+            phases = _phases_by_set(training, sets)
 
         def loss_at(step: int) -> Tensor:
             rng = np.random.default_rng([self.cfg.seed, step])

@@ -24,6 +24,7 @@ from workbench.sweeps import grid as sweeps
 
 PAPER_MODEL = "dva-paper"
 SITES = ("h", "v", "h+v")
+_POOLING_SWEEP = "table4-long"
 _SIMPLE_TASKS = {
     "frequency": "Frequency",
     "mixing-weight-fixed": "Weight, 1 and 3 Hz",
@@ -79,21 +80,24 @@ def phase(run: Run) -> dict[str, probes.PhaseInvariance]:
 
 
 def pooling_tasks(run: Run) -> int:
-    return run.size(sweeps.read_spec("table4").n_tasks, 100, 20)
+    return run.size(sweeps.read_spec(_POOLING_SWEEP).n_tasks, 100, 20)
 
 
 @shared
 def pooling_sweep(run: Run) -> pd.DataFrame:
     """Table 4 trains dozens of networks for each model, so the shipped models' results ship too."""
     name, key = run.model_name(PAPER_MODEL), fingerprint(run.model(PAPER_MODEL))
-    folder = PRETRAINED / "results" / "table4"
+    folder = PRETRAINED / "results" / _POOLING_SWEEP
     record = read_versioned(folder / sweeps.RECORD_FILE, "sweep", "models", "versions")
     if record["models"].get(name) == key and not run.options.recompute:
-        run.note_shipped("table4", "workbench sweep table4 --out DIR", record["versions"])
+        run.note_shipped(
+            _POOLING_SWEEP, f"workbench sweep {_POOLING_SWEEP} --out DIR", record["versions"]
+        )
     else:
-        spec = sweeps.read_spec("table4")
+        spec = sweeps.read_spec(_POOLING_SWEEP)
         sizes = {"n_tasks": pooling_tasks(run), "n_context": run.size(200, 48, 12)}
         spec = spec.replace(models=[name], seeds=[run.seed(0)], **sizes)
+        spec = spec.replace(max_epochs=paper_mlp(run).max_epochs)
         stem = Path(name).name.replace(":", "-")
         label = f"table4-{stem}-{key[:8]}-{run.options.size}-{run.options.seed}"
         folder = run.out / "recomputed" / label

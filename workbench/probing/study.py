@@ -111,12 +111,14 @@ class ProbeStudy:
         store: Store | None = None,
         progress: Progress = in_notebook,
         estimator: Any = None,
+        max_epochs: int | None = None,
     ) -> None:
-        """`estimator`, if given, stands in for each reading's own probe."""
+        """`estimator` stands in for each reading's own probe; `max_epochs` limits a network's."""
         self.model = as_model(model)
         self.tasks = TaskSet.parse({"prior": tasks}) if isinstance(tasks, str) else tasks
         _require_room(self.tasks)
         self._estimator = estimator
+        self._max_epochs = max_epochs
         available = list(self.tasks.batch(0, 1).params)
         self.targets = tuple(targets or available)
         if not self.targets:
@@ -201,7 +203,10 @@ class ProbeStudy:
     def _probe(self, reading: Reading, features: Array) -> Any:
         if self._estimator is not None:
             return self._estimator
-        return reading.estimator(self.tasks.seed, unpooled=features.ndim == 3)
+        estimator = reading.estimator(self.tasks.seed, unpooled=features.ndim == 3)
+        if self._max_epochs and isinstance(estimator, probes.MLPProbe):
+            estimator.set_params(max_epochs=self._max_epochs)
+        return estimator
 
     def _score(self, reading: Reading, source: str) -> Score:
         key = (source, reading.probe, reading.alpha)

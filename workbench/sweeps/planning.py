@@ -3,6 +3,7 @@
 import uuid
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 
 from workbench.models.checkpoints import fingerprint
@@ -126,6 +127,7 @@ def plan(spec: SweepSpec, device: str | None) -> tuple[list[Cell], Origin]:
     cells, origin = [], subjects.origin(readings, task_sets, spec.n_context)
     for name, tasks in product(models, task_sets):
         group = subjects.group(name, tasks, readings[name], spec.controls, origin)
+        group = replace(group, max_epochs=spec.max_epochs)
         for reading in readings[name]:
             values = {"model": name, "task": tasks.prior, "seed": tasks.seed, **reading.plain()}
             cells.append(Cell(group, reading, {key: values[key] for key in SETTINGS}))

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from probes.splits import MIN_TASKS
 from workbench.models.checkpoints import config_path
@@ -29,6 +29,8 @@ class SweepSpec(Spec):
     probes: Annotated[tuple[ProbeKind, ...], _Filled] = ("ridge",)
     seeds: Annotated[tuple[NonNegativeInt, ...], _Filled] = (0,)
     alpha: PositiveFloat | None = None
+    max_epochs: PositiveInt | None = None
+    """For the probes that are networks, in place of their own limit."""
     controls: tuple[str, ...] = CONTROLS
     n_tasks: int = Field(2000, ge=MIN_TASKS)
     n_context: int = Field(200, ge=2)
