@@ -183,7 +183,7 @@ class Card {
     if (link) this.link.href = link;
     this.#isDrawn = true;
     // While a slider is dragged, each new figure puts the dimming off again.
-    this.body.getAnimations().forEach((animation) => (animation.currentTime = 0));
+    if (!this.#isCurrent) this.body.getAnimations().forEach((animation) => (animation.currentTime = 0));
     this.refresh();
   }
 

@@ -29,6 +29,7 @@ function summaryParts({ sentences, head, rows, warnings }) {
 class Slot {
   shown = null;
   #width = 0;
+  #frameWidth = 0; // remembered, since asking for it makes the browser lay the page out
   #lastPress = null;
   #isSecondPress = false;
   #pendingClick = null;
@@ -41,7 +42,7 @@ class Slot {
     this.frame = element("div", { className: "scrolling" }, this.graph);
     this.box = element("div", { className: "slot", hidden: index > 0 }, this.name, this.frame, this.note);
     this.graph.addEventListener("pointerdown", (event) => this.#pressed(event), { capture: true });
-    this.observer = new ResizeObserver(() => this.#fit());
+    this.observer = new ResizeObserver(([{ contentRect }]) => this.#fit(Math.floor(contentRect.width)));
     this.observer.observe(this.frame);
   }
 
@@ -53,6 +54,7 @@ class Slot {
     this.note.replaceChildren(...(shown?.summary ? summaryParts(shown.summary) : [shown?.note ?? ""]));
     if (!shown?.figure) return hadFigure && Plotly.purge(this.graph);
     const { data, layout } = shown.figure;
+    this.#frameWidth ||= this.frame.clientWidth;
     this.#width = this.#fittingWidth();
     const sized = { ...layout, width: this.#width, uirevision: this.card.page.zoomRevision };
     Plotly.react(this.graph, data, sized, GRAPH_CONFIG);
@@ -64,11 +66,12 @@ class Slot {
   // Panels that would be too narrow to read scroll sideways instead.
   #fittingWidth() {
     const further = panelsAcross(this.shown.figure.layout) - 1;
-    return Math.max(this.frame.clientWidth, FIRST_PANEL_PX + FURTHER_PANEL_PX * further);
+    return Math.max(this.#frameWidth, FIRST_PANEL_PX + FURTHER_PANEL_PX * further);
   }
 
-  #fit() {
-    if (!this.shown?.figure || !this.frame.clientWidth || this.#fittingWidth() === this.#width) return;
+  #fit(frameWidth) {
+    this.#frameWidth = frameWidth;
+    if (!this.shown?.figure || !frameWidth || this.#fittingWidth() === this.#width) return;
     this.#width = this.#fittingWidth();
     requestAnimationFrame(() => this.shown?.figure && Plotly.relayout(this.graph, { width: this.#width }));
   }

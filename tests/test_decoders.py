@@ -10,9 +10,9 @@ from workbench.decoders.evaluation import suites as decoder_suites
 from workbench.decoders.evaluation import theory
 from workbench.decoders.evaluation.comparison import (
     BLIND,
+    DENSITY,
+    DENSITY_REFINED,
     METHODS,
-    OURS,
-    REFINED,
     SPECTRAL,
     SPECTRAL_REFINED,
     TRUE,
@@ -73,7 +73,7 @@ def test_refinement_raises_the_likelihood(data, decode):
 
 
 def test_decoded_kernels_forecast_better_than_a_blind_one():
-    ours = [OURS, REFINED, SPECTRAL, SPECTRAL_REFINED, "spectral-linear"]
+    ours = [DENSITY, DENSITY_REFINED, SPECTRAL, SPECTRAL_REFINED, "spectral-linear"]
     lines = compare(decoder_suites.forecast_test(seed=1)[0], 12, 0, only([TRUE, BLIND, *ours]))
     nll = lines.groupby("method")["nll"].mean()
     assert nll[ours].max() < (nll[TRUE] + nll[BLIND]) / 2

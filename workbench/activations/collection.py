@@ -22,13 +22,13 @@ from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError, MissingPart, unknown
 from workbench.support.files import replacing
+from workbench.support.memory import POINTS_IN_CACHE
 from workbench.support.progress import Progress, in_notebook
 
 UNPOOLED = "none"
 Column = tuple[str, str]
 """A hook name and a pooling."""
 Derived = Mapping[str, Callable[[Batch], Array]]
-_POINTS_AT_ONCE = 3200  # more spills the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def read_columns(model: Hooked, x: Array, y: Array, columns: list[Column]) -> di
 def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Column, Array]:
     parts: dict[Column, list[Array]] = {column: [] for column in columns}
     hooks = list(dict.fromkeys(hook for hook, _ in columns))
-    step, has_one_grid, power = max(_POINTS_AT_ONCE // y.shape[1], 1), (x == x[0]).all(), None
+    step, has_one_grid, power = max(POINTS_IN_CACHE // y.shape[1], 1), (x == x[0]).all(), None
     for start in range(0, len(y), step):
         rows = slice(start, start + step)
         _, cache = model.run_with_cache(x[rows], y[rows], x[rows], names_filter=hooks)

@@ -13,12 +13,12 @@ from workbench.decoders.decoding import decode
 from workbench.decoders.evaluation import suites, theory
 from workbench.decoders.evaluation.comparison import (
     BLIND,
+    DENSITY,
+    DENSITY_REFINED,
     FILTERBANK,
     FROM_PERIODOGRAM,
     GPYTORCH,
     METHODS,
-    OURS,
-    REFINED,
     SPECTRAL,
     SPECTRAL_REFINED,
     TRUE,
@@ -43,10 +43,10 @@ _METRICS = {
 }
 _GAP_TARGETS = {
     SPECTRAL: {"sm1": 88, "sm2": 78, "sm4": 45},
-    OURS: {"sm1": 75, "sm2": 45, "sm4": 30},
-    REFINED: {"sm1": 90, "sm2": 70, "sm4": 45},
+    DENSITY: {"sm1": 75, "sm2": 45, "sm4": 30},
+    DENSITY_REFINED: {"sm1": 90, "sm2": 70, "sm4": 45},
 }
-_CALIBRATED = (SPECTRAL, SPECTRAL_REFINED, OURS, REFINED)
+_CALIBRATED = (SPECTRAL, SPECTRAL_REFINED, DENSITY, DENSITY_REFINED)
 _WORST_SHARE = 0.01
 
 
@@ -76,15 +76,15 @@ def _paper_table(
             lines.pivot(index="task", columns="method", values="mse"),
         )
         yield from _metrics(name, lines)
-        ratio = bootstrap(np.divide, mse[SPECTRAL].to_numpy(), mse[OURS].to_numpy())
+        ratio = bootstrap(np.divide, mse[SPECTRAL].to_numpy(), mse[DENSITY].to_numpy())
         most = 0.5 if title == "Table 1" and "periodic" in row.name else 1
         yield measured(f"{name}: spectral's MSE over density's", ratio, "×", at_most=most)
-        ratio = bootstrap(np.divide, mse[OURS].to_numpy(), mse[FILTERBANK].to_numpy())
+        ratio = bootstrap(np.divide, mse[DENSITY].to_numpy(), mse[FILTERBANK].to_numpy())
         yield measured(f"{name}: density's MSE over filterbank's", ratio, "×", at_most=1)
         if row.paper_oracle and row.paper_decoder:
             yield measured(f"{name}: the paper's printed oracle MSE", row.paper_oracle)
             target = 1 if title == "Table 1" else None
-            over_paper = mean_interval(mse[OURS].to_numpy() / row.paper_decoder)
+            over_paper = mean_interval(mse[DENSITY].to_numpy() / row.paper_decoder)
             yield measured(
                 f"{name}: density's MSE over the paper's {row.paper_decoder:.3g}",
                 over_paper,
@@ -126,7 +126,12 @@ def speed(settings: Settings) -> Iterator[Measurement]:
     """The kernel alone, from one series of 100 points."""
     slow = _median_seconds(METHODS[GPYTORCH], settings.size(5, 1))
     yield measured("GPyTorch fit", 1000 * slow, "ms")
-    for name, least in ((SPECTRAL, 200), (SPECTRAL_REFINED, None), (OURS, None), (REFINED, None)):
+    for name, least in (
+        (SPECTRAL, 200),
+        (SPECTRAL_REFINED, None),
+        (DENSITY, None),
+        (DENSITY_REFINED, None),
+    ):
         seconds = _median_seconds(METHODS[name], settings.size(200, 3))
         yield measured(name, 1000 * seconds, "ms")
         yield measured(f"{name}: speed-up over GPyTorch", slow / seconds, "×", at_least=least)
@@ -166,13 +171,13 @@ def equal_time(settings: Settings) -> Iterator[Measurement]:
 
 
 def identifiability(settings: Settings) -> Iterator[Measurement]:
-    for decoder in ("filterbank-paper-single", "filterbank-paper-multi", OURS, SPECTRAL):
+    for decoder in ("filterbank-paper-single", "filterbank-paper-multi", DENSITY, SPECTRAL):
         change = theory.rescaling_change(decoder, settings.size(10, 1))
         yield measured(f"{decoder}: change of shape when y is rescaled", change, at_most=1e-4)
     ratio = mean_interval(theory.scale_estimates(settings.size(4000, 100)))
     yield measured("analytic scale over the true scale", ratio, "×", 0.95, 1.05)
     counts = (1, 4) if settings.quick else (1, 2, 4, 8, 16, 32, 64)
-    for decoder in ("filterbank-paper-multi", OURS, SPECTRAL):
+    for decoder in ("filterbank-paper-multi", DENSITY, SPECTRAL):
         lines = theory.errors_by_realisations(
             decoder, counts, settings.size(30, 2), progress=settings.progress
         )
@@ -186,7 +191,7 @@ def identifiability(settings: Settings) -> Iterator[Measurement]:
         yield measured(
             f"{decoder}: rises of Wasserstein distance as M doubles",
             rises,
-            at_most=0 if decoder in (OURS, SPECTRAL) else None,
+            at_most=0 if decoder in (DENSITY, SPECTRAL) else None,
         )
 
 

@@ -20,6 +20,7 @@ from workbench.gp.kernels import SpectralMixture
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 from workbench.support.files import read_text
+from workbench.support.statistics import NORMAL_95
 from workbench.tables.axis import Axis
 from workbench.tables.civil import DAYS_A_YEAR, SECONDS_A_DAY
 from workbench.tables.columns import Selection, read_file
@@ -206,7 +207,7 @@ def forecasts(settings: Settings) -> Iterator[Measurement]:
         )
         means = (ours.mean, theirs, _seasonal_naive(known, cut))
         errors = [np.sqrt(np.mean((mean - known.y[cut:]) ** 2)) / y.std() for mean in means]
-        covered = np.mean(np.abs(ours.mean - known.y[cut:]) < 1.96 * ours.std)
+        covered = np.mean(np.abs(ours.mean - known.y[cut:]) < NORMAL_95 * ours.std)
         rows.append((*errors, our_time, their_time, covered, _hits(known.periods, fitted)))
         for method, error in zip(("discover", "GPyTorch", "seasonal naive"), errors, strict=True):
             yield measured(f"{known.name}: RMSE of {method}", error, "sd of y")

@@ -9,36 +9,30 @@ from workbench.decoders.evaluation import suites
 from workbench.decoders.evaluation.comparison import (
     BLIND,
     TRUE,
-    Method,
     compare,
     gap_closed,
     only,
+    own_prediction,
 )
 from workbench.interventions.bands import read_stream
 from workbench.models.checkpoints import load, shipped
 from workbench.priors import TaskSet
 from workbench.support.arrays import Array
-from workbench.support.statistics import mean_interval
+from workbench.support.statistics import NORMAL_95, mean_interval
 
 FLAGSHIP = "dva-spectral"
 _GAP_TARGETS = {"forecast": (92, 83, 48), "sparse": (65, 40, 0)}
 _COVERAGE_TARGET = (92, 97)
-_NORMAL_95 = 1.96
 _HALF_BAND_HZ = 0.5
 _EMPTY_BAND_HZ = (4.0, 5.0)
 _FORECAST_X = np.linspace(1, 2, 50)
-
-
-def _own_prediction(name: str) -> Method:
-    model = load(name)
-    return Method(lambda problem: model.predict)
 
 
 def inference(settings: Settings) -> Iterator[Measurement]:
     """The PFN's own prediction, between the blind kernel's and the true one's."""
     snapshots = [name for name in shipped("model") if name.startswith(f"{FLAGSHIP}@")]
     names = [FLAGSHIP, f"{FLAGSHIP}-fixed", "dva", *snapshots]
-    methods = only([TRUE, BLIND]) | {name: _own_prediction(name) for name in names}
+    methods = only([TRUE, BLIND]) | {name: own_prediction(load(name)) for name in names}
     for test, rows in (("forecast", suites.forecast_test()), ("sparse", suites.sparse_test())):
         for row, least in zip(rows, _GAP_TARGETS[test], strict=True):
             lines = compare(row, settings.size(300, 2), 0, methods, settings.progress)
@@ -71,7 +65,7 @@ def long_contexts(settings: Settings) -> Iterator[Measurement]:
             covered, nll = [], []
             for batch in tasks.batches():
                 found = model.predict(batch.x, batch.y, batch.x_query)
-                is_covered = np.abs(found.mean - batch.y_query) < _NORMAL_95 * found.std
+                is_covered = np.abs(found.mean - batch.y_query) < NORMAL_95 * found.std
                 covered += list(100 * is_covered.mean(1))
                 nll += list(found.nll(batch.y_query).mean(1))
             label = f"{n_context} points, {place}"

@@ -17,10 +17,10 @@ from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 from workbench.support.progress import Progress, silent
+from workbench.support.statistics import NORMAL_95
 
 _ROWS_AT_ONCE = 96
 _ROWS_PER_STEP = 96
-_NORMAL_95 = 1.96
 
 
 class BankDecoder(Decoder):
@@ -116,7 +116,7 @@ class BankDecoder(Decoder):
         found, truth = self.from_store(stored, index)
         error = spectrum_error(found, truth)
         miss = (found.log_noise_median - truth.log_noise_std).abs()
-        covered = miss < _NORMAL_95 * found.log_noise_spread.exp()
+        covered = miss < NORMAL_95 * found.log_noise_spread.exp()
         logs = torch.stack([error.log(), found.log_spectrum_error])
         return {
             "median Wasserstein distance, Hz": error.median().item(),
@@ -165,7 +165,7 @@ def _uncertainties(estimate: Estimate, spreads: Array, stretches: Array) -> list
     logs = [estimate.log_noise_median, estimate.log_noise_spread, estimate.log_spectrum_error]
     doubts = []
     for task, (median, width, error) in enumerate(torch.stack(logs, dim=1).exp().tolist()):
-        noise_std, margin = median * spreads[task], math.exp(_NORMAL_95 * width)
+        noise_std, margin = median * spreads[task], math.exp(NORMAL_95 * width)
         doubts.append(
             Uncertainty(
                 spectrum_error=error * stretches[task],

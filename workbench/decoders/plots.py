@@ -29,6 +29,7 @@ from workbench.plotting.theme import (
     text,
 )
 from workbench.support.arrays import Array
+from workbench.support.statistics import NORMAL_95
 
 _EDGES = np.arange(-0.025, 6, 0.05).clip(0)
 
@@ -72,7 +73,7 @@ def matrices_figure(truth: Stationary, decoded: Stationary) -> go.Figure:
 def fits_figure(x: Array, y: Array, grid: Array, fits: dict[str, Prediction]) -> go.Figure:
     traces, tables = [], {}
     for colour, (name, fit) in zip((BLUE, ORANGE), fits.items(), strict=False):
-        low, high = fit.mean - 1.96 * fit.std, fit.mean + 1.96 * fit.std
+        low, high = fit.mean - NORMAL_95 * fit.std, fit.mean + NORMAL_95 * fit.std
         tables[name] = pd.DataFrame({"x": grid, "y": fit.mean, "low": low, "high": high})
         traces += band(grid, low, high, name, colour)
         traces.append(line(grid, fit.mean, name, colour, "solid" if colour == BLUE else "dash"))

@@ -5,8 +5,11 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 import probes
+from probes.pooling import pool
 from workbench.activations.collection import collect, read_columns
 from workbench.activations.identity import is_edited
 from workbench.decoders.base import PFN_LOCK
@@ -22,7 +25,10 @@ from workbench.support.arrays import Array
 
 _FREQUENCY_TASKS = TaskSet(prior="frequency", n_tasks=600, n_context=100, seed=11)
 _X = np.linspace(-1, 1, 100)
-_X_AHEAD = np.linspace(-1, 1.3, 93)
+_N_AHEAD = 15
+_X_QUERY = np.append(_X, _X[-1] + (_X[1] - _X[0]) * np.arange(1, _N_AHEAD + 1))
+"""The context's own points, which the probe reads, and then some beyond them."""
+_INSIDE = slice(len(_X))
 _SEARCH_HZ = np.arange(0.2, 7, 0.01)
 
 
@@ -74,31 +80,40 @@ class FrequencyEditor:
 
     def own_steering(self, target_hz: float) -> Hook:
         """Move the whole stream, point by point, to where a sinusoid at `target_hz` takes it."""
-        y, streams = np.sin(2 * np.pi * target_hz * _X), {}
+        y = np.sin(2 * np.pi * target_hz * _X)
         name = self.hook_name.replace("hook_h", "hook_resid_post")
         with PFN_LOCK:
-            for queries in (_X, _X_AHEAD):
-                stream = self.model.run_with_cache(_X, y, queries, names_filter=name)[1][name]
-                streams[stream.shape] = stream
+            whole = self.model.run_with_cache(_X, y, _X_QUERY, names_filter=name)[1][name]
+        # The decoder's pass has no queries beyond the context.
+        streams = {stream.shape: stream for stream in (whole, whole[:, :-_N_AHEAD])}
         return name, lambda activation, hook: streams[activation.shape]
 
     def erasure(self) -> Hook:
         return self._erasure
 
+    def _pooled(self, name: str, h: Tensor) -> Array:
+        rows = self.model.probed_rows(name, h, len(_X_QUERY))
+        if rows.shape[1] == len(_X_QUERY):
+            rows = rows[:, _INSIDE]
+        values = rows.float().cpu().numpy()
+        return pool(values, "mean") if values.ndim > 2 else values
+
+    @torch.no_grad()
     def run(self, frequency: float, hooks: list[Hook], phase: float = 0.0) -> Outcome:
         y = np.sin(2 * np.pi * frequency * _X + phase)
-        column, spectrum = (self.model.hook_name("h"), "mean"), None
+        last_h = self.model.hook_name("h")
         with PFN_LOCK, self.model.hooks(list(hooks)):
-            mean = self.model.predict(_X, y, _X_AHEAD).mean
-            pooled = read_columns(self.model, _X[None], y[None], [column])[column]
+            out, cache = self.model.run_with_cache(_X, y, _X_QUERY, names_filter=last_h)
+            mean = self.model.moments(out, y)[0][0].double().cpu().numpy()
             kernel = decode(_X, y, decoder=self.decoder) if self.decoder else None
+        spectrum = None
         if kernel:
             levels = density(kernel.spectrum, bank.EDGES)
             spectrum = pd.DataFrame({"frequency": bank.FREQUENCIES, "density": levels})
-        inside = _X_AHEAD <= 1
-        power = periodogram(_X_AHEAD[None, inside], mean[None, inside], _SEARCH_HZ)
-        readings = float(self.probe.predict(pooled)[0]), float(_SEARCH_HZ[power.argmax()])
-        return Outcome(_X, y, _X_AHEAD, mean, *readings, spectrum)
+        probe_hz = self.probe.predict(self._pooled(last_h, cache[last_h]))[0]
+        power = periodogram(_X[None], mean[None, _INSIDE], _SEARCH_HZ)
+        prediction_hz = _SEARCH_HZ[power.argmax()]
+        return Outcome(_X, y, _X_QUERY, mean, float(probe_hz), float(prediction_hz), spectrum)
 
     def effects(self, hook: Hook, n_tasks: int = 30, seed: int = 0) -> pd.DataFrame:
         """A line for each random sinusoid: how far the edit moved each reading and the mean."""
@@ -107,7 +122,7 @@ class FrequencyEditor:
             before, after = (self.run(frequency, hooks, phase) for hooks in ([], [hook]))
             names = ("probe_hz", "prediction_hz", "decoded_hz")
             moved = {name: getattr(after, name) - getattr(before, name) for name in names}
-            change = (after.mean - before.mean)[_X_AHEAD <= 1]
+            change = (after.mean - before.mean)[_INSIDE]
             lines.append({**moved, "prediction_rms": np.sqrt(np.mean(change**2))})
         return pd.DataFrame(lines)
 

@@ -87,12 +87,16 @@ def steered_prediction_figure(before: Outcome, after: Outcome) -> go.Figure:
         line(before.x_query, before.mean, "as it is", BLUE),
         line(after.x_query, after.mean, "edited", ORANGE),
     ]
-    parts = {
-        "context": pd.DataFrame({"x": before.x, "y": before.y}),
-        "as it is": pd.DataFrame({"x": before.x_query, "y": before.mean}),
-        "edited": pd.DataFrame({"x": after.x_query, "y": after.mean}),
-    }
-    return with_table(figure(traces, "x", "y", 280), stacked(parts, "series"))
+
+    def table() -> pd.DataFrame:
+        parts = {
+            "context": pd.DataFrame({"x": before.x, "y": before.y}),
+            "as it is": pd.DataFrame({"x": before.x_query, "y": before.mean}),
+            "edited": pd.DataFrame({"x": after.x_query, "y": after.mean}),
+        }
+        return stacked(parts, "series")
+
+    return with_table(figure(traces, "x", "y", 280), table)
 
 
 def steered_spectrum_figure(before: pd.DataFrame, after: pd.DataFrame) -> go.Figure:

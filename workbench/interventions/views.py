@@ -18,13 +18,15 @@ from workbench.models.hooked import Hooked
 from workbench.models.pool import borrow, own_copy
 from workbench.plotting.data import with_note, with_table
 from workbench.plotting.theme import axis, figure, heatmap
+from workbench.support.arrays import Array
 from workbench.support.errors import MissingPart
 from workbench.support.memo import memoised
 from workbench.support.progress import Progress, silent
 
 _N_PAIRS, _N_CONTEXT, _N_QUERY = 16, 64, 24
 _N_LENS_TASKS = 32
-_SEARCH_HZ = np.arange(0.05, 12, 0.01)
+_SEARCH_HZ = np.arange(0.05, 12, 0.05)
+_FIT_OFFSETS_HZ = np.arange(-0.3, 0.3, 0.01)
 _FLAT = 0.1
 """The amplitude, where the signal's is 1, below which a prediction is called flat."""
 _ONE_FREQUENCY = 0.6
@@ -70,9 +72,9 @@ def _shape(outcome: Outcome) -> str:
         return f"is flat (amplitude {amplitude:.2f})"
     near = _SEARCH_HZ[periodogram(x[None], mean[None], _SEARCH_HZ).argmax()]
     # With few cycles the periodogram's peak is biased, so a sinusoid is fitted around it.
-    candidates = _SEARCH_HZ[np.abs(_SEARCH_HZ - near) < 0.3]
-    shares = [_explained(x, mean, frequency) for frequency in candidates]
-    if max(shares) < _ONE_FREQUENCY:
+    candidates = (near + _FIT_OFFSETS_HZ).clip(_SEARCH_HZ[0])
+    shares = _explained(x, mean, candidates)
+    if shares.max() < _ONE_FREQUENCY:
         return f"has no one frequency (amplitude {amplitude:.2f})"
     frequency = candidates[np.argmax(shares)]
     if frequency * np.ptp(x) < _FEWEST_CYCLES:
@@ -80,10 +82,12 @@ def _shape(outcome: Outcome) -> str:
     return f"oscillates at {frequency:.2f} Hz (amplitude {amplitude:.2f})"
 
 
-def _explained(x: np.ndarray, y: np.ndarray, frequency: float) -> float:
-    angles = 2 * np.pi * frequency * x
-    waves = np.column_stack([np.cos(angles), np.sin(angles), np.ones(len(x))])
-    return 1 - (y - waves @ np.linalg.solve(waves.T @ waves, waves.T @ y)).var() / y.var()
+def _explained(x: Array, y: Array, frequencies: Array) -> Array:
+    """The share of y's variance that a sinusoid of each frequency, and a constant, explain."""
+    angles = 2 * np.pi * np.outer(frequencies, x)
+    waves = np.stack([np.cos(angles), np.sin(angles), np.ones_like(angles)], axis=2)
+    amplitudes = np.linalg.solve(waves.mT @ waves, waves.mT @ y[:, None])
+    return 1 - (y - (waves @ amplitudes)[..., 0]).var(1) / y.var()
 
 
 def _caveat(target: float, along: str) -> str:

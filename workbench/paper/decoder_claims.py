@@ -100,29 +100,9 @@ def _mse_table(run: Run, name: str) -> Iterator[Claim]:
             )
 
 
-def _additive_table(run: Run) -> Iterator[Claim]:
-    """A kernel has few tasks, so there is one verdict for each number of inputs."""
-    lines = results.table_lines(run, "table-2")
-    theirs = {row.name: row.paper_decoder for row in results.TABLES["table-2"].rows}
-    for size, own in lines.groupby(lines["row"].str.split().str[1], sort=False):
-        decoded, true = (own[own["method"] == method] for method in (FILTERBANK, TRUE))
-        over_theirs = mean_interval((decoded["noisy_mse"] / decoded["row"].map(theirs)).to_numpy())
-        noisy, exact = (decoded[m].mean() / true[m].mean() for m in ("noisy_mse", "mse"))
-        yield Claim(
-            f"Table 2: decoder, five kernels, {size}",
-            "MSE as printed",
-            f"{interval(over_theirs)}× theirs, and {number(noisy)}× the true kernel's",
-            f"True kernel's MSE {number(true['noisy_mse'].mean())}",
-            error_within(over_theirs[0], 1),
-            len(decoded),
-            f"Noise-free: {number(exact)}× the true kernel's",
-        )
-
-
 def _mse_tables(run: Run) -> Iterator[Claim]:
-    yield from _mse_table(run, "table-1")
-    yield from _additive_table(run)
-    yield from _mse_table(run, "table-6")
+    for name in results.TABLES:
+        yield from _mse_table(run, name)
 
 
 def _against_iterative(

@@ -134,6 +134,19 @@ def figure_14(run: Run) -> go.Figure:
     return run.panels(panels, 3)
 
 
+def sharp_kernels_table(data: pd.DataFrame) -> Table:
+    """Table 1's harder rows, for the manual."""
+    sharp = data[data["row"].isin([row.name for row in results.TABLES["table-1"].harder])]
+    wide = sharp.pivot_table("mse", "row", "method", sort=False)
+    wide["paper: decoder"] = sharp[sharp["method"] == FILTERBANK].set_index("row")["paper"]
+    return _by_kernel(data, wide)
+
+
+def _by_kernel(data: pd.DataFrame, wide: pd.DataFrame) -> Table:
+    shown = wide.map(number).rename(index=describe).rename_axis("kernel", columns=None)
+    return Table(data, shown.reset_index())
+
+
 def _mse_table(run: Run, name: str) -> Table:
     table, lines = results.TABLES[name], results.table_lines(run, name)
     data = results.mean_errors(lines, table.metric, "row", "method")
@@ -147,8 +160,7 @@ def _mse_table(run: Run, name: str) -> Table:
     wide = data.pivot_table("value", "row", "method", sort=False)
     wide["paper: oracle"] = [rows[row].paper_oracle for row in wide.index]
     wide["paper: decoder"] = [rows[row].paper_decoder for row in wide.index]
-    shown = wide.map(number).rename(index=describe).rename_axis("kernel", columns=None)
-    return Table(data.rename(columns={"value": "mse"}), shown.reset_index())
+    return _by_kernel(data.rename(columns={"value": "mse"}), wide)
 
 
 @item("table-1", "The kernel cookbook")
@@ -164,15 +176,13 @@ def table_1(run: Run) -> Table:
 def table_1_time(run: Run) -> Table:
     """Median CPU milliseconds to get a kernel and predict 50 points, on one core."""
     data = read_results(run.experiment("cookbook-time")).tables["times"]
-    wide = 1000 * data.pivot_table("seconds", "row", "method", sort=False)
-    shown = wide.map(number).rename(index=describe).rename_axis("kernel", columns=None)
-    return Table(data, shown.reset_index())
+    return _by_kernel(data, 1000 * data.pivot_table("seconds", "row", "method", sort=False))
 
 
 @item("table-2", "Additive kernels in 5 and 10 dimensions")
 def table_2(run: Run) -> Table:
     """Mean MSE against noisy targets, from 16 realisations of 500 points, with each input sorted
-    as in the paper."""
+    as in the paper. `spectral` is slow on several inputs, and ran on the first few tasks only."""
     return _mse_table(run, "table-2")
 
 

@@ -20,10 +20,12 @@ from workbench.decoders.evaluation.comparison import (
     STREAM_FILTERBANK,
     TRUE,
     Method,
+    additive_filterbank_name,
     compare,
     decoded,
     filterbank_name,
     only,
+    own_prediction,
 )
 from workbench.paper.probe_items import PAPER_MODEL
 from workbench.paper.run import Run, shared
@@ -57,7 +59,7 @@ def _table(rows: list[suites.Row], n_tasks: tuple[int, int, int], metric: str) -
 _ON_THE_FIXED_GRID = [replace(row, support_points=suites.PAPER_POINTS) for row in suites.table_6()]
 TABLES = {
     "table-1": _table(suites.table_1(), (40, 4, 1), "mse"),
-    "table-2": PaperTable(suites.table_2("sorted"), [], (6, 1, 1), "noisy_mse"),
+    "table-2": PaperTable(suites.table_2("sorted"), [], (30, 1, 1), "noisy_mse"),
     "table-6": _table(_ON_THE_FIXED_GRID, (30, 1, 1), "noisy_mse"),
 }
 
@@ -80,8 +82,7 @@ def methods(run: Run, n_realisations: int, *others: str) -> dict[str, Method]:
     chosen = only([TRUE, BLIND, FILTERBANK, STREAM_FILTERBANK]) | {own_label(run): Method(fit)}
     for name in others:
         if name == PFN:
-            predict = run.model(PAPER_MODEL).predict
-            chosen[name] = Method(lambda _, predict=predict: predict)  # type: ignore[misc]
+            chosen[name] = own_prediction(run.model(PAPER_MODEL))
         else:
             chosen[name] = METHODS[name]
     return chosen
@@ -108,9 +109,12 @@ def mean_errors(lines: pd.DataFrame, column: str, *keys: str) -> pd.DataFrame:
 
 
 def _additive_methods(run: Run) -> dict[str, Method]:
-    for name in ("filterbank-5d", "filterbank-10d"):
-        run.decoder(name)
-    return only([TRUE, FILTERBANK])
+    """Our decoder fits one input after another, which is slow."""
+    for n_inputs in (5, 10):
+        run.decoder(additive_filterbank_name(n_inputs))
+    fit = partial(decoded, decoder=run.decoder(SPECTRAL))
+    ours = Method(fit, is_slow=True, takes_several_inputs=True)
+    return only([TRUE, BLIND, FILTERBANK]) | {SPECTRAL: ours}
 
 
 @shared
@@ -118,10 +122,9 @@ def table_lines(run: Run, name: str) -> pd.DataFrame:
     table = TABLES[name]
     if name == "table-1":
         chosen, n_slow = methods(run, 1, PFN, *ITERATIVE), run.size(5, 1, 0)
-        predict = run.shipped_model(STREAM_MODEL).predict
-        chosen[STREAM_MODEL] = Method(lambda _: predict)
+        chosen[STREAM_MODEL] = own_prediction(run.shipped_model(STREAM_MODEL))
     elif name == "table-2":
-        chosen, n_slow = _additive_methods(run), 0
+        chosen, n_slow = _additive_methods(run), run.size(3, 0, 0)
     else:
         chosen, n_slow = methods(run, table.rows[0].n_support), 0
     n_tasks = run.size(*table.n_tasks)
@@ -158,7 +161,7 @@ def by_context_in_noise(run: Run) -> pd.DataFrame:
 
 @shared
 def by_realisations(run: Run, decoder: str) -> pd.DataFrame:
-    counts = run.size((1, 2, 4, 8, 16), (1, 4, 16), (1, 2))
+    counts = run.size((1, 2, 4, 8, 16, 32), (1, 4, 16), (1, 2))
     measure = partial(
         theory.errors_by_realisations,
         run.decoder(decoder),

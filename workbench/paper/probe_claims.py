@@ -130,7 +130,7 @@ def _mlp_probes(run: Run) -> Iterator[Claim]:
     ):
         rows = result.score.per_target[[target[0] == letter for target in result.targets]]
         ours = "; ".join(interval(tuple(row), ".2f") for row in rows)
-        control = "Standardising y removes their common scale" * (letter == "a")
+        control = "Standardising y removes their common scale" if letter == "a" else ""
         judged, n_tasks = rule(rows[:, 0].mean(), paper), len(result.score.truth)
         yield Claim(f"Figure 11: {name}", f"R² {paper}", ours, control, judged, n_tasks)
 

@@ -24,8 +24,8 @@ def _with_interval(row: pd.Series, name: str, style: str = ".2g") -> str:
 
 
 def _over_seeds(values: pd.Series) -> str:
-    spread = f" (seeds {number(values.min(), '.2f')} to {number(values.max(), '.2f')})"
-    return number(values.mean(), ".2f") + spread * (len(values) > 1)
+    mean, least, most = (number(value, ".2f") for value in values.agg(["mean", "min", "max"]))
+    return f"{mean} (seeds {least} to {most})" if len(values) > 1 else mean
 
 
 def _n_test_tasks(results: Results) -> int:

@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 import torch
 
 from workbench.decoders.evaluation import suites
-from workbench.decoders.evaluation.comparison import BLIND, TRUE, Method, gap_closed, only
+from workbench.decoders.evaluation.comparison import BLIND, TRUE, gap_closed, only, own_prediction
 from workbench.decoders.plots import errors_figure
 from workbench.models.hooked import Hooked
 from workbench.paper import decoder_results as results
@@ -56,16 +56,12 @@ def spectral_gains(run: Run) -> go.Figure:
     return run.panels({title: _gains_figure(network, x, y) for title, network in both.items()})
 
 
-def _own_prediction(model: Hooked) -> Method:
-    return Method(lambda _: model.predict)
-
-
 @item("spectral-training", "When spectral attention learns to forecast")
 def spectral_training(run: Run) -> go.Figure:
     """The model's own forecasts at snapshots of its training, with 95% intervals. The score is the
     share of the NLL gap between a blind kernel (0%) and the true one (100%) that it closes."""
     names = {f"{STREAM_MODEL}@{step}": step for step in _SNAPSHOT_STEPS}
-    methods = only([TRUE, BLIND]) | {n: _own_prediction(run.shipped_model(n)) for n in names}
+    methods = only([TRUE, BLIND]) | {n: own_prediction(run.shipped_model(n)) for n in names}
     rows = []
     for row in suites.forecast_test():
         lines = results.scored(run, row, run.size(50, 10, 2), 0, methods)

@@ -25,20 +25,16 @@ from workbench.gp.exact import Prediction, draw_exact
 from workbench.gp.kernels import Additive, Kernel, Stationary
 from workbench.gp.spectra import alignment, wasserstein
 from workbench.models.checkpoints import resolve_device
+from workbench.models.hooked import Hooked
 from workbench.priors import Batch
 from workbench.priors.gaussian import PAPER_BAND
 from workbench.support.arrays import Array
 from workbench.support.errors import InputWarning
 from workbench.support.progress import Progress, in_notebook
-from workbench.support.statistics import bootstrap
+from workbench.support.statistics import NORMAL_95, bootstrap
 
-TRUE, BLIND, FILTERBANK, OURS, REFINED = (
-    "true kernel",
-    "blind",
-    "filterbank",
-    "density",
-    "density, refined",
-)
+TRUE, BLIND, FILTERBANK = "true kernel", "blind", "filterbank"
+DENSITY, DENSITY_REFINED = "density", "density, refined"
 SPECTRAL, SPECTRAL_REFINED = "spectral", "spectral, refined"
 STREAM_FILTERBANK = "filterbank-spectral"
 FROM_BLIND, FROM_PERIODOGRAM, GPYTORCH = "blind, refined", "Lomb-Scargle, refined", "GPyTorch"
@@ -77,10 +73,14 @@ def filterbank_name(family: str, n_realisations: int) -> str:
     return f"filterbank-{family}-{'multi' if n_realisations > 1 else 'single'}"
 
 
+def additive_filterbank_name(n_inputs: int) -> str:
+    return f"filterbank-paper-{n_inputs}d"
+
+
 def _filterbank(problem: Problem, family: str) -> FittedKernel:
     """At the paper's threshold."""
     if problem.x.ndim > 1:
-        decoder = as_decoder(f"filterbank-{problem.x.shape[1]}d")
+        decoder = as_decoder(additive_filterbank_name(problem.x.shape[1]))
     else:
         decoder = as_decoder(filterbank_name(family, len(problem.y)))
     assert isinstance(decoder, FilterBank)
@@ -107,20 +107,40 @@ def _gpytorch(problem: Problem) -> FittedKernel:
     return baselines.gpytorch_mixture(problem.x, problem.y, start)
 
 
+def own_prediction(model: Hooked) -> Method:
+    """A PFN's prediction, with no explicit kernel."""
+    return Method(lambda _: model.predict)
+
+
 def _pfn(problem: Problem) -> Predictor:
     return as_decoder("density").model.predict
 
 
-def _true_family(p: Problem) -> FittedKernel | None:
-    evaluations = 200 if p.x.ndim == 1 else 60
-    return baselines.true_family(p.x, p.y, p.truth, p.noise_std, evaluations) if p.truth else None
+def _true_family(problem: Problem) -> FittedKernel | None:
+    if not problem.truth:
+        return None
+    evaluations = 200 if problem.x.ndim == 1 else 60
+    return baselines.true_family(
+        problem.x, problem.y, problem.truth, problem.noise_std, evaluations
+    )
+
+
+def _true_kernel(problem: Problem) -> FittedKernel | None:
+    return FittedKernel(problem.truth, problem.noise_std) if problem.truth else None
+
+
+def _blind_kernel(problem: Problem) -> FittedKernel:
+    """With several inputs, each gets an equal share of the variance."""
+    blind = baselines.blind_kernel()
+    if problem.x.ndim == 1:
+        return FittedKernel(blind, problem.noise_std)
+    n_inputs = problem.x.shape[1]
+    return FittedKernel(Additive((blind.scaled(1 / n_inputs),) * n_inputs), problem.noise_std)
 
 
 METHODS = {
-    TRUE: Method(
-        lambda p: FittedKernel(p.truth, p.noise_std) if p.truth else None, True, False, True
-    ),
-    BLIND: Method(lambda p: FittedKernel(baselines.blind_kernel(), p.noise_std), told_noise=True),
+    TRUE: Method(_true_kernel, told_noise=True, takes_several_inputs=True),
+    BLIND: Method(_blind_kernel, told_noise=True, takes_several_inputs=True),
     PFN: Method(_pfn),
     FILTERBANK: Method(
         partial(_filterbank, family="paper"), told_noise=True, takes_several_inputs=True
@@ -131,15 +151,17 @@ METHODS = {
     "spectral-linear": Method(partial(decoded, decoder="spectral-linear")),
     "spectral on the untrained twin": Method(partial(decoded, decoder="spectral-twin")),
     "spectral on a periodogram": Method(partial(decoded, decoder="spectral-periodogram")),
-    OURS: Method(partial(decoded, decoder="density"), takes_several_inputs=True),
-    REFINED: Method(partial(decoded, decoder="density", refine=True)),
+    DENSITY: Method(partial(decoded, decoder="density"), takes_several_inputs=True),
+    DENSITY_REFINED: Method(partial(decoded, decoder="density", refine=True)),
     "density-fast": Method(partial(decoded, decoder="density-fast")),
     "density on the untrained twin": Method(partial(decoded, decoder="density-twin")),
     "density on a periodogram": Method(partial(decoded, decoder="density-periodogram")),
     FROM_BLIND: Method(partial(refined_from, start=BLIND)),
     FROM_PERIODOGRAM: Method(partial(refined_from, start=FROM_PERIODOGRAM)),
     GPYTORCH: Method(_gpytorch, is_slow=True),
-    "true family, fitted": Method(_true_family, True, True, True),
+    "true family, fitted": Method(
+        _true_family, told_noise=True, is_slow=True, takes_several_inputs=True
+    ),
     DEEP_KERNEL: Method(lambda p: baselines.deep_kernel(p.x, p.y), is_slow=True),
     RANDOM_FEATURES: Method(lambda p: baselines.random_features(p.x, p.y), is_slow=True),
 }
@@ -167,7 +189,7 @@ def _prediction_scores(found: Prediction, f: Array, y: Array) -> dict[str, float
         "mse": float(np.mean((found.mean - f) ** 2)),
         "noisy_mse": float(np.mean((found.mean - y) ** 2)),
         "nll": float(found.nll(y).mean()),
-        "coverage": float(np.mean(np.abs(found.mean - y) < 1.96 * found.std)),
+        "coverage": float(np.mean(np.abs(found.mean - y) < NORMAL_95 * found.std)),
     }
 
 
@@ -199,9 +221,9 @@ def compare(
         batch = row.tasks.batch(task)
         problem = _problem(row, batch, task)
         for name, method in methods.items():
-            if (method.is_slow and task >= n_slow) or (
-                problem.x.ndim > 1 and not method.takes_several_inputs
-            ):
+            if method.is_slow and task >= n_slow:
+                continue
+            if problem.x.ndim > 1 and not method.takes_several_inputs:
                 continue
             start = time.process_time()
             if (predictor := method.fit(problem)) is None:
