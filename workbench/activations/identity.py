@@ -21,6 +21,8 @@ from workbench.support.errors import InputError
 from workbench.support.specs import digest
 
 _N_TRIAL_TASKS = 2
+_N_SAMPLED_ROWS = 16
+"""About this many are hashed, to tell one prior's draws from another's."""
 
 
 @cache
@@ -80,7 +82,8 @@ def _behaviour(model: Hooked, x: Array, y: Array, read: Iterable[str]) -> str:
     wrapper = ""
     if type(model) is HookedPFN and HookedPFN.forward is not OWN_FORWARD:
         # What wraps every model's pass, as a profiler does, is known by its identity instead.
-        run, wrapper = partial(OWN_FORWARD, model), _token(HookedPFN.forward)
+        run = partial(OWN_FORWARD, model)
+        wrapper = _token(HookedPFN.forward)
     small = [name for name in model.hook_dict if not name.endswith((*PATTERNS, "hook_result"))]
     with model.hooks([(name, note) for name in small]):
         run(x, y, x)
@@ -94,7 +97,7 @@ def store_key(model: Hooked, tasks: TaskSet, read: Iterable[str]) -> dict[str, A
     """
     trial = tasks.batch(0, min(tasks.batch_size, _N_TRIAL_TASKS))
     behaviour = _behaviour(model, trial.x[:_N_TRIAL_TASKS], trial.y[:_N_TRIAL_TASKS], set(read))
-    sample = tasks.batch(0, min(tasks.batch_size, 16 // tasks.realisations + 1))
+    sample = tasks.batch(0, min(tasks.batch_size, _N_SAMPLED_ROWS // tasks.realisations + 1))
     # A user's edit may show in few tasks, so many more of theirs are tried.
     drawn = {} if is_shipped(tasks.prior) else {"drawn": digest(signature(tasks))}
     return {

@@ -15,6 +15,8 @@ from workbench.support.errors import InputError
 POWER = "power"
 N_TAPERS = 2
 _ROWS_WORTH_FACTORING = 32
+_NEGLIGIBLE_ENERGY = 1e-11
+"""As a share of the strongest direction's."""
 
 
 class PowerPooling:
@@ -31,19 +33,20 @@ class PowerPooling:
         widths = np.take_along_axis(np.diff(edges), order.argsort(1), 1)
         angles = (2 * np.pi * FREQUENCIES[:, None] * grids[:, None]).astype(np.float32)
         tapers = np.stack([widths, np.sqrt(3) * grids * widths], axis=1).astype(np.float32)
-        waves = (
-            np.stack([np.cos(angles), np.sin(angles)], axis=1)[:, None] * tapers[:, :, None, None]
-        )
-        self._steps = [[torch.from_numpy(waves).flatten(1, 3)]]
+        cos_and_sin = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+        waves = cos_and_sin[:, None] * tapers[:, :, None, None]  # [grid, taper, 2, bin, point]
+        self._bands = [[torch.from_numpy(waves).flatten(1, 3)]]
+        """For each run of bins, the matrices that transform an activation in turn."""
         if len(grids) == 1 and len(x) >= _ROWS_WORTH_FACTORING:
             fine, coarse = torch.from_numpy(waves).tensor_split([N_FINE_BINS], dim=3)
-            self._steps = [_factored(fine.flatten(0, 3)), [coarse.flatten(1, 3)]]
+            self._bands = [_factored(fine.flatten(0, 3)), [coarse.flatten(1, 3)]]
 
     def __call__(self, values: Array) -> Array:
         """[batch, points, ...] to [batch, N_TAPERS · n_bins], relative to the mean power."""
         rows = torch.from_numpy(values).float().reshape(*values.shape[:2], -1)
-        centred, bands = rows - rows.mean(1, keepdim=True), []
-        for matrices in self._steps:
+        centred = rows - rows.mean(1, keepdim=True)
+        bands = []
+        for matrices in self._bands:
             waves = centred
             for matrix in matrices:
                 waves = matrix @ waves
@@ -57,5 +60,5 @@ def _factored(transform: torch.Tensor) -> list[torch.Tensor]:
     """Two thin matrices whose product is `transform`: 420 slow waves span about 30 directions."""
     exact = transform.double()
     energies, directions = torch.linalg.eigh(exact.T @ exact)
-    basis = directions[:, energies > 1e-11 * energies[-1]]
+    basis = directions[:, energies > _NEGLIGIBLE_ENERGY * energies[-1]]
     return [basis.T.float()[None], (exact @ basis).float()[None]]

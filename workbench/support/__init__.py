@@ -1,1 +1,1 @@
-"""Errors, validated specs and safe file writing, shared by every layer."""
+"""What every layer shares: errors, checked input, safe files, progress and statistics."""

@@ -18,6 +18,7 @@ from workbench.support.errors import InputError
 
 FORMAT_VERSION = 1
 _ANYONE_WRITES = 0o222
+_BYTES_SNIFFED = 2000
 
 
 def check_writable(path: Path) -> None:
@@ -99,10 +100,10 @@ def read_bytes(path: Path) -> bytes:
 
 def decode_text(content: bytes) -> str:
     """Text from UTF-8, UTF-16 or Windows-1252 bytes, with any line ending made a newline."""
-    head = content[:2000]
+    head = content[:_BYTES_SNIFFED]
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = content.decode("utf-16", errors="replace")
-    elif head.count(0) > len(head) / 3:
+    elif head.count(0) > len(head) / 3:  # UTF-16 with no mark: half of ASCII's bytes are 0
         little_endian = head[1::2].count(0) > head[::2].count(0)
         text = content.decode("utf-16-le" if little_endian else "utf-16-be", errors="replace")
     else:

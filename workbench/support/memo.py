@@ -17,7 +17,8 @@ _RELAY_SECONDS = 0.1
 @dataclass
 class _Slot:
     lock: threading.Lock = field(default_factory=threading.Lock)
-    results: list[Any] = field(default_factory=list)
+    is_done: bool = False
+    result: Any = None
     n_bytes: int = 0
     status: tuple[str, int, int] = ("working", 0, 1)
 
@@ -28,7 +29,9 @@ class Memo:
     def __init__(
         self, size: int, most_bytes: float = math.inf, weigh: Callable[[Any], int] = lambda _: 0
     ) -> None:
-        self._size, self._most_bytes, self._weigh = size, most_bytes, weigh
+        self._size = size
+        self._most_bytes = most_bytes
+        self._weigh = weigh
         self._slots: OrderedDict[Hashable, _Slot] = OrderedDict()
         self._guard = threading.Lock()
 
@@ -50,10 +53,11 @@ class Memo:
         while not slot.lock.acquire(timeout=_RELAY_SECONDS):
             progress(*slot.status)
         try:
-            if not slot.results:
-                slot.results.append(compute(report))
-                slot.n_bytes = self._weigh(slot.results[0])
-            return slot.results[0]
+            if not slot.is_done:
+                slot.result = compute(report)
+                slot.is_done = True
+                slot.n_bytes = self._weigh(slot.result)
+            return slot.result
         finally:
             slot.lock.release()
             self._forget_oldest(keeping=key)

@@ -46,6 +46,12 @@ def _refuse_foreign_files(folder: Path, tables: Tables) -> None:
     refuse_foreign(folder / f"{name}.csv" for name in tables if name not in ours)
 
 
+def _rounded(table: pd.DataFrame) -> pd.DataFrame:
+    """To seven significant digits, which is all that single precision holds."""
+    floats = table.select_dtypes("float")
+    return table.assign(**floats.map(lambda value: float(f"{value:.7g}")))
+
+
 def write_results(
     folder: Path, tables: Tables, origin: dict[str, Any], force: bool = False
 ) -> Results:
@@ -53,8 +59,7 @@ def write_results(
     if not force:
         _refuse_foreign_files(folder, tables)
     for name, table in tables.items():
-        floats = table.select_dtypes("float")
-        write_csv(table.assign(**floats.map(lambda v: float(f"{v:.7g}"))), folder / f"{name}.csv")
+        write_csv(_rounded(table), folder / f"{name}.csv")
     record = {"tables": list(tables), **origin, "versions": package_versions()}
     write_versioned(folder / RECORD_FILE, "experiment", record)
     return read_results(folder)

@@ -1,4 +1,4 @@
-"""Bootstrap intervals."""
+"""Bootstrap intervals, and the statistical constants that many layers share."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,8 @@ from workbench.support.arrays import Array
 
 NORMAL_95 = 1.96
 """Standard deviations on each side of a Gaussian's 95% interval."""
+SMALLEST_SCALE = 1e-150
+"""The deviation of constant values: safe to divide by, and its square is not yet zero."""
 _RESAMPLES = 1000
 _ENDS = (2.5, 97.5)
 

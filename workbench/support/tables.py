@@ -15,12 +15,12 @@ def _as_text(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
 
+def _column_as_text(column: pd.Series) -> pd.Series:
+    return column.map(_as_text) if column.dtype.kind == "O" else column
+
+
 def to_csv(table: pd.DataFrame) -> str:
-    safe = (
-        table.apply(lambda c: c.map(_as_text) if c.dtype.kind == "O" else c)
-        if len(table)
-        else table
-    )
+    safe = table.apply(_column_as_text) if len(table) else table
     return safe.rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
 
 
