@@ -180,7 +180,11 @@ def test_a_registered_name_works_wherever_a_model_is_named():
         workbench.load("mine")
     workbench.register_model("mine", Transformer)
     assert workbench.load("mine").n_layers == 2
-    assert workbench.probe("mine", n_tasks=40, layer=0, controls=()).score.r2 > -10
+    by_name, directly = (
+        workbench.probe(model, n_tasks=40, layer=0, controls=()).score.r2
+        for model in ("mine", workbench.attach(Transformer()))
+    )
+    assert by_name == pytest.approx(directly)
     assert interventions.patch("mine", PAIRS).value == pytest.approx(1, abs=1e-4)
     for name, factory, complaint in (
         ("dva", Transformer, "already"),

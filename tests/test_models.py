@@ -139,7 +139,8 @@ def test_every_shipped_checkpoint_loads_and_has_a_card():
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, cli):
     (tmp_path / "tiny.toml").write_text(TINY_CONFIG)
     status, out, _ = cli("train", tmp_path / "tiny.toml", "--out", tmp_path / "whole")
-    assert (status, "| tasks seen | 32 |" in out) == (0, True)
+    assert status == 0
+    assert "| tasks seen | 32 |" in out
     recipe = ModelRecipe.parse(json.loads((tmp_path / "whole/card.json").read_text())["recipe"])
     steps = []
 
@@ -157,7 +158,36 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, cli):
     status, _, error = cli(
         "train", tmp_path / "tiny.toml", "--out", tmp_path / "whole", "--steps", 9
     )
-    assert (status, "other settings" in error) == (2, True)
+    assert status == 2
+    assert "other settings" in error
+
+
+def test_a_model_just_trained_has_the_domain_of_its_tasks(tmp_path):
+    values = tomllib.loads(TINY_CONFIG) | {"schedule": {"steps": 1}}
+    values["tasks"]["domain"] = (0, 5)
+    model = train_model(ModelRecipe.parse(values), tmp_path)
+    assert model.domain == workbench.load(tmp_path).domain == (0, 5)
+
+
+@pytest.mark.parametrize(
+    ("rule", "n_inputs", "fits"),
+    [
+        ("strict", 3, True),
+        ("strict", 2, False),
+        ("strict", (1, 3, 3), False),
+        ("relevance", (1, 2, 3), True),
+        ("relevance", (1, 2, 4), False),
+    ],
+)
+def test_a_recipes_tasks_must_have_inputs_that_its_model_takes(rule, n_inputs, fits):
+    values = tomllib.loads(TINY_CONFIG)
+    values["model"] |= {"attention": rule, "n_inputs": 3}
+    values["tasks"]["n_inputs"] = n_inputs
+    if fits:
+        assert ModelRecipe.parse(values).tasks.n_inputs == n_inputs
+    else:
+        with pytest.raises(workbench.InputError, match=r"tasks\.n_inputs"):
+            ModelRecipe.parse(values)
 
 
 def test_weights_that_do_not_fit_their_config_are_named(tmp_path):

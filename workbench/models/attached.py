@@ -1,8 +1,8 @@
 """Hook points for a PyTorch model that has none."""
 
-import copy
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,14 @@ Function = Callable[..., Any]
 _MOST_NAMES_SHOWN = 8
 
 
+@dataclass(frozen=True)
+class _UserFunctions:
+    """Held apart, so that a head that is a submodule does not become the model's child too."""
+
+    call: Function | None
+    head: Function | None
+
+
 class Attached(Foreign):
     """A user's module; see `attach`."""
 
@@ -35,8 +43,7 @@ class Attached(Foreign):
     ) -> None:
         super().__init__(module)
         self.n_inputs = n_inputs
-        # In a tuple, a head that is a submodule does not become this module's child too.
-        self._functions = (call, head)
+        self._functions = _UserFunctions(call, head)
         self._calls_at: dict[str, list[str]] = {}
         """The hooks of each submodule that runs more than once."""
         self._needs_batch = False
@@ -46,17 +53,16 @@ class Attached(Foreign):
             value = as_finite(value, "A masked input")
         if not isinstance(value, np.ndarray):
             return value
-        return next(self.module.parameters(), torch.empty(0)).new_tensor(value)
+        return self._a_weight().new_tensor(value)
 
     def _call(self, *inputs: Any) -> Any:
-        call = self._functions[0]
+        call = self._functions.call
         return call(self.module, *inputs) if call else self.module(*inputs)
 
     def _as_task(self, x: Any, y: Any, x_query: Any) -> list[Tensor]:
         """As analyses give them: batches, with no last axis for a single input."""
         x, y, x_query = self.task_tensors(x, y, x_query)
-        like = next(self.module.parameters(), torch.empty(0))
-        return [part.to(like) for part in (x.squeeze(2), y, x_query.squeeze(2))]
+        return [part.to(self._a_weight()) for part in (x.squeeze(2), y, x_query.squeeze(2))]
 
     def forward(self, *inputs: Any) -> Any:
         """Call the module in evaluation mode; NumPy inputs become tensors of its type."""
@@ -119,7 +125,7 @@ class Attached(Foreign):
         return mean, std
 
     def unembed(self, h: Tensor) -> Any:
-        head = self._functions[1]
+        head = self._functions.head
         if head is None:
             raise MissingPart("This model has no output head; name it with attach(..., head=).")
         with self._tapped({}):
@@ -134,8 +140,7 @@ class Attached(Foreign):
     def untrained_twin(self) -> "Attached":
         """A copy with new weights. It warns of any that it had to keep, and lists them."""
         module, kept = untrained_copy(self.module)
-        twin = copy.deepcopy(self, {id(self.module): module})
-        twin.reset_hooks(including_permanent=True)
+        twin = self._around(module)
         twin.kept = kept
         if kept:
             more = ", …" if len(kept) > _MOST_NAMES_SHOWN else ""
@@ -182,7 +187,8 @@ class Attached(Foreign):
             self._calls_at[name] = self._calls_at[str(spot)] = [str(one) for one in calls]
 
     def add_layers(self, blocks: list[Spot], trace: Trace) -> None:
-        self.n_layers, self._needs_batch = len(blocks), True
+        self.n_layers = len(blocks)
+        self._needs_batch = True
         for layer, block in enumerate(blocks):
             self._add(layer_hook("resid_pre", layer), block.entering(), trace)
             self._add(layer_hook("resid_post", layer), block, trace)
@@ -195,10 +201,12 @@ class Attached(Foreign):
         """A layer's first fused attention is its `attn`, the next `attn2`, and so on."""
         for path in dict.fromkeys(block.path for block in blocks):
             layers = [layer for layer, block in enumerate(blocks) if block.path == path]
-            calls, heads = trace.attentions(path), []
+            calls = trace.attentions(path)
+            heads = []
             for index in range(len(calls)):
                 turn, number = divmod(index, len(calls) // len(layers))
-                name = f"blocks.{layers[turn]}.attn{number + 1 if number else ''}"
+                suffix = str(number + 1) if number else ""
+                name = f"blocks.{layers[turn]}.attn{suffix}"
                 heads.append(self._heads(name, *trace.attention_layout(path, index)))
             if calls:
                 self.n_heads = calls[0].q.shape[1]
@@ -213,8 +221,7 @@ class Attached(Foreign):
             self._add(layer_hook(site, layer), spot, trace)
 
     def traced(self, example: Task, spots: list[Spot], blocks: list[Spot]) -> Trace:
-        like = next(self.module.parameters(), torch.empty(0))
-        x, y, x_query = (part.to(like) for part in example)
+        x, y, x_query = (part.to(self._a_weight()) for part in example)
         places = [spot.place for spot in (*spots, *blocks, *(b.entering() for b in blocks))]
         return Trace(self.module, self._call, (x, y, x_query), places, [b.path for b in blocks])
 

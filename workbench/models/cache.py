@@ -196,11 +196,14 @@ class Cache(ActivationCache):
         """
         if mode not in ("all", "attn", "mlp"):
             raise unknown("mode", mode, ("all", "attn", "mlp"))
-        parts = {
-            label: part
-            for label, part in self._parts(self._depth(layer), mlp_input).items()
-            if (incl_embeds if label == "embed" else mode == "all" or mode in label)
-        }
+
+        def is_wanted(label: str) -> bool:
+            if label == "embed":
+                return incl_embeds
+            return mode == "all" or mode in label
+
+        every_part = self._parts(self._depth(layer), mlp_input)
+        parts = {label: part for label, part in every_part.items() if is_wanted(label)}
         return self._stacked(parts, pos_slice, apply_ln, return_labels)
 
     def decompose_resid_labels(

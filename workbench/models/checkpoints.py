@@ -10,6 +10,7 @@ import torch
 from safetensors import torch as safetensors
 from torch import nn
 
+from workbench.models.cards import CARD_FILE
 from workbench.models.domain import USUAL_DOMAIN, Domain
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
@@ -19,6 +20,7 @@ from workbench.support.specs import Spec, digest
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "weights.safetensors"
+SNAPSHOTS_FOLDER = "steps"
 
 
 def resolve_device(name: str | torch.device | None) -> torch.device:
@@ -66,8 +68,8 @@ def install_weights(module: nn.Module, weights: dict[str, torch.Tensor], folder:
 
 
 def _snapshots(folder: Path) -> list[Path]:
-    steps = [config.parent for config in folder.glob(f"steps/*/{CONFIG_FILE}")]
-    return sorted(steps, key=lambda step: step.name.zfill(12))
+    steps = [config.parent for config in folder.glob(f"{SNAPSHOTS_FOLDER}/*/{CONFIG_FILE}")]
+    return sorted(steps, key=lambda step: step.name.zfill(12))  # as numbers
 
 
 def checkpoints_in(root: Path) -> dict[str, Path]:
@@ -108,7 +110,7 @@ def find(name: str | Path, kind: str) -> Path | None:
     if step not in steps:
         held = f"Its snapshots are at steps {', '.join(steps)}." if steps else "It has none."
         raise InputError(f"{run} has no snapshot at step {step!r}. {held}")
-    return folder / "steps" / step
+    return folder / SNAPSHOTS_FOLDER / step
 
 
 def locate(name: str | Path, kind: str) -> Path:
@@ -123,9 +125,9 @@ def save_model(model: HookedPFN, folder: Path) -> None:
 
 def _trained_domain(folder: Path) -> Domain:
     """From the run's card; a snapshot has its run's, and a bare checkpoint has none."""
-    run = folder.parents[1] if folder.parent.name == "steps" else folder
+    run = folder.parents[1] if folder.parent.name == SNAPSHOTS_FOLDER else folder
     with suppress(ValueError, LookupError, TypeError):
-        low, high = read_versioned(run / "card.json", "card")["recipe"]["tasks"]["domain"]
+        low, high = read_versioned(run / CARD_FILE, "card")["recipe"]["tasks"]["domain"]
         return float(low), float(high)
     return USUAL_DOMAIN
 

@@ -1,9 +1,12 @@
 """Somebody else's module behind the model interface. `attach` and the adapters build on it."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Self
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from workbench.models.attention_taps import Heads
 from workbench.models.hooked import Hooked
@@ -31,11 +34,23 @@ class Foreign(Hooked):
         self.module = module
         self.points = nn.ModuleList()
         self.taps: list[Tap] = []
-        self.aliases, self.hook_dict, self.mod_dict = {}, {}, {}
+        self.aliases = {}
+        self.hook_dict = {}
+        self.mod_dict = {}
         self._rows: dict[str, Rows] = {}
 
     def rows(self, name: str) -> Rows:
         return self._rows[self.hook_name(name).removesuffix("_grad")]
+
+    def _a_weight(self) -> Tensor:
+        """Any tensor of the module's type, on its device."""
+        return next(self.module.parameters(), torch.empty(0))
+
+    def _around(self, module: nn.Module) -> Self:
+        """The same sites on another copy of the module, with no hook attached."""
+        other = copy.deepcopy(self, {id(self.module): module})
+        other.reset_hooks(including_permanent=True)
+        return other
 
     def _point(self, name: str, rows: Rows) -> HookPoint:
         point = HookPoint()
@@ -60,7 +75,8 @@ class Foreign(Hooked):
         self, layer: int, path: str, rows: Rows, layout: Layout = AS_IT_IS, call: Call = ONLY_CALL
     ) -> None:
         """H of a layer whose output, at `path`, has these rows."""
-        name, has_context = layer_hook("h", layer), rows == "points"
+        name = layer_hook("h", layer)
+        has_context = rows == "points"
         point = self._point(name, "queries" if has_context else rows)
         self.taps.append(QueryTap(path, point, layout, "output", call, has_context))
         self.aliases["h"] = name

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from workbench.support.arrays import as_floats
 from workbench.support.errors import InputError
+from workbench.support.statistics import SMALLEST_SCALE
 
 
 def _precise(device: torch.device) -> torch.device:
@@ -32,12 +33,13 @@ def as_tensor(values: Any, name: str, device: torch.device) -> Tensor:
     return values
 
 
+def _shape(values: Any, name: str) -> tuple[int, ...]:
+    return tuple((values if isinstance(values, Tensor) else as_floats(values, name)).shape)
+
+
 def count_inputs(x: Any, y: Any, at_most: float = math.inf) -> int:
     """One input if x is a vector or has y's shape; otherwise the length of its last axis."""
-    shape, y_shape = (
-        tuple((values if isinstance(values, Tensor) else as_floats(values, name)).shape)
-        for values, name in ((x, "x"), (y, "y"))
-    )
+    shape, y_shape = _shape(x, "x"), _shape(y, "y")
     count = 1 if len(shape) < 2 or shape == y_shape else shape[-1]
     if not count:
         raise InputError("x has no inputs.")
@@ -97,4 +99,4 @@ def location_and_scale(y: Tensor) -> tuple[Tensor, Tensor]:
     """Each task's mean and standard deviation, [batch, 1]; a constant y gets a vanishing scale."""
     shifted = y - y[:, :1]  # exact for a constant y, however large
     scale, mean = torch.std_mean(shifted, dim=1, correction=0, keepdim=True)
-    return y[:, :1] + mean, scale.clamp(min=1e-150)
+    return y[:, :1] + mean, scale.clamp(min=SMALLEST_SCALE)

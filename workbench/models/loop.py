@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -26,6 +27,8 @@ from workbench.support.progress import Progress, in_notebook
 from workbench.support.specs import Spec
 
 STATE_FILE = "training-state.safetensors"
+_WARM_UP_SHARE = 0.03
+_LARGEST_GRADIENT_NORM = 1.0
 
 
 class Schedule(Spec):
@@ -47,7 +50,7 @@ class Schedule(Spec):
 
     def factor(self, step: int, cpu_seconds: float) -> float:
         done = self.share_done(step, cpu_seconds)
-        return min((done + 1 / self.steps) / 0.03, 1 - done)
+        return min((done + 1 / self.steps) / _WARM_UP_SHARE, 1 - done)
 
 
 @dataclass(frozen=True)
@@ -79,18 +82,29 @@ class _State:
                 tensors |= {f"{which}/{index}/{slot}": value for slot, value in slots.items()}
         for name, values in vars(self.history).items():
             tensors[f"history/{name}"] = torch.tensor(values, dtype=torch.float64)
-        facts = {"version": FORMAT_VERSION, "run": self.run_key, "step": self.step}
-        metadata = {k: str(v) for k, v in {**facts, "cpu_seconds": self.cpu_seconds}.items()}
-        metadata["priors"] = json.dumps(self.priors)
+        metadata = {
+            "version": str(FORMAT_VERSION),
+            "run": self.run_key,
+            "step": str(self.step),
+            "cpu_seconds": str(self.cpu_seconds),
+            "priors": json.dumps(self.priors),
+        }
         write_bytes(self.path, save({k: v.contiguous() for k, v in tensors.items()}, metadata))
 
-    def restore(self) -> None:
+    def _read(self) -> tuple[dict[str, str], dict[str, dict[str, Tensor]]]:
+        """The metadata, and the tensors by owner: "module", "history" or an optimiser's number."""
+        by_owner: dict[str, dict[str, Tensor]] = defaultdict(dict)
         try:
             with safe_open(self.path, "pt") as file:
-                metadata = file.metadata() or {}
-                tensors = {tuple(k.split("/")): file.get_tensor(k).clone() for k in file.keys()}  # noqa: SIM118
+                for key in file.keys():  # noqa: SIM118
+                    owner, _, name = key.partition("/")
+                    by_owner[owner][name] = file.get_tensor(key).clone()
+                return file.metadata() or {}, by_owner
         except SafetensorError as error:
             raise InputError(f"{self.path} is damaged ({error}); delete it to restart.") from None
+
+    def restore(self) -> None:
+        metadata, tensors = self._read()
         if (metadata.get("run"), metadata.get("version")) != (self.run_key, str(FORMAT_VERSION)):
             raise InputError(
                 f"{self.path.parent} holds a run with other settings. Choose another folder."
@@ -98,17 +112,20 @@ class _State:
         held = _recorded_priors(metadata)
         check_unchanged(self.path.parent, held, self.priors or {})
         self.priors = held
-        self.step, self.cpu_seconds = int(metadata["step"]), float(metadata["cpu_seconds"])
-        self.history = History(
-            **{k[1]: v.tolist() for k, v in tensors.items() if k[0] == "history"}
-        )
-        self.module.load_state_dict({k[1]: v for k, v in tensors.items() if k[0] == "module"})
+        self.step = int(metadata["step"])
+        self.cpu_seconds = float(metadata["cpu_seconds"])
+        self.history = History(**{name: v.tolist() for name, v in tensors["history"].items()})
+        self.module.load_state_dict(tensors["module"])
         for which, optimiser in enumerate(self.optimisers):
-            state: dict[int, dict[str, Tensor]] = {}
-            for key, value in tensors.items():
-                if key[0] == str(which):
-                    state.setdefault(int(key[1]), {})[key[2]] = value
-            optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
+            _restore_optimiser(optimiser, tensors[str(which)])
+
+
+def _restore_optimiser(optimiser: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
+    state: dict[int, dict[str, Tensor]] = {}
+    for key, value in tensors.items():
+        index, slot = key.split("/")
+        state.setdefault(int(index), {})[slot] = value
+    optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
 
 
 def _recorded_priors(metadata: dict[str, str]) -> Signatures | None:
@@ -158,11 +175,15 @@ def fit(
             with seeded(state.step):
                 loss = loss_at(state.step)
             loss.backward()
-            if not nn.utils.clip_grad_norm_(module.parameters(), 1.0, foreach=True).isfinite():
+            norm = nn.utils.clip_grad_norm_(
+                module.parameters(), _LARGEST_GRADIENT_NORM, foreach=True
+            )
+            if not norm.isfinite():
                 raise InputError(f"Training diverged at step {state.step}; lower learning_rate.")
             for optimiser in optimisers:
                 optimiser.step()
-            state.step, state.cpu_seconds = state.step + 1, time.process_time() - origin
+            state.step += 1
+            state.cpu_seconds = time.process_time() - origin
             state.history.cpu_minutes.append(state.cpu_seconds / 60)
             state.history.loss.append(loss.item())
             done = schedule.share_done(state.step, state.cpu_seconds)
@@ -170,9 +191,8 @@ def fit(
                 after_step(state.step)
             if state.step % schedule.save_every == 0 or done >= 1:
                 state.save()
-            progress(
-                f"training, loss {loss.item():6.3f}", state.step, round(state.step / min(done, 1))
-            )
+            expected_steps = round(state.step / min(done, 1))
+            progress(f"training, loss {loss.item():6.3f}", state.step, expected_steps)
     finally:
         torch.set_flush_denormal(False)
         module.eval()

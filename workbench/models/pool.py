@@ -16,10 +16,13 @@ def _take(name: str) -> tuple[Loader, Hooked]:
         source, model = _IDLE[name].pop()
     except IndexError:
         source = loader(name)
-        # A user's factory may hand out one module every time.
-        return source, copy.deepcopy(source()) if source.factory else source()
-    is_stale = source.factory and source != loader(name)  # the name was registered anew
-    return _take(name) if is_stale else (source, model)
+        model = source()
+        if source.factory:  # which may hand out one module every time
+            model = copy.deepcopy(model)
+        return source, model
+    if source.factory and source != loader(name):  # the name was registered anew
+        return _take(name)
+    return source, model
 
 
 def own_copy(name: str) -> Hooked:

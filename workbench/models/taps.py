@@ -129,6 +129,7 @@ class QueryTap(TensorTap):
     def _edit(self, tensor: Tensor, sizes: Sizes) -> Tensor:
         stream = self.layout.shown(tensor, sizes).clone()
         rows = slice(-sizes["n_query"], None) if self.has_context else slice(None)
-        place: Any = (slice(None), rows, *[-1] * (stream.ndim - 3))
+        last_cell = [-1] * (stream.ndim - 3)
+        place: Any = (slice(None), rows, *last_cell)
         stream[place] = self.point(stream[place].clone())
         return self.layout.restored(stream)

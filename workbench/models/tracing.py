@@ -19,6 +19,7 @@ Place = tuple[str, Side]
 Task = tuple[Tensor, Tensor, Tensor]
 """x, y and x_query of one task."""
 _FEW, _MORE = 2, 3
+"""The tasks in the two trial runs."""
 _N_CONTEXT, _N_QUERY = 29, 14  # neither these nor their sum is a likely width
 
 
@@ -104,15 +105,20 @@ class Trace:
         }
         return known.get(length, "other")
 
+    def _rows_among(self, lengths: Sequence[int], is_pattern: bool) -> Rows:
+        """From the lengths of the axes after the batch's. One axis alone is a width."""
+        if len(lengths) < 2:
+            return "other"
+        return self.rows_of(lengths[-2] if is_pattern else lengths[0])
+
     def layout(self, place: Place, call: int, is_pattern: bool = False) -> tuple[Layout, Rows]:
         """Batch first. Where that moves an axis, the one that has the points comes second."""
         few, more = (run.tensors[place][call] for run in (self._few, self._more))
         axis, pattern = _batch_axis(few, more) or (0, "batch")
+        if (axis, pattern) == (0, "batch"):
+            return AS_IT_IS, self._rows_among(few.shape[1:], is_pattern)
         lengths = {f"axis{index}": length for index, length in enumerate(few.shape)}
         theirs = list(lengths)
-        if (axis, pattern) == (0, "batch"):
-            has_rows = few.ndim > 2
-            return AS_IT_IS, self.rows_of(few.shape[-2 if is_pattern else 1] if has_rows else 0)
         folded = lengths.pop(theirs[axis])
         theirs[axis] = pattern
         if pattern != "batch":
@@ -120,7 +126,7 @@ class Trace:
         ours = list(lengths)
         if not is_pattern:
             ours[:-1] = sorted(ours[:-1], key=lambda name: self.rows_of(lengths[name]) == "other")
-        rows = self.rows_of(lengths[ours[-2 if is_pattern else 0]] if len(ours) > 1 else 0)
+        rows = self._rows_among([lengths[name] for name in ours], is_pattern)
         return Layout(" ".join(theirs), " ".join(["batch", *ours])), rows
 
     def attention_layout(self, path: str, call: int) -> tuple[Rows, Rows, str, str]:

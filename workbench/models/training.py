@@ -11,7 +11,13 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validat
 from torch import Tensor
 
 from workbench.models.cards import CARD_FILE, CARD_PAGE, write_card
-from workbench.models.checkpoints import CONFIG_FILE, WEIGHTS_FILE, resolve_device, save_model
+from workbench.models.checkpoints import (
+    CONFIG_FILE,
+    SNAPSHOTS_FOLDER,
+    WEIGHTS_FILE,
+    resolve_device,
+    save_model,
+)
 from workbench.models.loop import STATE_FILE, History, Schedule, fit
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
@@ -24,6 +30,7 @@ from workbench.support.tables import write_csv
 
 CURVE_FILE = "curve.csv"
 VALIDATION_SEED_OFFSET = 1_000_003
+_VALIDATION_BATCHES = 16
 
 
 class Objective(Spec):
@@ -68,11 +75,11 @@ class ModelRecipe(Spec):
     def _check(self) -> Self:
         if self.tasks.n_query == 0:
             raise ValueError("tasks.n_query must be positive: the loss is taken at the queries")
-        if self.model.attention == "relevance":
-            if np.max(self.tasks.n_inputs) > self.model.n_inputs:
-                raise ValueError("tasks.n_inputs must not exceed model.n_inputs")
-        elif self.tasks.n_inputs != self.model.n_inputs:
-            raise ValueError("tasks.n_inputs and model.n_inputs must be equal")
+        if not all(map(self.model.takes, np.atleast_1d(self.tasks.n_inputs))):
+            raise ValueError(
+                "tasks.n_inputs must equal model.n_inputs, or with relevance attention "
+                "not exceed it"
+            )
         return self
 
 
@@ -112,24 +119,12 @@ def check_run_folder(folder: Path, force: bool = False) -> None:
         refuse_foreign(outputs)
 
 
-def train_model(
-    recipe: ModelRecipe, folder: Path, device: str | None = None, progress: Progress = in_notebook
-) -> HookedPFN:
-    """Train or resume in `folder`, and leave the checkpoint and its card there."""
-    model = HookedPFN(recipe.model).to(resolve_device(device))
+def _write_card(model: HookedPFN, recipe: ModelRecipe, history: History, folder: Path) -> None:
     tasks = recipe.tasks
-
-    def snapshot(step: int) -> None:
-        if step in recipe.snapshots:
-            save_model(model, folder / "steps" / str(step))
-
-    run_key = digest(recipe.replace(description="").identity())
-    loss_at = partial(loss_on, model, tasks, objective=recipe.objective)
-    history = fit(model, loss_at, recipe.schedule, folder, run_key, progress, snapshot, [tasks])
-    save_model(model, folder)
-    write_csv(learning_curve(history), folder / CURVE_FILE)
     held_out = tasks.replace(
-        seed=tasks.seed + VALIDATION_SEED_OFFSET, n_tasks=16 * tasks.batch_size, beyond=0.0
+        seed=tasks.seed + VALIDATION_SEED_OFFSET,
+        n_tasks=_VALIDATION_BATCHES * tasks.batch_size,
+        beyond=0.0,
     )
     mse, nll = evaluate(model, held_out)
     facts = {
@@ -145,4 +140,25 @@ def train_model(
         "mean NLL": float(nll.mean()),
     }
     write_card(folder, recipe.plain(), facts, validation)
+
+
+def train_model(
+    recipe: ModelRecipe, folder: Path, device: str | None = None, progress: Progress = in_notebook
+) -> HookedPFN:
+    """Train or resume in `folder`, and leave the checkpoint and its card there."""
+    model = HookedPFN(recipe.model).to(resolve_device(device))
+    tasks = recipe.tasks
+    if model.domain:
+        model.domain = tasks.domain
+
+    def snapshot(step: int) -> None:
+        if step in recipe.snapshots:
+            save_model(model, folder / SNAPSHOTS_FOLDER / str(step))
+
+    run_key = digest(recipe.replace(description="").identity())
+    loss_at = partial(loss_on, model, tasks, objective=recipe.objective)
+    history = fit(model, loss_at, recipe.schedule, folder, run_key, progress, snapshot, [tasks])
+    save_model(model, folder)
+    write_csv(learning_curve(history), folder / CURVE_FILE)
+    _write_card(model, recipe, history, folder)
     return model.requires_grad_(False)

@@ -31,7 +31,9 @@ def untrained_copy(module: nn.Module) -> tuple[nn.Module, tuple[str, ...]]:
     spread. That cannot hide a single number, and would break a buffer such as a bin's borders, so
     those are kept.
     """
-    twin, trained, kept = copy.deepcopy(module), _tensors(module), []
+    twin = copy.deepcopy(module)
+    trained = _tensors(module)
+    kept = []
     for value in _tensors(twin).values():
         value.fill_(torch.nan)  # whatever is still NaN afterwards was not reset
     with seeded(0):

@@ -1,6 +1,5 @@
 """What the adapters share."""
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -69,11 +68,13 @@ class Adapter(Foreign):
         return {"batch": batch, "n_query": n_query, "head": self.n_heads}
 
     def _typed(self, values: Tensor) -> Tensor:
-        return values.to(next(self.module.parameters()))
+        return values.to(self._a_weight())
 
     def _units(self, y: Any) -> tuple[Tensor, Tensor]:
         location, scale = location_and_scale(torch.atleast_2d(as_tensor(y, "y", self.device)))
-        return (location, scale) if self.standardises_y else (0 * location, torch.ones_like(scale))
+        if self.standardises_y:
+            return location, scale
+        return torch.zeros_like(location), torch.ones_like(scale)
 
     def forward(self, x: Any, y: Any, x_query: Any) -> Tensor:
         x, y, x_query = self.task_tensors(x, y, x_query)
@@ -99,10 +100,7 @@ class Adapter(Foreign):
             for weight in module.parameters():
                 if weight.ndim > 1 and not weight.any():
                     nn.init.xavier_uniform_(weight)
-        module.to(next(self.module.parameters())).eval().requires_grad_(False)
-        twin = copy.deepcopy(self, {id(self.module): module})
-        twin.reset_hooks(including_permanent=True)
-        return twin
+        return self._around(module.to(self._a_weight()).eval().requires_grad_(False))
 
 
 class BarAdapter(Adapter):

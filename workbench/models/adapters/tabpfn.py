@@ -22,7 +22,7 @@ from workbench.models.attention_taps import AttentionCall, CatchAttention, Heads
 from workbench.models.hooked import Step
 from workbench.models.layouts import Layout
 from workbench.models.points import HookPoint
-from workbench.models.sites import layer_hook
+from workbench.models.sites import Rows, layer_hook
 from workbench.models.taps import Sizes, Tap, TensorTap, intercept
 from workbench.support.errors import InputError, MissingPart
 
@@ -79,12 +79,15 @@ class TabPFN(BarAdapter):
             self._n_thinking_rows = module.add_thinking_rows.num_thinking_rows
         self.n_layers = len(module.blocks if self._is_table else module.icl_blocks)
         for layer in self.layers:
-            (self._tap_table if self._is_table else self._tap_rows)(layer)
+            if self._is_table:
+                self._tap_table(layer)
+            else:
+                self._tap_rows(layer)
 
     def _tap_attention(self, layer: int, name: str, path: str, fold: str, along: str) -> None:
         attention = self.module.get_submodule(path)
         self.n_heads = attention.num_heads
-        key_rows: Any = "context" if along == "pos" else "points"
+        key_rows: Rows = "context" if along == "pos" else "points"
         heads = self._heads(f"blocks.{layer}.{name}", "points", key_rows, fold, along)
         cell = "cell" if self._is_table else ""
         by_head = Layout(f"{fold} {along} (head d)", f"batch pos head {cell} d")

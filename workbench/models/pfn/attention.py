@@ -15,13 +15,24 @@ from workbench.models.pfn.encoders import LOCALITY_FREQUENCY
 from workbench.models.pfn.weights import LayerWeights
 from workbench.models.points import HookPoint, is_hooked
 
+_LOG10_WIDEST_WINDOW = 0.2
+"""Stationary heads start with windows from a quarter of the fastest period up to this."""
+_WIDE_WINDOW = 0.2
+"""A head with a wider window starts as a band-pass filter, at a random frequency."""
+_BAND_PASS_GAIN = 1.5
+_FIRST_SHIFT = 0.7
+"""In widths. Heads start by looking this far to the left and to the right in turn."""
+_LOGIT_RANGE = (-30, 50)
+"""Their exponentials are finite, and clear of slow denormal numbers."""
+
 
 class Attention(LayerWeights):
     """Softmax or linear attention, with linear projections of Q and K."""
 
     def __init__(self, cfg: ModelConfig) -> None:
         super().__init__()
-        self.n_heads, self.is_linear = cfg.n_heads, cfg.weighting == "linear"
+        self.n_heads = cfg.n_heads
+        self.is_linear = cfg.weighting == "linear"
         self._build_affinity(cfg)
         self.value = nn.Linear(cfg.d_model, cfg.d_model)
         self.out = nn.Linear(cfg.d_model, cfg.d_model)
@@ -86,13 +97,15 @@ class StationaryAttention(Attention):
 
     def _build_affinity(self, cfg: ModelConfig) -> None:
         heads, n_waves = cfg.n_heads, cfg.d_model // 2 - 1
-        widths = torch.logspace(math.log10(0.25 / cfg.frequency_scale), 0.2, heads)
+        narrowest = 0.25 / cfg.frequency_scale
+        widths = torch.logspace(math.log10(narrowest), _LOG10_WIDEST_WINDOW, heads)
         tuned = nn.functional.one_hot(torch.randint(n_waves, (heads,)), n_waves)
-        gain = tuned * (widths > 0.2)[:, None]  # wide heads start as band-pass filters
+        gain = torch.where(widths[:, None] > _WIDE_WINDOW, tuned, 0)
         phase = 2 * math.pi * torch.rand(heads, 1)
+        series = _BAND_PASS_GAIN * torch.stack([gain * phase.cos(), gain * phase.sin()])
         self.log_width = nn.Parameter(widths.log())
-        self.shift = nn.Parameter(0.7 * (-1.0) ** torch.arange(heads))  # in widths
-        self.series = nn.Parameter(1.5 * torch.stack([gain * phase.cos(), gain * phase.sin()]))
+        self.shift = nn.Parameter(_FIRST_SHIFT * (-1.0) ** torch.arange(heads))  # in widths
+        self.series = nn.Parameter(series)  # [2, head, n_waves]: a and b
         self.empty_logit = nn.Parameter(torch.zeros(heads))
 
     def _read(self, queries: Tensor, keys: Tensor, v: Tensor) -> Tensor:
@@ -113,7 +126,7 @@ class StationaryAttention(Attention):
         scores = logits.sub_((height + self.empty_logit)[:, None, None])  # the empty slot's is 0
         if is_hooked(self.hook_attn_scores):
             scores = self.hook_attn_scores(scores).clone()
-        weights = scores.clamp_(-30, 50).exp_()  # finite, and clear of slow denormals
+        weights = scores.clamp_(*_LOGIT_RANGE).exp_()
         total = weights.sum(-1, keepdim=True) + 1
         if is_hooked(self.hook_pattern):
             return self.hook_pattern(weights / total) @ v

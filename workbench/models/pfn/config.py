@@ -93,10 +93,6 @@ class ModelConfig(Spec):
                 "series attention needs the skewed output, and one even frequency_grid"
             )
 
-    @property
-    def has_spectrum(self) -> bool:
-        return self.attention in ("spectral", "series")
-
     def _check_frequency_grid(self) -> None:
         start, n_rows = 0.0, 0.0
         for top, step in self.frequency_grid:
@@ -106,6 +102,15 @@ class ModelConfig(Spec):
             start = top
         if not 1 <= n_rows <= MOST_FREQUENCIES:
             raise ValueError(f"frequency_grid must give 2 to {MOST_FREQUENCIES} frequencies")
+
+    def takes(self, n_inputs: int) -> bool:
+        if self.attention == "relevance":
+            return n_inputs <= self.n_inputs
+        return n_inputs == self.n_inputs
+
+    @property
+    def has_spectrum(self) -> bool:
+        return self.attention in ("spectral", "series")
 
     @property
     def frequencies(self) -> tuple[float, ...]:

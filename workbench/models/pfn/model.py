@@ -1,7 +1,7 @@
 """The hooked Prior-data Fitted Network."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,16 +18,19 @@ from workbench.models.inputs import (
     location_and_scale,
     widened,
 )
-from workbench.models.pfn.block import BLOCKS, Sources
+from workbench.models.pfn.block import BLOCKS, Block, Sources
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.crowding import warn_if_crowded
 from workbench.models.pfn.encoders import make_x_encoder, make_y_encoder
 from workbench.models.pfn.heads import HEADS
 from workbench.models.pfn.relevance import InputEncoder, InputStream, standardise_inputs
+from workbench.models.pfn.resuming import Resumption
 from workbench.models.pfn.spectral import BY_FREQUENCY, FrequencyStream, SpectrumEncoder
 from workbench.models.pfn.weights import HeadWeights
+from workbench.models.pfn.wiring import wiring_of
 from workbench.models.points import HookPoint, is_hooked
 from workbench.models.sites import PATTERNS, Rows
+from workbench.models.wiring import HeadWiring, Resumed
 from workbench.priors import Batch
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
@@ -53,9 +56,11 @@ class HookedPFN(HeadWeights, Hooked):
     def __init__(self, cfg: ModelConfig) -> None:
         super().__init__()
         self.cfg = cfg
-        self.n_layers, self.n_heads = cfg.n_layers, cfg.n_heads
+        self.n_layers = cfg.n_layers
+        self.n_heads = cfg.n_heads
         if cfg.attention != "relevance":  # which takes any number of inputs, in any units
-            self.n_inputs, self.domain = cfg.n_inputs, USUAL_DOMAIN
+            self.n_inputs = cfg.n_inputs
+            self.domain = USUAL_DOMAIN
         with seeded(cfg.seed):
             self.x_encoder, self.y_encoder = self._make_encoders()
             layers = [BLOCKS[cfg.attention](cfg, layer) for layer in range(cfg.n_layers)]
@@ -92,8 +97,7 @@ class HookedPFN(HeadWeights, Hooked):
         return np.array(self.cfg.frequencies)
 
     def takes(self, n_inputs: int) -> bool:
-        is_flexible = self.cfg.attention == "relevance"
-        return n_inputs <= self.cfg.n_inputs if is_flexible else n_inputs == self.cfg.n_inputs
+        return self.cfg.takes(n_inputs)
 
     def untrained_twin(self) -> "HookedPFN":
         """This network as it was before its first training step."""
@@ -109,14 +113,13 @@ class HookedPFN(HeadWeights, Hooked):
             raise InputError(
                 f"The model has {self.cfg.n_layers} layers, so it cannot keep {count}."
             )
-        short, weights = HookedPFN(self.cfg.replace(n_layers=count)), self.state_dict()
+        short = HookedPFN(self.cfg.replace(n_layers=count))
+        weights = self.state_dict()
         short.load_state_dict({name: weights[name] for name in short.state_dict()})
         return self._alike(short)
 
     def task_tensors(self, x: Any, y: Any, x_query: Any) -> tuple[Tensor, Tensor, Tensor]:
-        n_inputs = self.cfg.n_inputs
-        if self.cfg.attention == "relevance":
-            n_inputs = count_inputs(x, y, at_most=n_inputs)
+        n_inputs = self.n_inputs or count_inputs(x, y, at_most=self.cfg.n_inputs)
         return as_task_tensors(x, y, x_query, n_inputs, self.device)
 
     def forward(self, x: Any, y: Any, x_query: Any) -> Tensor:
@@ -181,6 +184,15 @@ class HookedPFN(HeadWeights, Hooked):
     def steps(self, layer: int) -> Sequence[Step]:
         return "attn_out", "mlp_out"
 
+    def head_wiring(self, layer: int) -> HeadWiring | None:
+        return wiring_of(cast(Block, self.blocks[layer]), self.cfg)
+
+    def resumable(self, x: Any, y: Any, x_query: Any) -> Resumed | None:
+        if is_hooked(*self.modules()):  # a user's hook must see every pass whole
+            return None
+        resumed = Resumption(self, (x, y, x_query))
+        return resumed if resumed.is_faithful() else None
+
     def output_readout(self, out: Tensor) -> Tensor:
         """The predictive mean of standardised y: the scale is not the network's doing."""
         return self.head.moments(out)[0]
@@ -189,10 +201,12 @@ class HookedPFN(HeadWeights, Hooked):
         rule = self.cfg.attention
         if not name.endswith(_AFFINITY + _BY_INPUT):
             return False
-        if name.startswith("hook_") or rule in ("strict", "stationary"):
+        is_encoders = name.startswith("hook_")
+        if is_encoders or rule in ("strict", "stationary"):
             return True
         if rule in ("cross", "spectral", "series") and name.endswith("hook_k"):
             return True
+        # In these rules, y reaches the affinities only through the layers before.
         return rule in ("cross", "relevance") and name.startswith("blocks.0.")
 
     def rows(self, name: str) -> Rows:
@@ -203,9 +217,12 @@ class HookedPFN(HeadWeights, Hooked):
             return "inputs"
         if name.endswith(("hook_k", "hook_v")):
             return "context"
-        is_last = name.startswith(f"blocks.{self.n_layers - 1}.") and "resid_pre" not in name
-        is_of_queries = name == "hook_q" or name.endswith("hook_h")
-        return "queries" if is_last or is_of_queries or self.cfg.attention == "cross" else "points"
+        if name == "hook_q" or name.endswith("hook_h") or self.cfg.attention == "cross":
+            return "queries"
+        is_in_last_layer = name.startswith(f"blocks.{self.n_layers - 1}.")
+        if is_in_last_layer and not name.endswith("hook_resid_pre"):  # it drops the context
+            return "queries"
+        return "points"
 
     def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
         if self.cfg.attention == "spectral":

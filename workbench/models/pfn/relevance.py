@@ -16,6 +16,10 @@ from workbench.models.pfn.config import ModelConfig
 from workbench.models.points import HookPoint, is_hooked
 
 _FLOOR = 1e-4
+"""Keeps the logarithm of a slope's power finite."""
+_FARTHEST_QUERY = 100
+"""In standard deviations of the context's input."""
+_LOG_RELEVANCE_RANGE = (-12, 7)
 
 
 @dataclass
@@ -33,7 +37,9 @@ def standardise_inputs(x: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
     x, x_query = x - x[:, :1], x_query - x[:, :1]
     centre, spread = x.mean(1, keepdim=True), x.std(1, correction=0, keepdim=True)
     spread = spread.masked_fill(spread == 0, math.inf)
-    return (x - centre) / spread, ((x_query - centre) / spread).clamp(-100, 100)
+    return (x - centre) / spread, ((x_query - centre) / spread).clamp(
+        -_FARTHEST_QUERY, _FARTHEST_QUERY
+    )
 
 
 class InputEncoder(nn.Module):
@@ -86,7 +92,8 @@ class RelevanceAttention(Attention):
         ends = -0.5 * b.square().sum(-1, keepdim=True)
         k = torch.cat([b, torch.ones_like(ends), ends], dim=-1)
         q, k = self.hook_q(q.transpose(1, 2)), self.hook_k(k.transpose(1, 2))
-        width, pad = max(q.shape[-1], v.shape[-1]), nn.functional.pad
+        pad = nn.functional.pad
+        width = max(q.shape[-1], v.shape[-1])  # the fused attention needs one width for all
         q = pad(q.transpose(1, 2), (0, width - q.shape[-1]))
         k = pad(k.transpose(1, 2), (0, width - k.shape[-1], 0, 1))  # the empty slot
         if is_hooked(self.hook_attn_scores, self.hook_pattern):
@@ -115,9 +122,11 @@ class RelevanceAttention(Attention):
         overall = rows.mean(1, keepdim=True)
         known = torch.cat([rows, overall.expand_as(rows)], dim=-1)
         log_w, bias = (0.3 * self.tune(known)).chunk(2, dim=-1)
-        w = self.hook_relevance((log_w - 2 * self.log_width).clamp(-12, 7).exp() / n_inputs)
+        log_w = (log_w - 2 * self.log_width).clamp(*_LOG_RELEVANCE_RANGE)
+        w = self.hook_relevance(log_w.exp() / n_inputs)
         v = self.hook_v(self._heads(self.value(values))).transpose(1, 2)
-        d_head, bias = v.shape[-1], bias.mean(1) - self.empty_logit
+        d_head = v.shape[-1]
+        bias = bias.mean(1) - self.empty_logit
         if self.is_last:
             z = self._weigh(queries, keys, w, bias, v)
         else:

@@ -13,9 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from workbench.models.pfn.block import Sources
+
 _ENTRIES_AT_ONCE = 1 << 18
 """Of the stream, over the edits that run as one batch. More would fall out of the CPU's cache."""
 _SAME_OUTPUT = 1e-4
+"""The most that rounding makes a resumed pass differ from the whole one."""
 
 
 def _repeated(value: Any, batch: int, copies: int) -> Any:
@@ -66,8 +69,8 @@ class Resumption:
 
     def __init__(self, model: Any, task: tuple[Any, Any, Any]) -> None:
         self.model = model
-        self.sources: list[Any] = []
-        self.is_cross = (model.cfg.attention, model.cfg.weighting) == ("cross", "softmax")
+        self.sources: list[Sources] = []
+        self.is_cross = model.cfg.attention == "cross" and model.cfg.weighting == "softmax"
         sites = ("z", "resid_mid", "k", "v") if self.is_cross else ("z", "resid_mid")
         names = [name for site in sites for name in model.layer_hooks(site)]
         with ExitStack() as undo:
@@ -103,7 +106,8 @@ class Resumption:
 
     def _finish(self, layer: int, resid_mid: Tensor) -> Tensor:
         """From [batch, copies, pos, d_model] after the layer's attention, to the last H."""
-        blocks, (batch, copies) = self.model.blocks, resid_mid.shape[:2]
+        blocks = self.model.blocks
+        batch, copies = resid_mid.shape[:2]
         resid = _add_mlp(blocks[layer], resid_mid.flatten(0, 1), self.n_query)
         later = range(layer + 1, len(blocks))
         if later and not (self.patterns or self.is_cross):

@@ -113,7 +113,7 @@ class SeriesPFN(HookedPFN):
         angles = (4 * math.pi * ahead / last_step)[..., None] * layout.hertz[:, None]
         waves = torch.cat([angles.cos(), angles.sin()], dim=2)
         k, q = self.hook_k(waves[:, :n_context]), self.hook_q(waves[:, n_context:])
-        stream = SeriesStream(self.x_encoder.rows(layout.facts), layout, -ahead[:, :n_context])
+        stream = SeriesStream(self.x_encoder.rows(layout.features), layout, -ahead[:, :n_context])
         return Sources(q, k, torch.cat([k, q], dim=1), v, stream)
 
     def run_batch(self, batch: Batch) -> Tensor:

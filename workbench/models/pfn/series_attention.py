@@ -16,15 +16,15 @@ from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.series_rows import N_POOLS, SeriesRows
 from workbench.models.pfn.spectral import (
     NEIGHBOUR_REACHES,
-    POWER_FLOOR,
     FrequencyStream,
     SpectralAttention,
     on_grids,
-    phase_free,
+    with_neighbours,
 )
 from workbench.models.points import HookPoint, is_hooked
 
 _RATIOS = (2, 3, 1 / 2, 1 / 3)
+"""Of a row's frequency: the harmonics and subharmonics that it reads."""
 _D_HARMONIC = 4
 _MEMORIES = (1.5, 1000.0)
 """In steps: the heads' memories start evenly spread between these, in the logarithm."""
@@ -44,26 +44,28 @@ class CompareSeriesRows(nn.Module):
         super().__init__()
         width, hidden = cfg.d_spectrum, 2 * cfg.d_spectrum
         self.reach = NEIGHBOUR_REACHES[layer % len(NEIGHBOUR_REACHES)]
-        self.to_harmonics = nn.Linear(width, _D_HARMONIC) if layer % 2 else None
-        d_seen = 3 * width + (_D_HARMONIC * len(_RATIOS) if layer % 2 else 0)
+        self.to_harmonics = None
+        d_seen = 3 * width
+        if layer % 2:
+            self.to_harmonics = nn.Linear(width, _D_HARMONIC)
+            d_seen += _D_HARMONIC * len(_RATIOS)
         self.ln = nn.LayerNorm(width)
         self.local = nn.Linear(d_seen, 2 * hidden, bias=False)
         self.overall = nn.Linear(N_POOLS * width, 2 * hidden)
         self.down = nn.Linear(hidden, width)
 
-    def _harmonics(self, told: Tensor) -> Tensor:
-        """A harmonic beyond the last row reads zero."""
-        count = told.shape[1]
-        wanted = torch.arange(count, device=told.device)[:, None] * told.new_tensor(_RATIOS)
+    def _harmonics(self, sent: Tensor) -> Tensor:
+        """What each row receives from its harmonics. One beyond the last row reads zero."""
+        count = sent.shape[1]
+        wanted = torch.arange(count, device=sent.device)[:, None] * sent.new_tensor(_RATIOS)
         index = wanted.round().long().clamp(max=count).flatten()
-        heard = nn.functional.pad(told, (0, 0, 0, 1)).index_select(1, index)
-        return heard.view(len(told), count, -1)
+        received = nn.functional.pad(sent, (0, 0, 0, 1)).index_select(1, index)
+        return received.view(len(sent), count, -1)
 
     def forward(self, rows: Tensor, layout: SeriesRows) -> Tensor:
         is_alive = layout.is_alive[..., None]
         rows = self.ln(rows) * is_alive
-        padded = nn.functional.pad(rows, (0, 0, self.reach, self.reach))
-        seen = [padded[:, : -2 * self.reach], rows, padded[:, 2 * self.reach :]]
+        seen = with_neighbours(rows, self.reach)
         if self.to_harmonics is not None:
             seen.append(self._harmonics(self.to_harmonics(rows) * is_alive))
         overall = self.overall((layout.pools @ rows).flatten(1))
@@ -91,6 +93,10 @@ class SeriesAttention(SpectralAttention):
         alive = rows * layout.is_alive[..., None]
         return hook(nn.functional.pad(alive, (0, 0, 0, self.n_frequencies - count)))[:, :count]
 
+    def _memory(self, ages: Tensor) -> Tensor:
+        """w, [batch, n_context, head]."""
+        return (-ages[:, None] / self.memory_log_width.exp()[:, None]).softmax(2).mT
+
     def _row_shares(self, memory: Tensor, stream: SeriesStream) -> Tensor:
         """[batch, row, head]: what each row counts for, so that gains of one copy the values.
 
@@ -98,10 +104,10 @@ class SeriesAttention(SpectralAttention):
         zero, can carry its peak alone.
         """
         layout = stream.layout
-        remembered = 1 / memory.square().sum(1, keepdim=True)
-        share = 2 * layout.spacing * remembered / stream.ages[:, :1, None]
+        n_effective_points = 1 / memory.square().sum(1, keepdim=True)
+        share = 2 * layout.spacing * n_effective_points / stream.ages[:, :1, None]
         is_alone = (layout.is_marked | (layout.hertz == 0))[..., None]
-        return layout.fold[..., None] * torch.where(is_alone, 1.0, share)
+        return layout.phase_share[..., None] * torch.where(is_alone, 1.0, share)
 
     def forward(
         self,
@@ -115,7 +121,7 @@ class SeriesAttention(SpectralAttention):
         assert isinstance(stream, SeriesStream)
         layout = stream.layout
         v = self.hook_v(self.value(values)[..., None])[..., 0]
-        memory = (-stream.ages[:, None] / self.memory_log_width.exp()[:, None]).softmax(2).mT
+        memory = self._memory(stream.ages)
         is_explicit = is_hooked(self.hook_q, self.hook_k, self.hook_pattern)
         if is_explicit:
             k = self.hook_k(2 * memory[..., None] * keys[:, :, None])
@@ -123,9 +129,8 @@ class SeriesAttention(SpectralAttention):
         else:
             coefficients = on_grids(keys.mT, 2 * memory * v)
 
-        total_power = (memory * v.square()).sum(1, keepdim=True) + POWER_FLOOR
-        heard = self.read(phase_free(coefficients.unflatten(1, (2, -1))))
-        rows = stream.rows + heard + self.read_total(0.25 * total_power.log())
+        mean_square = (memory * v.square()).sum(1, keepdim=True)
+        rows = self._with_power(stream.rows, coefficients, mean_square)
         stream.rows = self._through(hook_spectrum, rows + self.compare(rows, layout), layout)
         rows = self.ln(stream.rows)
         gains = nn.functional.softplus(self.gain(rows)) * self._row_shares(memory, stream)

@@ -1,14 +1,15 @@
 """How the forecasting PFN's two streams start.
 
 A query starts from its distance ahead and the series' overall sizes. Whatever it learns of the
-trend or a season, it learns through attention.
+trend or a season, it learns through attention. The numbers in each list of features only bring
+them to a size of about one; trained weights depend on them.
 """
 
 import torch
 from torch import Tensor, nn
 
 from workbench.models.pfn.config import ModelConfig
-from workbench.models.pfn.series_rows import N_FACTS
+from workbench.models.pfn.series_rows import N_ROW_FEATURES
 from workbench.models.pfn.steps import SeriesUnits
 
 _DECAYS = (1.0, 4.0, 16.0)
@@ -73,7 +74,7 @@ class TimeEncoder(nn.Module):
             nn.Linear(cfg.d_model, cfg.d_model),
         )
         self.rows = nn.Sequential(
-            nn.Linear(N_FACTS, 2 * cfg.d_spectrum),
+            nn.Linear(N_ROW_FEATURES, 2 * cfg.d_spectrum),
             nn.SiLU(),
             nn.Linear(2 * cfg.d_spectrum, cfg.d_spectrum),
         )

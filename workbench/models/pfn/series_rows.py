@@ -11,7 +11,7 @@ from torch import Tensor
 
 MOST_PERIODS = 2
 MOST_HARMONICS = 26
-N_FACTS = 10
+N_ROW_FEATURES = 10
 N_POOLS = 3
 _LONGEST_PERIOD = 1.25
 """In lengths of the context. A longer period is a trend to the model, and marks no row."""
@@ -25,10 +25,10 @@ class SeriesRows:
     """A marked row has moved onto its harmonic, by at most half the rows' spacing."""
     is_alive: Tensor
     is_marked: Tensor
-    fold: Tensor
+    phase_share: Tensor
     """A half at zero and at the Nyquist frequency, where a wave has one phase; zero if dead."""
-    facts: Tensor
-    """[batch, row, N_FACTS]: what is known of a row before y."""
+    features: Tensor
+    """[batch, row, N_ROW_FEATURES]: what is known of a row before y."""
     pools: Tensor
     """[batch, N_POOLS, row]: means over all rows, over the marked ones, and over the slow ones."""
     spacing: float
@@ -41,20 +41,21 @@ class SeriesRows:
         index = torch.arange(int(top.max()) + 1).to(last_step)
         hertz = torch.minimum(index * spacing, nyquist)
         is_alive = index <= top
-        marks = []
+        is_marked = torch.zeros_like(is_alive)
+        calendar_features = []
         for period in periods.T.flip(0)[..., None]:  # the shortest last, so that it keeps its rows
             fundamental = last_step / (2 * period.clamp(min=1))
             number = (index * spacing / fundamental).round()
             is_nearest = (number * fundamental / spacing).round() == index
             is_harmonic = (number >= 1) & (number <= (period / 2).clamp(max=MOST_HARMONICS))
-            is_marked = is_nearest & is_harmonic & is_alive
-            hertz = torch.where(is_marked, number * fundamental, hertz)
-            marks += [is_marked.to(hertz), is_marked / number.clamp(min=1)]
-        is_marked = (marks[0] + marks[2]) > 0
+            is_of_period = is_nearest & is_harmonic & is_alive
+            hertz = torch.where(is_of_period, number * fundamental, hertz)
+            is_marked = is_marked | is_of_period
+            calendar_features += [is_of_period.to(hertz), is_of_period / number.clamp(min=1)]
         has_one_phase = (index == 0) | (hertz > nyquist - spacing / 4)
-        fold = is_alive * torch.where(has_one_phase, 0.5, 1.0)
-        facts = [
-            *marks,
+        phase_share = is_alive * torch.where(has_one_phase, 0.5, 1.0)
+        features = [
+            *calendar_features,
             (index == 0).expand_as(hertz),
             1 / (1 + hertz),
             hertz.log1p() / 2 - 1,
@@ -64,7 +65,9 @@ class SeriesRows:
         ]
         pools = torch.stack([is_alive, is_marked, is_alive / (1 + hertz) ** 2], dim=1)
         pools = pools / pools.sum(2, keepdim=True).clamp(min=1)
-        return cls(hertz, is_alive, is_marked, fold, torch.stack(facts, dim=2), pools, spacing)
+        return cls(
+            hertz, is_alive, is_marked, phase_share, torch.stack(features, dim=2), pools, spacing
+        )
 
 
 def usable(periods: Tensor, last_step: Tensor) -> Tensor:

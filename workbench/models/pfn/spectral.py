@@ -31,8 +31,11 @@ NEIGHBOUR_REACHES = (1, 3, 2, 4)
 """How many rows away a row looks on each side, in successive layers."""
 HARMONIC_RATIOS = (2, 3, 3 / 2, 1 / 2, 1 / 3, 2 / 3)
 D_HARMONIC = 6
-"""The width of what a row tells its harmonics."""
+"""The width of what a row sends to its harmonics."""
 GAIN_BIAS = -2.0
+"""Gains start small, near softplus(−2) = 0.13."""
+LOG_POWER_SCALE = 0.25
+"""Brings a log power, which runs from about −9 to 0, to a range of order one."""
 
 
 @dataclass
@@ -85,6 +88,12 @@ def harmonic_links(frequencies: tuple[float, ...]) -> Tensor:
     return torch.tensor(interpolation(wanted, np.array(frequencies), above=0), dtype=torch.float32)
 
 
+def with_neighbours(rows: Tensor, reach: int) -> list[Tensor]:
+    """The rows `reach` below, the rows, and those `reach` above; zero beyond either end."""
+    padded = nn.functional.pad(rows, (0, 0, reach, reach))
+    return [padded[:, : -2 * reach], rows, padded[:, 2 * reach :]]
+
+
 class CompareRows(nn.Module):
     """A gated MLP of each row, its two neighbours, the mean row and, if linked, its harmonics."""
 
@@ -108,12 +117,11 @@ class CompareRows(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         rows = self.ln(rows)
-        padded = nn.functional.pad(rows, (0, 0, self.reach, self.reach))
-        seen = [padded[:, : -2 * self.reach], rows, padded[:, 2 * self.reach :]]
+        seen = with_neighbours(rows, self.reach)
         if self.to_harmonics is not None:
-            told = rearrange(self.to_harmonics(rows), "batch f d -> f (batch d)")
-            heard = (self.links @ told).view(rows.shape[1], -1, len(rows), D_HARMONIC)
-            seen.append(rearrange(heard, "f ratio batch d -> batch f (ratio d)"))
+            sent = rearrange(self.to_harmonics(rows), "batch f d -> f (batch d)")
+            received = (self.links @ sent).view(rows.shape[1], -1, len(rows), D_HARMONIC)
+            seen.append(rearrange(received, "f ratio batch d -> batch f (ratio d)"))
         hidden = self.local(torch.cat(seen, dim=-1)) + self.overall(rows.mean(1, keepdim=True))
         gate, up = hidden.chunk(2, dim=-1)
         return self.down(nn.functional.silu(gate) * up)
@@ -122,13 +130,13 @@ class CompareRows(nn.Module):
 def phase_free(coefficients: Tensor) -> Tensor:
     """What a shift of x leaves alone, from [batch, 2, n_frequencies, head].
 
-    For each head: the size, the log power, and the cosine of the phase against the next head's.
+    For each head: the size, the log power, and the cosine of the phase against the previous head's.
     """
     cos, sin = coefficients.unbind(1)
     power = cos * cos + sin * sin + POWER_FLOOR
     size = power.sqrt()
     agreement = (cos * cos.roll(1, -1) + sin * sin.roll(1, -1)) / (size * size.roll(1, -1))
-    return torch.cat([size, 0.25 * power.log() + 1, agreement], dim=-1)
+    return torch.cat([size, LOG_POWER_SCALE * power.log() + 1, agreement], dim=-1)
 
 
 class SpectralAttention(LayerWeights):
@@ -136,7 +144,8 @@ class SpectralAttention(LayerWeights):
 
     def __init__(self, cfg: ModelConfig, layer: int) -> None:
         super().__init__()
-        self.n_heads, self.is_adaptive = cfg.n_heads, cfg.gains == "inferred"
+        self.n_heads = cfg.n_heads
+        self.is_adaptive = cfg.gains == "inferred"
         self.value = nn.Linear(cfg.d_model, cfg.n_heads)
         if self.is_adaptive:
             self.read = nn.Linear(3 * cfg.n_heads, cfg.d_spectrum)
@@ -161,12 +170,16 @@ class SpectralAttention(LayerWeights):
     def _by_head(self, waves: Tensor) -> Tensor:
         return waves[:, :, None].repeat(1, 1, self.n_heads, 1)
 
+    def _with_power(self, rows: Tensor, coefficients: Tensor, mean_square: Tensor) -> Tensor:
+        """The rows, plus what they read of the values' power at their frequency and in total."""
+        total_power = mean_square + POWER_FLOOR
+        at_frequency = self.read(phase_free(coefficients.unflatten(1, (2, -1))))
+        return rows + at_frequency + self.read_total(LOG_POWER_SCALE * total_power.log())
+
     def _inferred(self, rows: Tensor, coefficients: Tensor, v: Tensor) -> Tensor:
-        """The rows after this layer. With fixed gains, they never hear of y."""
+        """The rows after this layer. With fixed gains, they never depend on y."""
         if self.is_adaptive:
-            total_power = v.square().mean(1, keepdim=True) + POWER_FLOOR
-            heard = self.read(phase_free(coefficients.unflatten(1, (2, -1))))
-            rows = rows + heard + self.read_total(0.25 * total_power.log())
+            rows = self._with_power(rows, coefficients, v.square().mean(1, keepdim=True))
         return rows + self.compare(rows)
 
     def forward(

@@ -16,6 +16,7 @@ from torch import nn
 from workbench.models.pfn.backbones import MLP
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.spectral import (
+    LOG_POWER_SCALE,
     POWER_FLOOR,
     CompareRows,
     SpectralAttention,
@@ -93,11 +94,13 @@ def _through(signals: Array, matrices: Array) -> Array:
 def _read(attn: SpectralAttention, cos: Array, sin: Array, total_power: Array) -> Array:
     power = cos * cos + sin * sin + POWER_FLOOR
     size = np.sqrt(power)
-    cos, sin, previous = cos / size, sin / size, np.arange(len(cos)) - 1
-    agreement = cos * cos[previous] + sin * sin[previous]
-    heard = _linear(attn.read, np.concatenate([size, 0.25 * np.log(power) + 1, agreement]))
-    heard += _linear(attn.read_total, 0.25 * np.log(total_power + POWER_FLOOR))
-    return heard
+    cos, sin = cos / size, sin / size
+    previous_head = np.arange(len(cos)) - 1
+    agreement = cos * cos[previous_head] + sin * sin[previous_head]
+    log_power = LOG_POWER_SCALE * np.log(power) + 1
+    read = _linear(attn.read, np.concatenate([size, log_power, agreement]))
+    read += _linear(attn.read_total, LOG_POWER_SCALE * np.log(total_power + POWER_FLOOR))
+    return read
 
 
 @cache
@@ -108,7 +111,8 @@ def _links_by_ratio(frequencies: tuple[float, ...]) -> Array:
 
 
 def _compare(compare: CompareRows, rows: Array) -> Array:
-    normed, width, reach = _norm(compare.ln, rows), len(rows), compare.reach
+    normed = _norm(compare.ln, rows)
+    width, reach = len(rows), compare.reach
     local = compare.local
     seen = np.zeros((local.in_features, *rows.shape[1:]), np.float32)
     seen[:width, :, reach:] = normed[..., :-reach]
@@ -116,9 +120,9 @@ def _compare(compare: CompareRows, rows: Array) -> Array:
     seen[2 * width : 3 * width, :, :-reach] = normed[..., reach:]
     if compare.to_harmonics is not None:
         n_rows = rows.shape[2]
-        told = _linear(compare.to_harmonics, normed).reshape(-1, n_rows)
+        sent = _linear(compare.to_harmonics, normed).reshape(-1, n_rows)
         links = _links_by_ratio(compare.frequencies)
-        np.matmul(told, links, out=seen[3 * width :].reshape(len(links), -1, n_rows))
+        np.matmul(sent, links, out=seen[3 * width :].reshape(len(links), -1, n_rows))
     hidden = _linear(local, seen)
     hidden += _linear(compare.overall, _mean_row(normed))
     half = len(hidden) // 2
@@ -160,7 +164,8 @@ def frequency_streams(model: HookedPFN, x: Array, z: Array) -> list[Array]:
     cuts = [slice(at, at + _POINTS_IN_A_PIECE) for at in range(0, n_points, _POINTS_IN_A_PIECE)]
     pieces = [_Piece(model, x[:, cut], z[:, cut]) for cut in cuts]
     rows = model.spectrum_encoder(*z.shape).rows.numpy().transpose(2, 0, 1).copy()
-    n_rows, streams = rows.shape[2], []
+    n_rows = rows.shape[2]
+    streams = []
     block: Any
     for block in model.blocks:
         attn = block.attn

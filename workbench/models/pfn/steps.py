@@ -6,17 +6,21 @@ import torch
 from torch import Tensor
 
 from workbench.support.errors import InputError, MissingPart
+from workbench.support.statistics import SMALLEST_SCALE
 
 FEWEST_POINTS = 6
 LEAST_FILLED = 0.5
 """The share of a context's steps that must have a point."""
 _OFF_STEP = 0.25
 """How far x may lie from a whole step: calendar months wobble by a tenth of one."""
+_LONGEST_SINGLE_STEP = 1.5
+"""In units of the shortest distance between points. Anything longer spans a gap."""
 _KNEE = 0.3
 """Of the mean: the warp of a never-negative series is linear below it, and logarithmic above."""
-_LAST_VALUES = (0.1, 0.2, 0.3, 0.4)
-_TINY = 1e-150
+_END_WEIGHTS = (0.1, 0.2, 0.3, 0.4)
+"""Of the last values, in the weighted mean that says where a series ends."""
 _LARGEST_WARPED = 50.0
+"""Keeps sinh finite for a wild quantile."""
 
 
 def whole_steps(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -25,7 +29,7 @@ def whole_steps(x: Tensor) -> tuple[Tensor, Tensor]:
         raise InputError(f"This model needs {FEWEST_POINTS} or more points, not {x.shape[1]}.")
     distances = x.diff(dim=1)
     if (distances > 0).all():
-        is_single = distances < 1.5 * distances.amin(1, keepdim=True)
+        is_single = distances < _LONGEST_SINGLE_STEP * distances.amin(1, keepdim=True)
         single = (distances * is_single).sum(1, keepdim=True) / is_single.sum(1, keepdim=True)
         steps = torch.nn.functional.pad((distances / single).round().cumsum(1), (1, 0))
         size = (x[:, -1:] - x[:, :1]) / steps[:, -1:]
@@ -57,13 +61,13 @@ class SeriesUnits:
     @classmethod
     def of(cls, y: Tensor) -> "SeriesUnits":
         mean = y.mean(1, keepdim=True)
-        is_warped = (y.amin(1, keepdim=True) >= 0) & (mean > _TINY)
+        is_warped = (y.amin(1, keepdim=True) >= 0) & (mean > SMALLEST_SCALE)
         knee = torch.where(is_warped, _KNEE * mean, 1.0)
         warped = torch.where(is_warped, (y / knee).asinh(), y)
         shifted = warped - warped[:, -1:]  # exact for a constant y, however large
-        last = shifted[:, -len(_LAST_VALUES) :] @ y.new_tensor(_LAST_VALUES)
-        spread = (shifted.var(1, correction=0, keepdim=True) + _TINY**2).sqrt()
-        change = warped.diff(dim=1).abs().mean(1, keepdim=True) + _TINY
+        last = shifted[:, -len(_END_WEIGHTS) :] @ y.new_tensor(_END_WEIGHTS)
+        spread = (shifted.var(1, correction=0, keepdim=True) + SMALLEST_SCALE**2).sqrt()
+        change = warped.diff(dim=1).abs().mean(1, keepdim=True) + SMALLEST_SCALE
         return cls(is_warped, knee, warped[:, -1:] + last[:, None], spread, change)
 
     @property

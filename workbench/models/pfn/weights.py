@@ -6,7 +6,6 @@ import torch
 from einops import einsum, rearrange
 from torch import Tensor, nn
 
-from workbench.models.pfn.wiring import Wiring
 from workbench.models.points import HookPoint, is_hooked
 from workbench.support.errors import MissingPart
 
@@ -71,7 +70,9 @@ def _by_layer(name: str) -> property:
     return property(stacked, doc=f"Each layer's `{name}`, stacked: a copy.")
 
 
-class HeadWeights(Wiring):
+class HeadWeights:
+    """A model's attention weights, as [layer, head, …]."""
+
     W_Q = _by_layer("W_Q")
     W_K = _by_layer("W_K")
     W_V = _by_layer("W_V")
