@@ -14,7 +14,7 @@ from workbench.gp.damped import DampedMixture
 from workbench.gp.decoded import DecodedKernel
 from workbench.gp.exact import draw_exact, draw_features, log_marginal_likelihood, posterior
 from workbench.gp.interop import to_gpytorch
-from workbench.gp.kernels import RBF, Matern, Periodic, SpectralMixture
+from workbench.gp.kernels import ARD, RBF, Matern, Periodic, SpectralMixture
 from workbench.gp.linear_time import Covariance, posterior_mean
 from workbench.gp.spectra import wasserstein
 from workbench.priors import TaskSet, prior_names
@@ -68,6 +68,35 @@ def test_draws_have_the_kernels_covariance(kernel, draw, rng):
     x = np.array([0, 0.1, 0.5])
     draws = np.concatenate([draw(kernel, x, rng, 200) for _ in range(50)])
     np.testing.assert_allclose(np.cov(draws.T), kernel(x), atol=0.06 * kernel.total_variance)
+
+
+@pytest.mark.parametrize("lengthscale", [1.0, 0.07, 0.02, 1e-3])
+def test_a_sharp_periodic_kernels_lines_hold_all_its_variance(lengthscale, rng):
+    kernel = Periodic(0.7, lengthscale, variance=2.0)
+    assert kernel.power_below(np.array(1e9)) == pytest.approx(2, abs=1e-4)
+    frequencies, variances = kernel.features(rng, 1)
+    lags = 0.7 * lengthscale * np.array([0, 0.1, 0.3])
+    waves = np.cos(2 * np.pi * lags[:, None] * frequencies[:, 0])
+    np.testing.assert_allclose(waves @ variances, kernel.at(lags), atol=1e-4)
+
+
+def test_ard_takes_a_list_and_matches_scikit_learn(rng):
+    kernel, x = ARD([0.5, 2.0]), rng.uniform(-1, 1, (3, 2))
+    np.testing.assert_allclose(kernel(x), sk.RBF([0.5, 2.0])(x))
+    draws = np.concatenate([draw_features(kernel, x, rng, 200) for _ in range(50)])
+    np.testing.assert_allclose(np.cov(draws.T), kernel(x), atol=0.06)
+
+
+def test_a_senseless_kernel_is_refused(rng):
+    for lengthscales in ([], [1, 0], [1, -1], [1, np.nan], [[1, 2]]):
+        with pytest.raises(InputError, match="one positive number"):
+            ARD(lengthscales)
+    with pytest.raises(InputError, match="too many harmonics"):
+        Periodic(1, 1e-9).features(rng, 1)
+    with pytest.raises(TypeError, match="unsupported operand"):
+        RBF(1) * 2
+    with pytest.raises(TypeError, match="unsupported operand"):
+        RBF(1) + ARD([1, 1])
 
 
 def test_wasserstein_distance_is_the_shift_of_a_peak():

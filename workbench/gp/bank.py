@@ -13,12 +13,19 @@ from workbench.support.arrays import Array
 _FINE = 0.05 * np.arange(105)
 _COARSE = 5.375 + 0.3 * np.arange(143)
 _FINE_BANDWIDTH, _COARSE_BANDWIDTH = 0.02, 0.15
-N_FINE_BINS, N_BINS, N_WIDE_BINS = len(_FINE), 148, len(_FINE) + len(_COARSE)
+N_FINE_BINS = len(_FINE)
+N_BINS = 148
+N_WIDE_BINS = len(_FINE) + len(_COARSE)
 """The usual bank ends at 18 Hz. The wide one goes on to 48, for harmonics and rough kernels."""
 WIDE_FREQUENCIES = np.concatenate([_FINE, _COARSE])
 _BANDWIDTHS = np.repeat([_FINE_BANDWIDTH, _COARSE_BANDWIDTH], [len(_FINE), len(_COARSE)])
 _WIDE_EDGES = np.concatenate([[0], _FINE + 0.025, _COARSE + 0.15])
-FREQUENCIES, EDGES = WIDE_FREQUENCIES[:N_BINS], _WIDE_EDGES[: N_BINS + 1]
+FREQUENCIES = WIDE_FREQUENCIES[:N_BINS]
+EDGES = _WIDE_EDGES[: N_BINS + 1]
+_JITTER = 1e-10
+"""As a share of the variance."""
+_SMALLEST_TRACE = 1e-12
+"""Rounding could leave a trace at zero or below."""
 
 
 def as_mixture(weights: Array, stretch: float = 1.0) -> SpectralMixture:
@@ -37,39 +44,41 @@ def _waves(x: Tensor, bins: slice) -> Tensor:
     return torch.cat([angles.cos(), angles.sin()], dim=1)
 
 
+class _Band:
+    """Bins of one bandwidth. They share an envelope, so their Gram matrix is one product."""
+
+    def __init__(self, a: Tensor, b: Tensor, bins: slice, bandwidth: float) -> None:
+        self.bins = bins
+        self.left = _waves(a, bins)
+        self.right = _waves(b, bins)
+        self.envelope = (-2 * (math.pi * bandwidth) ** 2 * (a[:, None] - b) ** 2).exp()
+
+    def gram(self, weights: Tensor) -> Tensor:
+        return (self.left * weights[:, None, self.bins].tile(2)) @ self.right.T * self.envelope
+
+    def traces(self, matrices: Tensor) -> Tensor:
+        by_wave = (((matrices * self.envelope) @ self.right) * self.left).sum(1)
+        return by_wave.unflatten(1, (2, -1)).sum(1)  # each bin's cosine and sine
+
+
 class BankGram:
     """Gram matrices between two float64 grids, for any batch of bin weights."""
 
     def __init__(self, a: Tensor, b: Tensor, n_bins: int = N_BINS) -> None:
-        squared_lag = (a[:, None] - b) ** 2
-        groups = (
-            (slice(0, N_FINE_BINS), _FINE_BANDWIDTH),
-            (slice(N_FINE_BINS, n_bins), _COARSE_BANDWIDTH),
-        )
-        self.groups = [
-            (bins, _waves(a, bins), _waves(b, bins), (-2 * (math.pi * w) ** 2 * squared_lag).exp())
-            for bins, w in groups
-        ]
+        self._fine = _Band(a, b, slice(0, N_FINE_BINS), _FINE_BANDWIDTH)
+        self._coarse = _Band(a, b, slice(N_FINE_BINS, n_bins), _COARSE_BANDWIDTH)
 
     def __call__(self, weights: Tensor) -> Tensor:
         """[batch, n_bins] to [batch, len(a), len(b)]."""
-        fine, coarse = (
-            (left * weights[:, None, bins].tile(2)) @ right.T * envelope
-            for bins, left, right, envelope in self.groups
-        )
-        return fine + coarse
+        return self._fine.gram(weights) + self._coarse.gram(weights)
 
     def traces(self, matrices: Tensor) -> Tensor:
         """tr(A Kᵢ) for every bin's kernel Kᵢ: [batch, n, n] to [batch, n_bins]."""
-        halves = [
-            (((matrices * envelope) @ right) * left).sum(1).unflatten(1, (2, -1)).sum(1)
-            for _, left, right, envelope in self.groups
-        ]
-        return torch.cat(halves, dim=1)
+        return torch.cat([self._fine.traces(matrices), self._coarse.traces(matrices)], dim=1)
 
 
 def _factor(gram: Tensor, noise_var: Tensor) -> Tensor:
-    nugget = noise_var + 1e-10 * gram[:, 0, 0].detach()
+    nugget = noise_var + _JITTER * gram[:, 0, 0].detach()
     return torch.linalg.cholesky(gram + torch.diag_embed(nugget[:, None].expand(gram.shape[:2])))
 
 
@@ -81,6 +90,7 @@ class Evidence:
     """
 
     log_likelihood: Tensor
+    """Averaged over realisations, and without the constant −(n/2) log 2π."""
     found: Tensor
     """αᵀKᵢα with α = K⁻¹y, averaged over realisations: [batch, n_bins + 1]."""
     expected: Tensor
@@ -93,11 +103,9 @@ def evidence(grid: BankGram, z: Tensor, weights: Tensor, noise_var: Tensor) -> E
     inverse = torch.cholesky_inverse(factor)
     alpha = z @ inverse
     both = torch.cat([alpha.mT @ alpha / z.shape[1], inverse])
-    found, expected = (
-        torch.cat([grid.traces(both), both.diagonal(dim1=1, dim2=2).sum(1, keepdim=True)], dim=1)
-        .clamp(min=1e-12)
-        .chunk(2)
-    )
+    of_bins = grid.traces(both)
+    of_noise = both.diagonal(dim1=1, dim2=2).sum(1, keepdim=True)
+    found, expected = torch.cat([of_bins, of_noise], dim=1).clamp(min=_SMALLEST_TRACE).chunk(2)
     log_det = factor.diagonal(dim1=1, dim2=2).log().sum(1)
     return Evidence(-0.5 * (alpha * z).sum(2).mean(1) - log_det, found, expected)
 

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gamma, stdtr
 
-from workbench.gp.kernels import Rng, SpectralMixture
+from workbench.gp.kernels import LOWEST_EXPONENT, NARROWEST_PEAK, Rng, SpectralMixture
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
+
+_LOG_S_RANGE, _LOG_S_STEP = (-44, 3.7), 0.45
+_SMALLEST_SHARE = 1e-10
+"""These set the accuracy of `as_gaussians`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +35,9 @@ class DampedMixture(SpectralMixture):
         columns = (self.weights, self.frequencies, self.bandwidths, self.smooth)
         for w, mu, sigma, smooth in zip(*columns, strict=True):
             r = 2 * np.pi * sigma * np.abs(lag)
-            total += w * (1 + smooth * r) * np.exp(-r.clip(max=200)) * np.cos(2 * np.pi * mu * lag)
+            polynomial = 1 + r if smooth else 1
+            decay = np.exp(np.maximum(-r, LOWEST_EXPONENT))
+            total += w * polynomial * decay * np.cos(2 * np.pi * mu * lag)
         return total
 
     def gram(self, a: Array, b: Array) -> Array:
@@ -42,11 +48,11 @@ class DampedMixture(SpectralMixture):
     @property
     def _freedom(self) -> Array:
         """A peak's shape is Student's t with this many degrees of freedom, 2ν."""
-        return 1.0 + 2 * self.smooth
+        return np.where(self.smooth, 3.0, 1.0)
 
     def power_below(self, frequency: Array) -> Array:
         f = np.asarray(frequency)[..., None]
-        scale = np.maximum(self.bandwidths, 1e-100) / np.sqrt(self._freedom)
+        scale = np.maximum(self.bandwidths, NARROWEST_PEAK) / np.sqrt(self._freedom)
         above, below = ((edge - self.frequencies) / scale for edge in (f, -f))
         return (stdtr(self._freedom, above) - stdtr(self._freedom, below)) @ self.weights
 
@@ -68,11 +74,10 @@ class DampedMixture(SpectralMixture):
 
         A Matérn envelope is E exp(−r²/4s) for s ~ Gamma(ν); this is the trapezoid rule in log s.
         """
-        step = 0.45
-        s = np.exp(np.arange(-44, 3.7, step))
+        s = np.exp(np.arange(*_LOG_S_RANGE, _LOG_S_STEP))
         nu = self._freedom[:, None] / 2
-        shares = step * s**nu * np.exp(-s) / gamma(nu)
-        kept = shares > 1e-10
+        shares = _LOG_S_STEP * s**nu * np.exp(-s) / gamma(nu)
+        kept = shares > _SMALLEST_SHARE
         return SpectralMixture(
             (self.weights[:, None] * shares)[kept],
             np.broadcast_to(self.frequencies[:, None], kept.shape)[kept],

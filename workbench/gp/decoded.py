@@ -19,6 +19,7 @@ from workbench.support.files import read_versioned, versioned_json, write_text
 from workbench.support.specs import Spec
 
 _LEVEL_OVER_VARIANCE = 1e8
+"""A constant term this much larger than the signal is as good as a flat prior on the level."""
 _LEVEL_OVER_NOISE = 1e11
 """Beyond this, rounding in a float64 Gram matrix would rival the noise."""
 
@@ -108,7 +109,7 @@ class DecodedKernel(Kernel, Result):
         if self.total_variance + self.noise_std == 0:
             mean = level + np.zeros(len(x_query))
             return Prediction(mean, np.zeros_like(mean))
-        unknown_level = SpectralMixture(*np.array([[self.total_variance], [0], [0]]))
+        unknown_level = SpectralMixture(np.array([self.total_variance]), np.zeros(1), np.zeros(1))
         kernel = Additive((self.parts[0] + unknown_level, *self.parts[1:]))
         centred = posterior(kernel, x, values - level, x_query, self.noise_std)
         return Prediction(centred.mean + level, centred.std)

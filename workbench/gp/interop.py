@@ -40,7 +40,8 @@ def import_gpytorch() -> Any:
 def to_gpytorch(parts: Sequence[SpectralMixture], constant: float = 0.0) -> Any:
     import torch
 
-    gpytorch, kernels = import_gpytorch(), []
+    gpytorch = import_gpytorch()
+    kernels = []
     for d, part in enumerate(parts):
         kernel = gpytorch.kernels.SpectralMixtureKernel(
             max(len(part.weights), 1), active_dims=(d,) if len(parts) > 1 else None

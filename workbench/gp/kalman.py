@@ -4,6 +4,9 @@ Component k has two states, k and K + k, each of stationary variance w. An obser
 of the first K. The filter carries D, the stationary covariance less the current one, which needs
 no process noise: a step in time is D ← T D Tᵀ.
 
+`model` is (weights, rates, speeds, smooth), each [K]: a rate is 2πσ and a speed 2πμ. In the
+adjoint, `by_a` is the derivative of the log likelihood by a.
+
 celerite2 has the same algebra, but its 0.3.3 gradients are wrong beyond two components.
 """
 
@@ -17,6 +20,9 @@ from workbench.support.arrays import Array
 from workbench.support.paths import cache_root
 
 _SAME_STEP = 3e-13
+"""Steps in x that differ by no more than this rounding share one transition matrix."""
+_LARGEST_DECAY = 100.0
+"""As an exponent. More would make slow denormal numbers."""
 
 
 def _compiled(function: Any) -> Any:
@@ -36,7 +42,7 @@ def _compiled(function: Any) -> Any:
 def _set_transition(T: Array, rates: Array, speeds: Array, smooth: Array, step: float) -> None:
     """Rows of T, [4, K]: the entries (0, 0), (0, 1), (1, 0) and (1, 1) of each 2 × 2 block."""
     for k in range(len(rates)):
-        r = min(rates[k] * step, 100.0)
+        r = min(rates[k] * step, _LARGEST_DECAY)
         decay = np.exp(-r)
         if smooth[k]:
             first, cross, second = 1 + r, r, 1 - r
@@ -56,7 +62,9 @@ def _apply(T: Array, sign: float, rows: Array, both_sides: bool) -> None:
             a, b = rows[i, k], rows[i, K + k]
             rows[i, k] = T[0, k] * a + sign * T[1, k] * b
             rows[i, K + k] = sign * T[2, k] * a + T[3, k] * b
-    for k in range(K * both_sides):
+    if not both_sides:
+        return
+    for k in range(K):
         t00, t01, t10, t11 = T[0, k], sign * T[1, k], sign * T[2, k], T[3, k]
         for j in range(2 * K):
             a, b = rows[k, j], rows[K + k, j]
@@ -70,17 +78,23 @@ def forward(model: Any, x: Array, y: Array, noise: Array, gains: Array, history:
     Fills `gains`, [n, 2K], and `history`, [n, 2K + columns, 2K], unless they are empty.
     """
     weights, rates, speeds, smooth = model
-    (n, columns), K = y.shape, len(weights)
+    n, columns = y.shape
+    K = len(weights)
     J = 2 * K
-    T, D, mean, g = np.zeros((4, K)), np.zeros((J, J)), np.zeros((columns, J)), np.zeros(J)
-    errors, variances, step = np.zeros((n, columns)), np.zeros(n), -1.0
+    T = np.zeros((4, K))
+    D = np.zeros((J, J))
+    mean = np.zeros((columns, J))
+    g = np.zeros(J)  # the state's covariance with the observation
+    errors = np.zeros((n, columns))
+    variances = np.zeros(n)
+    step = -1.0  # no transition yet
     for t in range(n):
         if t:
             if abs(x[t] - x[t - 1] - step) > _SAME_STEP:
                 step = x[t] - x[t - 1]
                 _set_transition(T, rates, speeds, smooth, step)
-            _apply(T, 1.0, D, True)
-            _apply(T, 1.0, mean, False)
+            _apply(T, 1.0, D, both_sides=True)
+            _apply(T, 1.0, mean, both_sides=False)
         if len(history):
             for i in range(J + columns):
                 for j in range(J):
@@ -123,13 +137,21 @@ def backward(
     weight, log rate and speed, [3, K].
     """
     weights, rates, speeds, smooth = model
-    (n, columns), K = errors.shape, len(weights)
+    n, columns = errors.shape
+    K = len(weights)
     J = 2 * K
-    T, by_D, by_mean, by_g = np.zeros((4, K)), np.zeros((J, J)), np.zeros((columns, J)), np.zeros(J)
-    alpha, by_noise, explained = np.zeros((n, columns)), np.zeros(n), np.zeros(n)
-    slopes, step = np.zeros((3, K)), -1.0
+    T = np.zeros((4, K))
+    by_D = np.zeros((J, J))
+    by_mean = np.zeros((columns, J))
+    by_g = np.zeros(J)
+    alpha = np.zeros((n, columns))
+    by_noise = np.zeros(n)
+    explained = np.zeros(n)
+    slopes = np.zeros((3, K))
+    step = -1.0  # no transition yet
     for t in range(n - 1, -1, -1):
-        precision, quadratic = 1 / variances[t], 0.0
+        precision = 1 / variances[t]
+        quadratic = 0.0
         for i in range(J):
             total = 0.0
             for j in range(J):
@@ -138,7 +160,8 @@ def backward(
             quadratic += total * gains[t, i]
         by_F = -(quadratic * precision + 0.5 * columns) * precision
         for c in range(columns):
-            pull, along = errors[t, c] * precision, 0.0
+            pull = errors[t, c] * precision
+            along = 0.0
             for j in range(J):
                 along += by_mean[c, j] * gains[t, j]
                 by_g[j] += by_mean[c, j] * pull
@@ -176,8 +199,8 @@ def backward(
                 s11 += by_mean[c, K + k] * history[t, J + c, K + k]
             slopes[1, k] += rates[k] * step * (s01 - s10 - 2 * s11 if smooth[k] else -s00 - s11)
             slopes[2, k] += 0.0 if smooth[k] else step * (s01 - s10)
-        _apply(T, -1.0, by_D, True)
-        _apply(T, -1.0, by_mean, False)
+        _apply(T, -1.0, by_D, both_sides=True)
+        _apply(T, -1.0, by_mean, both_sides=False)
     return alpha, by_noise, explained, slopes
 
 
@@ -185,8 +208,11 @@ def backward(
 def lower_product(model: Any, x: Array, alpha: Array) -> Array:
     """Σ over j < i of k(x[i] − x[j]) α[j]."""
     weights, rates, speeds, smooth = model
-    K, step = len(weights), -1.0
-    T, state, total = np.zeros((4, K)), np.zeros((alpha.shape[1], 2 * K)), np.zeros(alpha.shape)
+    K = len(weights)
+    T = np.zeros((4, K))
+    state = np.zeros((alpha.shape[1], 2 * K))
+    total = np.zeros(alpha.shape)
+    step = -1.0  # no transition yet
     for t in range(1, len(x)):
         if abs(x[t] - x[t - 1] - step) > _SAME_STEP:
             step = x[t] - x[t - 1]
@@ -194,7 +220,7 @@ def lower_product(model: Any, x: Array, alpha: Array) -> Array:
         for c in range(len(state)):
             for k in range(K):
                 state[c, k] += weights[k] * alpha[t - 1, c]
-        _apply(T, 1.0, state, False)
+        _apply(T, 1.0, state, both_sides=False)
         for c in range(len(state)):
             for k in range(K):
                 total[t, c] += state[c, k]

@@ -1,6 +1,8 @@
 """Stationary kernels. Frequencies are in cycles per unit of x ("Hz"), never radians."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +15,18 @@ from workbench.support.errors import InputError
 from workbench.support.memory import require_memory
 
 Rng = np.random.Generator
-_HARMONICS = np.arange(64)
-_LEAF_FEATURES = 8
+LOWEST_EXPONENT = -200
+"""exp of less would be a denormal number or near one, and those are a hundred times slower."""
+NARROWEST_PEAK = 1e-100
+"""Stands in for a bandwidth of zero as a divisor."""
+_FEWEST_LINES, _MOST_LINES = 64, 2**16
+_LINE_DEVIATIONS = 4.5
+"""A periodic kernel's lines fall off as a Gaussian of deviation 1/ℓ. Beyond these lies 1e-5."""
+_FAINTEST_LINE = 1e-9
+"""As a share of the variance."""
+_FEATURES_PER_BROAD_PEAK = 8
+"""A kernel with one broad spectrum draws as many features as a mixture of this many peaks."""
+_CONVOLUTION_FEATURES = 128
 _ENTRIES_THAT_ALWAYS_FIT = 10**6
 _WORKING_COPIES = 3
 
@@ -69,9 +81,13 @@ class Stationary(Kernel):
         return self.at(a - b.T)
 
     def __add__(self, other: "Stationary") -> "Sum":
+        if not isinstance(other, Stationary):
+            return NotImplemented
         return Sum(self, other)
 
     def __mul__(self, other: "Stationary") -> "Product":
+        if not isinstance(other, Stationary):
+            return NotImplemented
         return Product(self, other)
 
 
@@ -110,13 +126,13 @@ class SpectralMixture(Stationary):
             u, v = (2 * np.pi * points * self.frequencies[same] for points in (a, b))
             w = self.weights[same]
             waves = (np.cos(u) * w) @ np.cos(v).T + (np.sin(u) * w) @ np.sin(v).T
-            # The floor avoids denormal numbers, which are a hundred times slower.
-            total += waves * np.exp(np.maximum(-2 * (np.pi * sigma) ** 2 * squared_lag, -200))
+            exponent = -2 * (np.pi * sigma) ** 2 * squared_lag
+            total += waves * np.exp(np.maximum(exponent, LOWEST_EXPONENT))
         return total
 
     def power_below(self, frequency: Array) -> Array:
         f = np.asarray(frequency)[..., None]
-        sigma = np.maximum(self.bandwidths, 1e-100)
+        sigma = np.maximum(self.bandwidths, NARROWEST_PEAK)
         inside = ndtr((f - self.frequencies) / sigma) - ndtr((-f - self.frequencies) / sigma)
         return inside @ self.weights
 
@@ -156,9 +172,16 @@ class RBF(Stationary):
         return self.variance * (2 * ndtr(2 * np.pi * self.lengthscale * frequency) - 1)
 
     def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
-        n *= _LEAF_FEATURES
+        n *= _FEATURES_PER_BROAD_PEAK
         drawn = rng.standard_normal((n, 1)) / (2 * np.pi * self.lengthscale)
         return drawn, np.full(n, self.variance / n)
+
+
+_MATERN_POLYNOMIALS: dict[float, Callable[[Array], Array | float]] = {
+    0.5: lambda r: 1.0,
+    1.5: lambda r: 1 + r,
+    2.5: lambda r: 1 + r + r**2 / 3,
+}
 
 
 @dataclass(frozen=True)
@@ -171,20 +194,19 @@ class Matern(Stationary):
 
     def __post_init__(self) -> None:
         _require_positive(lengthscale=self.lengthscale, variance=self.variance)
-        if self.nu not in (0.5, 1.5, 2.5):
+        if self.nu not in _MATERN_POLYNOMIALS:
             raise InputError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu}.")
 
     def at(self, lag: Array) -> Array:
         r = np.sqrt(2 * self.nu) * np.abs(lag) / self.lengthscale
-        polynomial = 1 + (self.nu > 1) * r + (self.nu > 2) * r**2 / 3
-        return self.variance * polynomial * np.exp(-r)
+        return self.variance * _MATERN_POLYNOMIALS[self.nu](r) * np.exp(-r)
 
     def power_below(self, frequency: Array) -> Array:
         t = 2 * np.pi * self.lengthscale * frequency
         return self.variance * (2 * stdtr(2 * self.nu, t) - 1)
 
     def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
-        n *= _LEAF_FEATURES
+        n *= _FEATURES_PER_BROAD_PEAK
         drawn = rng.standard_t(2 * self.nu, (n, 1)) / (2 * np.pi * self.lengthscale)
         return drawn, np.full(n, self.variance / n)
 
@@ -204,17 +226,26 @@ class Periodic(Stationary):
         sine = np.sin(np.pi * lag / self.period)
         return self.variance * np.exp(-2 * (sine / self.lengthscale) ** 2)
 
-    def _line_weights(self) -> Array:
-        sides = np.where(_HARMONICS == 0, 1, 2)
-        return self.variance * sides * ive(_HARMONICS, self.lengthscale**-2)
+    def _lines(self) -> tuple[Array, Array]:
+        """Their frequencies and variances."""
+        needed = _LINE_DEVIATIONS / self.lengthscale
+        if needed > _MOST_LINES:
+            raise InputError(
+                f"A periodic lengthscale of {self.lengthscale:g} has too many harmonics to list; "
+                f"it must be at least {_LINE_DEVIATIONS / _MOST_LINES:.1g}."
+            )
+        harmonics = np.arange(max(math.ceil(needed), _FEWEST_LINES))
+        sides = np.where(harmonics == 0, 1, 2)
+        return harmonics / self.period, self.variance * sides * ive(harmonics, self.lengthscale**-2)
 
     def power_below(self, frequency: Array) -> Array:
-        return (_HARMONICS / self.period < np.asarray(frequency)[..., None]) @ self._line_weights()
+        frequencies, variances = self._lines()
+        return (frequencies < np.asarray(frequency)[..., None]) @ variances
 
     def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
-        weights = self._line_weights()
-        kept = weights > 1e-9 * self.variance
-        return (_HARMONICS[kept] / self.period)[:, None], weights[kept]
+        frequencies, variances = self._lines()
+        kept = variances > _FAINTEST_LINE * self.variance
+        return frequencies[kept, None], variances[kept]
 
 
 @dataclass(frozen=True)
@@ -248,13 +279,13 @@ class Product(Stationary):
         lines, other = self.left, self.right
         if isinstance(other, Periodic):
             lines, other = other, lines
-        shifts, variances = lines.features(np.random.default_rng(0), 128)
+        shifts, variances = lines.features(np.random.default_rng(0), _CONVOLUTION_FEATURES)
         f = np.asarray(frequency)[..., None]
         ends = np.stack([f + shifts[:, 0], f - shifts[:, 0]])
         return (np.sign(ends) * other.power_below(np.abs(ends))).mean(0) @ variances
 
     def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
-        count = n * _LEAF_FEATURES
+        count = n * _FEATURES_PER_BROAD_PEAK
         total = np.zeros((count, 1))
         variance = 1.0
         for factor in (self.left, self.right):
@@ -292,6 +323,12 @@ class ARD(Kernel):
 
     lengthscales: Array
 
+    def __post_init__(self) -> None:
+        values = np.atleast_1d(as_floats(self.lengthscales, "lengthscales"))
+        if values.ndim != 1 or not values.size or not (values > 0).all():
+            raise InputError("lengthscales must hold one positive number for each input.")
+        object.__setattr__(self, "lengthscales", values)
+
     @property
     def n_inputs(self) -> int:
         return len(self.lengthscales)
@@ -300,7 +337,7 @@ class ARD(Kernel):
         return np.exp(-0.5 * cdist(a / self.lengthscales, b / self.lengthscales, "sqeuclidean"))
 
     def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
-        n *= _LEAF_FEATURES
+        n *= _FEATURES_PER_BROAD_PEAK
         drawn = rng.standard_normal((n, self.n_inputs)) / (2 * np.pi * self.lengthscales)
         return drawn, np.full(n, 1 / n)
 

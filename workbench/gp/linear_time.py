@@ -5,7 +5,7 @@ frequency may be `smooth`.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,26 @@ def _model(kernel: DampedMixture) -> tuple[Array, ...]:
     return kernel.weights.copy(), rates, speeds, kernel.smooth.copy()
 
 
-def _log_density(errors: Array, variances: Array) -> float:
-    normaliser = errors.shape[1] * np.log(2 * np.pi * variances).sum()
-    return float(-0.5 * ((errors**2 / variances[:, None]).sum() + normaliser))
+class _Filtered(NamedTuple):
+    """What `kalman.forward` gives and fills, and `kalman.backward` takes."""
+
+    errors: Array
+    variances: Array
+    gains: Array
+    history: Array
+
+    def log_density(self) -> float:
+        normaliser = self.errors.shape[1] * np.log(2 * np.pi * self.variances).sum()
+        return float(-0.5 * ((self.errors**2 / self.variances[:, None]).sum() + normaliser))
+
+
+class _Adjoint(NamedTuple):
+    """What `kalman.backward` gives."""
+
+    alpha: Array
+    by_noise: Array
+    explained: Array
+    slopes: Array
 
 
 @dataclass(frozen=True)
@@ -44,50 +61,61 @@ class Covariance:
     x: Array
     noise_var: Array
 
-    def _filter(self, y: Array, gains: bool = False, history: bool = False) -> Any:
-        (n, columns), rank = y.shape, 2 * len(self.kernel.weights)
-        kept = np.empty((n * gains, rank)), np.empty((n * history, rank + columns, rank))
+    def _filter(
+        self, y: Array, *, keep_gains: bool = False, keep_history: bool = False
+    ) -> _Filtered:
+        n, columns = y.shape
+        rank = 2 * len(self.kernel.weights)
+        gains = np.empty((n if keep_gains else 0, rank))
+        history = np.empty((n if keep_history else 0, rank + columns, rank))
         errors, variances = kalman.forward(
-            _model(self.kernel), self.x, np.ascontiguousarray(y), self.noise_var, *kept
+            _model(self.kernel), self.x, np.ascontiguousarray(y), self.noise_var, gains, history
         )
         if not (variances > 0).all():
             raise np.linalg.LinAlgError("The covariance is not positive definite.")
-        return errors, variances, *kept
+        return _Filtered(errors, variances, gains, history)
 
-    def _smooth(self, filtered: Any) -> Any:
-        return kalman.backward(_model(self.kernel), self.x, *filtered)
+    def _adjoint(self, filtered: _Filtered) -> _Adjoint:
+        return _Adjoint(*kalman.backward(_model(self.kernel), self.x, *filtered))
 
     def whiten(self, y: Array) -> Array:
         """One-step prediction errors in standard deviations: white noise if the kernel is right."""
-        errors, variances, *_ = self._filter(y)
-        errors /= np.sqrt(variances)[:, None]
+        filtered = self._filter(y)
+        errors = filtered.errors
+        errors /= np.sqrt(filtered.variances)[:, None]
         return errors
 
     def one_step_variances(self) -> Array:
-        return self._filter(np.zeros((len(self.x), 1)))[1]
+        return self._filter(np.zeros((len(self.x), 1))).variances
 
     def log_likelihood(self, y: Array) -> float:
-        return _log_density(*self._filter(y)[:2])
+        return self._filter(y).log_density()
 
     def solve(self, y: Array) -> Array:
-        return self._smooth(self._filter(y, gains=True))[0]
+        return self._adjoint(self._filter(y, keep_gains=True)).alpha
 
     def gradient(self, y: Array) -> Gradient:
         """Needs memory for [points, J, J], with J twice the number of components."""
-        filtered = self._filter(y, gains=True, history=True)
-        _, by_noise, _, (by_weight, by_log_rate, by_speed) = self._smooth(filtered)
-        by_log_weight, by_frequency = by_weight * self.kernel.weights, 2 * np.pi * by_speed
-        value = _log_density(*filtered[:2])
-        return Gradient(value, by_log_weight, by_log_rate, by_frequency, by_noise)
+        filtered = self._filter(y, keep_gains=True, keep_history=True)
+        adjoint = self._adjoint(filtered)
+        by_weight, by_log_rate, by_speed = adjoint.slopes
+        return Gradient(
+            value=filtered.log_density(),
+            log_weights=by_weight * self.kernel.weights,
+            log_bandwidths=by_log_rate,
+            frequencies=2 * np.pi * by_speed,
+            noise_var=adjoint.by_noise,
+        )
 
     def posterior_variance(self, x_query: Array) -> Array:
         """Of the noise-free function."""
         points, order, rows = _merge(self.x, x_query)
         noise = np.concatenate([self.noise_var, np.full(len(x_query), np.inf)])[order]
         joint = Covariance(self.kernel, points, noise)
-        filtered = joint._filter(np.zeros((len(points), 1)), gains=True)
-        given_earlier = filtered[2][rows, : len(self.kernel.weights)].sum(1)
-        return (given_earlier - 2 * joint._smooth(filtered)[2][rows]).clip(0)
+        filtered = joint._filter(np.zeros((len(points), 1)), keep_gains=True)
+        given_earlier = filtered.gains[rows, : len(self.kernel.weights)].sum(1)
+        explained_by_later = 2 * joint._adjoint(filtered).explained[rows]
+        return (given_earlier - explained_by_later).clip(0)
 
 
 def _merge(x: Array, x_query: Array) -> tuple[Array, Array, Array]:

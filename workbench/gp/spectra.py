@@ -4,13 +4,14 @@ import numpy as np
 
 from workbench.gp.kernels import Kernel, Stationary
 from workbench.support.arrays import Array
+from workbench.support.statistics import SMALLEST_SCALE
 
 
 def standardise(y: Array) -> Array:
     """Zero mean and unit variance along the last axis; a constant becomes zeros."""
     shifted = y - y[..., :1]
     centred = shifted - shifted.mean(-1, keepdims=True)
-    return centred / np.maximum(centred.std(-1, keepdims=True), 1e-150)
+    return centred / np.maximum(centred.std(-1, keepdims=True), SMALLEST_SCALE)
 
 
 def periodogram(x: Array, y: Array, frequencies: Array) -> Array:
