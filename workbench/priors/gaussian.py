@@ -26,6 +26,7 @@ PERIODIC_LENGTHSCALES = (0.5, 1.0)
 _MATERN = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 _MIXTURES = {"sm1": (1, 1), "sm2": (2, 2), "sm4": (4, 4), "sm": (1, 4)}
 FAMILIES = ("rbf", "periodic", "rbf+periodic", "rbf*periodic", *_MATERN, *_MIXTURES)
+_DECODING_NOISE_SHARES = {(0.004, 0.3): 0.87, (0.3, 3.0): 0.1, (3.0, 100.0): 0.03}
 
 
 def random_mixture(
@@ -153,5 +154,6 @@ def decoding(rng: Rng, x: Array, cookbook_share: float = 0.2) -> Signal:
         kernel = random_kernel(rng, rng.choice([f for f in FAMILIES if f not in _MIXTURES]))
     else:
         kernel = random_mixture(rng, (1, 4), PAPER_BAND if rng.random() < 0.75 else (0.5, 5.0))
-    noise = [(0.004, 0.3), (0.3, 3.0), (3.0, 100.0)][rng.choice(3, p=[0.87, 0.1, 0.03])]
+    ranges = list(_DECODING_NOISE_SHARES)
+    noise = ranges[rng.choice(len(ranges), p=list(_DECODING_NOISE_SHARES.values()))]
     return Signal(kernel=kernel, noise_std=log_uniform(rng, noise))

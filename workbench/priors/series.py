@@ -34,7 +34,7 @@ def _has(rng: Rng, trait: str) -> bool:
     return rng.random() < _SHARES[trait]
 
 
-def _remembering(shocks: Array, memory: complex) -> Array:
+def _ar1(shocks: Array, memory: complex) -> Array:
     """An AR(1) process as large as its shocks, from its first step on."""
     renewed = (1 - abs(memory) ** 2) ** 0.5 * shocks
     renewed[..., 0] = shocks[..., 0]
@@ -79,6 +79,7 @@ def _shocks(rng: Rng, length: int) -> Array:
 
 
 def _rare(rng: Rng, length: int, expected: float) -> Array:
+    """Zero but for about `expected` heavy-tailed jumps."""
     return (rng.random(length) < expected / length) * rng.standard_t(5, length)
 
 
@@ -87,13 +88,13 @@ def _latent(rng: Rng, law: SeriesLaw, length: int) -> Array:
     to_slope, to_level, to_noise = _shocks(rng, length)
     step_std = np.hypot(law.level_std, law.noise_std)
     fading = np.exp(rng.normal(0.5, 0.6) * np.linspace(0.35, -0.65, length))  # growth slows
-    slope = law.drift * fading + law.slope_std * _remembering(to_slope, law.slope_memory)
+    slope = law.drift * fading + law.slope_std * _ar1(to_slope, law.slope_memory)
     if _has(rng, "bends"):
         slope += (0.5 * abs(law.drift) + law.slope_std) * _rare(rng, length, 1.5).cumsum()
-    changes = slope + law.level_std * _remembering(to_level, law.level_memory)
+    changes = slope + law.level_std * _ar1(to_level, law.level_memory)
     if _has(rng, "shifts"):
         changes += 4 * step_std * _rare(rng, length, 1.5)
-    path = changes.cumsum() + law.noise_std * _remembering(to_noise, law.noise_memory)
+    path = changes.cumsum() + law.noise_std * _ar1(to_noise, law.noise_memory)
     if _has(rng, "outliers"):
         path += 3.5 * step_std * _rare(rng, length, 1 + 0.015 * length)
     for period, size in ((law.period, law.season_std), (law.long_period, law.long_season_std)):
@@ -101,7 +102,7 @@ def _latent(rng: Rng, law: SeriesLaw, length: int) -> Array:
             path += size * _season(rng, law, period, length)
     if law.cycle_std:
         turn = law.cycle_memory * np.exp(2j * np.pi / law.cycle_period)
-        path += law.cycle_std * _remembering(_complex_normal(rng, length), turn).real
+        path += law.cycle_std * _ar1(_complex_normal(rng, length), turn).real
     return path
 
 
@@ -134,7 +135,8 @@ def series(rng: Rng, x: Array, periods: Sequence[float] | None = None) -> Signal
         raise InputError("The series prior needs two or more context points.")
     last_step = max(round(span / np.median(np.diff(np.sort(x)))), 1)
     n_steps = last_step + 1
-    law = draw_law(rng, n_steps, draw_calendar(rng, n_steps) if periods is None else tuple(periods))
+    calendar = draw_calendar(rng, n_steps) if periods is None else tuple(periods)
+    law = draw_law(rng, n_steps, calendar)
     length = n_steps + horizon(n_steps)
     values = _observed(rng, law, _latent(rng, law, length), n_steps)
     params = {

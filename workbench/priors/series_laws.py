@@ -12,26 +12,37 @@ from workbench.gp.kernels import Rng
 from workbench.priors.registry import Range, log_uniform
 
 Periods = tuple[float, ...]
-# The calendar's periods, its share of the series, and its usual length in steps.
-_CALENDARS: list[tuple[Periods, float, float]] = [
-    ((), 0.17, 18),
-    ((), 0.15, 170),
-    ((4,), 0.18, 48),
-    ((12,), 0.30, 110),
-    ((52.18,), 0.035, 200),
-    ((7, 365.25), 0.08, 200),
-    ((5, 260.89), 0.015, 200),
-    ((24, 168), 0.05, 300),
-    ((48, 336), 0.01, 400),
+
+
+@dataclass(frozen=True)
+class _Calendar:
+    periods: Periods
+    share: float
+    """Of all series."""
+    usual_length: int
+    """In steps."""
+
+
+_CALENDARS = [
+    _Calendar((), share=0.17, usual_length=18),
+    _Calendar((), share=0.15, usual_length=170),
+    _Calendar((4,), share=0.18, usual_length=48),
+    _Calendar((12,), share=0.30, usual_length=110),
+    _Calendar((52.18,), share=0.035, usual_length=200),
+    _Calendar((7, 365.25), share=0.08, usual_length=200),
+    _Calendar((5, 260.89), share=0.015, usual_length=200),
+    _Calendar((24, 168), share=0.05, usual_length=300),
+    _Calendar((48, 336), share=0.01, usual_length=400),
 ]
 _ODD_CALENDAR_SHARE = 0.04
 _MISLEADING_CALENDAR_SHARE = 0.04
 _OFF_CALENDAR_SHARE = 0.15
 _YEAR_IN_STEPS = (4, 12, 52.18)
 _LARGEST_PART = 0.8
+"""The most that the noise, a season or a cycle may have as its standard deviation."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Kind:
     """Medians for one kind of series. The sizes after `drift_std` are in volatilities."""
 
@@ -52,13 +63,65 @@ class _Kind:
 
 _KINDS = {
     # A total, such as a nation's output: smooth, with momentum.
-    "total": _Kind(0.04, 0.04, 0.025, 0.45, 0.75, 0.35, 0.95, 0.1, 0.3, 0.5, 0.8, 0.4),
+    "total": _Kind(
+        volatility=0.04,
+        drift=0.04,
+        drift_std=0.025,
+        slope=0.45,
+        level=0.75,
+        level_memory=0.35,
+        wandering_share=0.95,
+        noise=0.1,
+        season=0.3,
+        seasonal_share=0.5,
+        cycle=0.8,
+        cyclic_share=0.4,
+    ),
     # Sales or visits: noisy, and nearly always seasonal.
-    "demand": _Kind(0.105, 0.052, 0.027, 0.12, 0.65, 0.1, 0.92, 0.45, 1.55, 0.9, 0.55, 0.25),
+    "demand": _Kind(
+        volatility=0.105,
+        drift=0.052,
+        drift_std=0.027,
+        slope=0.12,
+        level=0.65,
+        level_memory=0.1,
+        wandering_share=0.92,
+        noise=0.45,
+        season=1.55,
+        seasonal_share=0.9,
+        cycle=0.55,
+        cyclic_share=0.25,
+    ),
     # Anything else that is counted or measured, with any pace.
-    "other": _Kind(0.08, 0.01, 0.03, 0.2, 0.55, 0.1, 0.72, 0.45, 1.8, 0.8, 1.5, 0.35),
+    "other": _Kind(
+        volatility=0.08,
+        drift=0.01,
+        drift_std=0.03,
+        slope=0.2,
+        level=0.55,
+        level_memory=0.1,
+        wandering_share=0.72,
+        noise=0.45,
+        season=1.8,
+        seasonal_share=0.8,
+        cycle=1.5,
+        cyclic_share=0.35,
+    ),
     # An instrument's: clean cycles, and hardly a trend.
-    "instrument": _Kind(0.01, 0.0, 0.005, 0.3, 0.4, 0.3, 0.6, 0.4, 16, 0.85, 12, 0.5),
+    "instrument": _Kind(
+        volatility=0.01,
+        drift=0.0,
+        drift_std=0.005,
+        slope=0.3,
+        level=0.4,
+        level_memory=0.3,
+        wandering_share=0.6,
+        noise=0.4,
+        season=16,
+        seasonal_share=0.85,
+        cycle=12,
+        cyclic_share=0.5,
+    ),
 }
 
 
@@ -102,9 +165,11 @@ def draw_calendar(rng: Rng, n_steps: int) -> Periods:
     if rng.random() < _ODD_CALENDAR_SHARE:
         period = round(log_uniform(rng, (2, max(n_steps / 2, 3))))
         return (period, period * int(rng.integers(3, 25))) if rng.random() < 0.4 else (period,)
-    _, shares, lengths = zip(*_CALENDARS, strict=True)
-    weights = shares * np.exp(-0.5 * (np.log(n_steps / np.array(lengths)) / 0.8) ** 2)
-    return _CALENDARS[int(np.searchsorted(weights.cumsum(), rng.random() * weights.sum()))][0]
+    shares = np.array([calendar.share for calendar in _CALENDARS])
+    lengths = np.array([calendar.usual_length for calendar in _CALENDARS])
+    weights = shares * np.exp(-0.5 * (np.log(n_steps / lengths) / 0.8) ** 2)
+    chosen = int(np.searchsorted(weights.cumsum(), rng.random() * weights.sum()))
+    return _CALENDARS[chosen].periods
 
 
 def _unknown_period(rng: Rng, n_steps: int) -> float:
@@ -139,16 +204,20 @@ def _draw_seasons(
     rng: Rng, kind: _Kind, volatility: float, n_steps: int, calendar: Periods, is_yearly: bool
 ) -> dict[str, float]:
     period, long_period = (*calendar, 0.0, 0.0)[:2]
-    share, long_share = kind.seasonal_share, 0.6 if long_period else 0.0
+    share = kind.seasonal_share
+    long_share = 0.6 if long_period else 0.0
     if not calendar or rng.random() < _MISLEADING_CALENDAR_SHARE:
         period, long_period = _unknown_period(rng, n_steps), _unknown_period(rng, n_steps)
         share, long_share = (0.04, 0.0) if is_yearly else (share, 0.25)
     if long_period and rng.random() < _OFF_CALENDAR_SHARE:  # such as the moon's
         long_period = _unknown_period(rng, n_steps)
-    size, long_size = (
-        _sometimes(rng, chance, min(volatility * _log_normal(rng, median, 0.85), _LARGEST_PART))
-        for chance, median in ((share, kind.season), (long_share, 0.7 * kind.season))
-    )
+
+    def draw_size(chance: float, median: float) -> float:
+        size = min(volatility * _log_normal(rng, median, 0.85), _LARGEST_PART)
+        return _sometimes(rng, chance, size)
+
+    size = draw_size(share, kind.season)
+    long_size = draw_size(long_share, 0.7 * kind.season)
     is_jagged = period in (*_YEAR_IN_STEPS, 5, 7) and rng.random() < 0.85
     return {
         "period": period if size else 0.0,

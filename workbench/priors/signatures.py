@@ -23,6 +23,7 @@ Signatures = dict[str, Signature]
 """By `signature_key`. Shipped priors never change, and have no entry."""
 _MOST_TASKS = 2000
 _TOLERANCE = 1e-5
+"""As a share of an array's length."""
 
 
 def is_shipped(prior: str) -> bool:
@@ -66,7 +67,9 @@ def _prior_of(key: str) -> str:
 
 def signatures(task_sets: Iterable[TaskSet]) -> Signatures:
     found = {}
-    for tasks in (tasks for tasks in task_sets if not is_shipped(tasks.prior)):
+    for tasks in task_sets:
+        if is_shipped(tasks.prior):
+            continue
         if is_repeatable(tasks):
             found[signature_key(tasks)] = signature(tasks)
         else:

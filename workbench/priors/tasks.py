@@ -28,6 +28,13 @@ def _draw_size(size: Size, rng: Rng) -> int:
     return size if isinstance(size, int) else round(np.exp(rng.triangular(*np.log(size))))
 
 
+def _is_valid_size(size: Size) -> bool:
+    if isinstance(size, int):
+        return True
+    least, likeliest, most = size
+    return least <= likeliest <= most and least < most
+
+
 @dataclass(frozen=True)
 class Batch:
     """Rows of [batch, points]; x has a last axis when there are several inputs.
@@ -74,8 +81,8 @@ class TaskSet(Spec):
     @model_validator(mode="after")
     def _check(self) -> Self:
         check_options(self.prior, self.options)
-        for name, sizes in (("n_context", self.n_context), ("n_inputs", self.n_inputs)):
-            if isinstance(sizes, tuple) and not (sizes[0] <= sizes[1] <= sizes[2] > sizes[0]):
+        for name, size in (("n_context", self.n_context), ("n_inputs", self.n_inputs)):
+            if not _is_valid_size(size):
                 raise ValueError(f"{name} must be one size or (least, most likely, most)")
         if self.spacing == "steps" and self.n_inputs != 1:
             raise ValueError("spacing 'steps' has one input")
