@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 _SINGLE_ROUNDING, _DOUBLE_ROUNDING = 1e-6, 1e-14
+_COMPLEX, _TIMES = "c", "mM"
+"""NumPy's codes for these kinds of array."""
 
 
 def plain_array(values: Any) -> Array:
@@ -31,7 +33,7 @@ def _is_array_like(kind: type) -> bool:
 def _with_nan(array: Array, missing: Array) -> Array:
     if not missing.any():
         return array
-    gap = np.array("NaT", array.dtype) if array.dtype.kind in "mM" else np.nan
+    gap = np.array("NaT", array.dtype) if array.dtype.kind in _TIMES else np.nan
     return np.where(missing, gap, array)
 
 
@@ -45,16 +47,16 @@ def real_array(values: Any, name: str) -> Array:
     """float64, with NaN for each missing value: masked, None or pandas' NA."""
     if type(values) is np.ndarray and values.dtype == np.float64:
         return _forwards(values)
+    not_real = f"{name} must be a rectangular array of real numbers."
     try:
         array = plain_array(values)
-        if array.dtype.kind not in "cmM":
+        if array.dtype.kind not in _COMPLEX + _TIMES:
             return _forwards(array.astype(np.float64, copy=False))
     except (TypeError, ValueError, OverflowError):
-        pass
-    else:
-        if array.dtype.kind != "c":  # a cast would count nanoseconds
-            raise ValueError(f"{name} holds dates or durations; give it as numbers, such as days.")
-    raise ValueError(f"{name} must be a rectangular array of real numbers.")
+        raise ValueError(not_real) from None
+    if array.dtype.kind in _TIMES:  # a cast would count nanoseconds
+        raise ValueError(f"{name} holds dates or durations; give it as numbers, such as days.")
+    raise ValueError(not_real)
 
 
 def _forwards(array: Array) -> Array:

@@ -17,13 +17,16 @@ from probes.learned_pooling import MultiQueryPooling
 from probes.seeding import seeded
 from probes.splits import hold_out
 
+_POOLED_WIDTH = 128
+
 
 class _Dropout(nn.Module):
     """Dropout from its own generator, so that probes in several threads stay reproducible."""
 
     def __init__(self, rate: float, generator: torch.Generator) -> None:
         super().__init__()
-        self.rate, self.generator = rate, generator
+        self.rate = rate
+        self.generator = generator
 
     def forward(self, values: Tensor) -> Tensor:
         if not self.training:
@@ -77,6 +80,8 @@ class MLPProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     @torch.enable_grad()
     def fit(self, X: ArrayLike, y: ArrayLike, X_val: Any = None, y_val: Any = None) -> Self:
+        if min(self.max_epochs, self.batch_size) < 1 or not 0 <= self.dropout < 1:
+            raise ValueError("max_epochs and batch_size must be positive, and dropout in [0, 1).")
         X, y = without_mask(X), without_mask(y)
         features, labels = validate_data(
             self, X, y, multi_output=True, y_numeric=True, allow_nd=True, dtype=_precision(X)
@@ -99,11 +104,14 @@ class MLPProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self._train(inputs, targets, self._inputs(X_val), self._targets(y_val), generator)
         return self
 
-    def _train(self, X: Tensor, y: Tensor, X_val: Tensor, y_val: Tensor, rng: Any) -> None:
+    def _train(
+        self, X: Tensor, y: Tensor, X_val: Tensor, y_val: Tensor, rng: torch.Generator
+    ) -> None:
         network = self.network_
         optimiser = torch.optim.AdamW(network.parameters(), self.learning_rate, fused=True)
         annealing = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, self.max_epochs)
-        best_loss, best_epoch, best = np.inf, 0, network.state_dict()
+        best_loss, best_epoch = np.inf, 0
+        best_weights = network.state_dict()
         for epoch in range(self.max_epochs):
             network.train()
             for rows in torch.randperm(len(X), generator=rng).split(self.batch_size):
@@ -114,11 +122,12 @@ class MLPProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
             with torch.no_grad():
                 loss = nn.functional.mse_loss(network.eval()(X_val), y_val).item()
             if loss < best_loss:
-                best_loss, best_epoch, best = loss, epoch, copy.deepcopy(network.state_dict())
+                best_loss, best_epoch = loss, epoch
+                best_weights = copy.deepcopy(network.state_dict())
             elif epoch - best_epoch >= self.patience:
                 break
         self.n_epochs_ = epoch + 1
-        network.load_state_dict(best)
+        network.load_state_dict(best_weights)
 
     @torch.no_grad()
     def predict(self, X: ArrayLike) -> Array:
@@ -138,7 +147,8 @@ class AttentionProbe(MLPProbe):
     _rank = 3
 
     def _layers(self, width: int, n_targets: int, generator: torch.Generator) -> list[nn.Module]:
-        return [MultiQueryPooling(width, 128), *super()._layers(128, n_targets, generator)]
+        pooling = MultiQueryPooling(width, _POOLED_WIDTH)
+        return [pooling, *super()._layers(_POOLED_WIDTH, n_targets, generator)]
 
 
 def _precision(X: Any) -> list[str]:

@@ -29,6 +29,12 @@ def _ridge_path(X: Array, y: Array, alphas: Array) -> Array:
     return X.T @ _solve_shifted(X @ X.T, y, alphas)
 
 
+def _best_by_r2(errors: Array, truth: Array) -> int:
+    """Which alpha's errors, [alphas, rows, targets], leave the least of the variance."""
+    unexplained = (errors**2).mean(1) / truth.var(0).clip(1e-300)
+    return int(unexplained.mean(1).argmin())
+
+
 class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Ridge regression on standardised features.
 
@@ -58,13 +64,14 @@ class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if self.alpha is None and X_val is None:
             features, labels, X_val, y_val = hold_out(features, labels, self.seed)
         targets = labels.reshape(len(labels), -1).astype(np.float64)
-        scaler, mean = StandardScaler().fit(features), targets.mean(0)
+        scaler = StandardScaler().fit(features)
+        mean = targets.mean(0)
         path = _ridge_path((features - scaler.mean_) / scaler.scale_, targets - mean, alphas)
         best = 0
         if self.alpha is None:
             truth = finite_array(y_val, "y_val").reshape(len(y_val), -1)
             errors = scaler.transform(finite_array(X_val, "X_val")) @ path + mean - truth
-            best = int(((errors**2).mean(1) / truth.var(0).clip(1e-300)).mean(1).argmin())
+            best = _best_by_r2(errors, truth)
         self.alpha_ = float(alphas[best])
         coef = path[best].T / scaler.scale_
         self.coef_ = coef if labels.ndim == 2 else coef[0]

@@ -18,6 +18,8 @@ from probes.splits import Split, split_tasks
 
 SHUFFLED = "shuffled labels"
 _RESAMPLES = 1000
+_INTERVAL_ENDS = (2.5, 97.5)
+_SMALLEST_TRAINING_SET, _N_TRAINING_SIZES = 8, 7
 _NEGLIGIBLE_VARIANCE = 1e-12
 
 
@@ -57,6 +59,16 @@ def _resampled_shares(n_rows: int, seed: int) -> Array:
     return np.random.default_rng(seed).multinomial(n_rows, equal, _RESAMPLES) / n_rows
 
 
+def _fitted(probe: Any, X: Array, y: Array, split: Split) -> Any:
+    """A copy of `probe`, which gets the validation rows too if it takes them."""
+    fitted = RidgeProbe() if probe is None else clone(probe, safe=False)
+    validation = {}
+    if has_fit_parameter(fitted, "X_val"):
+        validation = {"X_val": X[split.validation], "y_val": y[split.validation]}
+    fitted.fit(X[split.train], y[split.train], **validation)
+    return fitted
+
+
 def evaluate(
     features: ArrayLike,
     labels: ArrayLike,
@@ -72,17 +84,13 @@ def evaluate(
     truth = y[split.test].reshape(len(split.test), -1)
     if not np.ptp(truth, axis=0).all():
         raise ValueError("A target is constant over the test tasks, so it has no R².")
-    fitted = RidgeProbe() if probe is None else clone(probe, safe=False)
-    validation = {"X_val": X[split.validation], "y_val": y[split.validation]}
-    fitted.fit(
-        X[split.train], y[split.train], **(validation if has_fit_parameter(fitted, "X_val") else {})
-    )
+    fitted = _fitted(probe, X, y, split)
     predicted = fitted.predict(X[split.test]).reshape(truth.shape)
     equal = np.full(len(truth), 1 / len(truth))
     point = _r2(truth, predicted, equal)
     resampled = _r2(truth, predicted, _resampled_shares(len(truth), seed))
-    low, high = np.nanpercentile(resampled.mean(1), [2.5, 97.5])
-    per_target = np.column_stack([point, *np.nanpercentile(resampled, [2.5, 97.5], axis=0)])
+    low, high = np.nanpercentile(resampled.mean(1), _INTERVAL_ENDS)
+    per_target = np.column_stack([point, *np.nanpercentile(resampled, _INTERVAL_ENDS, axis=0)])
     return Score(float(point.mean()), float(low), float(high), per_target, truth, predicted, fitted)
 
 
@@ -116,7 +124,10 @@ def data_efficiency(
     """The score against the number of training rows; validation and test rows stay the same."""
     split = split or split_tasks(len(plain_array(labels)), seed)
     most = len(split.train)
-    chosen = np.unique(np.geomspace(8, most, 7).round()) if sizes is None else np.array(sizes)
+    if sizes is None:
+        chosen = np.unique(np.geomspace(_SMALLEST_TRAINING_SET, most, _N_TRAINING_SIZES).round())
+    else:
+        chosen = np.array(sizes)
     if not ((chosen >= 2) & (chosen <= most)).all():
         raise ValueError(f"Training sizes must lie between 2 and {most}.")
     return {

@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 from probes.arrays import Array, plain_array
 
 MIN_TASKS = 20
+_FEWEST_TO_HOLD_OUT = 8
+_TRAIN_PERCENT, _VALIDATION_PERCENT = 65, 15
+_FITTED_PERCENT = _TRAIN_PERCENT + _VALIDATION_PERCENT
 
 
 @dataclass(frozen=True)
@@ -34,14 +37,15 @@ def split_tasks(n_rows: int, seed: int = 0, groups: ArrayLike | None = None) -> 
         raise ValueError(f"A probe needs at least {MIN_TASKS} tasks to split, not {n_tasks}.")
     rank = np.random.default_rng(seed).permutation(n_tasks)[task]
     order = np.argsort(rank, kind="stable")
-    cuts = np.searchsorted(rank[order], [round(0.65 * n_tasks), round(0.80 * n_tasks)])
+    ends = [round(percent / 100 * n_tasks) for percent in (_TRAIN_PERCENT, _FITTED_PERCENT)]
+    cuts = np.searchsorted(rank[order], ends)
     return Split(*np.split(order, cuts))
 
 
 def hold_out(X: Array, y: Array, seed: int) -> tuple[Array, Array, Array, Array]:
     """Training and validation parts in the ratio 65:15, for a `fit` that was given none."""
-    if len(X) < 8:
+    if len(X) < _FEWEST_TO_HOLD_OUT:
         raise ValueError(f"Too few samples to hold any out for validation: n_samples={len(X)}.")
     order = np.random.default_rng(seed).permutation(len(X))
-    train, validation = np.split(order, [round(len(X) * 65 / 80)])
+    train, validation = np.split(order, [round(len(X) * _TRAIN_PERCENT / _FITTED_PERCENT)])
     return X[train], y[train], X[validation], y[validation]

@@ -52,6 +52,12 @@ def test_without_standardising_the_mlp_misses_a_faint_feature(rng):
     assert standardised > 0.8 > 0.1 > raw
 
 
+@pytest.mark.parametrize("setting", [{"max_epochs": 0}, {"batch_size": 0}, {"dropout": 1}])
+def test_an_mlp_that_could_not_train_is_refused(setting, planted):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        probes.MLPProbe(**setting).fit(*planted)
+
+
 def test_a_fixed_mixing_weight_is_the_amplitude_at_1_hz():
     batch = workbench.TaskSet(prior="mixing-weight-fixed", n_context=41).batch(0, 5)
     amplitudes = np.abs(np.fft.rfft(batch.y[:, :-1])) / 20  # 0.5 Hz apart

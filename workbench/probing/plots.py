@@ -18,6 +18,7 @@ from workbench.plotting.theme import (
 from workbench.probing.study import CONTROLS, MODEL, ProbeResult
 
 _USUAL_LOWEST_R2 = -0.15
+_IN_HERTZ = ("frequency", "bandwidth", "f1", "f2", "f3")
 
 
 def r2_axis(table: pd.DataFrame) -> dict[str, object]:
@@ -27,8 +28,8 @@ def r2_axis(table: pd.DataFrame) -> dict[str, object]:
 
 
 def with_unit(target: str) -> str:
-    is_hertz = target in ("frequency", "bandwidth", "f1", "f2", "f3")
-    return theme.text(target) + " (Hz)" * is_hertz
+    name = theme.text(target)
+    return f"{name} (Hz)" if target in _IN_HERTZ else name
 
 
 def _predictions(result: ProbeResult) -> pd.DataFrame:
@@ -55,8 +56,10 @@ def scatter_figure(result: ProbeResult) -> go.Figure:
 
 def target_figure(result: ProbeResult, index: int) -> go.Figure:
     """`scatter_figure` for one of the targets, with its own axes."""
-    table, target = _predictions(result), result.targets[index]
-    own, name = table[table["target"] == target], with_unit(target)
+    table = _predictions(result)
+    target = result.targets[index]
+    own = table[table["target"] == target]
+    name = with_unit(target)
     ends = [own.truth.min(), own.truth.max()]
     traces = [
         dots(own.truth, own.predicted, "held-out tasks", theme.BLUE, 3),
@@ -67,14 +70,14 @@ def target_figure(result: ProbeResult, index: int) -> go.Figure:
 
 def _score_lines(table: pd.DataFrame, along: str, x_axis: object) -> go.Figure:
     """R² along one column of a probe table, a line for each source."""
-    traces, sources = [], list(dict.fromkeys([MODEL, *CONTROLS, *table["source"]]))
+    traces = []
+    sources = list(dict.fromkeys([MODEL, *CONTROLS, *table["source"]]))
     for source, own in table.groupby("source", sort=False):
         colour = COLOURS[sources.index(source)]
         bars = error_bars(own.r2, own.r2_low, own.r2_high)
-        style = {"mode": "lines+markers", "error_y": bars, "width": 3 if source == MODEL else 1.5}
-        traces.append(
-            line(own[along], own.r2, source, colour, "solid" if source == MODEL else "dot", **style)
-        )
+        dash, width = ("solid", 3) if source == MODEL else ("dot", 1.5)
+        style = {"mode": "lines+markers", "error_y": bars, "width": width}
+        traces.append(line(own[along], own.r2, source, colour, dash, **style))
     return with_table(figure(traces, x_axis, r2_axis(table)), table)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -17,12 +16,15 @@ from workbench.support.memo import memoised
 from workbench.support.progress import Progress, silent
 
 _POOLINGS = ("mean", "max", "mean+std", "attention")
+_N_CONTEXT = 100
+_REMEMBERED = 64
+"""Results of each kind."""
 
 
 @contextmanager
 def _study(model: str, task: str, n_tasks: int, progress: Progress) -> Iterator[ProbeStudy]:
     with borrow(model) as pfn:
-        tasks = TaskSet.parse({"prior": task, "n_tasks": n_tasks, "n_context": 100})
+        tasks = TaskSet.parse({"prior": task, "n_tasks": n_tasks, "n_context": _N_CONTEXT})
         yield ProbeStudy(pfn, tasks, progress=progress)
 
 
@@ -39,10 +41,19 @@ def _name(model: str, site: str, layer: int | None) -> str:
 # Results are remembered, and figures drawn anew, since whoever gets a figure may edit it.
 
 
-@memoised(64)
-def _result(model: str, task: str, n_tasks: int, *place: Any, progress: Progress) -> ProbeResult:
+@memoised(_REMEMBERED)
+def _result(
+    model: str,
+    task: str,
+    n_tasks: int,
+    site: str,
+    layer: int | None,
+    pooling: str,
+    probe: str,
+    progress: Progress,
+) -> ProbeResult:
     with _study(model, task, n_tasks, progress) as study:
-        return study.run(_reading(study, *place))
+        return study.run(_reading(study, site, layer, pooling, probe))
 
 
 def predictions(
@@ -61,7 +72,7 @@ def predictions(
     return with_note(figures.scatter_figure(result), note)
 
 
-@memoised(64)
+@memoised(_REMEMBERED)
 def _by_layer(
     model: str, task: str, n_tasks: int, site: str, pooling: str, probe: str, progress: Progress
 ) -> pd.DataFrame:
@@ -85,10 +96,19 @@ def by_layer(
     return with_note(drawn, "Each layer's own, not the encoder's." if is_also_encoders else "")
 
 
-@memoised(64)
-def _curve(model: str, task: str, n_tasks: int, *place: Any, progress: Progress) -> pd.DataFrame:
+@memoised(_REMEMBERED)
+def _curve(
+    model: str,
+    task: str,
+    n_tasks: int,
+    site: str,
+    layer: int | None,
+    pooling: str,
+    probe: str,
+    progress: Progress,
+) -> pd.DataFrame:
     with _study(model, task, n_tasks, progress) as study:
-        return study.data_efficiency(_reading(study, *place))
+        return study.data_efficiency(_reading(study, site, layer, pooling, probe))
 
 
 def data_efficiency(
@@ -105,7 +125,7 @@ def data_efficiency(
     return with_note(figures.efficiency_figure(table), f"From {_name(model, site, layer)}.")
 
 
-@memoised(64)
+@memoised(_REMEMBERED)
 def _by_pooling(
     model: str, task: str, n_tasks: int, probe: str, layer: int | None, progress: Progress
 ) -> pd.DataFrame:
