@@ -31,7 +31,7 @@ def model():
 def test_the_weights_are_the_slopes_of_the_mean_in_any_chunks(model, monkeypatch):
     nudges = 1e-5 * np.eye(len(X))
     up, down = (model.predict(X, Y + sign * nudges, X_QUERY).mean for sign in (1, -1))
-    monkeypatch.setattr(interventions.weights, "_POINTS_AT_ONCE", 5 * 42)
+    monkeypatch.setattr(interventions.weights, "POINTS_IN_CACHE", 5 * 42)
     with torch.no_grad():
         found = interventions.effective_weights(model, X, Y, X_QUERY, by_layer=True)
     np.testing.assert_allclose(found.weights, (up - down).T / 2e-5, atol=1e-6)

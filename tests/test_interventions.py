@@ -41,9 +41,8 @@ def test_ablating_a_silent_head_costs_nothing():
     model = tiny_model()
     model.blocks[1].attn.out.weight[:, :8] = 0
     for kind in ("mean", "zero"):
-        rise = interventions.ablation_map(model, PAIRS, kind).set_index(["layer", "head"])[
-            "mse_rise"
-        ]
+        table = interventions.ablation_map(model, PAIRS, kind)
+        rise = table.set_index(["layer", "head"])["mse_rise"]
         assert rise[1, 0] == 0 != rise[1, 1]
 
 
@@ -74,7 +73,7 @@ def test_steering_moves_the_reading_and_a_signals_own_path_moves_everything(edit
     assert (moved.prediction_hz, moved.decoded_hz) == pytest.approx((3, 3), abs=0.1)
 
 
-def test_the_lens_ends_at_the_models_own_error(dva):
+def test_the_lens_nears_the_exact_gp_by_the_last_layer(dva):
     mse = interventions.layer_lens(dva, 8)["mse"]
     assert mse.iloc[-1] < 1e-3 < mse.iloc[0]
 

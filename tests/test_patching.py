@@ -213,6 +213,13 @@ def test_erasure_blinds_a_probe_and_shuffled_labels_do_not(dva):
     assert figure_data(found.plot()).equals(found.table())
 
 
+def test_erasure_without_controls_reports_its_progress_to_the_end(model):
+    said = []
+    sizes = {"n_tasks": 24, "n_context": 12}
+    interventions.erasure_effect(model, **sizes, **QUIET, progress=lambda *p: said.append(p))
+    assert said == [("erasing", 1, 1)]
+
+
 def test_a_users_own_pair_may_be_one_task_or_share_one_grid(model):
     one = Pairs(TONES.x[0], TONES.base[0], TONES.donor[0], x_query=TONES.x_query[0])
     assert patch(model, one, "h", 0) == patch(model, TONES[:1], "h", 0)
@@ -241,6 +248,8 @@ def test_a_users_own_pair_may_be_one_task_or_share_one_grid(model):
         (lambda m: patch(m, TONES, positions=[26]), "below 26"),
         (lambda m: patch(m, TONES, band=(1, 2)), "no frequency stream"),
         (lambda m: patch(m, TONES, "z", 0, head=[]), "empty"),
+        (lambda m: interventions.subspace_curve(m, TONES, TONES, counts=[]), "counts"),
+        (lambda m: interventions.subspace_curve(m, TONES, TONES, counts=[-1, 2]), "counts"),
     ],
 )
 def test_a_mistake_is_named(model, call, cause):

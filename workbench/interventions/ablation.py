@@ -31,7 +31,8 @@ def _with_held_out(model: Hooked, pairs: Pairs) -> Pairs:
     if n_points < 3:
         raise InputError("To hold a point out, the tasks need 3 or more.")
     order = np.random.default_rng(0).permutation(n_points)
-    held, kept = map(np.sort, np.split(order, [max(round(_HELD_OUT_SHARE * n_points), 1)]))
+    n_held = max(round(_HELD_OUT_SHARE * n_points), 1)
+    held, kept = np.sort(order[:n_held]), np.sort(order[n_held:])
     y = pairs.base[:, kept]
     return Pairs(pairs.x[:, kept], y, y, x_query=pairs.x[:, held], base_query=pairs.base[:, held])
 

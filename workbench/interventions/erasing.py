@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,7 @@ from workbench.support.statistics import bootstrap
 NOTHING, CONCEPT, SHUFFLED = "nothing", "the concept", "shuffled labels"
 _N_SHUFFLES = 3
 _N_PREDICTED = 48
+"""The fresh tasks whose predictions are compared; the probe takes them all."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +47,12 @@ class ErasureEffect(Result):
         return self._rows.round(3).to_string(index=False)
 
 
+class _Measured(NamedTuple):
+    probe_r2: float
+    prediction: Array
+    """[task, reading]"""
+
+
 def _labels(batch: Batch) -> Array:
     if not batch.params:
         raise InputError("This prior has no params, so there is no concept to erase.")
@@ -59,26 +66,28 @@ def _erased(
     def pooled(batch: Batch) -> Array:
         return read_columns(model, batch.x, batch.y, [(hook, "mean")])[hook, "mean"]
 
-    def measure(hooks: list[Hook]) -> tuple[float, Array]:
+    def measure(hooks: list[Hook]) -> _Measured:
         x, y = fresh.x[:_N_PREDICTED], fresh.y[:_N_PREDICTED]
         with model.hooks(list(hooks)):
             r2 = probes.evaluate(pooled(fresh), _labels(fresh)).r2
-            return r2, model.readout(x, y, x).reshape(len(y), -1).cpu().double().numpy()
+            prediction = model.readout(x, y, x).reshape(len(y), -1)
+        return _Measured(r2, prediction.cpu().double().numpy())
 
-    features, labels, rng = pooled(fit), _labels(fit), np.random.default_rng(0)
-    concepts = {CONCEPT: [labels], SHUFFLED: [rng.permutation(labels) for _ in range(shuffles)]}
-    r2, clean = measure([])
-    spread = np.square(clean - clean.mean()).mean(1)
-    rows = [(NOTHING, r2, 0.0, 0.0, 0.0)]
-    for name, draws in concepts.items():
-        if draws:
-            scores, means = zip(
-                *(measure([erasure(hook, features, d)]) for d in draws), strict=True
-            )
-            moved = np.square(np.stack(means) - clean).mean((0, 2))
-            interval = bootstrap(lambda change, size: np.sqrt(change / size), moved, spread)
-            rows.append((name, float(np.mean(scores)), *interval))
-        progress("erasing", len(rows) - 1, len(concepts))
+    features, labels = pooled(fit), _labels(fit)
+    concepts = {CONCEPT: [labels]}
+    if shuffles:
+        rng = np.random.default_rng(0)
+        concepts[SHUFFLED] = [rng.permutation(labels) for _ in range(shuffles)]
+    clean = measure([])
+    spread = np.square(clean.prediction - clean.prediction.mean()).mean(1)
+    rows = [(NOTHING, clean.probe_r2, 0.0, 0.0, 0.0)]
+    for done, (name, draws) in enumerate(concepts.items(), 1):
+        erased = [measure([erasure(hook, features, draw)]) for draw in draws]
+        changes = np.stack([one.prediction for one in erased]) - clean.prediction
+        moved = np.square(changes).mean((0, 2))
+        interval = bootstrap(lambda change, size: np.sqrt(change / size), moved, spread)
+        rows.append((name, float(np.mean([one.probe_r2 for one in erased])), *interval))
+        progress("erasing", done, len(concepts))
     return pd.DataFrame(rows, columns=["erased", "probe_r2", "moved", "low", "high"])
 
 

@@ -8,34 +8,48 @@ import torch
 
 from probes.results import Result
 from workbench.gp.exact import posterior
+from workbench.gp.kernels import Kernel
 from workbench.interventions.weights import tasks_with_kernels
+from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
-from workbench.priors import TaskSet
+from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array
 from workbench.support.statistics import mean_interval
 
-_LENS_TASKS = TaskSet(prior="spectral-mixture", n_context=100, n_query=50, spacing="random")
+LENS_TASKS = TaskSet(prior="spectral-mixture", n_context=100, n_query=50, spacing="random")
+_CUTOFF_GAIN = 0.5
+_BAND_PASS_RISE = 0.2
+_N_SIGNALS = 8
 
 
 @torch.no_grad()
+def layer_means(model: Hooked, batch: Batch) -> Array:
+    """[task, layer, n_query]: the output head applied to each layer's H."""
+    hooks = model.layer_hooks("h")
+    _, cache = model.run_with_cache(batch.x, batch.y, batch.x_query, names_filter=hooks)
+    means = [model.moments(model.unembed(cache[hook]), batch.y)[0] for hook in hooks]
+    return torch.stack(means, dim=1).cpu().numpy()
+
+
+def exact_means(batch: Batch, kernels: list[Kernel]) -> Array:
+    """[task, n_query]: the mean of the GP with each task's own kernel and noise."""
+    tasks = zip(kernels, batch.x, batch.y, batch.x_query, batch.noise_std, strict=True)
+    return np.stack([posterior(*task).mean for task in tasks])
+
+
 def layer_lens(
-    model: Model, n_tasks: int = 64, seed: int = 0, tasks: TaskSet = _LENS_TASKS
+    model: Model, n_tasks: int = 64, seed: int = 0, tasks: TaskSet = LENS_TASKS
 ) -> pd.DataFrame:
     """The output head applied to each layer's H: MSE of its mean against the exact GP's.
 
     `tasks` must have queries, and a prior that gives kernels.
     """
     model = as_model(model)
-    hooks = model.layer_hooks("h")
+    model.layer_hooks("h")  # refuses a model that has no H
     model.require_interpolation("the layer lens")
     batch, kernels = tasks_with_kernels(tasks, n_tasks, seed)
-    truths = zip(kernels, batch.x, batch.y, batch.x_query, batch.noise_std, strict=True)
-    exact = np.stack([posterior(*truth).mean for truth in truths])
-    _, cache = model.run_with_cache(batch.x, batch.y, batch.x_query, names_filter=hooks)
-    rows = []
-    for layer, hook in enumerate(hooks):
-        mean = model.moments(model.unembed(cache[hook]), batch.y)[0].cpu().numpy()
-        rows.append((layer, *mean_interval(((mean - exact) ** 2).mean(1))))
+    errors = ((layer_means(model, batch) - exact_means(batch, kernels)[:, None]) ** 2).mean(2)
+    rows = [(layer, *mean_interval(by_task)) for layer, by_task in enumerate(errors.T)]
     return pd.DataFrame(rows, columns=["layer", "mse", "low", "high"])
 
 
@@ -54,8 +68,9 @@ class FrequencyResponses(Result):
         for layer, head in np.ndindex(self.gain.shape[:2]):
             gain = self.gain[layer, head]
             rise = gain - np.minimum.accumulate(gain)
-            cutoff = self.frequencies[np.argmax(gain < 0.5)] if gain.min() < 0.5 else np.inf
-            is_band = rise.max() >= 0.2
+            is_cut = gain < _CUTOFF_GAIN
+            cutoff = self.frequencies[is_cut.argmax()] if is_cut.any() else np.inf
+            is_band = rise.max() >= _BAND_PASS_RISE
             peak = self.frequencies[rise.argmax()] if is_band else np.nan
             rows.append((layer, head, "band-pass" if is_band else "low-pass", cutoff, peak))
         return pd.DataFrame(rows, columns=["layer", "head", "kind", "cutoff_hz", "peak_hz"])
@@ -67,7 +82,7 @@ def frequency_responses(model: Model, n_context: int = 200) -> FrequencyResponse
 
     It is averaged over signals, since cross attention depends on y.
     """
-    batch = TaskSet(prior="spectral-mixture", n_context=n_context).batch(0, 8)
+    batch = TaskSet(prior="spectral-mixture", n_context=n_context).batch(0, _N_SIGNALS)
     model = as_model(model)
     hooks = model.layer_hooks("pattern")
     model.require_interpolation("a head's frequency response")

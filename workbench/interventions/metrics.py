@@ -146,7 +146,9 @@ class Ruler:
         def read(exact: Prediction) -> Array:
             if self.metric == "nll":
                 return exact.nll(self._held_out()).mean(1, keepdims=True)
-            return exact.mean / _numpy(self._scale) if self.metric == "mean" else np.log(exact.std)
+            if self.metric == "mean":
+                return exact.mean / _numpy(self._scale)
+            return np.log(exact.std)
 
         own, changed = map(read, exact_predictions(self.pairs))
         if own.shape != self.start.shape:
@@ -161,7 +163,7 @@ class Ruler:
         return self._total - (change - self.way).square().mean(1)
 
     def gained(self, out: Any) -> Tensor:
-        """[pairs]"""
+        """[pairs]: each pair's part of the effect, before it is divided by the whole way."""
         change = self.read(out) - self.start
         return self._closed(change) if self.metric is None else self.along(change)
 

@@ -14,7 +14,12 @@ from workbench.support.errors import InputError, unknown
 from workbench.support.memory import require_memory
 
 QUERIES = ("inside", "beyond", "both", "context")
+_HELD_OUT = ("x_query", "base_query", "donor_query")
+_ARRAYS = ("x", "base", "donor", *_HELD_OUT)
 _USUAL_INPUTS = 4
+"""Of pairs that differ in an input's relevance."""
+_FARTHEST_QUERY = 1.5
+"""With several inputs: the half-width of the cube that holds the queries beyond the context."""
 _BYTES_PER_POINT = 64
 
 
@@ -42,7 +47,7 @@ class Pairs:
     """The one thing in which base and donor differ, if `make_pairs` matched them."""
 
     def __post_init__(self) -> None:
-        for name in ("x", "base", "donor", "x_query", "base_query", "donor_query"):
+        for name in _ARRAYS:
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, as_finite(getattr(self, name), name))
         if self.base.shape != self.donor.shape:
@@ -57,7 +62,7 @@ class Pairs:
         self._check_held_out()
 
     def _make_a_batch_of_one(self) -> None:
-        for name in ("x", "base", "donor", "x_query", "base_query", "donor_query"):
+        for name in _ARRAYS:
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, getattr(self, name)[None])
 
@@ -66,10 +71,10 @@ class Pairs:
         has_rows = self.x.shape[:2] == self.base.shape
         if not has_rows and (self.x.ndim not in (1, 2) or len(self.x) != n_context):
             raise InputError(f"x is {list(self.x.shape)}, but base is {list(self.base.shape)}.")
-        ndim = self.x.ndim + (0 if has_rows else 1)
+        ndim_of_one = self.x.ndim - 1 if has_rows else self.x.ndim
         for name in ("x", "x_query"):
             grid = getattr(self, name)
-            if grid is not None and grid.ndim == ndim - 1:
+            if grid is not None and grid.ndim == ndim_of_one:
                 object.__setattr__(self, name, np.repeat(grid[None], n_pairs, axis=0))
 
     def _check_held_out(self) -> None:
@@ -128,7 +133,7 @@ def ahead_only(pairs: Pairs) -> Pairs:
     is_ahead = (pairs.x_query.reshape(pairs.n_pairs, -1) > last).all(0)
     if not is_ahead.any():
         raise InputError('This model only forecasts, so it needs pairs with queries="beyond".')
-    held_out = {name: getattr(pairs, name) for name in ("x_query", "base_query", "donor_query")}
+    held_out = {name: getattr(pairs, name) for name in _HELD_OUT}
     kept: Any = {name: rows[:, is_ahead] for name, rows in held_out.items() if rows is not None}
     return replace(pairs, **kept)
 
@@ -154,15 +159,26 @@ def usual_metric(vary: str | None) -> str:
     return VARIATIONS[vary].metric if vary in VARIATIONS else "mean"
 
 
+def _query_counts(queries: str, n_query: int) -> tuple[int, int]:
+    """How many lie inside the context's range, and how many beyond it."""
+    half = n_query // 2
+    return {
+        "context": (0, 0),
+        "inside": (n_query, 0),
+        "beyond": (0, n_query),
+        "both": (half, n_query - half),
+    }[queries]
+
+
 def _grid(queries: str, n_context: int, n_query: int, n_inputs: int, seed: int) -> Array:
     """The context's points, then the queries'. Those beyond go on in the context's own steps."""
     rng = np.random.default_rng([seed, n_inputs])
-    n_beyond = {"context": 0, "inside": 0, "both": (n_query + 1) // 2, "beyond": n_query}[queries]
-    n_inside = 0 if queries == "context" else n_query - n_beyond
+    n_inside, n_beyond = _query_counts(queries, n_query)
     if n_inputs > 1:
         points = rng.uniform(-1, 1, (n_context + n_inside + n_beyond, n_inputs))
-        points[n_context + n_inside :] /= np.abs(points[n_context + n_inside :]).max(1)[:, None]
-        points[n_context + n_inside :] *= rng.uniform(1, 1.5, (n_beyond, 1))
+        beyond = points[n_context + n_inside :]
+        beyond /= np.abs(beyond).max(1, keepdims=True)  # onto the surface of the context's cube
+        beyond *= rng.uniform(1, _FARTHEST_QUERY, (n_beyond, 1))
         return points
     context, step = np.linspace(-1, 1, n_context, retstep=True)
     inside = -1 + 2 * (np.arange(n_inside) + rng.random(n_inside)) / max(n_inside, 1)
@@ -170,9 +186,15 @@ def _grid(queries: str, n_context: int, n_query: int, n_inputs: int, seed: int) 
 
 
 def _unrelated(tasks: TaskSet, n_pairs: int) -> Pairs:
+    """The even tasks of a batch are the bases, and the odd ones the donors."""
     batch = tasks.batch(0, 2 * n_pairs)
-    base, donor = ({key: v[side::2] for key, v in batch.params.items()} for side in (0, 1))
-    return Pairs(batch.x[::2], batch.y[::2], batch.y[1::2], donor, base_labels=base)
+    return Pairs(
+        x=batch.x[::2],
+        base=batch.y[::2],
+        donor=batch.y[1::2],
+        base_labels={name: values[::2] for name, values in batch.params.items()},
+        donor_labels={name: values[1::2] for name, values in batch.params.items()},
+    )
 
 
 def make_pairs(

@@ -15,6 +15,7 @@ from workbench.interventions.runs import TWIN, BaseRuns, Edit, PatchRun, on_twin
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.models.sites import axis_of_heads, row_axis
+from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 from workbench.support.progress import Progress, in_notebook
 
@@ -141,7 +142,7 @@ def patching_map(
     hooks, heads = places_of(model, site)
     pairs = pairs_for(model, pairs, reverse)
 
-    def effects(network: Hooked, make: Callable[[PatchRun], Source], label: str) -> Any:
+    def effects(network: Hooked, make: Callable[[PatchRun], Source], label: str) -> Array:
         """[place, (effect, low, high)]"""
         run = PatchRun(network, pairs, hooks, metric, against)
         masks, source = _row_masks(run, positions, band), make(run)
@@ -189,6 +190,5 @@ def attribution_map(
         return found
 
     effect = effects(model)
-    return place_table(
-        model, site, effect=effect, twin=on_twin(model, effects) if controls else None
-    )
+    twin = on_twin(model, effects) if controls else None
+    return place_table(model, site, effect=effect, twin=twin)

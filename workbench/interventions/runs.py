@@ -1,7 +1,6 @@
 """The clean runs of a set of pairs, and edited runs beside them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -24,6 +23,7 @@ _Result = TypeVar("_Result")
 
 
 def pairs_for(model: Hooked, pairs: Pairs, reverse: bool = False) -> Pairs:
+    """With only the queries that the model can answer, and swapped if `reverse`."""
     if not isinstance(pairs, Pairs):
         raise InputError(f"pairs must come from make_pairs or Pairs, not be {pairs!r:.40}.")
     usable = ahead_only(pairs) if model.is_forecaster else pairs
@@ -46,8 +46,8 @@ def recorded(
     kept: dict[str, Tensor] = {}
     keep: Any = {name: lambda act, name=name: kept.setdefault(name, act) for name in hooks}
     out = run_edited(model, pairs, y, keep)
-    for hook in keep.keys() - kept.keys():
-        raise MissingPart(f"{hook} does not run in this model's pass.")
+    if absent := [hook for hook in keep if hook not in kept]:
+        raise MissingPart(f"{absent[0]} does not run in this model's pass.")
     return out, kept
 
 
@@ -57,9 +57,10 @@ def on_twin(model: Hooked, analysis: Callable[[Hooked], _Result]) -> _Result | N
         twin = model.untrained_twin()
     except MissingPart:
         return None
-    with suppress(NoDifference):
+    try:
         return analysis(twin)
-    return None
+    except NoDifference:
+        return None
 
 
 class BaseRuns:

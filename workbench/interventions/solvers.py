@@ -12,14 +12,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from probes.results import Result
 from workbench.decoders.evaluation.baselines import blind_kernel
-from workbench.gp.exact import posterior
 from workbench.gp.kernels import Kernel
-from workbench.interventions.weights import tasks_with_kernels
-from workbench.models.hooked import Hooked
+from workbench.interventions.lenses import LENS_TASKS, exact_means, layer_means
+from workbench.interventions.weights import TWIN, tasks_with_kernels
 from workbench.models.registry import Model, as_model
 from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array
@@ -29,7 +27,6 @@ from workbench.support.statistics import mean_interval
 Solver = Callable[[Array, Array], Iterator[Array]]
 NO_KERNEL = "none"
 """In the `kernel` column: a network is told none."""
-_TASKS = TaskSet(prior="spectral-mixture", n_context=100, n_query=50, spacing="random")
 _CONVERGED = 1e-28
 """The squared residual, as a share of y's, below which a step would only divide rounding error."""
 
@@ -93,22 +90,14 @@ class SolverLens(Result):
         return wide.to_string(float_format="{:.2g}".format, na_rep="")
 
 
-@torch.no_grad()
-def _layer_means(model: Hooked, batch: Batch) -> Array:
-    """[task, layer, n_query]: the output head applied to each layer's H."""
-    hooks = model.layer_hooks("h")
-    _, cache = model.run_with_cache(batch.x, batch.y, batch.x_query, names_filter=hooks)
-    means = [model.moments(model.unembed(cache[hook]), batch.y)[0] for hook in hooks]
-    return torch.stack(means, dim=1).cpu().numpy()
-
-
 def _solver_means(solver: Solver, kernels: list[Kernel], batch: Batch, n_steps: int) -> Array:
     """[task, step, n_query]"""
     means = []
     tasks = zip(kernels, batch.x, batch.y, batch.x_query, batch.noise_std, strict=True)
     for kernel, x, y, x_query, noise_std in tasks:
         matrix = kernel(x) + noise_std**2 * np.eye(len(x))
-        means.append(np.stack(list(islice(solver(matrix, y), n_steps))) @ kernel(x, x_query))
+        alphas = np.stack(list(islice(solver(matrix, y), n_steps)))
+        means.append(alphas @ kernel(x, x_query))
     return np.stack(means)
 
 
@@ -127,19 +116,18 @@ def solver_lens(
     if n_steps < 1:
         raise InputError(f"n_steps must be 1 or more, not {n_steps}.")
     model = as_model(model)
-    model.layer_hooks("h")
+    model.layer_hooks("h")  # refuses a model that has no H
     model.require_interpolation("the solver lens")
-    batch, true = tasks_with_kernels(tasks or _TASKS, n_tasks, seed)
-    means = {("model", NO_KERNEL): _layer_means(model, batch)}
+    batch, true = tasks_with_kernels(tasks or LENS_TASKS, n_tasks, seed)
+    means = {("model", NO_KERNEL): layer_means(model, batch)}
     kernels = {"true": true}
     if controls:
-        means["twin", NO_KERNEL] = _layer_means(model.untrained_twin(), batch)
+        means[TWIN, NO_KERNEL] = layer_means(model.untrained_twin(), batch)
     if controls and batch.x.ndim == 2:
         kernels["blind"] = [blind_kernel().scaled(kernel.total_variance) for kernel in true]
     for name, told in kernels.items():
         for method, solver in SOLVERS.items():
             means[method, name] = _solver_means(solver, told, batch, n_steps)
 
-    truths = zip(true, batch.x, batch.y, batch.x_query, batch.noise_std, strict=True)
-    exact = np.stack([posterior(*truth).mean for truth in truths])[:, None]
+    exact = exact_means(batch, true)[:, None]
     return SolverLens({key: ((mean - exact) ** 2).mean(2) for key, mean in means.items()})

@@ -21,7 +21,9 @@ from workbench.support.progress import Progress, in_notebook
 
 METHODS = ("probe", "principal", "learned", "random")
 _DAS_STEPS = 60
+_DAS_LEARNING_RATE = 0.05
 _DAS_PAIRS = 24
+"""Distributed alignment search (DAS) needs few pairs, and pays for each at every step."""
 _RANDOM_DRAWS = 5
 _SAME_DIRECTION = 1e-6
 """Unit columns that differ by less are one direction, up to the rounding of float32."""
@@ -65,6 +67,18 @@ def patch_subspace(
     return _effect_along(PatchRun(model, pairs, [hook], metric), hook, columns)
 
 
+def _first_label(pairs: Pairs, method: str) -> Array:
+    if not pairs.donor_labels:
+        raise InputError(f"{method.capitalize()} directions need pairs with donor_labels.")
+    label = as_finite(next(iter(pairs.donor_labels.values())), "The donors' label")
+    if not np.ptp(label):
+        raise InputError(
+            f"Every donor has the same label, so it has no {method} direction. "
+            "Fit on unrelated pairs, or use learned directions."
+        )
+    return label
+
+
 def _probe_directions(pooled: Array, label: Array, count: int) -> Array:
     """A ridge probe's direction, then that of a probe on what is left, and so on."""
     basis = np.empty((pooled.shape[1], 0))
@@ -85,7 +99,7 @@ def _principal_directions(pooled: Array, label: Array, count: int) -> Array:
 def _learned_directions(run: PatchRun, hook: str, start: Array) -> Array:
     """Distributed alignment search: gradient ascent on the patching effect."""
     directions = torch.tensor(start / np.sqrt(len(start)), requires_grad=True)
-    optimiser = torch.optim.Adam([directions], lr=0.05)
+    optimiser = torch.optim.Adam([directions], lr=_DAS_LEARNING_RATE)
     with torch.enable_grad():
         for _ in range(_DAS_STEPS):
             out = run.output(_swap(run, hook, torch.linalg.qr(directions).Q))
@@ -114,7 +128,7 @@ def find_directions(
         raise unknown("kind of direction", method, METHODS)
     model = as_model(model)
     hook = model.hook_at(site, layer)
-    if method in ("learned", "random"):  # they need few pairs, and DAS pays for each every step
+    if method in ("learned", "random"):
         pairs = pairs[:_DAS_PAIRS]
     run = PatchRun(model, pairs, [hook], metric)
     donated = run.donated[hook]
@@ -122,14 +136,7 @@ def find_directions(
     if not 1 <= count <= width:
         raise InputError(f"The number of directions must be between 1 and {width}, not {count}.")
     if method in ("probe", "principal"):
-        if not pairs.donor_labels:
-            raise InputError(f"{method.capitalize()} directions need pairs with donor_labels.")
-        label = as_finite(next(iter(pairs.donor_labels.values())), "The donors' label")
-        if not np.ptp(label):
-            raise InputError(
-                f"Every donor has the same label, so it has no {method} direction. "
-                "Fit on unrelated pairs, or use learned directions."
-            )
+        label = _first_label(pairs, method)
         pooled = donated.reshape(len(donated), -1, width).mean(1).cpu().double().numpy()
         fit = _probe_directions if method == "probe" else _principal_directions
         return fit(pooled, label, count)
@@ -153,11 +160,15 @@ def subspace_curve(
 
     Counts beyond the site's width are left out.
     """
+    if min(counts, default=0) < 1:
+        raise InputError(f"counts must be one or more numbers, each 1 or more, not {counts}.")
     model = as_model(model)
     hook = model.hook_at(site, layer)
     run, rows = PatchRun(model, test_pairs, [hook], metric), []
     find = partial(find_directions, model, fit_pairs, site=site, layer=layer, metric=metric)
-    counts = [count for count in counts if count <= run.donated[hook].shape[-1]] or counts
+    width = run.donated[hook].shape[-1]
+    # If none fits, find_directions says so.
+    counts = [count for count in counts if count <= width] or counts
     for method in methods:
         draws = range(_RANDOM_DRAWS if method == "random" else 1)
         if method != "learned":  # nested: the first k of many are the best k

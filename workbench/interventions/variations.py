@@ -5,8 +5,9 @@ while every random number stays.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,7 @@ _LEAST_NOISE = 0.01
 _WAVES_PER_PEAK = 32
 _NAMES_A_FREQUENCY = re.compile(r"frequency|f\d+")
 _EXACT_FIT = 1e-6
+"""Of the signal's deviation: the largest error of a function that is its named tones alone."""
 
 
 @dataclass(frozen=True)
@@ -142,20 +144,21 @@ class Draw:
         return self.task(draw_features(kernel, self.grid, self.rng)[0], kernel)
 
 
-def _spread(task: Task) -> float:
+def _signal_std(task: Task) -> float:
     return task.kernel.total_variance**0.5 if task.kernel else float(task.f.std())
 
 
 def _noise(draw: Draw, values: Values | None) -> list[Task]:
     task = draw.as_drawn()
-    levels = values or [level * _spread(task) for level in NOISE_LEVELS]
+    levels = values or [level * _signal_std(task) for level in NOISE_LEVELS]
     return [replace(task, noise_std=level, labels={"noise_std": level}) for level in levels]
 
 
 def _outlier(draw: Draw, values: Values | None) -> list[Task]:
     task = draw.as_drawn()
     point, sign = draw.rng.integers(draw.n_context), draw.rng.choice([-1, 1])
-    bump = sign * _spread(task) * (np.arange(len(draw.grid)) == point)
+    bump = np.zeros(len(draw.grid))
+    bump[point] = sign * _signal_std(task)
     return [
         replace(task, outliers=size * bump, labels={"outlier": size, "point": float(point)})
         for size in values or OUTLIER_SIZES
@@ -237,12 +240,20 @@ class Side:
     truths: tuple[Truth, ...]
 
 
-def _side(tasks: list[Task], standard_noise: Array) -> Side:
+class _Sample(NamedTuple):
+    task: Task
+    standard_noise: Array
+    """[points], before it is scaled to the task's noise_std."""
+
+
+def _side(samples: Sequence[_Sample]) -> Side:
+    tasks = [sample.task for sample in samples]
+    standard_noise = np.stack([sample.standard_noise for sample in samples])
     levels = np.array([task.noise_std for task in tasks])
     clean = np.stack([task.f + task.outliers for task in tasks])
     labels = {name: np.array([task.labels[name] for task in tasks]) for name in tasks[0].labels}
     truths = tuple(
-        (task.kernel, task.noise_std or _LEAST_NOISE * _spread(task))
+        (task.kernel, task.noise_std or _LEAST_NOISE * _signal_std(task))
         for task in tasks
         if task.kernel
     )
@@ -276,13 +287,13 @@ def draw_matched(
         signal = get_prior(tasks.prior)(rng, grid[:n_context])
         return Draw(tasks.prior, signal, grid, n_context, rng)
 
-    def pair() -> tuple[list[Task], Array]:
+    def pair() -> list[_Sample]:
         if vary:
-            return VARIATIONS[vary].make(draw(), values), rng.standard_normal((1, len(grid)))
+            both = VARIATIONS[vary].make(draw(), values)
+            shared_noise = rng.standard_normal(len(grid))
+            return [_Sample(task, shared_noise) for task in both]
         both = [replace(one.as_drawn(), labels=one.signal.params) for one in (draw(), draw())]
-        return both, rng.standard_normal((2, len(grid)))
+        return [_Sample(task, rng.standard_normal(len(grid))) for task in both]
 
-    drawn = [pair() for _ in range(n_pairs)]
-    noise = np.stack([standard for _, standard in drawn])
-    base, donor = (_side([both[side] for both, _ in drawn], noise[:, side]) for side in (0, -1))
-    return base, donor
+    bases, donors = zip(*(pair() for _ in range(n_pairs)), strict=True)
+    return _side(bases), _side(donors)

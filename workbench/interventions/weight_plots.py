@@ -18,8 +18,8 @@ _WEIGHT_STYLES = {
     TWIN: (GREY, "dot"),
 }
 _METHOD_COLOURS = {"model": BLUE, TWIN: GREY, "Richardson": ORANGE, "conjugate gradients": GREEN}
-_SHOWN_POWER = 0.98
-"""The frequency axis ends a little beyond this share of the variance."""
+_SHOWN_POWER, _MARGIN = 0.98, 1.3
+"""The frequency axis ends this factor beyond the frequency that has this share below it."""
 
 
 def _with_interval(rows: pd.DataFrame, column: str) -> Trace:
@@ -52,7 +52,7 @@ def implied_figure(implied: ImpliedKernel) -> go.Figure:
     traces = [line(table.frequency, table[name], name, *styles[name]) for name in names]
     power = table[names].mul(np.gradient(table.frequency), axis=0)
     last = (power.cumsum() >= _SHOWN_POWER * power.sum()).idxmax().max()
-    frequency = axis("frequency (Hz)", range=[0, 1.3 * table.frequency[max(last, 1)]])
+    frequency = axis("frequency (Hz)", range=[0, _MARGIN * table.frequency[max(last, 1)]])
     drawn = with_table(figure(traces, frequency, "density (y² per Hz)"), table)
     return with_note(drawn, f"This kernel's GP gives R² = {implied.explained:.2f} of the weights.")
 

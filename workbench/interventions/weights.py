@@ -25,14 +25,14 @@ from workbench.models.registry import Model, as_model
 from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array, as_finite
 from workbench.support.errors import InputError, MissingPart
+from workbench.support.memory import POINTS_IN_CACHE
 from workbench.support.progress import Progress, in_notebook
 from workbench.support.statistics import mean_interval
 
 TRUE, BLIND, TWIN = "true kernel", "blind kernel", "twin"
-_POINTS_AT_ONCE = 3200  # more spills the CPU's cache
 _NOISE_CANDIDATES = np.geomspace(0.003, 10, 36)
 """As multiples of the signal's deviation."""
-_LENS_TASKS = TaskSet(
+NOISY_TASKS = TaskSet(
     prior="spectral-mixture",
     options={"peaks": (1, 1), "noise": (0.1, 0.1)},
     n_context=40,
@@ -68,11 +68,13 @@ class EffectiveWeights(Result):
     kernel: Kernel | None = None
     """The true kernel, if it was given."""
 
+    def _layers(self) -> list[Array]:
+        return [] if self.by_layer is None else list(self.by_layer)
+
     def table(self) -> pd.DataFrame:
         """A row for each source, query and context point."""
-        layers = [] if self.by_layer is None else list(self.by_layer)
         sources = {"model": self.weights, **self.references}
-        sources |= {f"layer {layer}": weights for layer, weights in enumerate(layers)}
+        sources |= {f"layer {layer}": weights for layer, weights in enumerate(self._layers())}
         query, point = np.indices(self.weights.shape).reshape(2, -1)
         places = {"query": query, "point": point}
         if self.x.ndim == 1:
@@ -85,8 +87,7 @@ class EffectiveWeights(Result):
 
     def agreement(self) -> pd.DataFrame:
         """The cosine with each reference: of the model's output, and of each layer if read."""
-        layers = [] if self.by_layer is None else list(self.by_layer)
-        stages = [*enumerate(layers), ("output", self.weights)]
+        stages = [*enumerate(self._layers()), ("output", self.weights)]
         rows = [
             (name, str(layer), float(_cosine(weights, reference)))
             for name, reference in self.references.items()
@@ -137,7 +138,8 @@ def _jacobians(model: Hooked, task: tuple[Tensor, ...], layer_hooks: list[str]) 
     x, y, x_query = (part.detach() for part in task)
     n_context, n_query = y.shape[1], x_query.shape[1]
     chunks = []
-    for queries in torch.arange(n_query).split(max(_POINTS_AT_ONCE // (n_context + n_query), 1)):
+    copies_at_once = max(POINTS_IN_CACHE // (n_context + n_query), 1)
+    for queries in torch.arange(n_query).split(copies_at_once):
         count = len(queries)
         copies = y.repeat(count, 1).requires_grad_()
         batch = [x.expand(count, -1, -1), copies, x_query.expand(count, -1, -1)]
@@ -194,7 +196,8 @@ def effective_weights(
     The controls are the untrained twin and, for one input, a GP with a blind kernel.
     `by_layer` adds the weights that the output head would give each layer's H.
     """
-    model, noise_std = as_model(model), _check_truth(kernel, noise_std)
+    model = as_model(model)
+    noise_std = _check_truth(kernel, noise_std)
     layer_hooks = model.layer_hooks("h") if by_layer else []
     task = model.task_tensors(x, y, x_query)
     if len(task[1]) > 1:
@@ -210,7 +213,8 @@ def effective_weights(
     references = {}
     if kernel is not None and noise_std is not None:
         references[TRUE] = _gp_weights(kernel, x, x_query, noise_std)
-    if controls and x.ndim == 1 and not model.is_forecaster:  # whose x has no set scale
+    # The blind kernel's band is in Hz, and a forecaster's x has no set scale.
+    if controls and x.ndim == 1 and not model.is_forecaster:
         signal_std = y.std() if kernel is None else kernel.total_variance**0.5
         relative_noise = None if noise_std is None else noise_std / (signal_std or y.std())
         references[BLIND] = _blind_weights(x, y, x_query, relative_noise)
@@ -268,7 +272,7 @@ def weight_lens(
     model = as_model(model)
     hooks = model.layer_hooks("h")
     model.require_interpolation("the weight lens")
-    batch, kernels = tasks_with_kernels(tasks or _LENS_TASKS, n_tasks, seed)
+    batch, kernels = tasks_with_kernels(tasks or NOISY_TASKS, n_tasks, seed)
     sources = {"model": model} | ({TWIN: model.untrained_twin()} if controls else {})
     cosines: dict[tuple[str, str], list[Array]] = {}
     for index, kernel in enumerate(kernels):
