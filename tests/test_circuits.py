@@ -22,6 +22,7 @@ PAIRS = make_pairs(n_pairs=4, n_context=20, vary="frequency", n_query=6)
 RULES = ["cross", "strict", "stationary", "vanilla", "relevance", "spectral", "series"]
 QUIET = {"controls": False}
 STORED = Path(__file__).parent / "fixtures/circuit-v1.json"
+SAVED = json.loads(STORED.read_text())
 
 
 @pytest.fixture(scope="module")
@@ -158,6 +159,12 @@ def test_a_circuit_survives_its_file_and_a_stored_one_opens(circuit, tmp_path):
     assert set(interventions.load_circuit(STORED).edges) == PLANTED
 
 
+def test_a_circuit_that_another_program_saved_again_is_the_same(tmp_path):
+    all_floats = json.loads(STORED.read_text(), parse_int=float)
+    (tmp_path / "again.json").write_text(json.dumps(all_floats, sort_keys=True), "utf-16")
+    assert interventions.load_circuit(tmp_path / "again.json") == interventions.load_circuit(STORED)
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -166,10 +173,15 @@ def test_a_circuit_survives_its_file_and_a_stored_one_opens(circuit, tmp_path):
         ({"effects": [1.0]}, "an effect for each"),
         ({"fixed_links": ["<b>x</b>"]}, "names no edge"),
         ({"curve": "none"}, "curve"),
+        ({"edges": ["M0>output"] * len(SAVED["edges"])}, "M0>output is listed more than once"),
+        ({"curve": [SAVED["curve"][0] | {"source": "Circuit"}]}, "Did you mean 'circuit'"),
+        ({"curve": SAVED["curve"][::-1]}, "must rise"),
+        ({"curve": SAVED["curve"] + SAVED["curve"][-1:]}, "must rise"),
+        ({"curve": [*SAVED["curve"][:-1], SAVED["curve"][-1] | {"size": 99}]}, "at most 26"),
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, change, cause):
-    body = json.loads(STORED.read_text()) | change
+    body = SAVED | change
     del body["checksum"]
     (tmp_path / "bad.json").write_text(json.dumps(body))
     with pytest.raises(InputError, match=cause):

@@ -1,5 +1,6 @@
 """A circuit that was found, and its file."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -11,11 +12,13 @@ from pydantic import PositiveInt, model_validator
 from probes.results import Result
 from workbench.circuits.names import Edge, node_of
 from workbench.interventions.metrics import Effect
-from workbench.support.errors import InputError
+from workbench.interventions.runs import TWIN
+from workbench.support.errors import InputError, unknown
 from workbench.support.files import read_versioned, versioned_json, write_versioned
 from workbench.support.specs import Spec
 
 CIRCUIT, RANDOM = "circuit", "random edges"
+_SOURCES = (CIRCUIT, RANDOM, TWIN)
 _KIND = "circuit"
 
 
@@ -153,14 +156,30 @@ class _Stored(Spec):
     effects: tuple[float, ...]
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_edges(self) -> Self:
         if len(self.effects) != len(self.edges):
             raise ValueError("there must be an effect for each edge")
-        sizes = [point.size for point in self.curve if point.source == CIRCUIT]
-        if self.size not in sizes or not 0 < min(sizes) <= max(sizes) <= len(self.edges):
-            raise ValueError("size must be on the curve, whose sizes must be numbers of edges")
         for name in (*self.edges, *self.fixed_links):
             Edge.parse(name)
+        if repeated := [name for name, count in Counter(self.edges).items() if count > 1]:
+            raise ValueError(f"the edge {repeated[0]} is listed more than once")
+        return self
+
+    @model_validator(mode="after")
+    def _check_curve(self) -> Self:
+        sizes: dict[str, list[int]] = {source: [] for source in _SOURCES}
+        for point in self.curve:
+            if point.source not in sizes:
+                raise unknown("source on the curve", point.source, _SOURCES)
+            before = max(sizes[point.source], default=0)
+            if not before < point.size <= len(self.edges):
+                raise ValueError(
+                    f"the curve's sizes for {point.source!r} must rise from 1 to at most "
+                    f"{len(self.edges)}, the number of edges, and {point.size} does not"
+                )
+            sizes[point.source].append(point.size)
+        if self.size not in sizes[CIRCUIT]:
+            raise ValueError(f"size must be on the curve, and {self.size} is not")
         return self
 
 
