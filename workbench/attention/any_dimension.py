@@ -27,6 +27,8 @@ from workbench.tables.regression import read_numbers
 
 _PROBED_INPUTS = 8
 _LEAST_RELEVANCE = 1e-3
+_LEAST_SHARE = 1e-6
+"""Both are added before a logarithm, since an input may not matter at all."""
 
 
 class AnyDimension(Spec):
@@ -66,12 +68,18 @@ def reference_family(
 
 
 def _marginal_fits(x: Array, y: Array) -> Array:
-    """A control with no network: the share of y that a cubic in each input alone explains."""
-    basis = np.linalg.qr(x.mT[..., None] ** np.arange(4))[0][..., 1:]
-    shares = (y[:, None, None] @ basis)[:, :, 0] ** 2 / (y.var(1) * y.shape[1])[:, None, None]
+    """A control with no network: the share of y that a cubic in each input alone explains.
+
+    x is [task, n_context, n_inputs], and the result [task, n_inputs, feature].
+    """
+    powers = x.mT[..., None] ** np.arange(4)
+    basis = np.linalg.qr(powers).Q[..., 1:]  # orthonormal, and without the constant
+    coefficients = (y[:, None, None] @ basis)[:, :, 0]
+    sum_of_squares = y.var(1) * y.shape[1]
+    shares = coefficients**2 / sum_of_squares[:, None, None]
     total = shares.sum(-1, keepdims=True)
     features = np.concatenate([shares, total, total / total.sum(1, keepdims=True)], axis=-1)
-    return np.concatenate([np.sqrt(features), np.log(features + 1e-6)], axis=-1)
+    return np.concatenate([np.sqrt(features), np.log(features + _LEAST_SHARE)], axis=-1)
 
 
 def relevance_probe(
@@ -87,7 +95,8 @@ def relevance_probe(
         for network in (model, model.untrained_twin())
     )
     labels = np.log10(np.column_stack([*found.labels.values()]).ravel() + _LEAST_RELEVANCE)
-    split = probes.split_tasks(len(labels), spec.seed, np.arange(len(labels)) // _PROBED_INPUTS)
+    task_of_row = np.arange(len(labels)) // _PROBED_INPUTS
+    split = probes.split_tasks(len(labels), spec.seed, task_of_row)
     marginal = np.concatenate([_marginal_fits(batch.x, batch.y) for batch in tasks.batches()])
     lines = []
     for layer, hook in enumerate(hooks):
@@ -115,7 +124,8 @@ def real_table(
     for done in range(spec.n_splits):
         progress(path.name, done, spec.n_splits)
         known, rest = np.split(rng.permutation(len(y)), [spec.n_context])
-        scaled = (x - x[known].mean(0)) / np.where(np.ptp(x[known], axis=0), x[known].std(0), 1)
+        varies = np.ptp(x[known], axis=0) > 0
+        scaled = (x - x[known].mean(0)) / np.where(varies, x[known].std(0), 1)
         means = {spec.model: model.predict(x[known], y[known], x[rest]).mean}
         for name, fit in TABLE_BASELINES.items():
             means[name] = fit(scaled[known], y[known]).predict(scaled[rest])
@@ -139,4 +149,6 @@ def any_dimension(
         "reference": reference_family(model, spec, progress),
         "relevance": relevance_probe(model, spec, progress),
     }
-    return tables | ({"tables": pd.concat(real, ignore_index=True)} if real else {})
+    if real:
+        tables["tables"] = pd.concat(real, ignore_index=True)
+    return tables

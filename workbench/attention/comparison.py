@@ -15,6 +15,7 @@ from workbench.attention.localisation import (
     theorem_errors,
 )
 from workbench.attention.scoring import order_dependence, paired_scores, summarise
+from workbench.models.cards import CARD_FILE
 from workbench.models.checkpoints import fingerprint, load
 from workbench.models.loop import check_same_priors
 from workbench.models.training import CURVE_FILE, ModelRecipe, train_model
@@ -24,6 +25,7 @@ from workbench.support.records import Tables
 from workbench.support.specs import Spec, digest
 
 _TEST_SEED = 6100
+_PATTERN_CONTEXT = 100
 _Filled = Field(min_length=1)
 Settings = dict[str, Any]
 
@@ -60,7 +62,7 @@ class Comparison(Spec):
     def _check(self) -> Self:
         if not isinstance(self.tasks.get("options", {}), dict):
             raise ValueError("tasks.options must be a table")
-        list(self.runs())
+        list(self.runs())  # parses every recipe, so that a bad one fails before any training
         return self
 
     def runs(self) -> Iterator[tuple[Settings, ModelRecipe]]:
@@ -83,11 +85,12 @@ class Comparison(Spec):
 
 
 def _measure(recipe: ModelRecipe, spec: Comparison, folder: Path, device: str | None) -> Tables:
-    if not (folder / "card.json").exists():
+    if not (folder / CARD_FILE).exists():
         train_model(recipe, folder, device)
-    model, facts = load(folder, device), read_versioned(folder / "card.json", "card")["facts"]
+    model = load(folder, device)
+    facts = read_versioned(folder / CARD_FILE, "card")["facts"]
     tests = recipe.tasks.replace(seed=_TEST_SEED, draw="exact", n_tasks=spec.n_test_tasks)
-    batch = tests.replace(n_context=100).batch(0, spec.n_pattern_tasks)
+    batch = tests.replace(n_context=_PATTERN_CONTEXT).batch(0, spec.n_pattern_tasks)
     common = {key: facts[key] for key in ("parameters", "tasks_seen", "cpu_minutes")}
     common |= {"order_dependence": order_dependence(model, batch), "model": fingerprint(model)}
     scores = [
@@ -118,7 +121,7 @@ def compare(
     runs = list(spec.runs())
     recipes = {recipe.name: recipe for _, recipe in runs}
     for name, recipe in recipes.items():
-        if (out / "runs" / name / "card.json").exists():  # finished, so it will not be resumed
+        if (out / "runs" / name / CARD_FILE).exists():  # finished, so it will not be resumed
             check_same_priors(out / "runs" / name, [recipe.tasks])
     work = (delayed(_measure)(r, spec, out / "runs" / name, device) for name, r in recipes.items())
     measured: dict[str, Tables] = {}
@@ -127,9 +130,14 @@ def compare(
     for name, tables in zip(recipes, parallel(work), strict=True):
         measured[name] = tables
         progress("training and measuring", len(measured), len(recipes))
+    return _stacked([(settings, measured[recipe.name]) for settings, recipe in runs])
+
+
+def _stacked(runs: list[tuple[Settings, Tables]]) -> Tables:
+    """One table of each name, whose first columns are the runs' settings."""
     stacked: dict[str, list[pd.DataFrame]] = {}
-    for settings, recipe in runs:
-        for name, table in measured[recipe.name].items():
+    for settings, tables in runs:
+        for name, table in tables.items():
             labelled = table.assign(**settings)[[*settings, *table.columns]]
             stacked.setdefault(name, []).append(labelled)
     return {name: pd.concat(parts, ignore_index=True) for name, parts in stacked.items()}

@@ -44,6 +44,12 @@ def shortened(spec: Experiment) -> Experiment:
     return spec.replace(n_tasks=1, n_slow_tasks=1)
 
 
+def _refuse_another_kind(folder: Path, spec: Experiment) -> None:
+    is_used = (folder / RECORD_FILE).exists()
+    if is_used and read_results(folder).record["spec"].get("kind") != spec.kind:
+        raise InputError(f"{folder} holds another kind of experiment. Choose a new folder.")
+
+
 def run_experiment(
     config: Experiment | str | Path,
     out: str | Path,
@@ -58,15 +64,13 @@ def run_experiment(
     `force` replaces files of the tables' names that no experiment wrote.
     """
     spec = read_experiment(config) if isinstance(config, str | Path) else config
-    folder, hashes = Path(out), {}
-    if (folder / RECORD_FILE).exists() and (
-        read_results(folder).record["spec"].get("kind") != spec.kind
-    ):
-        raise InputError(f"{folder} holds another kind of experiment. Choose a new folder.")
+    folder = Path(out)
+    _refuse_another_kind(folder, spec)
     folder.mkdir(parents=True, exist_ok=True)
     named = shlex.quote(str(config)) if isinstance(config, str | Path) else "CONFIG"
     command = f"workbench experiment {named} --out DIR"
     if isinstance(spec, Comparison):
+        hashes: dict[str, str] = {}  # its scores name each run's model
         with sole_use(folder, "experiment"):
             tables = compare(spec, folder, jobs, device, progress)
     elif isinstance(spec, PowerFlow):
@@ -75,7 +79,8 @@ def run_experiment(
     elif isinstance(spec, AnyDimension):
         hashes = {spec.model: fingerprint(load(spec.model))}
         tables = any_dimension(spec, Path(data) if data else None, device, progress)
-        command += " --data TABLES" * bool(data)
+        if data:
+            command += " --data TABLES"
     else:
         hashes = {name: fingerprint(as_decoder(name)) for name in TIMED_DECODERS}
         tables = cookbook_time(spec, progress)

@@ -14,6 +14,7 @@ from workbench.support.arrays import Array, as_points
 from workbench.support.errors import InputError
 
 _QUANTILES = (0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.45, 0.6, 0.75, 0.9, 1)
+"""The edges of the bands of distance: narrow near the query, where the weight changes fastest."""
 
 
 @torch.no_grad()
@@ -59,7 +60,8 @@ def theorem_errors(model: HookedPFN, batch: Batch, layer: int = 0) -> pd.DataFra
     if not theorem_applies(model):
         raise InputError("The theorem is about strict softmax attention with a linear x_encoder.")
     weights = {name: value.cpu().double().numpy() for name, value in model.state_dict().items()}
-    projection, embed = f"blocks.{layer}.attn", weights["x_encoder.linear.weight"]
+    projection = f"blocks.{layer}.attn"
+    embed = weights["x_encoder.linear.weight"]
     to_q, to_k = (
         (weights[f"{projection}.{name}.weight"] @ embed).reshape(cfg.n_heads, -1, cfg.n_inputs)
         for name in ("query", "key")
@@ -69,14 +71,15 @@ def theorem_errors(model: HookedPFN, batch: Batch, layer: int = 0) -> pd.DataFra
     metric = (product + product.mT) / 2
     offset = weights[f"{projection}.query.bias"].reshape(cfg.n_heads, 1, -1) @ to_k / root
     x, x_query = (v.reshape(len(v), 1, -1, cfg.n_inputs) for v in (batch.x, batch.x_query))
-    lag = x_query[..., None, :] - x[:, :, None]
+    lag = x_query[..., None, :] - x[:, :, None]  # [task, 1, n_query, n_context, n_inputs]
     mahalanobis = -0.5 * ((lag @ metric[:, None]) * lag).sum(-1)
     key_norm = (0.5 * ((x @ metric) * x).sum(-1) + (offset * x).sum(-1))[:, :, None]
+    untied = x_query @ (product - metric) @ x.mT
     formulas = {
-        "uniform attention": 0 * mahalanobis,
+        "uniform attention": np.zeros_like(mahalanobis),
         "the slides' formula": mahalanobis,
         "with the key's norm": mahalanobis + key_norm,
-        "with the untied part too": mahalanobis + key_norm + x_query @ (product - metric) @ x.mT,
+        "with the untied part too": mahalanobis + key_norm + untied,
     }
     actual = _patterns(model, batch, layer)
     errors = [np.abs(softmax(v, axis=-1) - actual).sum(-1).mean() / 2 for v in formulas.values()]

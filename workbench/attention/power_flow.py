@@ -3,9 +3,10 @@
 import logging
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Annotated, Literal
 
 import numpy as np
@@ -23,10 +24,14 @@ from workbench.support.errors import InputError, missing_extra
 from workbench.support.progress import Progress, in_notebook
 from workbench.support.records import Tables
 from workbench.support.specs import Spec
-from workbench.support.statistics import mean_interval
+from workbench.support.statistics import NORMAL_95, mean_interval
 
 GPS = "32 exact GPs"
+_N_LOADS = 64
+_FIRST_BUS = 2
+"""That of the first row of voltages. Bus 1 is the substation, whose voltage is fixed."""
 _SAMPLES_SHOWN = 3
+_N_TIMINGS = 3
 _Query = Callable[[Array], Prediction]
 
 
@@ -38,8 +43,8 @@ class PowerFlow(Spec):
     """Each real and reactive load is uniform within this share of its nominal value."""
     n_context: int = Field(500, ge=12)
     n_query: PositiveInt = 200
-    buses: tuple[Annotated[int, Field(ge=2, le=33)], ...] = (18, 33)
-    """Whose predictive densities to keep; bus 1 is the substation."""
+    buses: tuple[Annotated[int, Field(ge=_FIRST_BUS, le=33)], ...] = (18, 33)
+    """Whose predictive densities to keep."""
     seed: NonNegativeInt = 0
 
 
@@ -84,7 +89,12 @@ def _ridge(x: Array, y: Array) -> _Query:
 
 def _gps(x: Array, y: Array) -> _Query:
     fits = [fitted_gp(x, row, per_input=False) for row in y]
-    return lambda at: Prediction(*np.stack([gp.predict(at, return_std=True) for gp in fits], 1))
+
+    def query(at: Array) -> Prediction:
+        mean, std = np.stack([gp.predict(at, return_std=True) for gp in fits], axis=1)
+        return Prediction(mean, std)
+
+    return query
 
 
 def _pfn(model: HookedPFN, x: Array, y: Array) -> _Query:
@@ -92,13 +102,22 @@ def _pfn(model: HookedPFN, x: Array, y: Array) -> _Query:
 
 
 def _timed(query: _Query, x_query: Array) -> tuple[Prediction, float]:
-    """The median of three, so that first-call costs do not count."""
+    """The time is a median, so that first-call costs do not count."""
     seconds = []
-    for _ in range(3):
+    for _ in range(_N_TIMINGS):
         start = time.perf_counter()
         found = query(x_query)
         seconds.append(time.perf_counter() - start)
     return found, float(np.median(seconds))
+
+
+def _densities(
+    spec: PowerFlow, method: str, truth: Array, found: Prediction
+) -> Iterator[tuple[str, int, int, float, float, float]]:
+    """Rows of the table "densities"."""
+    for bus, sample in product(spec.buses, range(min(_SAMPLES_SHOWN, spec.n_query))):
+        at = bus - _FIRST_BUS, sample
+        yield method, bus, sample, truth[at], found.mean[at], found.std[at]
 
 
 def power_flow(
@@ -108,9 +127,12 @@ def power_flow(
     methods: dict[str, Callable[[Array, Array], _Query]]
     methods = {"mean": _mean, "ridge": _ridge, GPS: _gps}
     methods |= {name: partial(_pfn, load(name, device)) for name in spec.models}
-    n, rng = spec.n_context, np.random.default_rng(spec.seed)
-    flows = solve_feeder(rng.uniform(-1, 1, (n + spec.n_query, 64)), spec.spread, progress)
-    truth, scores, densities = flows.voltages[:, n:], [], []
+    n = spec.n_context
+    loads = np.random.default_rng(spec.seed).uniform(-1, 1, (n + spec.n_query, _N_LOADS))
+    flows = solve_feeder(loads, spec.spread, progress)
+    truth = flows.voltages[:, n:]
+    scores = []
+    densities: list[tuple[object, ...]] = []
     for done, (name, fit) in enumerate(methods.items()):
         progress(f"fitting {name}", done, len(methods))
         start = time.perf_counter()
@@ -121,12 +143,8 @@ def power_flow(
         line = {"method": name, **with_interval("mae", mean_interval(errors.mean(0)))}
         line |= {"fit_seconds": fit_seconds, "query_seconds": query_seconds}
         if found.std is not None:
-            line["coverage"] = float(np.mean(errors < 1.96 * found.std))
-            densities += [
-                (name, bus, sample, *(v[bus - 2, sample] for v in (truth, found.mean, found.std)))
-                for bus in spec.buses
-                for sample in range(min(_SAMPLES_SHOWN, spec.n_query))
-            ]
+            line["coverage"] = float(np.mean(errors < NORMAL_95 * found.std))
+            densities += _densities(spec, name, truth, found)
         scores.append(line)
     table = pd.DataFrame(scores).set_index("method")
     total = table["fit_seconds"] + table["query_seconds"]

@@ -38,10 +38,13 @@ def accuracy_figure(scores: pd.DataFrame) -> go.Figure:
 
 def density_figure(densities: pd.DataFrame) -> go.Figure:
     """One bus and sample. Each density is scaled to its peak, since their widths differ a lot."""
-    truth, colours, traces = densities["truth"].iloc[0], _colours(densities["method"]), []
-    steps = np.linspace(-3.5, 3.5, 71)
+    truth = densities["truth"].iloc[0]
+    colours = _colours(densities["method"])
+    deviations = np.linspace(-3.5, 3.5, 71)
+    heights = norm.pdf(deviations) / norm.pdf(0)
+    traces = []
     for row in densities.itertuples():
-        errors, heights = 1e3 * (row.mean + row.std * steps - truth), norm.pdf(steps) / norm.pdf(0)
+        errors = 1e3 * (row.mean + row.std * deviations - truth)
         traces.append(line(errors, heights, text(row.method), str(colours[row.method]), width=1.5))
     traces.append(line([0, 0], [0, 1.05], "AC solution", INK, "dash", width=1))
     drawn = figure(traces, "error (10⁻³ p.u.)", "density / its peak")

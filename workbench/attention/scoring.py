@@ -22,10 +22,14 @@ def exact_scores(tasks: TaskSet) -> pd.DataFrame:
             if kernel is None:
                 raise InputError(f"Prior {tasks.prior!r} has no kernel, and so no exact GP.")
             fit = posterior(kernel, batch.x[i], batch.y[i], batch.x_query[i], batch.noise_std[i])
-            errors = (fit.mean - batch.f_query[i]) ** 2, fit.nll(batch.y_query[i])
-            flat = np.mean((batch.y[i].mean() - batch.f_query[i]) ** 2)
-            lines.append([*np.mean(errors, axis=1), flat, batch.noise_std[i] ** 2])
-    return pd.DataFrame(lines, columns=["gp_mse", "gp_nll", "mean_mse", "noise_var"])
+            line = {
+                "gp_mse": np.mean((fit.mean - batch.f_query[i]) ** 2),
+                "gp_nll": np.mean(fit.nll(batch.y_query[i])),
+                "mean_mse": np.mean((batch.y[i].mean() - batch.f_query[i]) ** 2),
+                "noise_var": batch.noise_std[i] ** 2,
+            }
+            lines.append(line)
+    return pd.DataFrame(lines)
 
 
 def paired_scores(model: HookedPFN, tasks: TaskSet) -> pd.DataFrame:

@@ -9,9 +9,9 @@ from workbench.attention import plots as figures
 from workbench.attention import power_flow_plots as power_flow
 from workbench.attention.experiments import shipped_results
 from workbench.attention.localisation import attention_by_distance
+from workbench.interventions.lenses import LENS_TASKS
 from workbench.models.pool import borrow
 from workbench.plotting.data import with_note
-from workbench.priors import TaskSet
 from workbench.probing.plots import layers_figure
 from workbench.support.errors import InputError
 from workbench.support.memo import memoised
@@ -20,7 +20,7 @@ from workbench.support.progress import Progress, silent
 from workbench.support.records import Results, read_results
 
 Folder = str | Path | None
-_LOCALITY_TASKS = TaskSet(prior="spectral-mixture", n_context=100, n_query=50, spacing="random")
+_N_LOCALITY_TASKS = 4
 
 
 def _results(name: str, folder: Folder) -> Results:
@@ -67,7 +67,7 @@ def localisation(n_inputs: int, layer: int | None = None, folder: Folder = None)
 @memoised(16)
 def _measured_localisation(model: str) -> pd.DataFrame:
     with borrow(model) as pfn:
-        return attention_by_distance(pfn, _LOCALITY_TASKS.batch(0, 4))
+        return attention_by_distance(pfn, LENS_TASKS.batch(0, _N_LOCALITY_TASKS))
 
 
 def model_localisation(

@@ -19,6 +19,7 @@ from workbench.interventions.pairs import Pairs
 from workbench.interventions.runs import TWIN, on_twin
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
+from workbench.support.arrays import Array
 from workbench.support.errors import InputError, unknown
 from workbench.support.progress import Progress, in_notebook
 
@@ -72,12 +73,13 @@ def edge_attribution(
         raise InputError(f"n_checked must be zero or more, not {n_checked}.")
     model = as_model(model)
 
-    def estimated(runs: EdgeRuns) -> Any:
+    def estimated(runs: EdgeRuns) -> Array:
         return (runs.gradient() if method == "gradient" else runs.integrated()).cpu().numpy()
 
     runs = EdgeRuns(model, pairs, metric, reverse)
     estimate = estimated(runs).astype(float)
-    checked = np.argsort(-np.abs(estimate))[: None if method == "exact" else n_checked]
+    strongest_first = np.argsort(-np.abs(estimate))
+    checked = strongest_first if method == "exact" else strongest_first[:n_checked]
     effect = estimate.copy()
     for done, edge in enumerate(checked, 1):
         effect[edge] = runs.exact(edge)
@@ -86,7 +88,8 @@ def edge_attribution(
     table = runs.graph.table().assign(effect=effect, estimate=estimate, is_exact=is_exact)
     if controls:
         twin = on_twin(model, lambda twin: estimated(EdgeRuns(twin, pairs, metric, reverse)))
-        table = table if twin is None else table.assign(twin=twin)
+        if twin is not None:
+            table = table.assign(twin=twin)
     return EdgeEffects(table)
 
 
@@ -135,5 +138,6 @@ def patch_path(
         cut[[edge for hop in hops for edge in hop]] = 0
         return runs.ruler.effect(runs.inserting(runs.gates(hops[0]), cut))
 
-    own, twin = effect(model), on_twin(model, effect) if controls else None
+    own = effect(model)
+    twin = on_twin(model, effect) if controls else None
     return Effect(own.value, own.low, own.high, {TWIN: twin} if twin else None)

@@ -14,7 +14,7 @@ from workbench.circuits.names import INPUT, head_name, node_of, part_name
 from workbench.circuits.passes import last_rows
 from workbench.interventions.metrics import Metric, Ruler
 from workbench.interventions.pairs import Pairs
-from workbench.interventions.runs import Edits, on_twin, pairs_for, recorded, run_edited
+from workbench.interventions.runs import Edit, Edits, on_twin, pairs_for, recorded, run_edited
 from workbench.models.cache import Parts, through_norm
 from workbench.models.hooked import Hooked, Step
 from workbench.models.registry import Model, as_model
@@ -24,6 +24,8 @@ from workbench.support.errors import MissingPart
 _STEPS = 12
 """Of the integral through the output head, which may be far from linear."""
 _SUMS_TO_H = 1e-3
+"""How far the sum of the parts may miss H, as a share of H's largest entry."""
+_N_SHOWN = 10
 _WHOLE_LAYER = "layer"
 
 
@@ -39,7 +41,7 @@ class DirectEffects(Result):
         return import_module("workbench.circuits.plots").direct_figure(self.table())
 
     def __repr__(self) -> str:
-        strongest = self._rows.loc[self._rows["effect"].abs().nlargest(10).index]
+        strongest = self._rows.loc[self._rows["effect"].abs().nlargest(_N_SHOWN).index]
         return strongest.round(3).to_string(index=False)
 
 
@@ -94,6 +96,7 @@ class _Written:
 
     def _attention(self, layer: int, by_head: list[dict[int, Tensor]]) -> Parts:
         parts = {head_name(layer, head): lost[layer] for head, lost in enumerate(by_head)}
+        # What no head wrote is the frequency stream's, or else the attention's own.
         rest = "spectrum" if "spectrum" in self.model.sites else "attn_out"
         return parts | {part_name(rest, layer): self._at("attn_out", layer) - sum(parts.values())}
 
@@ -117,13 +120,18 @@ class _Written:
         return parts
 
 
+def _replaced_by(value: Tensor) -> Edit:
+    return lambda activation: value
+
+
 @torch.enable_grad()
 def _mean_slope(ruler: Ruler, base: _Written, donor: _Written) -> Tensor:
     """The gradient of each pair's gain by H, averaged from the base's H to the donor's."""
-    hook, total = base.model.hook_at("h", -1), torch.zeros_like(base.h)
+    hook = base.model.hook_at("h", -1)
+    total = torch.zeros_like(base.h)
     for share, weight in zip(*roots_sh_legendre(_STEPS), strict=True):
         h = torch.lerp(base.h, donor.h, float(share)).requires_grad_()
-        out = run_edited(base.model, base.pairs, base.y, {hook: lambda _, h=h: h})  # type: ignore[dict-item,misc]
+        out = run_edited(base.model, base.pairs, base.y, {hook: _replaced_by(h)})
         total += weight * torch.autograd.grad(ruler.along(ruler.read(out)).sum(), h)[0]
     return total
 
@@ -143,12 +151,14 @@ def direct_attribution(
     def shares(network: Hooked) -> pd.DataFrame:
         base, donor = (_Written(network, pairs, y) for y in (pairs.base, pairs.donor))
         ruler = Ruler(network, pairs, metric or "mean", "donor", base.out, donor.out)
-        slope, before, rows = _mean_slope(ruler, base, donor), base.parts(), []
+        slope = _mean_slope(ruler, base, donor)
+        before, rows = base.parts(), []
         for name, after in donor.parts().items():
             gained = (slope * (after - before[name])).flatten(1).sum(1)
             rows.append((*node_of(name), *astuple(ruler.share(gained))))
         columns = ["node", "kind", "layer", "head", "effect", "low", "high"]
         return pd.DataFrame(rows, columns=columns).astype({"layer": "Int64", "head": "Int64"})
 
-    table, twin = shares(model), on_twin(model, shares) if controls else None
+    table = shares(model)
+    twin = on_twin(model, shares) if controls else None
     return DirectEffects(table if twin is None else table.assign(twin=twin["effect"]))

@@ -20,6 +20,7 @@ from workbench.support.memory import require_memory
 _MOST_LEAK = 0.05
 """How far y may move the output when every edge is cut, as a share of the way."""
 _STEPS = 3
+"""Of the quadrature in `integrated`, each a forward and a backward pass."""
 _COPIES_OF_EACH_PART = 8
 """Two clean passes, a third with its differences, and their gradients."""
 
@@ -29,7 +30,8 @@ class EdgeRuns:
 
     @torch.no_grad()
     def __init__(self, model: Hooked, pairs: Pairs, metric: Metric, reverse: bool = False) -> None:
-        self.graph, self.pairs = Graph(model), pairs_for(model, pairs, reverse)
+        self.graph = Graph(model)
+        self.pairs = pairs_for(model, pairs, reverse)
         self.base, self.donor = Pass(self.graph), Pass(self.graph)
         self.base.run(self.pairs, self.pairs.base)
         self._stream = self.base.seen[self.graph.writers[0].hook]
@@ -42,7 +44,7 @@ class EdgeRuns:
 
     def _require_whole_graph(self) -> None:
         leak = self.ruler.score(self.keeping(self.gates([]))).item()
-        if not abs(leak) <= _MOST_LEAK:
+        if not abs(leak) <= _MOST_LEAK:  # so that NaN is refused too
             raise MissingPart(
                 "This model has no graph that holds its computation: with every edge cut, y "
                 f"still moves the output {leak:.0%} of the way, by a path outside its layers."

@@ -48,7 +48,8 @@ class Reader:
 
     @property
     def n_edges(self) -> int:
-        return len(self.nodes) * (sum(len(writer.nodes) for writer in self.writers) or 1)
+        n_sources = 1 if self.is_link else sum(len(writer.nodes) for writer in self.writers)
+        return len(self.nodes) * n_sources
 
     def own(self, by_edge: Tensor) -> Tensor:
         """[node, source]: a view of this reader's entries."""
@@ -80,7 +81,8 @@ def _writers_of(model: Hooked, layer: int) -> Iterator[Writer]:
         nodes = [part_name(site, layer)]
         if wiring:
             nodes = [head_name(layer, head) for head in model.heads]
-            nodes += [part_name("spectrum", layer)] if wiring.has_spectrum else []
+            if wiring.has_spectrum:
+                nodes.append(part_name("spectrum", layer))
         yield Writer(tuple(nodes), model.hook_at(site, layer), layer, wiring)
 
 
@@ -149,7 +151,8 @@ class Graph:
         return [self.writers[0].hook, *of_y]
 
     def reader_of(self, edge: int) -> Reader:
-        return self.readers[bisect(self.readers, edge, key=lambda reader: reader.first_edge) - 1]
+        after = bisect(self.readers, edge, key=lambda reader: reader.first_edge)
+        return self.readers[after - 1]
 
     def require_node(self, name: str) -> None:
         if name not in self.nodes:

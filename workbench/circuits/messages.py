@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from torch import Tensor
 from probes.results import Result
 from workbench.circuits.edges import EdgeRuns
 from workbench.circuits.graph import Graph
-from workbench.circuits.names import INPUT, OUTPUT, Edge, node_of
+from workbench.circuits.names import FREQUENCY_STREAM, INPUT, OUTPUT, Edge, node_of
 from workbench.interventions.metrics import Effect, Metric, metric_name
 from workbench.interventions.pairs import Pairs
 from workbench.interventions.runs import recorded
@@ -22,6 +22,7 @@ from workbench.support.errors import InputError
 
 MESSAGE, PREDICTION = "message", "output"
 FREQUENCY, X, ROW = "frequency (Hz)", "x", "row"
+_CUT = "donor, with it cut"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,6 +57,7 @@ class Carried(Result):
 
 
 def _edges_of(graph: Graph, name: str) -> list[int]:
+    """The edge of this name, or those out of the node; into it, if it ends a stream."""
     if ">" in name:
         return graph.between(*Edge.parse(name))
     graph.require_node(name)
@@ -63,28 +65,42 @@ def _edges_of(graph: Graph, name: str) -> list[int]:
     return leaving or [index for index, edge in enumerate(graph.edges) if edge.target == name]
 
 
-def _message(runs: EdgeRuns, name: str, edges: list[int]) -> tuple[Tensor, Tensor, str]:
-    """The base's and the donor's, [pairs, rows, ...], and a hook with the same rows."""
-    graph, model, cleans = runs.graph, runs.graph.model, (runs.base, runs.donor)
-    source, readers = name.partition(">")[0], [graph.reader_of(edge) for edge in edges]
-    links = [reader for reader in readers if reader.is_link]
-    if node_of(source).kind == "frequency stream" and source == name:
-        hook = model.hook_at("spectrum", node_of(source).layer)
-        ys = runs.pairs.base, runs.pairs.donor
-        base, donor = (recorded(model, runs.pairs, y, [hook])[1][hook] for y in ys)
-    elif links and (source == INPUT or len(links) == len(readers)):
-        hook, head = links[0].hook, node_of(graph.edges[edges[0]].target).head
-        part = slice(None) if source == name else head
-        base, donor = (clean.seen[hook][:, :, part] for clean in cleans)
-    elif any(source in writer.nodes for writer in graph.writers):
-        (writer,) = (writer for writer in graph.writers if source in writer.nodes)
-        hook = writer.hook
-        base, donor = (clean.parts(writer)[writer.nodes.index(source)] for clean in cleans)
-    else:  # the end of a stream
-        hook = model.hook_at("h", -1 if source == OUTPUT else node_of(source).layer)
-        ys = runs.pairs.base, runs.pairs.donor
-        base, donor = (recorded(model, runs.pairs, y, [hook])[1][hook] for y in ys)
-    return base, donor, hook
+class _Message(NamedTuple):
+    base: Tensor
+    """[pairs, rows, ...]"""
+    donor: Tensor
+    hook: str
+    """One that has the same rows."""
+
+
+def _whole_activation(runs: EdgeRuns, hook: str) -> _Message:
+    model, pairs = runs.graph.model, runs.pairs
+    _, base = recorded(model, pairs, pairs.base, [hook])
+    _, donor = recorded(model, pairs, pairs.donor, [hook])
+    return _Message(base[hook], donor[hook], hook)
+
+
+def _message(runs: EdgeRuns, name: str, edges: list[int]) -> _Message:
+    graph, model = runs.graph, runs.graph.model
+    source = node_of(name.partition(">")[0])
+    is_node = source.name == name
+    if is_node and source.kind == FREQUENCY_STREAM:
+        return _whole_activation(runs, model.hook_at("spectrum", source.layer))
+
+    links = [reader for reader in map(graph.reader_of, edges) if reader.is_link]
+    if links and (source.name == INPUT or len(links) == len(edges)):
+        hook = links[0].hook
+        heads = slice(None) if is_node else node_of(graph.edges[edges[0]].target).head
+        return _Message(runs.base.seen[hook][:, :, heads], runs.donor.seen[hook][:, :, heads], hook)
+
+    for writer in graph.writers:
+        if source.name in writer.nodes:
+            at = writer.nodes.index(source.name)
+            return _Message(runs.base.parts(writer)[at], runs.donor.parts(writer)[at], writer.hook)
+
+    # The end of a stream writes nothing, so it shows what it reads.
+    layer = -1 if source.name == OUTPUT else source.layer
+    return _whole_activation(runs, model.hook_at("h", layer))
 
 
 def _along_the_change(base: Tensor, donor: Tensor) -> tuple[Array, Array, float]:
@@ -94,9 +110,10 @@ def _along_the_change(base: Tensor, donor: Tensor) -> tuple[Array, Array, float]
     )
     change = (after - before).reshape(-1, before.shape[-1])
     powers, directions = np.linalg.eigh(change.T @ change)
-    direction = directions[:, -1] * np.sign(directions[np.abs(directions[:, -1]).argmax(), -1])
+    main = directions[:, -1]
+    main = main * np.sign(main[np.abs(main).argmax()])  # an eigenvector's sign is arbitrary
     explained = powers[-1] / powers.sum() if powers.any() else 0.0
-    return before @ direction, after @ direction, float(explained)
+    return before @ main, after @ main, float(explained)
 
 
 def _positions(runs: EdgeRuns, rows: str, count: int, pair: int) -> tuple[str, Array]:
@@ -104,8 +121,9 @@ def _positions(runs: EdgeRuns, rows: str, count: int, pair: int) -> tuple[str, A
     if rows == "frequencies":
         return FREQUENCY, runs.graph.model.frequencies
     points = {"points": np.concatenate([x, queries]), "context": x, "queries": queries}.get(rows)
-    is_on_a_line = points is not None and points.size == len(points) == count
-    return (X, np.ravel(points)) if is_on_a_line else (ROW, np.arange(count))  # type: ignore[arg-type]
+    if points is not None and points.size == len(points) == count:  # one input, a row for each
+        return X, points.ravel()
+    return ROW, np.arange(count)
 
 
 def _panel(name: str, axis: str, positions: Array, curves: dict[str, Array]) -> pd.DataFrame:
@@ -131,13 +149,13 @@ def carried(
         raise InputError(f"pair must be from 0 to {n_pairs - 1}, not {pair}.")
     edges = _edges_of(runs.graph, str(name))
     outputs = {"base": runs.base.out, "donor": runs.donor.out}
-    outputs["donor, with it cut"] = runs.cutting(runs.gates(edges))
+    outputs[_CUT] = runs.cutting(runs.gates(edges))
     readings = {run: ruler.read(out) for run, out in outputs.items()}
-    effect = ruler.share(ruler.along(readings["donor"] - readings["donor, with it cut"]))
+    effect = ruler.share(ruler.along(readings["donor"] - readings[_CUT]))
 
-    *messages, hook = _message(runs, name, edges)
-    before, after, explained = _along_the_change(*messages)
-    rows = _positions(runs, runs.graph.model.rows(hook), before.shape[1], pair)
+    message = _message(runs, name, edges)
+    before, after, explained = _along_the_change(message.base, message.donor)
+    rows = _positions(runs, runs.graph.model.rows(message.hook), before.shape[1], pair)
     queries = _positions(runs, "queries", ruler.start.shape[1], pair)
     panels = [
         _panel(MESSAGE, *rows, {"base": before[pair], "donor": after[pair]}),

@@ -6,26 +6,20 @@ from typing import NamedTuple
 from workbench.support.errors import InputError
 
 INPUT, OUTPUT = "input", "output"
-_LETTERS = {
-    "attn_out": "A",
-    "mlp_out": "M",
-    "spectrum": "S",
-    "layer": "L",
-    "encoded": "E",
-    "self_attn_out": "SA",
-    "feature_attn_out": "FA",
-    "norm": "N",
+FREQUENCY_STREAM = "frequency stream"
+_PARTS = {
+    "attn_out": ("A", "attention"),
+    "mlp_out": ("M", "MLP"),
+    "spectrum": ("S", FREQUENCY_STREAM),
+    "layer": ("L", "layer"),
+    "encoded": ("E", "encoder's output"),
+    "self_attn_out": ("SA", "self-attention"),
+    "feature_attn_out": ("FA", "attention between features"),
+    "norm": ("N", "norm"),
 }
-_KINDS = {
-    "A": "attention",
-    "M": "MLP",
-    "S": "frequency stream",
-    "L": "layer",
-    "E": "encoder's output",
-    "SA": "self-attention",
-    "FA": "attention between features",
-    "N": "norm",
-}
+"""By site: the letters that begin its nodes' names, and their kind."""
+_LETTERS = {site: letters for site, (letters, _) in _PARTS.items()}
+_KINDS = dict(_PARTS.values())
 _NODE = re.compile(r"L(?P<of>\d{1,4})H(?P<head>\d{1,4})|(?P<letters>[A-Za-z_]+)(?P<layer>\d{1,4})")
 _EDGE = re.compile(r"(\w+)>(\w+)(?::(\w+))?")
 

@@ -17,6 +17,7 @@ from workbench.support.errors import InputError
 from workbench.support.progress import Progress, in_notebook
 
 _KEPT_EACH_ROUND = 0.62
+"""The share of the edges that survives a round: about five rounds for each factor of ten."""
 _N_RANDOM_SETS = 3
 
 
@@ -54,7 +55,8 @@ def _least_size(runs: EdgeRuns, ranking: Array, ladder: Sequence[int], wanted: f
         out = runs.keeping(runs.gates(ranking[:size]))
         return bool(runs.ruler.score(out) >= wanted and runs.ruler.gap_closed(out) >= wanted)
 
-    enough = next((size for size in ladder[:0:-1] if is_faithful(size)), ladder[0])
+    whole_graph, *pruned = ladder
+    enough = next((size for size in reversed(pruned) if is_faithful(size)), whole_graph)
     too_few = max((size for size in ladder if size < enough), default=0)
     while enough - too_few > 1:
         middle = (enough + too_few) // 2
@@ -128,7 +130,8 @@ def find_circuit(
         shuffled = [rng.permutation(ranking) for _ in range(_N_RANDOM_SETS)]
         points += _curve(RANDOM, fresh, shuffled, sizes, progress)
         twin = on_twin(model, lambda twin: EdgeRuns(twin, fresh_pairs, metric))
-        points += _curve(TWIN, twin, [ranking], sizes, progress) if twin else []
+        if twin:
+            points += _curve(TWIN, twin, [ranking], sizes, progress)
     return Circuit(
         size=size,
         ranking=tuple(fit.graph.edges[index] for index in ranking),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -31,7 +32,8 @@ from workbench.support.progress import Progress, in_notebook
 from workbench.support.specs import Spec
 
 Hook = tuple[str, Callable[[Tensor, Any], Tensor]]
-KIND, REPORT_FILE = "autoencoder", "report.json"
+KIND = "autoencoder"
+REPORT_FILE = "report.json"
 REPORT_TASKS = 480
 _LEAST_REPORT_TASKS = 8
 
@@ -66,6 +68,7 @@ class Autoencoder(Result):
     def encode(self, x: Any, y: Any, x_query: Any) -> Array:
         """[row, n_features] for one task, or [batch, row, n_features]."""
         checked = [part.cpu().numpy() for part in self.model.task_tensors(x, y, x_query)]
+        # A single input loses the axis that checking gave it.
         task = [part[..., 0] if part.shape[2:] == (1,) else part for part in checked]
         codes = self.sparse.encode(read_rows(self.model, self.hook, *task)).cpu().numpy()
         return codes[0] if np.ndim(y) == 1 else codes
@@ -113,8 +116,19 @@ class Autoencoder(Result):
         inputs = task.x, task.y, task.x_query
         plain = self.model.predict(*inputs)
         activity = self.encode(*inputs)[:, int(feature)]
-        places = self._places(task, plain.mean, activity)
-        return self.steered(Example(int(feature), 1, task, plain, plain, *places, activity), factor)
+        along, places, backdrop = self._places(task, plain.mean, activity)
+        unsteered = Example(
+            feature=int(feature),
+            factor=1,
+            task=task,
+            before=plain,
+            after=plain,
+            along=along,
+            places=places,
+            backdrop=backdrop,
+            activity=activity,
+        )
+        return self.steered(unsteered, factor)
 
     def steered(self, example: Example, factor: float) -> Example:
         """The same example with another factor, for one forward pass."""
@@ -141,7 +155,7 @@ class Autoencoder(Result):
             return "x", x[span], y[span]
         return "row", np.arange(len(activity)), activity
 
-    def table(self) -> Any:
+    def table(self) -> pd.DataFrame:
         return self.report().table()
 
     def plot(self) -> Any:
@@ -174,8 +188,11 @@ class Autoencoder(Result):
 def refuse_other_checkpoint(folder: Path) -> None:
     """A model or a decoder has files of the same names."""
     config, report = folder / checkpoints.CONFIG_FILE, folder / REPORT_FILE
-    others = [] if is_ours(config, KIND) else [config, folder / checkpoints.WEIGHTS_FILE]
-    others += [] if is_ours(report, REPORT_KIND) else [report]
+    others: list[Path] = []
+    if not is_ours(config, KIND):
+        others += [config, folder / checkpoints.WEIGHTS_FILE]
+    if not is_ours(report, REPORT_KIND):
+        others.append(report)
     if held := [path for path in others if path.exists()]:
         raise InputError(
             f"{held[0]} is not an autoencoder's, and would be lost. Choose another folder."

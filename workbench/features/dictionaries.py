@@ -48,7 +48,7 @@ class Sparse(Dictionary):
 
     @classmethod
     def untrained(cls, rows: Array, by_row: bool, n_features: int, k: int, seed: int) -> Self:
-        """For `rows`, [task, row, width]."""
+        """For `rows`, [task, row, width]. With `by_row`, each row has a baseline of its own."""
         mean = rows.mean(0, dtype=np.float64)
         baseline = (mean if by_row else mean.mean(0, keepdims=True)).astype(np.float32)
         if not np.ptp(rows, axis=0 if by_row else (0, 1)).any():
@@ -101,7 +101,8 @@ class Principal(Dictionary):
     @classmethod
     def fit(cls, baseline: Tensor, rows: Tensor, k: int) -> Self:
         centred = (rows - baseline.to(rows)).flatten(0, 1).cpu().double()
-        return cls(baseline, torch.linalg.eigh(centred.T @ centred)[1].flip(1).float().to(rows), k)
+        _, by_rising_variance = torch.linalg.eigh(centred.T @ centred)
+        return cls(baseline, by_rising_variance.flip(1).float().to(rows), k)
 
     def encode(self, rows: Tensor) -> Tensor:
         return self.centred(rows) @ self.axes

@@ -59,9 +59,12 @@ def predict(
 ) -> Predicted:
     """For these tasks of the batch, with the site's rows edited."""
     parts = [_predict(model, hook, batch, chunk, edit) for chunk in in_chunks(tasks)]
-    mean = np.concatenate([part.mean for part in parts])
-    log_std = np.concatenate([part.log_std for part in parts])
-    return Predicted(mean, log_std, np.concatenate([p.loss for p in parts]), parts[0].loss_name)
+    return Predicted(
+        mean=np.concatenate([part.mean for part in parts]),
+        log_std=np.concatenate([part.log_std for part in parts]),
+        loss=np.concatenate([part.loss for part in parts]),
+        loss_name=parts[0].loss_name,
+    )
 
 
 def feature_effects(
@@ -84,10 +87,11 @@ def feature_effects(
     random: Tensor = torch.nn.functional.normalize(drawn).to(directions)
     changes: dict[str, list[Array]] = {}
     chunks = in_chunks(np.arange(len(tasks)))
-    for done, pairs in enumerate(chunks, 1):
-        own, chosen = tasks[pairs], torch.as_tensor(features[pairs], device=directions.device)
+    for done, chunk in enumerate(chunks, 1):
+        own = tasks[chunk]
+        chosen = torch.as_tensor(features[chunk], device=directions.device)
         for name, factor in EDITS.items():
-            along = random[pairs] if name == "random" else None
+            along = random[chunk] if name == "random" else None
             edit = partial(sparse.steered, features=chosen, factor=factor, along=along)
             edited = _predict(model, hook, batch, own, edit)
             moved = {

@@ -34,9 +34,11 @@ def report_task(report: FeatureReport, index: int, model: Hooked) -> Task:
     number, row = divmod(index, tasks.batch_size * tasks.realisations)
     batch = tasks.batch(number, row // tasks.realisations + 1)
     x, x_query = batch.x[row], batch.x_query[row]
-    if x.ndim == 1:
-        ends = min(x.min(), x_query.min()), max(x.max(), x_query.max())
-        x_query = np.union1d(x_query, [] if model.is_forecaster else np.linspace(*ends, _N_DENSE))
+    if x.ndim == 1 and model.is_forecaster:
+        x_query = np.unique(x_query)
+    elif x.ndim == 1:
+        low, high = min(x.min(), x_query.min()), max(x.max(), x_query.max())
+        x_query = np.union1d(x_query, np.linspace(low, high, _N_DENSE))
     return Task(x, batch.y[row], x_query)
 
 

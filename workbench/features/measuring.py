@@ -1,7 +1,6 @@
 """Measuring an autoencoder on fresh tasks, beside PCA, raw neurons and the twin's autoencoder."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -74,7 +73,8 @@ class _Run:
         return {"variance_explained": explained, "loss_rise": rise, "low": low, "high": high}
 
 
-def _best_units(name: str, tunings: dict[str, Tuning]) -> list[tuple[Any, ...]]:
+def _best_units(name: str, tunings: dict[str, Tuning]) -> list[tuple[str, str, int, float]]:
+    """Rows of the report's `matches`."""
     best = {quantity: int(tuning.fitted.argmax()) for quantity, tuning in tunings.items()}
     return [(name, q, unit, tunings[q].match[unit]) for q, unit in best.items()]
 
@@ -142,8 +142,9 @@ def measure(
     batch = all_tasks(drawn)
     run = _Run.of(model, hook, batch)
     n_tasks, n_rows, _ = run.rows.shape
-    size = 4 * _WORKING_COPIES * n_tasks * n_rows * len(sparse.network.bias)
-    require_memory(size, f"A report on {n_tasks:,} tasks", "Use fewer tasks or features.")
+    n_activities = n_tasks * n_rows * len(sparse.network.bias)
+    n_bytes = _WORKING_COPIES * n_activities * torch.float32.itemsize
+    require_memory(n_bytes, f"A report on {n_tasks:,} tasks", "Use fewer tasks or features.")
     quantities = true_quantities(model, hook, batch, n_rows)
     k = sparse.network.k
     compared: dict[str, tuple[_Run, Dictionary]] = {

@@ -1,5 +1,6 @@
 """Figures of an autoencoder's report, and of one feature."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -25,20 +26,27 @@ _AXIS_TITLES = {
 }
 _PLACE_TITLES = {"x": "x", "frequency": "frequency (Hz)", "row": "row"}
 _BACKDROP_TITLES = {"x": "y", "frequency": "periodogram", "row": "activity"}
-_ACTIVITY_SCALE = [[0, "#ced4da"], [0.5, ORANGE], [1, theme.RED]]
+_PALE_GREY = "#ced4da"
+_ACTIVITY_SCALE = [[0, _PALE_GREY], [0.5, ORANGE], [1, theme.RED]]
 _BAND_DEVIATIONS = 2
+_COLUMN_GAP = 0.12
+"""As a share of the figure's width."""
+_ROW_GAP_PX = 72
 Panel = tuple[list[Trace], dict[str, Any], dict[str, Any]]
 """Traces, and the settings of their x and y axes."""
 
 
 def _spans(count: int, gap: float) -> list[list[float]]:
+    """`count` equal stretches of [0, 1], with `gap` between each two."""
     size = (1 - gap * (count - 1)) / count
     return [[i * (size + gap), min(i * (size + gap) + size, 1)] for i in range(count)]
 
 
 def _grid(panels: list[Panel], columns: int, height: int, **layout: Any) -> go.Figure:
     """Panels with axes of their own. `theme.panels` is too slow to redraw under a slider."""
-    lefts, tops = _spans(columns, 0.12), _spans(-(-len(panels) // columns), 72 / height)[::-1]
+    n_rows = math.ceil(len(panels) / columns)
+    lefts = _spans(columns, _COLUMN_GAP)
+    tops = _spans(n_rows, _ROW_GAP_PX / height)[::-1]
     traces, axes = [], {}
     for index, (own, x, y) in enumerate(panels):
         number = str(index + 1) if index else ""
@@ -47,6 +55,15 @@ def _grid(panels: list[Panel], columns: int, height: int, **layout: Any) -> go.F
         axes[f"xaxis{number}"] = {"domain": lefts[column], "anchor": f"y{number}", **x}
         axes[f"yaxis{number}"] = {"domain": tops[row], "anchor": f"x{number}", **y}
     return theme.figure(traces, axes.pop("xaxis"), axes.pop("yaxis"), height, **axes, **layout)
+
+
+def _two_columns(panels: list[Panel], height: int) -> go.Figure:
+    """Only the left column keeps its y titles."""
+    titled = [
+        (traces, x, y if index % 2 == 0 else y | axis(""))
+        for index, (traces, x, y) in enumerate(panels)
+    ]
+    return _grid(titled, min(len(panels), 2), height, showlegend=False)
 
 
 def comparison_figure(table: pd.DataFrame) -> go.Figure:
@@ -71,7 +88,7 @@ def map_figure(report: FeatureReport, chosen: int | None = None) -> go.Figure:
         name: (colours[i % len(colours)], symbols[i // len(colours) % len(symbols)])
         for i, name in enumerate(named)
     }
-    for name, (colour, symbol) in ({NO_MATCH: ("#ced4da", "circle")} | looks).items():
+    for name, (colour, symbol) in ({NO_MATCH: (_PALE_GREY, "circle")} | looks).items():
         own = table[table["quantity"] == name]
         options: Trace = {
             "customdata": own["feature"].tolist(),
@@ -97,8 +114,8 @@ def tuning_figure(table: pd.DataFrame) -> go.Figure:
         title = f"{text(_AXIS_TITLES.get(name, name))}: R² {own['match'].iloc[0]:.2f}"
         is_wide = own["at"].max() > _LOG_AXIS_RATIO * own["at"].min() > 0
         x = theme.log_axis(title) if is_wide else axis(title)
-        panels.append(([curve], x, axis("" if len(panels) % 2 else "mean activity", range=reach)))
-    return with_table(_grid(panels, min(len(panels), 2), 380, showlegend=False), shown)
+        panels.append(([curve], x, axis("mean activity", range=reach)))
+    return with_table(_two_columns(panels, 380), shown)
 
 
 def _prediction(rows: pd.DataFrame, name: str, colour: str) -> list[Trace]:
@@ -145,7 +162,5 @@ def top_examples_figure(top: TopExamples) -> go.Figure:
         curve = line(own["at"], own["value"], "signal", "#adb5bd", width=1, hoverinfo="skip")
         lit = dots(own["at"], own["value"], "activity", own["activity"].to_numpy(), **options)
         title = f"task {rank + 1}: {_PLACE_TITLES[along]}"
-        panels.append(
-            ([curve, lit], axis(title), axis("" if rank % 2 else _BACKDROP_TITLES[along]))
-        )
-    return with_table(_grid(panels, min(len(panels), 2), 440, showlegend=False), table)
+        panels.append(([curve, lit], axis(title), axis(_BACKDROP_TITLES[along])))
+    return with_table(_two_columns(panels, 440), table)

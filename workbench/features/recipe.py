@@ -25,6 +25,8 @@ USUAL_TASKS = TaskSet(
 
 
 class _Forecasts(TaskSet):
+    """An even context over the domain, whose steps the queries continue."""
+
     def _grid(self, rng: Rng, n: int, n_inputs: int) -> Array:
         low, high = self.domain
         return low + (high - low) * np.arange(n + self.n_query) / max(n - 1, 1)

@@ -71,8 +71,9 @@ class _Run:
         sparse = Sparse.untrained(stored, by_row, recipe.n_features, recipe.k, recipe.seed)
         rows = sparse.standardised(torch.from_numpy(np.array(stored))).flatten(0, 1)
         network = sparse.network.to(model.device)
-        settings = recipe.steps, recipe.batch_size, recipe.learning_rate, recipe.seed
-        training = TopKTraining(network, *settings)
+        training = TopKTraining(
+            network, recipe.steps, recipe.batch_size, recipe.learning_rate, recipe.seed
+        )
         path = _state_file(self.folder, source) if self.folder else None
         if path and path.exists():
             self._resume(training, sparse, path)
@@ -157,6 +158,8 @@ def train_autoencoder(
     """
     hooked = as_model(model)
     name = None if isinstance(model, Hooked) else str(model)
-    values = {"model": name, "site": site, "layer": layer, **settings}
-    recipe = AutoencoderRecipe.parse(values | ({} if tasks is None else {"tasks": tasks}))
+    values: dict[str, Any] = {"model": name, "site": site, "layer": layer, **settings}
+    if tasks is not None:
+        values["tasks"] = tasks
+    recipe = AutoencoderRecipe.parse(values)
     return run_recipe(recipe, hooked, None if out is None else Path(out), force, progress)

@@ -1,5 +1,6 @@
 """Figures of embeddings, phase invariance and similarity."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -10,17 +11,26 @@ from probes import PhaseInvariance
 from workbench.geometry.layouts import PHASE_FREQUENCIES, Embeddings
 from workbench.plotting import theme
 from workbench.plotting.data import grid_table, stacked, with_table
-from workbench.plotting.theme import (
-    COLOURS,
-    axis,
-    dots,
-    figure,
-    heatmap,
-    line,
-    log_axis,
-)
+from workbench.plotting.theme import COLOURS, Trace, axis, dots, figure, heatmap, line, log_axis
 from workbench.probing.plots import with_unit
 from workbench.support.arrays import Array
+
+_METHOD_NAMES = {"pca": "PCA", "tsne": "t-SNE", "umap": "UMAP"}
+
+
+def _scatter(points: Array, site: str, values: Array, marked: int | None) -> list[Trace]:
+    """A dot for each task, whose number is its `customdata`."""
+    options: Trace = {
+        "marker": {"coloraxis": "coloraxis"},
+        "hovertemplate": "task %{customdata}: %{marker.color:.2f}<extra></extra>",
+        "customdata": list(range(len(values))),
+    }
+    traces = [dots(points[:, 0], points[:, 1], site, values, 6, **options)]
+    if marked is not None and marked < len(points):
+        ring = {"symbol": "circle-open", "line": {"width": 3}}
+        across, up = points[[marked]].T
+        traces.append(dots(across, up, "chosen", theme.RED, 16, marker=ring, hoverinfo="skip"))
+    return traces
 
 
 def embeddings_figure(
@@ -32,30 +42,18 @@ def embeddings_figure(
     marked: int | None = None,
 ) -> go.Figure:
     """`names` are the sites' titles, and the task `marked` gets a ring."""
-    values, cells, tables = found.labels[label], {}, {}
+    values = found.labels[label]
+    cells, tables = {}, {}
     for site in sites:
-        points, name = found.points[site], names[site] if names else site.upper()
+        points = found.points[site]
+        name = names[site] if names else site.upper()
+        finding = f"ρ = {found.correlations[site][label]:.2f}" if points.any() else "one point"
+        cells[f"{theme.text(name)}: {finding}"] = _scatter(points, site, values, marked)
         coordinates = {"task": range(len(points)), "x": points[:, 0], "y": points[:, 1]}
         tables[name if names else site] = pd.DataFrame(coordinates | {f"true_{label}": values})
-        marker = {"coloraxis": "coloraxis"}
-        hover = "task %{customdata}: %{marker.color:.2f}<extra></extra>"
-        trace = dots(
-            points[:, 0], points[:, 1], site, values, 6, marker=marker, hovertemplate=hover
-        )
-        title = f"{theme.text(name)}: " + (
-            f"ρ = {found.correlations[site][label]:.2f}" if points.any() else "one point"
-        )
-        cells[title] = [trace | {"customdata": list(range(len(values)))}]
-        if marked is not None and marked < len(points):
-            ring = {"symbol": "circle-open", "line": {"width": 3}}
-            across, up = points[[marked]].T
-            cells[title].append(
-                dots(across, up, "chosen", theme.RED, 16, marker=ring, hoverinfo="skip")
-            )
-    method = {"pca": "PCA", "tsne": "t-SNE", "umap": "UMAP"}[found.method]
-    grid = theme.panels(
-        cells, columns, f"{method} 1", f"{method} 2", 100 + 200 * -(-len(cells) // columns)
-    )
+    method = _METHOD_NAMES[found.method]
+    height = 100 + 200 * math.ceil(len(cells) / columns)
+    grid = theme.panels(cells, columns, f"{method} 1", f"{method} 2", height)
     bar = {"title": {"text": with_unit(label), "side": "right"}, "thickness": 12}
     grid.update_layout(
         showlegend=False, coloraxis={"colorscale": theme.SEQUENTIAL, "colorbar": bar}

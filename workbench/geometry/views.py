@@ -1,5 +1,6 @@
 """Views of how activations are laid out. `model` is any name that `load` takes."""
 
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import cache
 from typing import Any
@@ -25,12 +26,15 @@ from workbench.support.progress import Progress, silent
 
 N_CONTEXT = 100
 _N_PANELS = 4
+_N_SIMILARITY_TASKS = 200
+_UMAP_IDLE_SECONDS = 1800
+_SECONDS_BETWEEN_REPORTS = 0.3
 
 
 @cache
 def _umap_process() -> Any:
     """UMAP compiles for a long while and holds the interpreter's lock, so it lives elsewhere."""
-    return ProcessPoolExecutor(1, timeout=1800)
+    return ProcessPoolExecutor(1, timeout=_UMAP_IDLE_SECONDS)
 
 
 def warm_umap() -> Future[Array]:
@@ -49,9 +53,9 @@ def _side_streams(model: Hooked) -> list[str]:
 def _panels(model: str, panels: str) -> dict[str, str]:
     """The sites or hooks to embed, and their names."""
     with borrow(model) as pfn:
-        if panels != "layers" or not pfn.n_layers:
-            return {site: site_name(pfn, site) for site in main_sites(pfn) + _side_streams(pfn)}
         side = _side_streams(pfn)
+        if panels != "layers" or not pfn.n_layers:
+            return {site: site_name(pfn, site) for site in main_sites(pfn) + side}
         layers = np.linspace(0, pfn.n_layers - 1, _N_PANELS - len(side)).round().astype(int)
         places = [("h", int(layer)) for layer in layers] + [(site, pfn.layers[-1]) for site in side]
         return {pfn.hook_at(*place): site_name(pfn, *place) for place in places}
@@ -61,15 +65,15 @@ def _panels(model: str, panels: str) -> dict[str, str]:
 def _embeddings(
     model: str, task: str, method: str, n_tasks: int, sites: tuple[str, ...], progress: Progress
 ) -> geometry.Embeddings:
-    def elsewhere(*arguments: Any) -> Array:
-        future = _umap_process().submit(probes.embed, np.array(arguments[0]), *arguments[1:])
-        while wait([future], timeout=0.3).not_done:
+    def elsewhere(features: Array, method: str, seed: int) -> Array:
+        future = _umap_process().submit(probes.embed, np.array(features), method, seed)
+        while wait([future], timeout=_SECONDS_BETWEEN_REPORTS).not_done:
             progress("UMAP, whose first run takes up to a minute", 0, 1)
         return future.result()
 
     tasks = TaskSet.parse({"prior": task, "n_tasks": n_tasks, "n_context": N_CONTEXT})
     with borrow(model) as pfn:
-        embed = elsewhere if method == "umap" else probes.embed
+        embed: Callable[..., Array] = elsewhere if method == "umap" else probes.embed
         return geometry.embeddings(pfn, tasks, method, sites, embed, progress)
 
 
@@ -118,7 +122,7 @@ def phase_invariance(model: str, progress: Progress = silent) -> go.Figure:
 
 @memoised(32)
 def _similarity(model: str, other: str, task: str) -> pd.DataFrame:
-    tasks = TaskSet.parse({"prior": task, "n_tasks": 200, "n_context": N_CONTEXT})
+    tasks = TaskSet.parse({"prior": task, "n_tasks": _N_SIMILARITY_TASKS, "n_context": N_CONTEXT})
     with borrow(model) as first, borrow(other) as second:
         return geometry.layer_similarity(first, second, tasks)
 
@@ -126,6 +130,6 @@ def _similarity(model: str, other: str, task: str) -> pd.DataFrame:
 def layer_similarity(
     model: str, other: str | None, task: str, progress: Progress = silent
 ) -> go.Figure:
-    names = model, other or model
-    table = _similarity(*names, task)
-    return figures.similarity_figure(table, *(short_names(names)[name] for name in names))
+    other = other or model
+    names = short_names([model, other])
+    return figures.similarity_figure(_similarity(model, other, task), names[model], names[other])

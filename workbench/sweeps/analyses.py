@@ -4,7 +4,7 @@ A row has a `source` (the model, or a control), a `quantity` and its `value`. Wh
 has a layer, a head, an `item` such as an edge or a size, and the interval from `low` to `high`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +16,13 @@ from workbench.circuits.circuit import CIRCUIT
 from workbench.circuits.names import Edge
 from workbench.features.recipe import USUAL_TASKS
 from workbench.features.training import train_autoencoder
+from workbench.gp.kernels import Kernel
 from workbench.interventions.patching import RANDOM
 from workbench.interventions.runs import TWIN
-from workbench.interventions.weights import tasks_with_kernels
+from workbench.interventions.weights import NOISY_TASKS, tasks_with_kernels
 from workbench.models.hooked import Hooked
 from workbench.priors import TaskSet
+from workbench.support.arrays import Array
 from workbench.support.statistics import mean_interval
 from workbench.sweeps.analysis_spec import AnalysisSpec
 
@@ -29,9 +31,6 @@ _CONTROL_COLUMNS = {"twin": TWIN, "random": RANDOM}
 _KEPT_COLUMNS = ("source", "layer", "head", "item")
 _N_STRONGEST_EDGES = 100
 _N_QUERY = 16
-_KERNEL_TASKS = TaskSet(
-    prior="spectral-mixture", options={"peaks": (1, 1), "noise": (0.1, 0.1)}, spacing="random"
-)
 _N_KERNEL_TASKS = 8
 _INFINITE = (-np.inf, np.inf)
 
@@ -48,8 +47,9 @@ class Question:
     seed: int
 
     def pairs(self, n_pairs: int | None = None) -> interventions.Pairs:
-        sizes = n_pairs or self.spec.n_pairs, self.spec.n_context
-        pairs = interventions.make_pairs(self.task, *sizes, self.seed, vary=self.vary)
+        pairs = interventions.make_pairs(
+            self.task, n_pairs or self.spec.n_pairs, self.spec.n_context, self.seed, vary=self.vary
+        )
         return pairs.swapped() if self.spec.reverse else pairs
 
     def tasks(self) -> TaskSet | None:
@@ -59,8 +59,10 @@ class Question:
         sizes = {"n_context": self.spec.n_context, "n_query": _N_QUERY}
         return TaskSet.parse({"prior": self.task, "spacing": "random", **sizes})
 
-    def layers(self, model: Hooked) -> Any:
-        return model.layers if self.spec.layers == "all" else self.spec.layers or [None]
+    def layers(self, model: Hooked) -> Sequence[int | None]:
+        if self.spec.layers == "all":
+            return model.layers
+        return self.spec.layers or [None]
 
     @property
     def options(self) -> dict[str, Any]:
@@ -151,21 +153,25 @@ def _weights(model: Hooked, asked: Question) -> Tables:
     yield from _long(table, "cosine", quantity="cosine with the " + table["kernel"] + " kernel")
 
 
+def _implied_scores(
+    model: Hooked, x: Array, y: Array, x_query: Array, kernel: Kernel
+) -> dict[str, float]:
+    """The alignment of two kernels is the cosine between their Gram matrices."""
+    weights = interventions.effective_weights(model, x, y, x_query, controls=False)
+    implied = weights.implied_kernel()
+    own, true = implied.kernel(x).ravel(), kernel(x).ravel()
+    alignment = own @ true / np.sqrt((own @ own) * (true @ true))
+    return {"weights explained": implied.explained, "alignment with the true kernel": alignment}
+
+
 def _implied_kernel(model: Hooked, asked: Question) -> Tables:
-    tasks = asked.tasks() or _KERNEL_TASKS.replace(n_context=asked.spec.n_context, n_query=_N_QUERY)
+    tasks = asked.tasks() or NOISY_TASKS.replace(n_context=asked.spec.n_context, n_query=_N_QUERY)
     batch, kernels = tasks_with_kernels(tasks, asked.spec.n_tasks or _N_KERNEL_TASKS, asked.seed)
     sources = {"model": model} | ({TWIN: model.untrained_twin()} if asked.spec.controls else {})
     for source, network in sources.items():
-        scores = []
-        for x, y, x_query, kernel in zip(batch.x, batch.y, batch.x_query, kernels, strict=True):
-            weights = interventions.effective_weights(network, x, y, x_query, controls=False)
-            implied = weights.implied_kernel()
-            own, true = implied.kernel(x).ravel(), kernel(x).ravel()
-            scores.append((implied.explained, own @ true / np.sqrt((own @ own) * (true @ true))))
-        names = "weights explained", "alignment with the true kernel"
-        rows = [
-            (name, *mean_interval(v)) for name, v in zip(names, np.array(scores).T, strict=True)
-        ]
+        each_task = zip(batch.x, batch.y, batch.x_query, kernels, strict=True)
+        scores = pd.DataFrame([_implied_scores(network, *task) for task in each_task])
+        rows = [(name, *mean_interval(values.to_numpy())) for name, values in scores.items()]
         table = pd.DataFrame(rows, columns=["quantity", "value", "low", "high"])
         yield from _long(table, "value", source=source)
 

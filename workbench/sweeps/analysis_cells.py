@@ -1,6 +1,6 @@
 """From a spec of analyses to its cells."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -34,11 +34,14 @@ class AnalysisCell:
 
 def _questions(spec: AnalysisSpec, analysis: str, sites: list[str]) -> Iterator[Question]:
     takes = ANALYSES[analysis]
-    for vary in spec.vary if "vary" in takes.keys else [None]:
+    varied = spec.vary if "vary" in takes.keys else [None]
+    own_sites = sites if spec.sites and "sites" in takes.keys else [takes.site]
+    for vary in varied:
         usual = VARIATIONS[vary] if vary else None
         tasks = spec.tasks or [usual.task if usual else takes.task]
-        metrics = (spec.metrics or [usual.metric]) if usual and "metrics" in takes.keys else [None]
-        own_sites = sites if spec.sites and "sites" in takes.keys else [takes.site]
+        metrics: Sequence[str | None] = [None]
+        if usual and "metrics" in takes.keys:
+            metrics = spec.metrics or [usual.metric]
         for task, metric, site, seed in product(tasks, metrics, own_sites, spec.seeds):
             yield Question(spec, task, vary, metric, site, seed)
 
@@ -57,14 +60,15 @@ def plan_analyses(spec: AnalysisSpec, device: str | None) -> tuple[list[Analysis
         for name, analysis in product(subjects.models, spec.analyses)
         for question in _questions(spec, analysis, sites[name])
     ]
-    for question in {(q.task, q.vary): q for _, _, q in asked}.values():
+    one_of_each_kind = {(question.task, question.vary): question for _, _, question in asked}
+    for question in one_of_each_kind.values():
         require_repeatable(_task_set(question))
         if question.vary:
             question.pairs(n_pairs=1)  # refuses a prior in which that cannot vary
     watched = dict.fromkeys(subjects.models, _WATCHED)
     task_sets = {question.task: _task_set(question) for _, _, question in asked}
     origin = subjects.origin(watched, task_sets.values(), spec.n_context)
-    cells = {}
+    cells = {}  # by their settings, since a spec may name a thing twice
     for name, analysis, question in asked:
         settings = {"model": name, "analysis": analysis, "task": question.task}
         settings |= {key: getattr(question, key) for key in ("vary", "metric", "site", "seed")}

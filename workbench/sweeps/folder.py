@@ -22,7 +22,10 @@ from workbench.support.specs import digest
 from workbench.support.tables import write_csv
 from workbench.sweeps.spec import AnySpec, kind_of_spec
 
-RECORD_FILE, _CSV, _PARQUET, _CELLS = "sweep.json", "results.csv", "results.parquet", "cells"
+RECORD_FILE = "sweep.json"
+_CSV = "results.csv"
+_PARQUET = "results.parquet"
+_CELLS = "cells"
 SETTINGS = ["model", "task", "site", "layer", "head", "pooling", "probe", "seed"]
 COLUMNS = [*SETTINGS, "source", "target", "r2", "r2_low", "r2_high", "error"]
 ANALYSIS_SETTINGS = ["model", "step", "analysis", "task", "vary", "metric", "site", "seed"]
@@ -69,7 +72,7 @@ def read_results(out: str | Path) -> pd.DataFrame:
     folder = Path(out)
     cells = read_versioned(folder / RECORD_FILE, "sweep", "cells")["cells"]
     columns = ANALYSIS_COLUMNS if any("analysis" in cell for cell in cells) else COLUMNS
-    if (folder / _CSV).exists() and not (folder / _CELLS).exists():  # passed on bare
+    if (folder / _CSV).exists() and not (folder / _CELLS).exists():  # shared without its cells
         table = pd.read_csv(folder / _CSV, dtype={"item": "string"})
     else:
         rows = [cell | row for cell in cells for row in _read_cell(folder, cell)]
@@ -100,7 +103,8 @@ def _is_our_table(path: Path) -> bool:
 def _check_same_sweep(folder: Path, spec: AnySpec, origin: Origin) -> None:
     held = read_versioned(folder / RECORD_FILE, "sweep", "spec", "models")
     theirs = kind_of_spec(held["spec"]).parse(held["spec"], folder / RECORD_FILE)
-    if (theirs.replace(description=spec.description), held["models"]) != (spec, origin.models):
+    is_same_spec = theirs.replace(description=spec.description) == spec
+    if not is_same_spec or held["models"] != origin.models:
         raise InputError(f"{folder} holds a sweep of another spec or model. Choose a new folder.")
     check_unchanged(folder, held.get("priors"), origin.priors)
     for name, now in origin.behaviours.items():

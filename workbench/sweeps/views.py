@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,13 +19,13 @@ from workbench.support.tables import to_csv
 from workbench.sweeps import plots as figures
 from workbench.sweeps.scores import AXES, FINAL, Scores, read_scores
 
-__all__ = ["AXES", "PivotSpec", "bars", "by_layer", "by_step", "filters_of", "pivot"]
+__all__ = ["AXES", "PivotSpec", "bars", "by_layer", "by_step", "filters_of", "for_a_paper", "pivot"]
 
 _NEVER_AVERAGED = ("model", "analysis", "vary", "metric", "quantity", "source", "target")
 """A mean of two models, of a model and its control or of two quantities would mean nothing."""
 _UNLESS_ASKED = {"source": "model", "target": "all"}
-_PAGE_WIDTH_PX = 624
-"""6.5 inches."""
+_PAGE_WIDTH_PX = round(6.5 * 96)
+"""Inches times pixels to the inch, the unit of `COLUMN_WIDTHS_PX`."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def _filtered(scores: Scores, only: tuple[str, ...], axes: list[str]) -> pd.Data
         axis, _, value = condition.partition("=")
         value = scores.names.get(value, value) if axis == "model" else value
         if axis in scores.axes and (table[axis] == value).any():
-            wanted[axis] = [*wanted.get(axis, []), value]
+            wanted.setdefault(axis, []).append(value)
     for axis, value in _UNLESS_ASKED.items():
         if axis in scores.axes and axis not in axes and (table[axis] == value).any():
             wanted.setdefault(axis, [value])
@@ -139,32 +140,51 @@ def by_step(spec: PivotSpec) -> go.Figure:
     return _lines(spec, "step", ["run"], "Start one with “Training snapshots too”.")
 
 
+def _every_figure(spec: PivotSpec) -> dict[str, go.Figure]:
+    """Those that this sweep can give, by their views' names."""
+    drawn = {}
+    for view in (bars, by_layer, by_step):
+        with suppress(MissingPart):
+            drawn[view.__name__] = view(spec)
+    return drawn
+
+
+def _captions(drawn: dict[str, go.Figure], exporter: Exporter) -> str:
+    """A line for each figure, and then for whatever could not be exported."""
+    lines = [
+        f"{name}: {own.layout.meta} Error bars are 95% intervals." for name, own in drawn.items()
+    ]
+    lines += filter(None, [exporter.warning, *exporter.failed.values()])
+    return "\n".join(lines) + "\n"
+
+
+def _zipped(folder: Path, texts: dict[str, str]) -> bytes:
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as packed:
+        for path in sorted(folder.iterdir()):
+            packed.write(path, path.name)
+        for name, text in texts.items():
+            packed.writestr(name, text)
+    return archive.getvalue()
+
+
 def for_a_paper(spec: PivotSpec) -> bytes:
     """A zip of each figure at a page's width, its numbers, and the pivot table in LaTeX."""
-    summary = pivot(spec)
+    table = pivot(spec).table
+    drawn = _every_figure(spec)
     texts = {
-        "table.tex": summary.table.to_latex(index=False, escape=True, float_format="%.3f"),
-        "table.csv": to_csv(summary.table),
+        "table.tex": table.to_latex(index=False, escape=True, float_format="%.3f"),
+        "table.csv": to_csv(table),
+        **{f"{name}.csv": to_csv(figure_data(own)) for name, own in drawn.items()},
     }
-    captions, printed, archive = [], {}, io.BytesIO()
-    with TemporaryDirectory() as folder, zipfile.ZipFile(archive, "w") as packed:
+    stamp = "Unfinished sweep" if read_scores(spec.folder).is_unfinished else ""
+    printed = {name: for_print(own, _PAGE_WIDTH_PX, stamp) for name, own in drawn.items()}
+    with TemporaryDirectory() as folder:
         exporter = Exporter(Path(folder))
-        for view in (bars, by_layer, by_step):
-            try:
-                drawn, name = view(spec), view.__name__
-            except MissingPart:
-                continue
-            stamp = "Unfinished sweep" if read_scores(spec.folder).is_unfinished else ""
-            printed[name] = for_print(drawn, _PAGE_WIDTH_PX, stamp)
-            exporter.add(name, printed[name])
-            texts[f"{name}.csv"] = to_csv(figure_data(drawn))
-            captions.append(f"{name}: {drawn.layout.meta} Error bars are 95% intervals.")
+        for name, own in printed.items():
+            exporter.add(name, own)
         exporter.close()
         if exporter.warning:
             texts |= {f"{name}.html": own.to_html() for name, own in printed.items()}
-        captions += filter(None, [exporter.warning, *exporter.failed.values()])
-        for path in sorted(Path(folder).iterdir()):
-            packed.write(path, path.name)
-        for name, text in (texts | {"captions.txt": "\n".join(captions) + "\n"}).items():
-            packed.writestr(name, text)
-    return archive.getvalue()
+        texts["captions.txt"] = _captions(drawn, exporter)
+        return _zipped(Path(folder), texts)
