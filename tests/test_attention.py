@@ -1,5 +1,7 @@
 """Attention rules, backbones, the PFN for any dimension, and their experiments."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from sklearn.gaussian_process.kernels import RBF
 
 import workbench
 from workbench import InputError, TaskSet
-from workbench.attention import any_dimension, localisation, power_flow
+from workbench.attention import any_dimension, localisation, plots, power_flow
 from workbench.attention.experiments import read_experiment, shipped_results
 from workbench.attention.scoring import order_dependence
 from workbench.benchmarks.plain import PlainTwin
@@ -141,6 +143,21 @@ def test_a_comparison_shares_runs_and_resumes(cli, tmp_path):
     np.testing.assert_allclose(scores["excess_mse"], scores["mse"] - scores["gp_mse"], rtol=1e-4)
     assert (cli(*command)[0], (tmp_path / "out/scores.csv").read_text()) == (0, first)
     assert "another kind" in cli("experiment", "power-flow", "--out", tmp_path / "out")[2]
+
+
+def test_a_comparison_of_a_rule_that_the_slides_lack_is_drawn_under_its_own_name():
+    shipped = shipped_results("attention")
+    tables = {
+        name: table.replace({"rule": {"vanilla": "relevance"}}).query("study == 'scaling'")
+        for name, table in shipped.tables.items()
+    }
+    figures = [
+        replace(shipped, tables=tables).plot(),
+        plots.curves_figure(tables["curves"]),
+        plots.backbones_figure(tables["scores"], "nll", "NLL"),
+    ]
+    for figure in figures:
+        assert [trace.name for trace in figure.data][:2] == ["DVA", "relevance"]
 
 
 def test_the_feeder_has_its_published_lowest_voltage_and_is_learned():

@@ -12,6 +12,9 @@ from workbench.plotting.theme import (
     GREY,
     INK,
     ORANGE,
+    PINK,
+    RED,
+    SKY,
     Trace,
     axis,
     error_bars,
@@ -25,8 +28,24 @@ from workbench.plotting.theme import (
 RULES = {"strict": "DVA", "vanilla": "vanilla", "cross": "cross DVA"}
 METRICS = {"excess_mse": "MSE above the exact GP's", "nll": "validation NLL (nats)"}
 BACKBONES = {"transformer": "Transformer", "cnn": "CNN", "rnn": "RNN", "lstm": "LSTM"}
-_RULE_COLOURS = {"strict": BLUE, "vanilla": ORANGE, "cross": GREEN}
+_RULE_COLOURS = {
+    "strict": BLUE,
+    "vanilla": ORANGE,
+    "cross": GREEN,
+    "relevance": PINK,
+    "stationary": SKY,
+    "spectral": RED,
+}
 _MARKED: Trace = {"mode": "lines+markers"}
+
+
+def rule_name(rule: str) -> str:
+    """A comparison may train any rule, and those that the slides lack keep their own names."""
+    return RULES.get(rule, rule)
+
+
+def _rule_colour(rule: str) -> str:
+    return _RULE_COLOURS.get(rule, GREY)
 
 
 def localisation_figure(tables: dict[str, pd.DataFrame]) -> go.Figure:
@@ -57,7 +76,9 @@ def scaling_figure(scores: pd.DataFrame, metric: str) -> go.Figure:
     for rule, own in scores.groupby("rule", sort=False):
         seeds = own.groupby("n_inputs")[metric].agg(["mean", "min", "max"])
         style: Trace = _MARKED | {"error_y": error_bars(seeds["mean"], seeds["min"], seeds["max"])}
-        traces.append(line(seeds.index, seeds["mean"], RULES[rule], _RULE_COLOURS[rule], **style))
+        traces.append(
+            line(seeds.index, seeds["mean"], rule_name(rule), _rule_colour(rule), **style)
+        )
     if metric == "nll":
         exact = scores.groupby("n_inputs")["gp_nll"].mean()
         traces.append(line(exact.index, exact, "exact GP", INK, "dash", width=1.5))
@@ -84,7 +105,7 @@ def curves_figure(curves: pd.DataFrame, by: str | None = None) -> go.Figure:
     """Solid for DVA and dotted for vanilla, with a colour for each value of `by`."""
     traces, kinds = [], list(curves[by or "rule"].unique())
     for (kind, rule), own in curves.groupby([by or "rule", "rule"], sort=False):
-        name = f"{BACKBONES.get(kind, kind)}, {RULES[rule]}" if by else RULES[rule]
+        name = f"{BACKBONES.get(kind, kind)}, {rule_name(rule)}" if by else rule_name(rule)
         look = COLOURS[kinds.index(kind)], "dot" if rule == "vanilla" else "solid"
         traces.append(line(own["cpu_minutes"], own["nll"], name, *look))
     drawn = figure(traces, "training time (CPU minutes)", "NLL on new tasks (nats)")
@@ -97,10 +118,10 @@ def backbones_figure(scores: pd.DataFrame, column: str, title: str) -> go.Figure
         sizes = zip(own["backbone"], own["parameters"], strict=True)
         bars = {
             "type": "bar",
-            "name": RULES[rule],
+            "name": rule_name(rule),
             "x": [f"{BACKBONES[backbone]}<br>{count / 1000:.0f}k" for backbone, count in sizes],
             "y": own[column].to_numpy(),
-            "marker": {"color": _RULE_COLOURS[rule]},
+            "marker": {"color": _rule_colour(rule)},
         }
         if f"{column}_low" in own:
             bars["error_y"] = error_bars(own[column], own[f"{column}_low"], own[f"{column}_high"])

@@ -61,7 +61,8 @@ def localisation(n_inputs: int, layer: int | None = None, folder: Folder = None)
     runs = _compared("localisation", folder, study="scaling", n_inputs=n_inputs)
     n_seeds = runs["seed"].nunique()
     over = f", mean of {n_seeds} seeds" if n_seeds > 1 else ", one seed"
-    return _localisation({figures.RULES[r]: own for r, own in runs.groupby("rule")}, layer, over)
+    by_rule = {figures.rule_name(rule): own for rule, own in runs.groupby("rule")}
+    return _localisation(by_rule, layer, over)
 
 
 @memoised(16)
