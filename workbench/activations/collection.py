@@ -74,7 +74,9 @@ def read_columns(model: Hooked, x: Array, y: Array, columns: list[Column]) -> di
 def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Column, Array]:
     parts: dict[Column, list[Array]] = {column: [] for column in columns}
     hooks = list(dict.fromkeys(hook for hook, _ in columns))
-    step, has_one_grid, power = max(POINTS_IN_CACHE // y.shape[1], 1), (x == x[0]).all(), None
+    step = max(POINTS_IN_CACHE // y.shape[1], 1)
+    has_one_grid = (x == x[0]).all()
+    power = None
     for start in range(0, len(y), step):
         rows = slice(start, start + step)
         _, cache = model.run_with_cache(x[rows], y[rows], x[rows], names_filter=hooks)
@@ -136,7 +138,7 @@ def collect_columns(
             if group > 1:
                 rows = {k: v.reshape(-1, group, *v.shape[1:]).mean(1) for k, v in rows.items()}
             for name, (_, pooling) in needed.items():
-                rows[name] = rows[name].astype("f2" if pooling == UNPOOLED else "f4")
+                rows[name] = _halved(rows[name]) if pooling == UNPOOLED else rows[name].astype("f4")
             yield rows
             progress("collecting activations", index + 1, tasks.n_batches)
 
@@ -147,7 +149,18 @@ def collect_columns(
     return {wanted.get(name, name): values for name, values in stored.items()}, labels
 
 
+def _halved(values: Array) -> Array:
+    largest, limit = np.abs(values[np.isfinite(values)]).max(initial=0), np.finfo("f2").max
+    if largest > limit:
+        raise InputError(
+            f"Unpooled activations are stored in half precision, which ends at {limit:,.0f}, and "
+            f"these reach {largest:.3g}. Pool them, or read them with run_with_cache."
+        )
+    return values.astype("f2")
+
+
 def _label_table(batch: Batch) -> Array:
+    """The noise comes first, so that a prior without params still has a column to store."""
     return np.column_stack([batch.noise_std, *batch.params.values()])
 
 

@@ -24,6 +24,7 @@ from workbench.plotting.theme import (
     log_axis,
     text,
 )
+from workbench.support.errors import InputError
 
 RULES = {"strict": "DVA", "vanilla": "vanilla", "cross": "cross DVA"}
 METRICS = {"excess_mse": "MSE above the exact GP's", "nll": "validation NLL (nats)"}
@@ -90,6 +91,8 @@ def scaling_figure(scores: pd.DataFrame, metric: str) -> go.Figure:
 def regimes_figure(scores: pd.DataFrame) -> go.Figure:
     """Which rule has the smaller excess MSE, by lengthscale and context size."""
     excess = scores.pivot_table("excess_mse", ["n_inputs", "scale", "n_context"], "rule")
+    if not {"strict", "vanilla"} <= set(excess):
+        raise InputError("This figure needs runs of both rules, strict and vanilla.")
     excess["ratio"] = excess["strict"] / excess["vanilla"]
     ratio = excess["ratio"].unstack("n_context")
     rows = [f"{n_inputs}-D, {scale:g}√d" for n_inputs, scale in ratio.index]

@@ -92,7 +92,8 @@ def _edges(settings: Settings, name: str, vary: str, reverse: bool) -> Iterator[
     edges, weights = _sample(table["estimate"].to_numpy(), settings.size(_MOST_PATCHED, 12))
     exact, slow = _cpu_timed(lambda: np.array([runs.exact(edge) for edge in edges]))
 
-    label = f"{name}, {vary}{', reversed' * reverse}, {len(edges)} of {len(table)} edges patched"
+    question = f"{name}, {vary}, reversed" if reverse else f"{name}, {vary}"
+    label = f"{question}, {len(edges)} of {len(table)} edges patched"
     estimates = {
         "edge attribution": table["effect"].to_numpy(),
         "integrated gradients alone": table["estimate"].to_numpy(),

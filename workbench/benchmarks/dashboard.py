@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from workbench.benchmarks.resources import timed
 from workbench.benchmarks.serving import PAGE_IS_READY, Client, chromium, running_server
 from workbench.dashboard.pages.shared import DEFAULT_MODEL
 from workbench.dashboard.server import create_app, pages_of
+from workbench.support.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,9 @@ MOVES = (
 _WINDOW = {"width": 1280, "height": 800}
 _REMEMBERED = 16
 """The most results that a view under a slider keeps."""
-_UPLOAD_ROWS, _UPLOAD_STATIONS = 200, 1000
-"""About 6 MB of text, which takes about 50 MB once it is parsed."""
+_ROWS_A_STATION = 200
+_SMALL_FILE, _LARGE_FILE = 1000, 7000
+"""Stations, which make about 6 and 40 MB of text. Parsed, a table takes nine times its file."""
 _PAINTED = "await new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 _TIME_A_KEY_PRESS = f"""async ([id, key, views]) => {{
     const cards = views.map((view) => document.getElementById(view));
@@ -127,39 +130,46 @@ def wrong_answers(address: str, n_moves: int, model: str = DEFAULT_MODEL) -> int
     return sum(answers != visit(number) for number, answers in enumerate(together))
 
 
-def _stations(rng: np.random.Generator) -> bytes:
+def _stations(n_stations: int) -> bytes:
     """A long table of many short series."""
-    t = np.tile(np.arange(_UPLOAD_ROWS), _UPLOAD_STATIONS)
-    station = np.repeat(np.arange(_UPLOAD_STATIONS), _UPLOAD_ROWS)
-    value = np.sin(2 * np.pi * t / 12) + rng.normal(0, 0.1, len(t))
+    t = np.tile(np.arange(_ROWS_A_STATION), n_stations)
+    station = np.repeat(np.arange(n_stations), _ROWS_A_STATION)
+    value = np.sin(2 * np.pi * t / 12) + np.random.default_rng(0).normal(0, 0.1, len(t))
     table = pd.DataFrame({"station": [f"s{i}" for i in station], "t": t, "value": value})
     return table.to_csv(index=False).encode()
 
 
-def _memory(address: str, server: psutil.Process, settings: Settings) -> Iterator[Measurement]:
+def _memory(
+    address: str, server: psutil.Process, n_uploads: int, n_stations: int, progress: Progress
+) -> Iterator[Measurement]:
     """Each file comes from a new tab, and is read and analysed."""
-    n_uploads, content = settings.size(100, 2), _stations(np.random.default_rng(0))
-    yield measured("size of each upload", len(content) / 1e6, "MB")
-    yield measured("server's memory before any upload", server.memory_info().rss / 1e6, "MB")
+    content, label = _stations(n_stations), f"{n_uploads} uploads"
+    yield measured(f"{label}: size of each", len(content) / 1e6, "MB")
+    yield measured(f"{label}: server's memory before", server.memory_info().rss / 1e6, "MB")
     sizes = []
     for number in range(n_uploads):
-        settings.progress("uploading", number, n_uploads)
+        progress("uploading", number, n_uploads)
         client = Client(address)
         key = client.upload("stations.csv", content + b"new,0,%d\n" % number)
         client.views("discover", ["findings", "preview"], {"file": key, "where": "station=s0"})
         sizes.append(server.memory_info().rss / 1e6)
-    half = n_uploads // 2
-    first, second = max(sizes[:half]), max(sizes[half:])
-    yield measured(f"its most in uploads 1 to {half}", first, "MB")
-    yield measured(f"its most in uploads {half + 1} to {n_uploads}", second, "MB")
-    yield measured("growth from the one to the other", 100 * (second / first - 1), "%", at_most=5)
+    first, second = max(sizes[: n_uploads // 2]), max(sizes[n_uploads // 2 :])
+    yield measured(f"{label}: its most in the first half", first, "MB")
+    yield measured(f"{label}: its most in the second half", second, "MB")
+    yield measured(f"{label}: growth", 100 * (second / first - 1), "%", at_most=5)
 
 
-def everything(settings: Settings) -> Iterator[Measurement]:
+@contextmanager
+def _warm_server(settings: Settings) -> Iterator[tuple[str, psutil.Process]]:
     with running_server() as (address, process):
         settings.progress("waiting for the server to warm up", 0, 1)
         assert process.stdout
         process.stdout.readline()
+        yield address, psutil.Process(process.pid)
+
+
+def everything(settings: Settings) -> Iterator[Measurement]:
+    with _warm_server(settings) as (address, server):
         yield from _at_the_server(address, settings)
         with chromium(viewport=_WINDOW) as tab:
             # This also leaves the scripts in the browser's cache, as on every visit but the first.
@@ -167,7 +177,13 @@ def everything(settings: Settings) -> Iterator[Measurement]:
             yield from _page_times(tab, address, settings)
         wrong = wrong_answers(address, settings.size(10, 1))
         yield measured("clients of 8 whose answers changed in company", wrong, at_most=0)
-        yield from _memory(address, psutil.Process(process.pid), settings)
+        yield from _memory(address, server, settings.size(100, 2), _SMALL_FILE, settings.progress)
 
 
-PARTS = {"all": everything}
+def large_uploads(settings: Settings) -> Iterator[Measurement]:
+    with _warm_server(settings) as (address, server):
+        n_stations = settings.size(_LARGE_FILE, _SMALL_FILE)
+        yield from _memory(address, server, settings.size(26, 2), n_stations, settings.progress)
+
+
+PARTS = {"all": everything, "large-uploads": large_uploads}

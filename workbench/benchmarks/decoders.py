@@ -47,6 +47,7 @@ _GAP_TARGETS = {
     DENSITY_REFINED: {"sm1": 90, "sm2": 70, "sm4": 45},
 }
 _CALIBRATED = (SPECTRAL, SPECTRAL_REFINED, DENSITY, DENSITY_REFINED)
+_COVERAGE_BOUNDS = (92, 98)
 _WORST_SHARE = 0.01
 
 
@@ -54,14 +55,15 @@ def _metrics(
     title: str, lines: pd.DataFrame, check_coverage: bool = False
 ) -> Iterator[Measurement]:
     for method, own in lines.groupby("method", sort=False):
-        label = f"{title}: {method}{' (told the noise)' * METHODS[method].told_noise}"
+        label = f"{title}: {method}"
+        if METHODS[method].told_noise:
+            label += " (told the noise)"
         for column, (name, factor, unit) in _METRICS.items():
             if column in own and own[column].notna().any():
                 is_checked = check_coverage and column == "coverage" and method in _CALIBRATED
                 values = factor * own[column].dropna().to_numpy()
-                yield measured(
-                    f"{label}, {name}", mean_interval(values), unit, *(92, 98) * is_checked
-                )
+                bounds = _COVERAGE_BOUNDS if is_checked else ()
+                yield measured(f"{label}, {name}", mean_interval(values), unit, *bounds)
 
 
 def _paper_table(
@@ -71,10 +73,8 @@ def _paper_table(
         lines = compare(
             row, settings.size(n_tasks, 1), settings.size(n_slow, 0), progress=settings.progress
         )
-        name, mse = (
-            f"{title}, {row.name}",
-            lines.pivot(index="task", columns="method", values="mse"),
-        )
+        name = f"{title}, {row.name}"
+        mse = lines.pivot(index="task", columns="method", values="mse")
         yield from _metrics(name, lines)
         ratio = bootstrap(np.divide, mse[SPECTRAL].to_numpy(), mse[DENSITY].to_numpy())
         most = 0.5 if title == "Table 1" and "periodic" in row.name else 1
@@ -100,10 +100,8 @@ def _hard_test(
         lines = compare(
             row, settings.size(n_tasks, 2), settings.size(n_slow, 0), progress=settings.progress
         )
-        name, nll = (
-            f"{title}, {row.name}",
-            lines.pivot(index="task", columns="method", values="nll"),
-        )
+        name = f"{title}, {row.name}"
+        nll = lines.pivot(index="task", columns="method", values="nll")
         yield from _metrics(name, lines, check_coverage=True)
         for method in (m for m in METHODS if m in nll and m not in (TRUE, BLIND)):
             target = _GAP_TARGETS.get(method, {}).get(row.name) if title == "forecast" else None

@@ -175,14 +175,10 @@ def false_alarms(settings: Settings) -> Iterator[Measurement]:
         y = null_series(index)
         x = np.arange(len(y), dtype=float)
         ours.append(bool(discover(x, y).periods))
-        periodogram, band = (
-            LombScargle(x, y),
-            {"minimum_frequency": 1.5 / len(y), "maximum_frequency": 0.49},
-        )
-        theirs.append(
-            periodogram.false_alarm_probability(periodogram.autopower(**band)[1].max(), **band)
-            < 0.05
-        )
+        periodogram = LombScargle(x, y)
+        band = {"minimum_frequency": 1.5 / len(y), "maximum_frequency": 0.49}
+        highest = periodogram.autopower(**band)[1].max()
+        theirs.append(periodogram.false_alarm_probability(highest, **band) < 0.05)
     yield measured(f"discover: false alarms in {count} series", 100 * np.mean(ours), "%", at_most=3)
     yield measured("Lomb-Scargle at its 5% level: false alarms", 100 * np.mean(theirs), "%")
 

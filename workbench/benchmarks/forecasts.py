@@ -8,6 +8,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -118,7 +119,7 @@ def _by_statsforecast(name: str) -> Method:
 def _by_chronos(data: _Set) -> Array:
     """Its quantiles stop at 10% and 90%, so it has no 95% interval."""
     try:
-        pipeline: Any = __import__("chronos").BaseChronosPipeline.from_pretrained(_CHRONOS)
+        pipeline: Any = import_module("chronos").BaseChronosPipeline.from_pretrained(_CHRONOS)
     except ImportError:
         raise missing_extra("Chronos", "chronos") from None
     pasts = [torch.tensor(y, dtype=torch.float32) for y in data.pasts]
@@ -167,7 +168,8 @@ def competitions(settings: Settings) -> Iterator[Measurement]:
             settings.progress(f"{method}, {data.name}", number, len(sets))
             start = time.process_time()
             bounds = forecast(data)
-            monthly_seconds[method] += (time.process_time() - start) * (data.period == 12)
+            if data.period == 12:
+                monthly_seconds[method] += time.process_time() - start
             each = zip(data.pasts, data.futures, bounds, strict=True)
             found[method].append(np.array([scores(*series, data.period) for series in each]))
     for method, by_set in found.items():
@@ -233,9 +235,8 @@ def daily(settings: Settings) -> Iterator[Measurement]:
         rows.append({"history": "whole", **_errors(known, slice(0, cut), count - cut)})
         if count > _SHORT_HISTORY + _SHORT_HORIZON:
             n_origins = settings.size(_SHORT_ORIGINS, 1)
-            for origin in np.linspace(count - _SHORT_HORIZON, _SHORT_HISTORY, n_origins).astype(
-                int
-            ):
+            origins = np.linspace(count - _SHORT_HORIZON, _SHORT_HISTORY, n_origins).astype(int)
+            for origin in origins:
                 seen = slice(origin - _SHORT_HISTORY, origin)
                 rows.append({"history": "short", **_errors(known, seen, _SHORT_HORIZON)})
     table = pd.DataFrame(rows, columns=rows[0] if rows else ["history", "series"])

@@ -50,9 +50,8 @@ def patching(settings: Settings) -> Iterator[Measurement]:
     for name in MODELS[: settings.size(2, 1)]:
         model, pairs = load(name), interventions.make_pairs(n_pairs=settings.size(32, 2), seed=1)
         yield from _patching(name, model, settings, learned=not settings.quick)
-        exact = interventions.patching_map(model, pairs, "z", settings.progress, controls=False)[
-            "effect"
-        ]
+        patched = interventions.patching_map(model, pairs, "z", settings.progress, controls=False)
+        exact = patched["effect"]
         linear = interventions.attribution_map(model, pairs, controls=False)["effect"]
         yield measured(
             f"{name}: correlation of attribution with exact patching of heads", exact.corr(linear)

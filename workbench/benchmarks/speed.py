@@ -25,6 +25,7 @@ from workbench.models.checkpoints import config_path, load, resolve_device
 from workbench.models.loop import fit
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.training import ModelRecipe, loss_on
+from workbench.paper.tables import counted
 from workbench.priors import TaskSet
 from workbench.support.specs import read_toml
 
@@ -50,7 +51,8 @@ def hooks(settings: Settings) -> Iterator[Measurement]:
         model = load(name)
         twin = PlainTwin(model)
         for size in (1, 16):
-            batch, label = tasks.batch(0, size), f"{name}, {size} task{'s' * (size > 1)}"
+            batch = tasks.batch(0, size)
+            label = f"{name}, {counted(size, 'task')}"
             arrays = batch.x, batch.y, batch.x_query
             inputs = [torch.tensor(v, dtype=torch.float32, device=model.device) for v in arrays]
             works: list[_Work] = [partial(f, *inputs) for f in (twin, model, model.run_with_cache)]

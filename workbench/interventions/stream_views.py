@@ -67,7 +67,7 @@ class EqualiserSpec:
 
 
 @dataclass(frozen=True)
-class _Heard:
+class _Run:
     mean: Array
     gains: Array
     """[n_frequencies], averaged over layers and heads."""
@@ -79,32 +79,32 @@ def _signal(tones: tuple[float, float]) -> Array:
 
 
 @torch.no_grad()
-def _hear(model: str, y: Array, stream: Stream) -> _Heard:
+def _run(model: str, y: Array, stream: Stream) -> _Run:
     with borrow(model) as pfn, pfn.hooks(list(stream.hooks())):
         names = pfn.layer_hooks("gain")
         out, cache = pfn.run_with_cache(_X, y, _X_QUERY, names_filter=names)
         mean = pfn.moments(out, y)[0][0]
     gains = torch.cat([cache[name] for name in names]).mean((0, 2))
-    return _Heard(mean.cpu().numpy(), gains.cpu().numpy())
+    return _Run(mean.cpu().numpy(), gains.cpu().numpy())
 
 
 @memoised(16)
-def _unedited(model: str, tones: tuple[float, float]) -> tuple[Stream, _Heard]:
+def _unedited(model: str, tones: tuple[float, float]) -> tuple[Stream, _Run]:
     with borrow(model) as pfn:
         pfn.require_interpolation("the equaliser")
         stream = read_stream(pfn, _X, _signal(tones))
-    return stream, _hear(model, _signal(tones), stream)
+    return stream, _run(model, _signal(tones), stream)
 
 
 @memoised(16)
-def _equalised(model: str, spec: EqualiserSpec) -> tuple[Array, dict[str, _Heard]]:
+def _equalised(model: str, spec: EqualiserSpec) -> tuple[Array, dict[str, _Run]]:
     """The stream's frequencies, and the run as it is and edited."""
     tones = spec.tone1, spec.tone2
     stream, before = _unedited(model, tones)
     edited = stream.boost(*spec.band, spec.factor)
     if spec.move and spec.factor:
         edited = edited.move(*spec.band, spec.move)
-    return stream.frequencies, {"as it is": before, "edited": _hear(model, _signal(tones), edited)}
+    return stream.frequencies, {"as it is": before, "edited": _run(model, _signal(tones), edited)}
 
 
 def _amplitudes(mean: Array, tones: Array) -> Array:
@@ -129,7 +129,7 @@ def _lines(x: Array, curves: dict[str, Array], **options: object) -> list[Trace]
 
 
 def equalised_forecast(model: str, spec: EqualiserSpec) -> go.Figure:
-    means = {name: heard.mean for name, heard in _equalised(model, spec)[1].items()}
+    means = {name: seen.mean for name, seen in _equalised(model, spec)[1].items()}
     tones = np.array([spec.tone1, spec.tone2])
     y = _signal((spec.tone1, spec.tone2))
     traces = [dots(_X, y, "context", INK, 4), *_lines(_X_QUERY, means)]
@@ -151,7 +151,7 @@ def equalised_forecast(model: str, spec: EqualiserSpec) -> go.Figure:
 def equalised_kernel(model: str, spec: EqualiserSpec) -> go.Figure:
     """The heads' mean gains, and the kernel Σ g cos 2πf(x − x′) that they make."""
     frequencies, runs = _equalised(model, spec)
-    gains = {name: heard.gains for name, heard in runs.items()}
+    gains = {name: seen.gains for name, seen in runs.items()}
     waves = np.cos(2 * np.pi * np.outer(_LAGS, frequencies))
     kernels = {name: waves @ own for name, own in gains.items()}
     traces = _lines(frequencies, gains)

@@ -202,7 +202,8 @@ def patching(
     """Pairs differ in `vary` alone, or are unrelated signals of `task`. Without a `metric`, it is
     the one that `vary` moves most.
     """
-    metric = metric or (vary and usual_metric(vary))
+    if vary and not metric:
+        metric = usual_metric(vary)
     options = {"metric": metric, "reverse": reverse, "controls": controls}
     options["against"] = against if vary else "donor"
     analysis, task = interventions.patching_map, "" if vary else task

@@ -20,7 +20,7 @@ from workbench.gp.kernels import Stationary
 from workbench.paper import decoder_results as results
 from workbench.paper.items import item
 from workbench.paper.run import Run, shared
-from workbench.paper.tables import Table, number
+from workbench.paper.tables import Table, counted, number
 from workbench.plotting.theme import axis, log_axis, text
 from workbench.priors.gaussian import random_mixture
 from workbench.support.records import read_results
@@ -40,7 +40,7 @@ def _examples(run: Run, decoder: str, count: int) -> dict[str, tuple[Stationary,
         truth = random_mixture(rng, (peaks, peaks))
         y = draw_exact(truth, _GRID, rng, count) + rng.normal(0, _NOISE, (count, len(_GRID)))
         found = decode(_GRID, y, decoder=run.decoder(decoder)).spectrum
-        pairs[f"{peaks} peak{'s' * (peaks > 1)}"] = truth, found
+        pairs[counted(peaks, "peak")] = truth, found
     return pairs
 
 

@@ -10,7 +10,7 @@ from workbench import interventions
 from workbench.circuits.circuit import Circuit
 from workbench.interventions.pairs import usual_metric
 from workbench.interventions.runs import TWIN
-from workbench.interventions.weights import tasks_with_kernels
+from workbench.interventions.weights import NOISY_TASKS, tasks_with_kernels
 from workbench.models.hooked import Hooked
 from workbench.paper.run import Run, shared
 from workbench.priors import TaskSet
@@ -18,14 +18,6 @@ from workbench.support.arrays import Array
 from workbench.support.statistics import mean_interval
 
 SPECTRAL = "dva-spectral"
-ONE_PEAK = TaskSet(
-    prior="spectral-mixture",
-    options={"peaks": (1, 1), "noise": (0.1, 0.1)},
-    n_context=40,
-    n_query=16,
-    spacing="random",
-)
-"""Few, noisy points: with many clean ones, every kernel interpolates alike."""
 SNAPSHOTS = {"dva": (30, 300, 3000), SPECTRAL: (30, 300, 3000, 10000)}
 LAST_STEPS = {"dva": 13000, SPECTRAL: 18000}
 """About where each shipped run ended."""
@@ -48,7 +40,7 @@ def circuit(run: Run, usual: str, vary: str) -> Circuit:
 
 
 def kernel_tasks(run: Run) -> tuple[TaskSet, int]:
-    tasks = ONE_PEAK.replace(n_context=run.size(40, 40, 8), n_query=run.size(16, 8, 2))
+    tasks = NOISY_TASKS.replace(n_context=run.size(40, 40, 8), n_query=run.size(16, 8, 2))
     return tasks, run.size(20, 4, 1)
 
 

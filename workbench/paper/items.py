@@ -24,6 +24,7 @@ _MODULES = (
     "own_items",
     "finding_items",
     "spectral_items",
+    "series_items",
     "claims",
 )
 """The files that declare items, in the order of the gallery."""

@@ -20,7 +20,7 @@ from workbench.paper.probe_items import (
     probed,
 )
 from workbench.paper.run import Run, shared
-from workbench.paper.tables import interval, number
+from workbench.paper.tables import counted, interval, number
 from workbench.paper.verdicts import Claim, at_least, at_most, of_parts, verdict
 from workbench.probing.study import MODEL, PERIODOGRAM, Reading
 from workbench.support.arrays import Array
@@ -151,7 +151,7 @@ def _table_4(run: Run) -> Iterator[Claim]:
         theirs = dict(zip(printed.TABLE_4_COLUMNS, row, strict=True))
         mean, attended = (tuple(figures.loc[MODEL, task, p, "h"]) for p in ("mean", "attention"))
         periodogram = figures.loc[PERIODOGRAM, task, "mean", "h"]["r2"]
-        size = f"{count} parameter{'s' * (count > 1)}"
+        size = counted(count, "parameter")
         yield Claim(
             f"Table 4: {size}, from H by mean; by attention",
             f"R² {theirs['mean', 'h']:.3f}; {theirs['attention', 'h']:.3f}",

@@ -76,8 +76,12 @@ def _provenance(entry: Item, run: Run, command: str) -> dict[str, Any]:
 
 def _write_table(table: Table, path: Path, marks: str) -> None:
     write_csv(table.data, path.with_suffix(".csv"))
-    write_text(path.with_suffix(".md"), table.markdown() + f"\n{marks}\n" * bool(marks))
-    write_text(path.with_suffix(".tex"), f"% {marks}\n" * bool(marks) + table.latex())
+    markdown, latex = table.markdown(), table.latex()
+    if marks:
+        markdown += f"\n{marks}\n"
+        latex = f"% {marks}\n{latex}"
+    write_text(path.with_suffix(".md"), markdown)
+    write_text(path.with_suffix(".tex"), latex)
     write_text(path.with_suffix(".html"), STYLE + table.html())
 
 

@@ -1,6 +1,7 @@
 """Several figures as the panels of one, and a figure at the size of a printed column."""
 
 import html
+import math
 from typing import Any
 
 import plotly.graph_objects as go
@@ -14,6 +15,8 @@ PRINT_FONT_PX = 11
 """8.25 points."""
 _TITLE_PX = 34
 """Room for a panel's title, and a gap between it and the legend."""
+_LEGEND_LINE_PX = 19
+_STAMP_PX = 14
 _PLACEMENT = ("domain", "anchor")
 
 
@@ -64,8 +67,9 @@ def for_print(figure: go.Figure, width_px: int, stamp: str) -> go.Figure:
     names = [t.name or "" for t in sized.data if t.type != "heatmap" and t.showlegend is not False]
     has_legend = sized.layout.showlegend is not False and len(names) > 1
     per_line = max(width_px // (50 + 6 * max(map(len, names), default=1)), 1)
-    legend_px = 19 * -(-len(names) // per_line) * has_legend
-    stamp_px, is_titled = 14 * bool(stamp), bool(sized.layout.annotations)
+    legend_px = _LEGEND_LINE_PX * math.ceil(len(names) / per_line) if has_legend else 0
+    stamp_px = _STAMP_PX if stamp else 0
+    is_titled = bool(sized.layout.annotations)
     top_px = legend_px + (_TITLE_PX if is_titled else 12)
     sized.update_layout(
         width=width_px,

@@ -92,6 +92,10 @@ def check_controls(controls: Iterable[str]) -> None:
             raise unknown("control", control, CONTROLS)
 
 
+def _as_names(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
 def _require_room(tasks: TaskSet) -> None:
     """A probe holds every task's features at once, and the controls' are as wide as y."""
     n_context = np.max(tasks.n_context)
@@ -120,7 +124,7 @@ class ProbeStudy:
         self._estimator = estimator
         self._max_epochs = max_epochs
         available = list(self.tasks.batch(0, 1).params)
-        self.targets = tuple(targets or available)
+        self.targets = _as_names(targets or available)
         if not self.targets:
             raise InputError(f"Task {self.tasks.prior!r} gives no params to probe for.")
         for target in self.targets:
@@ -222,7 +226,7 @@ class ProbeStudy:
         return score
 
     def run(self, reading: Reading, controls: Sequence[str] = CONTROLS) -> ProbeResult:
-        controls = self.usual_controls if controls is CONTROLS else controls
+        controls = self.usual_controls if controls is CONTROLS else _as_names(controls)
         check_controls(controls)
         scores = {}
         for source in (MODEL, *controls):
@@ -244,7 +248,10 @@ class ProbeStudy:
         for source in (MODEL, *(name for name in self.usual_controls if name != SHUFFLED)):
             features, seed = self.features(reading, source), self.tasks.seed
             estimator = self._probe(reading, features)
-            curve = probes.data_efficiency(features, self.labels, None, estimator, seed, self.split)
+            with as_input_errors():
+                curve = probes.data_efficiency(
+                    features, self.labels, None, estimator, seed, self.split
+                )
             rows += [(source, size, s.r2, s.low, s.high) for size, s in curve.items()]
         return pd.DataFrame(rows, columns=["source", "n_train", "r2", "r2_low", "r2_high"])
 

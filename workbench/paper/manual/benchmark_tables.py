@@ -1,0 +1,154 @@
+"""The manual's tables of what `workbench bench NAME --part PART --out NAME-PART.csv` wrote."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from workbench.paper.manual.cells import grid, shipped
+from workbench.paper.tables import interval, number
+
+_UNSPACED_UNITS = ("%", "×")
+_IMPLIED_UNITS = ("", "periods", "points of the gap", "nats")
+
+
+@dataclass(frozen=True)
+class Layout:
+    files: str
+    """Their stems, parted by spaces."""
+    pattern: str = "(?P<row>.+)"
+    """Picks measurements by name. Its groups `row` and, if it has one, `column` place each."""
+    corner: str = "Measure"
+    style: str = ".2g"
+    has_intervals: bool = False
+
+    def _cell(self, measurement: Any) -> str:
+        value, unit = measurement.value, measurement.unit
+        is_count = value % 1 == 0 and self.style == ".2g"
+        written = number(value, ",.0f" if is_count else self.style)
+        if self.has_intervals and pd.notna(measurement.low):
+            written = interval((value, measurement.low, measurement.high), self.style)
+        if unit in _IMPLIED_UNITS or not written:
+            return written
+        return written + unit if unit in _UNSPACED_UNITS else f"{written} {unit}"
+
+    def __call__(self) -> pd.DataFrame:
+        parts = [shipped(f"benchmarks/{stem}") for stem in self.files.split()]
+        data = pd.concat(parts, ignore_index=True).fillna({"unit": ""})
+        places = data["name"].str.extract(f"^{self.pattern}$").dropna(subset="row")
+        if places.empty:
+            raise ValueError(f"No measurement of {self.files} matches {self.pattern!r}.")
+        if "column" not in places:
+            places["column"] = "Result"
+        cells = [self._cell(row) for row in data.loc[places.index].itertuples()]
+        return grid(places.assign(cell=cells), self.corner)
+
+
+_ROW_AND_COLUMN = "(?P<row>.+?): (?P<column>.+)"
+_TEST = r"(?P<column>forecast|sparse), sm\d"
+_BOTH_TESTS = "decoders-forecast decoders-sparse"
+_FEATURES = "(?P<row>[^:]+): (?P<column>variance .+|NLL rise when .+|best R² for (?:{}))"
+
+TABLES = {
+    "accuracy": Layout("models-accuracy", r"(?P<row>.+), (?P<column>\d) peaks: mean MSE", "Peaks"),
+    "inference": Layout(
+        "models-inference", f"{_TEST}: (?P<row>.+?)(?:, NLL gap closed)?", "Gap closed", ".0f"
+    ),
+    "long-contexts": Layout(
+        "models-long-contexts",
+        r"(?P<column>\d+ points), (?P<row>.+): 95% coverage",
+        "Coverage",
+        ".1f",
+    ),
+    "band-edits": Layout("models-band-edits", _ROW_AND_COLUMN, "Edit", ".3f"),
+    "amplitudes": Layout("models-amplitudes", style=".2f"),
+    "sweep-speed": Layout("sweep-speed sweep-memory"),
+    "patching": Layout(
+        "interventions-patching interventions-seeds",
+        r"(?P<column>dva|dva-paper|seed)(?: \d)?: (?:effect of )?"
+        r"(?P<row>patching .+|(?:2|32) .+|correlation .+)",
+        "Effect of",
+        ".2f",
+    ),
+    "lens": Layout(
+        "interventions-lenses", r"(?P<row>.+): lens .+, (?P<column>layer \d)", "MSE to the GP"
+    ),
+    "band-pass": Layout("interventions-lenses", "(?P<row>.+: band-pass .+)"),
+    "planted-circuit": Layout("circuits-planted"),
+    "edges": Layout(
+        "circuits-edges circuits-hard-edges",
+        r"(?P<row>.+), \d+ of \d+ edges patched: (?:correlation of )?(?P<column>.+)",
+        "Correlation with exact patching",
+    ),
+    "maps": Layout("circuits-maps", _ROW_AND_COLUMN, "Model"),
+    "features-dva": Layout(
+        "features-shipped", "dva, " + _FEATURES.format("noise|frequency|distance|phase"), "dva"
+    ),
+    "features-spectral": Layout(
+        "features-shipped",
+        "dva-spectral, " + _FEATURES.format("noise|true power|periodogram"),
+        "dva-spectral",
+    ),
+    "planted-features": Layout("features-planted"),
+    "gap-closed": Layout(
+        _BOTH_TESTS, f"{_TEST}: (?P<row>.+), NLL gap closed", "Gap closed", ",.0f"
+    ),
+    "coverage": Layout(
+        _BOTH_TESTS,
+        f"{_TEST}: (?P<row>(?:spectral|density)(?:, refined)?), 95% coverage",
+        "Coverage",
+        ".1f",
+    ),
+    "worst": Layout(
+        _BOTH_TESTS,
+        f"{_TEST}: (?P<row>spectral|density|Lomb-Scargle, refined), NLL over .+",
+        "Worst 1%",
+        ".1f",
+    ),
+    "equal-time": Layout(
+        "decoders-equal-time",
+        r"sm(?P<column>\d): spectral's lead over (?P<row>.+(?:time|steps))",
+        "Lead over, by peaks",
+        ".1f",
+        has_intervals=True,
+    ),
+    "realisations": Layout(
+        "decoders-identifiability",
+        r"(?P<row>.+), M = (?P<column>\d+): error in wasserstein",
+        "Realisations",
+        ".2f",
+    ),
+    "periods": Layout(
+        "discovery-periods",
+        r"(?P<row>discover|.+ alone|Lomb.+): (?P<column>found .+|reported .+)",
+        "Method",
+    ),
+    "false-alarms": Layout("discovery-false-alarms"),
+    "discovery-scaling": Layout(
+        "discovery-scaling", "(?P<column>.+ rows): (?P<row>time|peak memory)"
+    ),
+    "competitions": Layout(
+        "forecasts-competitions",
+        "(?P<column>(?!AutoETS).+): (?P<row>MASE .+|interval .+)",
+        "Over AutoETS's",
+        ".2f",
+        has_intervals=True,
+    ),
+    "competition-costs": Layout(
+        "forecasts-competitions", "(?P<row>.+): (?P<column>coverage|CPU .+)", "Method", ".1f"
+    ),
+    "daily": Layout("forecasts-daily", "(?P<column>.+ histories): (?P<row>.+)"),
+    "batched-decoding": Layout(
+        "speed-batched-decoding", "(?P<column>.+), (?P<row>.+): over GPyTorch", "Over GPyTorch"
+    ),
+    "one-series": Layout("decoders-speed", "(?P<row>GPyTorch fit|.+: speed-up .+)"),
+    "long-series": Layout("speed-long-series", "(?P<row>[^,]+), (?P<column>.+ points)", "Time"),
+    "hooks": Layout("speed-hooks", "(?P<row>.+): (?P<column>.+), over plain", "Time", ".2f"),
+    "matrix-share": Layout("speed-matrix-share"),
+    "start-up": Layout("speed-start-up"),
+    "sliders": Layout("dashboard-all", "(?P<row>.+): (?P<column>.+), 95th percentile", "Slider"),
+    "pages": Layout("dashboard-all", "(?P<column>.+): (?P<row>first screen drawn)"),
+    "server": Layout(
+        "dashboard-all dashboard-large-uploads", "(?P<row>(?:clients|.+ uploads: ).+)"
+    ),
+}

@@ -1,0 +1,120 @@
+"""The manual's tables of the shipped sweeps and experiments."""
+
+import pandas as pd
+
+from workbench.attention.plots import BACKBONES
+from workbench.paper.manual.cells import grid, shipped
+from workbench.paper.tables import interval, number
+
+_ROUNDING = 1e-6
+
+
+def _written(values: pd.Series, style: str = ".2g") -> pd.Series:
+    return values.map(lambda value: number(value, style))
+
+
+def _with_intervals(data: pd.DataFrame, name: str, style: str) -> list[str]:
+    bounds = data[[name, f"{name}_low", f"{name}_high"]].itertuples(index=False, name=None)
+    return [interval(figures, style) for figures in bounds]
+
+
+def probes() -> pd.DataFrame:
+    data = shipped("table3/results").query("target == 'all'")
+    own = data.query("source == 'model' and site in ('h', 'v')")
+    twin = data.query("source == 'untrained twin' and site == 'h'")
+    periodogram = data.query("source == 'periodogram'").drop_duplicates("task")
+    cells = pd.concat(
+        [
+            own.assign(column=own["model"] + ": H / V"),
+            twin.assign(column=twin["model"] + "'s twin: H"),
+            periodogram.assign(column="Periodogram"),
+        ]
+    )
+    return grid(cells.assign(row=cells["task"], cell=_written(cells["r2"], ".3f")), "Task")
+
+
+def scaling() -> pd.DataFrame:
+    runs = shipped("attention/scores").query("study == 'scaling' and n_context == 100")
+    means = runs.groupby(["rule", "n_inputs"])[["excess_mse", "nll", "gp_nll"]].mean()
+    rows = {
+        "Excess MSE: DVA": _written(means["excess_mse"]["strict"]),
+        "Excess MSE: vanilla": _written(means["excess_mse"]["vanilla"]),
+        "NLL: DVA": _written(means["nll"]["strict"], ".2f"),
+        "NLL: vanilla": _written(means["nll"]["vanilla"], ".2f"),
+        "NLL: exact GP": _written(means["gp_nll"]["strict"], ".2f"),
+    }
+    return pd.DataFrame(rows).T.reset_index(names="Inputs")
+
+
+def regimes() -> pd.DataFrame:
+    runs = shipped("attention/scores").query("study == 'lengthscale' or n_inputs >= 50")
+    excess = runs.pivot_table("excess_mse", ["n_inputs", "scale", "n_context"], "rule")
+    cells = [
+        (f"{n_context} points", f"{n_inputs}, {scale:g}", number(ratio, ".2f"))
+        for (n_inputs, scale, n_context), ratio in (excess["strict"] / excess["vanilla"]).items()
+    ]
+    return grid(
+        pd.DataFrame(cells, columns=["row", "column", "cell"]), "Inputs d, lengthscale / √d"
+    )
+
+
+def theorem() -> pd.DataFrame:
+    data = shipped("attention/theorem")
+    cells = data.assign(row=data["n_inputs"], column=data["formula"])
+    return grid(cells.assign(cell=_written(data["error"], ".2f")), "Inputs")
+
+
+def backbones() -> pd.DataFrame:
+    runs = shipped("attention/scores").query("n_context == 100")
+    runs = runs.query("study == 'backbones' or weighting == 'linear'")
+    cells = []
+    for run in runs.itertuples():
+        row = f"{BACKBONES[run.backbone]}, width {run.d_model}, {run.weighting}"
+        order = run.order_dependence if run.order_dependence > _ROUNDING else 0
+        if run.rule == "strict":
+            cells.append((row, "Parameters", f"{run.parameters:,}"))
+        cells.append((row, "Excess MSE", number(run.excess_mse)))
+        cells.append((row, "Order", number(order, ".3f")))
+    return grid(pd.DataFrame(cells, columns=["row", "column", "cell"]), "Backbone")
+
+
+def power_flow() -> pd.DataFrame:
+    data = shipped("power-flow/scores")
+    return pd.DataFrame(
+        {
+            "Method": data["method"],
+            "MAE, per unit": _written(data["mae"]),
+            "95% intervals cover, %": _written(100 * data["coverage"], ".1f"),
+            "Fit and query, ms": _written(1000 * (data["fit_seconds"] + data["query_seconds"])),
+            "Times faster than the GPs": _written(data["speed_up"]),
+            "Querying alone": _written(data["query_speed_up"]),
+        }
+    )
+
+
+def any_dimension() -> pd.DataFrame:
+    data = shipped("any-dimension/reference").set_index("n_inputs")
+    rows = {
+        "dva-nd": _written(data["mse"], ".3g"),
+        "GP with the true kernel": _written(data["gp_mse"], ".3g"),
+        "Ratio": _written(data["ratio"], ".2f"),
+    }
+    return pd.DataFrame(rows).T.reset_index(names="Inputs")
+
+
+def real_tables() -> pd.DataFrame:
+    data = shipped("any-dimension/tables")
+    cells = data.assign(row=data["table"], column=data["method"])
+    return grid(cells.assign(cell=_with_intervals(data, "rmse", ".2f")), "RMSE")
+
+
+TABLES = {
+    "probes": probes,
+    "scaling": scaling,
+    "regimes": regimes,
+    "theorem": theorem,
+    "backbones": backbones,
+    "power-flow": power_flow,
+    "any-dimension": any_dimension,
+    "real-tables": real_tables,
+}

@@ -1,0 +1,32 @@
+"""The forecaster `dva-series`, on a real series that it never saw."""
+
+import plotly.graph_objects as go
+
+from workbench.discovery import plots
+from workbench.discovery.backtest import back_test
+from workbench.discovery.views import SeriesSpec, analyse
+from workbench.paper.items import item
+from workbench.paper.run import Run
+
+_EXAMPLE = "elnino"
+_STEPS = 12
+_LEVEL = 0.95
+_Y_NAME = "temperature (°C)"
+
+
+@item("series-forecast", "A forecast by dva-series, and what it leans on")
+def series_forecast(run: Run) -> go.Figure:
+    """NOAA's monthly sea temperature off Peru. (a) Each of the last five years, forecast from the
+    years before it, with its 95% band, beside seasonal naive. (b) How much muting one frequency
+    changes the next year's forecast."""
+    run.shipped_model("dva-series")
+    found, _ = analyse(SeriesSpec(_EXAMPLE), run.progress)
+    test = back_test(found, _STEPS, "pfn", _LEVEL)
+    assert test
+    panels = {
+        "(a) Back-test": plots.back_test_figure(test, "year", _Y_NAME),
+        "(b) Frequencies": plots.explanation_figure(
+            found.explain(_STEPS), "frequencies", y_name=_Y_NAME
+        ),
+    }
+    return run.panels(panels)
