@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from workbench.discovery.diagnostics import MOST_SHOWN
 from workbench.discovery.forecasting import bounds_table, pfn_bounds
 from workbench.discovery.history import History
-from workbench.discovery.methods import choose
+from workbench.discovery.methods import check_pfn_can_forecast
 from workbench.discovery.pipeline import discover
 from workbench.discovery.result import Discovery
 from workbench.discovery.series import FEWEST_ROWS
@@ -19,7 +20,8 @@ _MOST_ORIGINS = {"pfn": 5, "gp": 3}
 _LEAST_SEEN = 0.5
 """The share of the points that lie before the earliest origin."""
 _FEWEST_ORIGINS = 2
-_MOST_SHOWN = 4000
+_WHOLE_CYCLE_SLACK = 1e-3
+"""So that rounding does not send a point one whole cycle ahead back by two."""
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,14 @@ def seasonal_naive(x: Array, y: Array, x_new: Array, period: float | None) -> Ar
     """Repeat the last cycle; with no period, the last value."""
     if period is None:
         return np.full(len(x_new), y[-1])
-    return np.interp(x_new - period * np.ceil((x_new - x[-1]) / period - 1e-3), x, y)
+    cycles_back = np.ceil((x_new - x[-1]) / period - _WHOLE_CYCLE_SLACK)
+    return np.interp(x_new - period * cycles_back, x, y)
 
 
 def _by_gp(found: Discovery, earlier: History, x_new: Array, level: float) -> pd.DataFrame:
-    refitted = discover(earlier.x, earlier.y[:, 0], log=found.log, axis=found.axis)
+    refitted = discover(
+        earlier.x, earlier.y[:, 0], log=found.log, axis=found.axis, device=found.device
+    )
     return refitted.table_at(x_new, level)
 
 
@@ -54,8 +59,9 @@ def _by_pfn(found: Discovery, earlier: History, x_new: Array, level: float) -> p
     places = found.single_history().calendar.steps(np.append(earlier.x[-1], x_new), to_end=False)
     if places is None:
         raise InputError("The held-out times are irregular.")
-    choose(earlier, int(places[-1]), "pfn")
-    bounds = pfn_bounds([earlier], int(places[-1]), level, found.device)[0]
+    steps = int(places[-1])
+    check_pfn_can_forecast(earlier, steps)
+    bounds = pfn_bounds([earlier], steps, level, found.device)[0]
     return bounds_table(x_new, bounds[..., places[1:] - 1], is_numbered=False)
 
 
@@ -63,6 +69,7 @@ def back_test(found: Discovery, steps: int, method: str, level: float) -> BackTe
     """`method` is "pfn" or "gp". None if the series is too short."""
     history = found.single_history()
     x, y = history.x, history.y[:, 0]
+    forecast = _by_pfn if method == "pfn" else _by_gp
     first = max(FEWEST_ROWS, round(_LEAST_SEEN * len(x)))
     n_points = min(steps, max((len(x) - first) // _FEWEST_ORIGINS, 1))
     if method == "pfn":  # whose reach is half of what it has seen
@@ -72,9 +79,10 @@ def back_test(found: Discovery, steps: int, method: str, level: float) -> BackTe
     period = next((p for p in found.seasons() if p <= seen), None)
     tables: list[pd.DataFrame] = []
     for origin in reversed(origins):
-        earlier, held_out = history.before(origin), slice(origin, origin + n_points)
+        earlier = history.before(origin)
+        held_out = slice(origin, origin + n_points)
         try:
-            table = (_by_pfn if method == "pfn" else _by_gp)(found, earlier, x[held_out], level)
+            table = forecast(found, earlier, x[held_out], level)
         except InputError:  # gaps can put an origin beyond the PFN's reach
             continue
         naive = seasonal_naive(earlier.x, y[:origin], x[held_out], period)
@@ -85,7 +93,7 @@ def back_test(found: Discovery, steps: int, method: str, level: float) -> BackTe
         return None
     table = pd.concat(tables, ignore_index=True)
     return BackTest(
-        table.iloc[:: len(table) // _MOST_SHOWN + 1],
+        table.iloc[:: len(table) // MOST_SHOWN + 1],
         n_origins=len(tables),
         n_points=n_points,
         error=float((table.forecast - table.observed).abs().mean()),

@@ -12,8 +12,13 @@ from workbench.discovery.structure import N_BACKGROUND
 from workbench.gp.spectra import density
 from workbench.support.arrays import Array
 
-_MOST_SHOWN = 4000
+MOST_SHOWN = 4000
+"""Points in one line of a figure."""
 _SPECTRUM_BINS = 500
+_MOST_CYCLES_APART = 4
+"""Cycles that get a panel of their own among the components."""
+_KERNEL_LAGS = 600
+_KERNEL_PERIODS = 5
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,12 @@ class Diagnostics:
 
 
 def _spread(count: int) -> Array:
-    return np.unique(np.linspace(0, count - 1, _MOST_SHOWN).astype(int))
+    return np.unique(np.linspace(0, count - 1, MOST_SHOWN).astype(int))
 
 
 def _shown(found: Discovery, table: pd.DataFrame, x: Array) -> pd.DataFrame:
     """Of the first realisation, and on the series' own clock, as the figures' other dates are."""
-    return table.iloc[: len(x), :4].assign(x=found.axis.shown(x))
+    return table[["x", "forecast", "low", "high"]].head(len(x)).assign(x=found.axis.shown(x))
 
 
 def _ahead(found: Discovery, steps: int, method: str, level: float) -> pd.DataFrame:
@@ -68,9 +73,10 @@ def _spectrum(found: Discovery) -> pd.DataFrame:
 def _components(found: Discovery, x: Array) -> pd.DataFrame:
     fit = found.single_fit()
     groups: dict[float, list[int]] = {}
-    for peak in (peak for peak in found.periods if peak.component != NO_COMPONENT):
-        groups.setdefault(peak.harmonic_of or peak.period, []).append(peak.component)
-    shown = dict(list(groups.items())[:4])
+    for peak in found.periods:
+        if peak.component != NO_COMPONENT:
+            groups.setdefault(peak.harmonic_of or peak.period, []).append(peak.component)
+    shown = dict(list(groups.items())[:_MOST_CYCLES_APART])
     taken = [index for indices in shown.values() for index in indices]
     rest = [i for i in range(N_BACKGROUND + len(fit.structure.lines)) if i not in taken]
     columns = {"trend and the rest": (fit.mean(x, np.array(rest)) + fit.level(x))[:, 0]}
@@ -79,15 +85,21 @@ def _components(found: Discovery, x: Array) -> pd.DataFrame:
     return pd.DataFrame({"x": found.axis.shown(x), **columns})
 
 
+def _kernel(found: Discovery) -> pd.DataFrame:
+    span = found.single_fit().units.span
+    longest = min(_KERNEL_PERIODS * found.periods[0].period, span) if found.periods else span / 2
+    lag = np.linspace(0, longest, _KERNEL_LAGS)
+    return pd.DataFrame({"lag": lag, "covariance": found.kernel.spectrum.at(lag)})
+
+
 def diagnose(found: Discovery, steps: int, method: str, level: float) -> Diagnostics:
     """`method` is "pfn" or "gp"."""
     fit = found.single_fit()
     y = np.atleast_2d(np.exp(found.y) if found.log else found.y)[0]
-    rows, span = _spread(len(y)), fit.units.span
+    rows = _spread(len(y))
     errors = fit.structure.covariance(fit.series).whiten(fit.series.z)[:, 0]
     residual = np.interp(fit.units.to_t(found.x[rows]), fit.series.t, errors)
-    grid = np.linspace(found.x[0], found.x[-1], _MOST_SHOWN)
-    lag = np.linspace(0, min(5 * found.periods[0].period, span) if found.periods else span / 2, 600)
+    grid = np.linspace(found.x[0], found.x[-1], MOST_SHOWN)
     return Diagnostics(
         observed=pd.DataFrame(
             {"x": found.axis.shown(found.x[rows]), "y": y[rows], "residual": residual}
@@ -96,5 +108,5 @@ def diagnose(found: Discovery, steps: int, method: str, level: float) -> Diagnos
         ahead=_ahead(found, steps, method, level),
         components=_components(found, grid),
         spectrum=_spectrum(found),
-        kernel=pd.DataFrame({"lag": lag, "covariance": found.kernel.spectrum.at(lag)}),
+        kernel=_kernel(found),
     )

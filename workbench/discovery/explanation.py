@@ -18,11 +18,15 @@ from workbench.interventions import effective_weights
 from workbench.models.pfn.series import SeriesPFN
 from workbench.support.arrays import Array
 from workbench.support.errors import unknown
+from workbench.support.memory import POINTS_IN_CACHE
 
 PARTS = ("points", "frequencies", "muted")
 FORECAST = "forecast"
 _MOST_STEPS_WEIGHED = 24
-_POINTS_AT_ONCE = 3000
+_BINS_MUTED = 1.5
+"""To either side of a harmonic, in the finest steps of frequency that the series resolves."""
+_MOST_SPACING_MUTED = 0.25
+"""Of the distance between two harmonics, so that what lies between them stays."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +50,8 @@ class Explanation(Result):
 
     def plot(self, part: str = "points") -> Any:
         """`part` is "points", "frequencies" or "muted"."""
-        self.table(part)
+        if part not in PARTS:
+            raise unknown("part", part, PARTS)
         return import_module("workbench.discovery.plots").explanation_figure(self, part)
 
     def __repr__(self) -> str:
@@ -72,7 +77,7 @@ def muted_forecasts(model: SeriesPFN, x: Array, y: Array, ahead: Array, muted: A
     kept = torch.ones(len(muted), len(model.frequencies))
     kept[:, : muted.shape[1]] = torch.from_numpy(~muted)
     forecasts = []
-    for chunk in kept.split(max(_POINTS_AT_ONCE // len(x), 1)):
+    for chunk in kept.split(max(POINTS_IN_CACHE // len(x), 1)):
         hooks: list[Any] = [(name, partial(_held, cache[name])) for name in values]
         hooks += [(name, partial(_scaled, chunk)) for name in gains]
         with model.hooks(hooks):
@@ -83,7 +88,7 @@ def muted_forecasts(model: SeriesPFN, x: Array, y: Array, ahead: Array, muted: A
 def season_rows(cycles: Array, period: float, n_steps: int) -> Array:
     """Which rows, given in cycles a step, lie on a harmonic of `period` as far as can be told."""
     number = np.rint(cycles * period)
-    reach = min(1.5 / n_steps, 0.25 / period)
+    reach = min(_BINS_MUTED / n_steps, _MOST_SPACING_MUTED / period)
     return (number >= 1) & (np.abs(cycles - number / period) <= reach)
 
 
@@ -93,7 +98,8 @@ def explain(
     """`seasons` are the periods to mute, in x's unit, by name."""
     recent, calendar = recent_of(history), history.calendar
     model = forecaster(device).with_periods(*calendar.periods)
-    x, y, ahead = recent.steps.astype(float), recent.y[0], recent.steps_ahead(steps)
+    x, y = recent.steps.astype(float), recent.y[0]
+    ahead = recent.steps_ahead(steps)
 
     weighed = np.unique(np.linspace(0, steps - 1, _MOST_STEPS_WEIGHED).round().astype(int))
     found = effective_weights(model, x, history.for_model(y), ahead[weighed], controls=False)

@@ -11,10 +11,21 @@ def describe_input(data: Dataset, found: Discovery) -> str:
     return describe_rows(data, found.rows_used)
 
 
+def describe_columns(data: Dataset) -> str:
+    x, y = (", ".join(map(repr, names)) for names in (data.x_names, data.y_names))
+    return f"x = {x} and y = {y}"
+
+
 def describe_rows(data: Dataset, rows_used: int) -> str:
     group = "" if data.group is None else f"Group {data.group!r}: "
-    x, y = (", ".join(map(repr, names)) for names in (data.x_names, data.y_names))
-    return f"{group}Used {rows_used:,} rows, with x = {x} and y = {y}."
+    return f"{group}Used {rows_used:,} rows, with {describe_columns(data)}."
+
+
+def named_realisations(table: pd.DataFrame, data: Dataset) -> pd.DataFrame:
+    """With the name of its y column in place of each realisation's number."""
+    if "realisation" not in table:
+        return table
+    return table.assign(realisation=[data.y_names[number] for number in table["realisation"]])
 
 
 def periods_table(found: Discovery, data: Dataset) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -12,10 +13,20 @@ from workbench.discovery.history import History, Recent
 from workbench.models import checkpoints
 from workbench.models.pfn.series import SeriesPFN
 from workbench.support.arrays import Array
+from workbench.support.memory import POINTS_IN_CACHE
 
 FORECASTER = "dva-series"
-_POINTS_AT_ONCE = 3000  # more spills the CPU's cache
 _MOST_CALENDAR_PERIODS = 4
+"""The hour, the day, the week and the year."""
+
+
+@dataclass(frozen=True)
+class _Realisation:
+    history: History
+    y: Array
+    """Its recent values."""
+    bounds: Array
+    """[(forecast, low, high), step]: its part of the result, to be filled in."""
 
 
 @lru_cache(maxsize=4)
@@ -37,16 +48,16 @@ def recent_of(history: History) -> Recent:
 
 @torch.no_grad()
 def _one_pass(
-    model: SeriesPFN, series: list[tuple[History, int]], steps: int, levels: list[float]
+    model: SeriesPFN, series: list[_Realisation], steps: int, levels: list[float]
 ) -> Array:
     """[series, level, step], for realisations that have as many points as each other."""
-    recents = [recent_of(history) for history, _ in series]
+    recents = [recent_of(own.history) for own in series]
     x = np.stack([recent.steps for recent in recents])
-    y = np.stack([history.for_model(recent_of(history).y[number]) for history, number in series])
+    y = np.stack([own.history.for_model(own.y) for own in series])
     ahead = np.stack([recent.steps_ahead(steps) for recent in recents])
     periods = np.zeros((len(series), _MOST_CALENDAR_PERIODS))
-    for row, (history, _) in zip(periods, series, strict=True):
-        told = history.calendar.periods
+    for row, own in zip(periods, series, strict=True):
+        told = own.history.calendar.periods
         row[: len(told)] = told
     out = model(x, y, ahead, periods)
     return model.quantiles(out, y, levels).transpose(0, 1).cpu().numpy()
@@ -56,21 +67,19 @@ def pfn_bounds(
     histories: Sequence[History], steps: int, level: float, device: str | None = None
 ) -> list[Array]:
     """For each history, [realisation, (forecast, low, high), step]."""
-    model, levels = forecaster(device), [0.5, (1 - level) / 2, (1 + level) / 2]
-    found = [np.empty((history.y.shape[1], 3, steps)) for history in histories]
-    by_length: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    for index, history in enumerate(histories):
-        places = [(index, number) for number in range(history.y.shape[1])]
-        by_length[len(recent_of(history).x)] += places
-    for length, places in by_length.items():
-        count = max(_POINTS_AT_ONCE // (length + steps), 1)
-        for start in range(0, len(places), count):
-            chunk = places[start : start + count]
-            series = [(histories[index], number) for index, number in chunk]
-            bounds = _one_pass(model, series, steps, levels)
-            for (index, number), own in zip(chunk, bounds, strict=True):
-                history = histories[index]
-                found[index][number] = history.from_model(own, recent_of(history).y[number])
+    model = forecaster(device)
+    levels = [0.5, (1 - level) / 2, (1 + level) / 2]
+    found = [np.empty((history.y.shape[1], len(levels), steps)) for history in histories]
+    by_length: dict[int, list[_Realisation]] = defaultdict(list)
+    for history, of_history in zip(histories, found, strict=True):
+        for y, bounds in zip(recent_of(history).y, of_history, strict=True):
+            by_length[len(y)].append(_Realisation(history, y, bounds))
+    for length, series in by_length.items():
+        count = max(POINTS_IN_CACHE // (length + steps), 1)
+        for start in range(0, len(series), count):
+            batch = series[start : start + count]
+            for own, quantiles in zip(batch, _one_pass(model, batch, steps, levels), strict=True):
+                own.bounds[:] = own.history.from_model(quantiles, own.y)
     return found
 
 

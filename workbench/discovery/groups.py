@@ -1,5 +1,6 @@
 """Many series at once: the PFN forecasts them in batches, and workers share the searches."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,7 +10,7 @@ import pandas as pd
 
 from workbench.discovery.forecasting import bounds_table, next_labels, pfn_bounds
 from workbench.discovery.history import History
-from workbench.discovery.methods import Choice, check_request, choose
+from workbench.discovery.methods import USUAL_LEVEL, Choice, check_request, choose
 from workbench.discovery.pipeline import check_options, discover_dataset, prepare
 from workbench.discovery.result import Discovery
 from workbench.support.errors import InputError
@@ -26,7 +27,7 @@ class Request:
     steps: int | None = None
     """How far to forecast, if at all."""
     method: str = "auto"
-    level: float = 0.95
+    level: float = USUAL_LEVEL
     needs_periods: bool = True
     """If not, only series that the GP forecasts are searched, and that is the slow part."""
     options: dict[str, Any] = field(default_factory=dict)
@@ -55,12 +56,14 @@ def _without_search(data: Dataset, request: Request) -> Outcome | None:
     if choice.method != "pfn":
         return None
     warnings = [*data.notes, *rows.warnings, *notes]
-    return Outcome(data, None, len(rows.x), warnings, history, choice=choice)
+    return Outcome(data, rows_used=len(rows.x), warnings=warnings, history=history, choice=choice)
 
 
 def _with_search(data: Dataset, request: Request, progress: Progress) -> Outcome:
     found = discover_dataset(data, progress=progress, **request.options)
-    outcome = Outcome(data, None, found.rows_used, found.warnings, found.history, found)
+    outcome = Outcome(
+        data, rows_used=found.rows_used, warnings=found.warnings, history=found.history, found=found
+    )
     if not request.steps:
         return outcome
     choice = found.forecast_method(request.steps, request.method)
@@ -122,7 +125,8 @@ def analyse_all(
     if len(datasets) == 1 and scheduler is None:
         return _run_piece((0, datasets), request, progress)[1]
     is_searched = request.needs_periods or request.method == "gp"
-    size = min(_SEARCHES_AT_ONCE if is_searched else _FORECASTS_AT_ONCE, -(-len(datasets) // jobs))
+    most = _SEARCHES_AT_ONCE if is_searched else _FORECASTS_AT_ONCE
+    size = min(most, math.ceil(len(datasets) / jobs))
     pieces = [(start, datasets[start : start + size]) for start in range(0, len(datasets), size)]
     done: dict[int, list[Outcome]] = {}
     for start, outcomes in run_each(partial(_run_piece, request=request), pieces, jobs, scheduler):

@@ -14,6 +14,8 @@ from workbench.support.arrays import Array
 from workbench.support.errors import InputError, unknown
 
 METHODS = ("auto", "pfn", "gp")
+USUAL_LEVEL = 0.95
+"""The share of new values that a forecast's band should hold, unless another is asked for."""
 _MOST_LAGS = 16
 _POINTS_FOR_A_LAG = 4
 _LEAST_SURPRISE = 0.05
@@ -29,7 +31,7 @@ class Choice:
     """A sentence for the user."""
 
 
-def check_request(steps: int, method: str, level: float) -> None:
+def check_request(steps: int, method: str, level: float = USUAL_LEVEL) -> None:
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     if steps < 1:
@@ -53,6 +55,11 @@ def _obstacle(history: History, steps: int) -> str | None:
     if steps > reach:
         return f"the PFN forecasts at most {max(reach, 0)} steps of this series"
     return None
+
+
+def check_pfn_can_forecast(history: History, steps: int) -> None:
+    if obstacle := _obstacle(history, steps):
+        raise InputError(f"The PFN cannot make this forecast: {obstacle}. The GP can.")
 
 
 def _is_noise_free(y: Array) -> bool:
@@ -86,10 +93,9 @@ def _weakness(history: History) -> str | None:
 def choose(history: History, steps: int, method: str = "auto") -> Choice:
     if method == "gp":
         return Choice("gp", "The GP made the forecast, as asked.")
-    obstacle = _obstacle(history, steps)
-    if obstacle and method == "pfn":
-        raise InputError(f"The PFN cannot make this forecast: {obstacle}. The GP can.")
-    against = obstacle or _weakness(history)
+    if method == "pfn":
+        check_pfn_can_forecast(history, steps)
+    against = _obstacle(history, steps) or _weakness(history)
     if not against:
         return Choice("pfn", "The PFN made the forecast.")
     if method == "pfn":

@@ -15,10 +15,14 @@ from workbench.plotting import theme
 from workbench.plotting.data import stacked, with_table
 from workbench.plotting.theme import BLUE, GREY, INK, ORANGE, band, dots, figure, line, log_axis
 
+_MOST_DOTS = 1000
+
 
 def _observations(x: Any, y: Any, name: str, colour: str) -> theme.Trace:
     """Thousands of dots would be a smear, and slow to draw."""
-    return line(x, y, name, colour, width=0.7) if len(x) > 1000 else dots(x, y, name, colour, 4)
+    if len(x) > _MOST_DOTS:
+        return line(x, y, name, colour, width=0.7)
+    return dots(x, y, name, colour, size=4)
 
 
 def fit_figure(seen: Diagnostics, x_name: str, y_name: str) -> go.Figure:

@@ -12,6 +12,7 @@ from workbench.discovery import plots as figures
 from workbench.discovery.backtest import BackTest, back_test
 from workbench.discovery.diagnostics import Diagnostics, diagnose
 from workbench.discovery.findings import describe_input, periods_table, table_legend
+from workbench.discovery.methods import USUAL_LEVEL
 from workbench.discovery.result import Discovery
 from workbench.support.files import write_text
 from workbench.tables.columns import Dataset
@@ -31,6 +32,8 @@ _EXPLANATIONS = {
         "The PFN's forecast when a period and its harmonics are muted in every layer.",
     ),
 }
+EXPLANATION_TITLES = tuple(title for title, _ in _EXPLANATIONS.values())
+"""Of the sections that only a forecast by the PFN has."""
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #212529; max-width: 960px; margin: 2em auto; }
 h2 { font-size: 1.1em; margin: 1.6em 0 0; } h2 + p { color: #495057; margin-top: .2em; }
@@ -58,13 +61,15 @@ def overview_figure(found: Discovery) -> go.Figure:
     if found.fit is None:
         return found.kernel.plot()
     steps = usual_steps(found)
-    seen = diagnose(found, steps, found.forecast_method(steps).method, level=0.95)
+    seen = diagnose(found, steps, found.forecast_method(steps).method, USUAL_LEVEL)
     return figures.fit_figure(seen, "x", "y")
 
 
 def _explanations(found: Discovery, steps: int, x: str, y: str) -> list[Section]:
     why = found.explain(steps)
-    parts = ["points", "frequencies", *(["muted"] if found.seasons() else [])]
+    parts = ["points", "frequencies"]
+    if found.seasons():
+        parts.append("muted")
     return [
         Section(*_EXPLANATIONS[part], figures.explanation_figure(why, part, x, y)) for part in parts
     ]
@@ -88,7 +93,7 @@ def sections(
     data: Dataset,
     steps: int | None = None,
     method: str = "auto",
-    level: float = 0.95,
+    level: float = USUAL_LEVEL,
 ) -> list[Section]:
     if found.fit is None or not found.kernel.total_variance:
         return []

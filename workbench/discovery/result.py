@@ -13,7 +13,14 @@ from probes.results import Result
 from workbench.discovery.events import Event, event_levels
 from workbench.discovery.forecasting import bounds_table, next_labels, pfn_bounds
 from workbench.discovery.history import History
-from workbench.discovery.methods import Choice, check_level, check_request, choose
+from workbench.discovery.methods import (
+    USUAL_LEVEL,
+    Choice,
+    check_level,
+    check_pfn_can_forecast,
+    check_request,
+    choose,
+)
 from workbench.discovery.periods import Period
 from workbench.discovery.series import Series, Units
 from workbench.discovery.structure import Structure
@@ -32,7 +39,9 @@ if TYPE_CHECKING:
 MOST_ROWS_ADDITIVE = 2000
 _MOST_SEASONS_MUTED = 3
 _NEAR_THE_CALENDAR = 0.03
+"""The relative distance within which a period is taken for the calendar's own."""
 _NOTABLY_MORE = 1.5
+"""The ratio of the next value's error to the noise, from which the summary gives both."""
 _RECENT_POINTS = 2500
 
 
@@ -138,12 +147,13 @@ class Discovery(Result):
     def _in_units_of_y(self, values: Array) -> Array:
         return np.exp(values) if self.log else values.clip(self._least)
 
-    def table_at(self, x_new: Array, level: float = 0.95) -> pd.DataFrame:
+    def table_at(self, x_new: Array, level: float = USUAL_LEVEL) -> pd.DataFrame:
         """The GP's columns x, forecast (the median), low and high; realisations are numbered."""
         check_level(level)
         found = self._gaussian(x_new)
         mean, std = np.atleast_2d(found.mean), np.atleast_2d(found.std)
-        reach = round(NormalDist().inv_cdf((1 + level) / 2), 4) * std
+        n_deviations = round(NormalDist().inv_cdf((1 + level) / 2), 4)  # 1.96 exactly, at 95%
+        reach = n_deviations * std
         bounds = self._in_units_of_y(np.stack([mean, mean - reach, mean + reach], axis=1))
         return bounds_table(self.axis.labels(self.axis.numbers(x_new)), bounds, self.y.ndim == 2)
 
@@ -159,23 +169,28 @@ class Discovery(Result):
 
     def forecast_method(self, steps: int, method: str = "auto") -> Choice:
         """Which of the PFN and the GP `forecast` uses, and why."""
-        check_request(steps, method, level=0.95)
+        check_request(steps, method)
         return choose(self.single_history(), steps, method)
 
-    def forecast(self, steps: int, method: str = "auto", level: float = 0.95) -> pd.DataFrame:
+    def forecast(
+        self, steps: int, method: str = "auto", level: float = USUAL_LEVEL
+    ) -> pd.DataFrame:
         """The calendar's next `steps` points, with the columns of `table_at`.
 
         `method` is "pfn", "gp", or "auto" for the PFN where it serves. The table's
         `attrs["method"]` says which it was. `level` is the share that low and high should hold.
         """
-        check_level(level)
-        choice, history = self.forecast_method(steps, method), self.single_history()
-        if choice.method == "pfn":
+        check_request(steps, method, level)
+        history = self.single_history()
+        if method == "auto":
+            method = choose(history, steps).method
+        if method == "pfn":
+            check_pfn_can_forecast(history, steps)
             bounds = pfn_bounds([history], steps, level, self.device)[0]
             table = bounds_table(next_labels(history, steps), bounds, self.y.ndim == 2)
         else:
             table = self.table_at(history.calendar.following(steps), level)
-        table.attrs["method"] = choice.method
+        table.attrs["method"] = method
         return table
 
     def seasons(self) -> list[float]:
@@ -192,15 +207,16 @@ class Discovery(Result):
         """What the PFN's forecast leans on. `mute` are periods in x's unit; by default its own."""
         from workbench.discovery.explanation import explain
 
-        self.forecast_method(steps, "pfn")
+        check_request(steps, "pfn")
         history = self.single_history()
+        check_pfn_can_forecast(history, steps)
         given = self.seasons()[:_MOST_SEASONS_MUTED] if mute is None else as_finite(mute, "mute")
         periods = np.ravel(given).tolist()
         if mute is not None and min(periods, default=np.inf) < 2 * history.calendar.step:
             raise InputError(f"A period to mute must be two steps or more, in {self.x_unit}.")
         return explain(history, steps, {self.describe(p): p for p in periods}, self.device)
 
-    def fill_gaps(self, level: float = 0.95) -> pd.DataFrame:
+    def fill_gaps(self, level: float = USUAL_LEVEL) -> pd.DataFrame:
         """`table_at` the calendar's points that the series lacks."""
         return self.table_at(self.single_history().calendar.gaps(np.unique(self.x)), level)
 
@@ -208,23 +224,24 @@ class Discovery(Result):
         """Such as "365.2 days" or "12.4 hours"."""
         return length(period, self.x_unit)
 
+    def _sentence(self, peak: Period, inputs: list[str]) -> str:
+        harmonics = [p for p in self.periods if p.harmonic_of == peak.period]
+        share = peak.weight + sum(p.weight for p in harmonics)
+        along = f" along {inputs[peak.input]}" if self.fit is None else ""
+        plural = "s" if len(harmonics) > 1 else ""
+        extra = f" with its {len(harmonics)} harmonic{plural}" if harmonics else ""
+        return (
+            f"It repeats {every(peak.period, self.x_unit)}{along}: "
+            f"{percent(share)} of the variance{extra}."
+        )
+
     def summary(self, names: list[str] | None = None) -> list[str]:
         """The result in plain sentences; `names` are those of the inputs."""
         name = "log y" if self.log else "y"
         if not np.ptp(self.y, axis=-1).any():
             return [f"{name} is constant, at {self.y.flat[0]:.12g}. It has no period."]
         inputs = names or [f"input {d}" for d in range(self.kernel.n_inputs)]
-        lines = []
-        for peak in (p for p in self.periods if p.harmonic_of is None):
-            harmonics = [p for p in self.periods if p.harmonic_of == peak.period]
-            share = peak.weight + sum(p.weight for p in harmonics)
-            along = f" along {inputs[peak.input]}" if self.fit is None else ""
-            plural = "s" if len(harmonics) > 1 else ""
-            extra = f" with its {len(harmonics)} harmonic{plural}" if harmonics else ""
-            lines.append(
-                f"It repeats {every(peak.period, self.x_unit)}{along}: "
-                f"{percent(share)} of the variance{extra}."
-            )
+        lines = [self._sentence(peak, inputs) for peak in self.periods if peak.harmonic_of is None]
         lines = lines or ["No period stands out from trend, background and noise."]
         if self.fit is None:
             shares = zip(inputs, self.kernel.relevance, strict=True)

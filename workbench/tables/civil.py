@@ -8,6 +8,7 @@ from workbench.support.dates import dates_to_days
 
 ONE_MONTH = np.timedelta64(1, "M")
 SECONDS_A_DAY = 86_400
+MINUTES_A_DAY = 1440
 DAYS_A_YEAR = 365.25
 DAYS_A_MONTH = DAYS_A_YEAR / 12
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
