@@ -12,16 +12,22 @@ from workbench.tables.calendars import DAY, WEEK, Calendar
 CALENDAR = "calendar"
 NO_COMPONENT = -1
 _FEWEST_CYCLES_WHILE_OPEN = 2.5
+"""A period that fits fewer times between two closures may be the closures' doing."""
 _SIDEBAND_SHARE = 0.2
+"""Of the weight of the peak that it flanks, at most."""
+_STANDARD_ERRORS = 4
 _LEAST_SLACK = 0.005
 _MOST_SLACK = 0.05
+"""A ratio counts as whole within so many standard errors, kept between these two."""
 _SAME_PERIOD = 0.01
 
 
 def _multiple(cycle: float, peak: Period) -> int:
     """How many times `peak` fits into `cycle`, or 0 if not a whole number of times."""
     ratio = cycle / peak.period
-    slack = np.clip(4 * ratio * peak.period_std / peak.period, _LEAST_SLACK, _MOST_SLACK)
+    slack = np.clip(
+        _STANDARD_ERRORS * ratio * peak.period_std / peak.period, _LEAST_SLACK, _MOST_SLACK
+    )
     return round(ratio) if abs(ratio - round(ratio)) <= slack else 0
 
 
@@ -61,7 +67,7 @@ def _is_sideband(peak: Period, periods: list[Period], cycle: float, span: float)
         return False
     for strong in (other for other in periods if peak.weight < _SIDEBAND_SHARE * other.weight):
         error = np.hypot(peak.period_std / peak.period**2, strong.period_std / strong.period**2)
-        slack = min(cycle * max(4 * error, 1 / span), _MOST_SLACK)
+        slack = min(cycle * max(_STANDARD_ERRORS * error, 1 / span), _MOST_SLACK)
         for sign in (1, -1):
             turns = cycle * (1 / peak.period + sign / strong.period)
             if round(turns) and abs(turns - round(turns)) <= slack:
@@ -98,7 +104,14 @@ def with_events(periods: list[Period], events: list[Event], x: Array, y: Array) 
         else:
             evidence = sum(event.evidence for event in own)
             exact = Period(
-                cycle, 0.0, 0.0, weight, CALENDAR, None, evidence, component=NO_COMPONENT
+                period=cycle,
+                period_std=0.0,
+                bandwidth=0.0,
+                weight=weight,
+                source=CALENDAR,
+                harmonic_of=None,
+                evidence=evidence,
+                component=NO_COMPONENT,
             )
             periods = [*periods, exact]
     return sorted(periods, key=lambda peak: -peak.weight)

@@ -24,6 +24,9 @@ _FEWEST_LINES_ALLOWED = 6
 _MOST_LINES = 24
 _MOST_LINE_POINTS = 2e7
 """Each line costs memory for every point."""
+_POINTS_FOR_A_LINE = 4
+_WIDEST_CLEARANCE = 0.02
+"""Of its frequency: a line keeps others two bandwidths away, but no farther than this."""
 
 
 class Draft:
@@ -46,7 +49,7 @@ class Draft:
         # Off a grid there is no Nyquist limit, and a harmonic left out would return as an alias.
         self.highest_harmonic = min(highest, sampling.top + 0.5) if sampling.on_grid else highest
         n_points = len(series.t)
-        most = min(_MOST_LINES, n_points // 4 + _FEWEST_LINES_ALLOWED)
+        most = min(_MOST_LINES, n_points // _POINTS_FOR_A_LINE + _FEWEST_LINES_ALLOWED)
         self.most_lines = int(np.clip(_MOST_LINE_POINTS / n_points, _FEWEST_LINES_ALLOWED, most))
         self.subset = series.thinned(MOST_POINTS_TO_FIT)
         self.fitter = Fitter(self.subset, sampling, n_points)
@@ -67,7 +70,7 @@ class Draft:
         """
         kernel = self.structure.kernel
         centres = kernel.frequencies[N_BACKGROUND:]
-        reach = 1 + np.minimum(2 * kernel.bandwidths[N_BACKGROUND:], 0.02 * centres)
+        reach = 1 + np.minimum(2 * kernel.bandwidths[N_BACKGROUND:], _WIDEST_CLEARANCE * centres)
         is_clear = (np.abs(frequencies[:, None] - centres) >= reach).all(1)
         is_inside = (frequencies >= self.low) & (frequencies <= self.highest_harmonic)
         is_allowed = (

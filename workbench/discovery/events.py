@@ -23,9 +23,12 @@ _MOST_EVENTS = 24
 _FALSE_ALARM = 0.001
 """For each rule, over all its days and both signs."""
 _GLARING = 6
+"""Times the least size of an event."""
 _FALSE_ALARM_IF_GLARING = 0.01
 """Ranks alone cannot vouch for a date seen twice, but such days would be dropped as outliers."""
 _MISSES_ALLOWED = 0.2
+"""The share of its days on which an event may fail to show."""
+_USUAL_STEP_QUANTILE = 0.7
 _LEAST_SIZE = 1.0
 """In usual steps from one day to the next. A smooth cycle's crest is far less."""
 
@@ -99,7 +102,7 @@ def _excess(days: Array, y: Array) -> tuple[Array, float]:
 
     weekly = pd.DataFrame(y - baseline(y)).groupby(weekday(days)).transform("median").to_numpy()
     adjusted = y - weekly
-    usual_step = np.quantile(np.abs(np.diff(adjusted.mean(1))), 0.7)
+    usual_step = np.quantile(np.abs(np.diff(adjusted.mean(1))), _USUAL_STEP_QUANTILE)
     return adjusted - baseline(adjusted), float(usual_step)
 
 
@@ -116,7 +119,8 @@ def _outstanding(keys: Array, excess: Array, least: float) -> list[int]:
 
 
 def _event(rule: _Rule, key: int, on_day: Array, excess: Array) -> Event:
-    own, others_var = excess[on_day], excess[~on_day].var()
+    own = excess[on_day]
+    others_var = excess[~on_day].var()
     size = own.mean(0)
     spread = (own - size).var() * len(own) / (len(own) - 1)
     size_var = max(spread - others_var, 0) + spread / len(own)

@@ -14,6 +14,17 @@ _WIDEST = 0.4
 """The most bandwidth, as a share of the frequency."""
 _LOG_WEIGHT_BOUNDS = (-30.0, 8.0)
 _MOST_LOG_NOISE_VAR = 2.0
+_LEAST_NOISE_SHARE = 3e-4
+"""Of the variance of a step. With no floor, a noise-free curve's rounding would be evidence."""
+_REVIVED_SHARE = 0.02
+"""Of the variance of a step: enough for a faded component to have a slope again."""
+_GROWTH_BOUNDS = (0.0, 2.0)
+_FREQUENCY_FLOOR = 0.8 * FEWEST_CYCLES
+"""Under what is reported, so that a trend which started as a line can leave the band."""
+_FAILURE_NATS = 1e3
+"""How much worse than the start a failed factorisation counts, so that the search backs off."""
+FULL_FIT = 40
+"""Iterations."""
 _TOLERANCE_NATS = 0.01
 _OBJECTIVE_SIZE = 1e7
 """Added to the objective, which turns SciPy's relative tolerance into nats."""
@@ -73,28 +84,36 @@ class Fitter:
         self.top = sampling.top
         self.is_subset = n_all > len(series.t)
         self.step_var = float(np.median(np.diff(series.z, axis=0) ** 2)) or 1e-4
-        # With no floor, the rounding in a noise-free curve would count as evidence.
-        self.least_noise = max(3e-4 * self.step_var, 1e-10)
+        self.least_noise = max(_LEAST_NOISE_SHARE * self.step_var, 1e-10)
         fastest = max(0.2 / sampling.typical_step, 1.0)
-        self.bandwidth_bounds = np.array([[0.03, 1.5], [0.5, fastest], [0.05, fastest]])
+        trend, smooth, rough = (0.03, 1.5), (0.5, fastest), (0.05, fastest)
+        self.bandwidth_bounds = np.array([trend, smooth, rough])
 
     def fit_background(self) -> tuple[Structure, float]:
-        """The best of a few starts."""
+        """The best of a few starts. Each array is for the trend, the smooth part and the rough."""
         low, high = self.bandwidth_bounds.T
         var = self.step_var
         noise = Structure(
-            np.array([0.3, 0.05 * var, 0.3 * var]), np.array([0.2, *high[1:] / 4]), var
+            background_weights=np.array([0.3, 0.05 * var, 0.3 * var]),
+            background_bandwidths=np.array([0.2, *high[1:] / 4]),
+            noise_var=var,
         )
         random_walk = Structure(
-            np.array([0.3, 0.1 * var, 0.5]), np.array([0.2, high[1] / 3, 0.5]), var / 4
+            background_weights=np.array([0.3, 0.1 * var, 0.5]),
+            background_bandwidths=np.array([0.2, high[1] / 3, 0.5]),
+            noise_var=var / 4,
         )
-        smooth_curve = Structure(np.array([0.3, 0.5, 0.1 * var]), np.sqrt(low * high), var / 4)
+        smooth_curve = Structure(
+            background_weights=np.array([0.3, 0.5, 0.1 * var]),
+            background_bandwidths=np.sqrt(low * high),
+            noise_var=var / 4,
+        )
         fits = [self.fit(start) for start in (noise, random_walk, smooth_curve)]
         return max(fits, key=lambda result: result[1])
 
     def revived(self, structure: Structure) -> Structure:
         """Faded components made noticeable again: in log space they could not grow back."""
-        floor = 0.02 * min(self.step_var, 1.0)
+        floor = _REVIVED_SHARE * min(self.step_var, 1.0)
         weights = np.maximum(structure.background_weights, floor)
         return replace(
             structure, background_weights=weights, noise_var=max(structure.noise_var, floor)
@@ -104,13 +123,13 @@ class Fitter:
         f = family.frequency
         reach = 3 * family.bandwidth + 1
         first = family.multiples.min()
-        lowest = min(max(f - reach, 0.8 * FEWEST_CYCLES / first), f)
+        lowest = min(max(f - reach, _FREQUENCY_FLOOR / first), f)
         highest = min(f + reach, max(self.top / first, f))
         step = (0.1 + family.bandwidth) / np.sqrt(family.multiples.sum())
         parameters = [
-            _Parameter(f, lowest, highest, step),
+            _Parameter(f, lowest, highest, typical_step=step),
             _Parameter(np.log(family.bandwidth), np.log(SHARPEST), np.log(_WIDEST * f)),
-            _Parameter(family.growth, 0.0, 2.0, 0.4),
+            _Parameter(family.growth, *_GROWTH_BOUNDS, typical_step=0.4),
         ]
         if all(line.is_frozen for line in family.lines):
             return [parameter.held() for parameter in parameters]
@@ -119,7 +138,10 @@ class Fitter:
     def _parameters(self, structure: Structure) -> Array:
         """A row of `_Parameter`'s fields for each parameter."""
         noise = _Parameter(
-            np.log(structure.noise_var), np.log(self.least_noise), _MOST_LOG_NOISE_VAR, 0.5
+            np.log(structure.noise_var),
+            np.log(self.least_noise),
+            _MOST_LOG_NOISE_VAR,
+            typical_step=0.5,
         )
         weights = [_Parameter(w, *_LOG_WEIGHT_BOUNDS) for w in np.log(structure.kernel.weights)]
         for component, line in enumerate(structure.lines, N_BACKGROUND):
@@ -127,7 +149,8 @@ class Fitter:
                 weights[component] = weights[component].held()
         bandwidths = zip(structure.background_bandwidths, self.bandwidth_bounds, strict=True)
         background = [
-            _Parameter(np.log(b), np.log(low), np.log(high), 0.6) for b, (low, high) in bandwidths
+            _Parameter(np.log(b), np.log(low), np.log(high), typical_step=0.6)
+            for b, (low, high) in bandwidths
         ]
         families = np.array([_rows(self._family_parameters(f)) for f in structure.families])
         return _packed(_rows([noise]), _rows(weights), _rows(background), families)
@@ -151,7 +174,7 @@ class Fitter:
         return by.value, slopes
 
     def fit(
-        self, start: Structure, iterations: int = 40, goal: float = -np.inf
+        self, start: Structure, iterations: int = FULL_FIT, goal: float = -np.inf
     ) -> tuple[Structure, float]:
         """The fitted structure and its log likelihood. It gives up if `goal` is out of reach."""
         values, low, high, steps = self._parameters(start).T
@@ -168,8 +191,8 @@ class Fitter:
             structure = _unpacked(start, scaled * steps)
             try:
                 value, slopes = self._slopes(structure)
-            except np.linalg.LinAlgError:  # far worse than the start, so that the search backs off
-                return offset - baseline + 1e3, np.zeros_like(scaled)
+            except np.linalg.LinAlgError:
+                return offset - baseline + _FAILURE_NATS, np.zeros_like(scaled)
             if value > best_value:
                 best, best_value = structure, value
             return offset - value, -slopes * steps

@@ -13,9 +13,15 @@ _MOST_ROUNDS = 4
 _MULTIPLES_AHEAD = 6
 _DIVISORS = np.arange(2, 9)
 _LARGEST_LIKELY_DIVISOR = 3
+_CYCLES_FOR_A_DIVISOR = 1.5
+"""With few cycles of a slower fundamental, any slow peak would pass for it."""
+
+# Telling a harmonic from the leakage of a line beside it
 _SHARP_BANDWIDTH = 0.3
 _NEIGHBOURS = np.array([-3, -2, -1.2, 1.2, 2, 3])
+"""Where to look for that line, in cycles per span from the harmonic."""
 _LEAKAGE_RATIO = 3
+"""How many times the harmonic's gain it must have."""
 
 
 def add_harmonics(draft: Draft, index: int) -> None:
@@ -65,8 +71,7 @@ def _add_multiples(draft: Draft, index: int) -> bool:
 def _lower_fundamental(draft: Draft, index: int) -> bool:
     """Try the family's frequency as a harmonic of a slower, fainter line."""
     family = draft.structure.families[index]
-    # With few cycles of the slower line, any slow peak would pass for it.
-    fewest_cycles = 1.5 * _DIVISORS * family.multiples.max() ** 0.5
+    fewest_cycles = _CYCLES_FOR_A_DIVISOR * _DIVISORS * family.multiples.max() ** 0.5
     divisors = _DIVISORS[family.frequency / _DIVISORS >= fewest_cycles]
     trials = _strongest_first(draft.try_free(family.frequency / divisors))
     if not trials or trials[0].gain < KEEP_HARMONIC or not draft.room:

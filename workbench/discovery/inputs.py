@@ -51,4 +51,13 @@ def as_dataset(x: Any, y: Any, error: Any, axis: Axis | None, choices: dict[str,
         raise InputError(f"`{unused[0]}` is for a DataFrame or a Series, not for x and y.")
     points, own_axis = axis_of(x)
     values = as_floats(y, "y")
-    return Dataset(points, values, error, axis or own_axis, ["x"], ["y"], [], aggregate=aggregate)
+    return Dataset(
+        points,
+        values,
+        error,
+        axis or own_axis,
+        x_names=["x"],
+        y_names=["y"],
+        notes=[],
+        aggregate=aggregate,
+    )

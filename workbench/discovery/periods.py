@@ -13,10 +13,30 @@ from workbench.support.arrays import Array
 
 _WIDEST_PEAK = 0.17
 """A line whose half-width is over this share of its frequency is background, not a period."""
-_ALIAS_SHARE = 0.8
 FAINTEST = 1e-12
+
+# Marking harmonics
+_STANDARD_ERRORS = 3
+_MOST_SLACK = 0.05
+"""A ratio of periods counts as whole within so many standard errors, but no farther than this."""
+_LAST_LOW_HARMONIC = 4
+_MOST_RISE_IF_LOW = 30
+"""How many times stronger than all before it a low harmonic may be."""
+_NEAR_HARMONICS = 3
+_MOST_RISE_IF_HIGH = 3
+"""How many times stronger than the near ones before it a high harmonic may be."""
+
+# Naming aliases
+_MOST_ALIASES = 3
+_ALIAS_SHARE = 0.8
+_ALIAS_NATS = 10
+"""An alias has at least that share of the line's gain, and falls short of it by less than this."""
+_LONGEST_FOR_ALIASES = 20_000
+
+# A peak's flanks in the periodogram
 _FLANK_SHARE = 0.3
 _NARROWEST_FLANK = 6
+"""A flank's width is that share of the frequency, and at least so many cycles per span."""
 _FEWEST_FLANK_BINS = 8
 
 
@@ -58,33 +78,33 @@ class Contrast:
 def _multiple(base: Period, peak: Period) -> int:
     """How many times `peak` fits into `base`, or 0 if not a whole number of times."""
     ratio = base.period / peak.period
-    slack = 3 * ratio * np.hypot(base.period_std / base.period, peak.period_std / peak.period)
-    return round(ratio) if abs(ratio - round(ratio)) <= min(slack + 1e-6, 0.05) else 0
+    error = np.hypot(base.period_std / base.period, peak.period_std / peak.period)
+    slack = min(_STANDARD_ERRORS * ratio * error + 1e-6, _MOST_SLACK)
+    return round(ratio) if abs(ratio - round(ratio)) <= slack else 0
+
+
+def _is_harmonic(peak: Period, base: Period, others: list[Period]) -> bool:
+    multiple = _multiple(base, peak)
+    weights = {_multiple(base, other): other.weight for other in others}
+    lower = {k: weight for k, weight in weights.items() if 0 < k < multiple}
+    if multiple <= _LAST_LOW_HARMONIC:
+        return bool(lower) and peak.weight < _MOST_RISE_IF_LOW * max(lower.values())
+    # A day is a seventh of a week, but not its harmonic: it towers over the ones before it.
+    near = [weight for k, weight in lower.items() if k >= multiple - _NEAR_HARMONICS]
+    return bool(near) and peak.weight < _MOST_RISE_IF_HIGH * max(near)
 
 
 def _fundamental(peak: Period, others: list[Period]) -> float | None:
     """The longest period that this one divides, unless it is a strong cycle in its own right."""
-    for base in sorted(others, key=lambda other: -other.period):
-        multiple = _multiple(base, peak)
-        lower = {
-            k: other.weight for other in others if 0 < (k := _multiple(base, other)) < multiple
-        }
-        if not lower:
-            continue
-        if multiple <= 4 and peak.weight < 30 * max(lower.values()):
-            return base.period
-        # A day is a seventh of a week, but not its harmonic: it towers over the ones before it.
-        recent = [weight for k, weight in lower.items() if k >= multiple - 3]
-        if multiple > 4 and recent and peak.weight < 3 * max(recent):
-            return base.period
-    return None
+    return max((base.period for base in others if _is_harmonic(peak, base, others)), default=None)
 
 
 def _aliases(structure: Structure, index: int, series: Series, sampling: Sampling) -> list[float]:
-    if not len(sampling.window_peaks):
+    if len(series.t) > _LONGEST_FOR_ALIASES or not len(sampling.window_peaks):
         return []
     own, rivals = try_aliases(structure, index, series, sampling)
-    return [t.frequency for t in rivals[:3] if t.gain > max(_ALIAS_SHARE * own.gain, own.gain - 10)]
+    enough = max(_ALIAS_SHARE * own.gain, own.gain - _ALIAS_NATS)
+    return [rival.frequency for rival in rivals[:_MOST_ALIASES] if rival.gain > enough]
 
 
 def _stands_out(family: Family, contrast: Contrast) -> bool:
@@ -113,11 +133,12 @@ def report_periods(
     contrast: Contrast,
 ) -> list[Period]:
     """The true peaks within `band` (cycles per span), strongest first."""
-    # At Nyquist's frequency itself a period cannot be told from its alias.
     low, high = max(band[0], FEWEST_CYCLES), band[1]
-    high = min(high, sampling.top - 0.5) if sampling.on_grid else high
+    if sampling.on_grid:  # at Nyquist's frequency itself a period cannot be told from its alias
+        high = min(high, sampling.top - 0.5)
     total = max(sum(line.share for line in structure.lines), 1.0)
-    peaks, component = [], N_BACKGROUND - 1
+    peaks = []
+    component = N_BACKGROUND - 1
     for index, family in enumerate(structure.families):
         # Elsewhere strong lines leak all over the periodogram, and would mask weak ones.
         is_clear = not sampling.is_dense_grid or _stands_out(family, contrast)
@@ -128,7 +149,7 @@ def report_periods(
             is_peak = is_sure and is_clear and width < _WIDEST_PEAK * f
             if not (is_peak and low <= f <= high and line.share > FAINTEST):
                 continue
-            is_first = line is family.lines[0] and len(series.t) <= 20_000
+            is_first = line is family.lines[0]
             aliases = _aliases(structure, index, series, sampling) if is_first else []
             peaks.append(
                 Period(

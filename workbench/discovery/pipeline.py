@@ -1,14 +1,14 @@
 """`discover`: a series of any length, scale and spacing to its periods and kernel."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from workbench.discovery.calendar_periods import with_events, without_mimics
 from workbench.discovery.draft import Draft
-from workbench.discovery.events import event_levels, find_events
+from workbench.discovery.events import Event, event_levels, find_events
 from workbench.discovery.fitting import Fitter
 from workbench.discovery.history import History
 from workbench.discovery.inputs import as_dataset
@@ -19,7 +19,7 @@ from workbench.discovery.rows import Rows, prepare_rows
 from workbench.discovery.sampling import Sampling
 from workbench.discovery.search import Search
 from workbench.discovery.series import FEWEST_ROWS, find_level_shifts, find_outliers, standardise
-from workbench.discovery.structure import Structure
+from workbench.discovery.structure import N_BACKGROUND, Structure
 from workbench.gp.decoded import DecodedKernel
 from workbench.gp.kernels import ZERO, SpectralMixture
 from workbench.support.arrays import Array
@@ -33,6 +33,8 @@ from workbench.tables.hints import hint, hints_for_python
 SOURCES = (DECODER, PERIODOGRAM)
 _BACKFITTING_ROUNDS = 3
 _MOST_PLACES_NAMED = 3
+_NO_LEAST_PERIOD = 1e-160
+"""Shorter than any that can be resolved, and yet safe to divide a span by."""
 
 
 @dataclass(frozen=True)
@@ -54,21 +56,29 @@ class _Settings:
             raise InputError("The least period must be under the greatest.")
 
 
-def _fit_input(
-    x: Array, y: Array, errors: Array, settings: _Settings
-) -> tuple[Fit, list[Period], list[str]]:
-    """Search along one sorted input."""
+@dataclass(frozen=True)
+class _Searched:
+    """What the search found along one input."""
+
+    fit: Fit
+    periods: list[Period] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def _fit_input(x: Array, y: Array, errors: Array, settings: _Settings) -> _Searched:
+    """x is sorted."""
     series, units = standardise(x, y, errors)
     band = (
         units.span / (settings.max_period or np.inf),
-        units.span / (settings.min_period or 1e-160),
+        units.span / (settings.min_period or _NO_LEAST_PERIOD),
     )
     sampling = Sampling.of(series.t, band[1] if settings.min_period else None)
-    if not series.z.any():
-        return Fit(series, units, Structure(np.ones(3), np.ones(3), 1.0)), [], []
+    if not series.z.any():  # y is constant, so its scale is zero and any structure serves
+        ones = np.ones(N_BACKGROUND)
+        return _Searched(Fit(series, units, Structure(ones, ones, noise_var=1.0)))
     if len(series.t) < FEWEST_ROWS:  # an input with a few levels
         structure, _ = Fitter(series, sampling, len(series.t)).fit_background()
-        return Fit(series, units, structure), [], []
+        return _Searched(Fit(series, units, structure))
     proposals = propose(series, sampling, settings.device) if DECODER in settings.sources else []
     draft = Draft(series, sampling, proposals, settings.sources, band)
     search = Search(series, draft)
@@ -84,7 +94,7 @@ def _fit_input(
     if len(structure.lines) >= draft.most_lines:
         warnings.append(f"The search stopped at {draft.most_lines} peaks; there may be more.")
     periods = report_periods(structure, series, sampling, units, band, search.contrast_test())
-    return Fit(series, units, structure), periods, warnings
+    return _Searched(Fit(series, units, structure), periods, warnings)
 
 
 def _places(x: Array, axis: Axis) -> str:
@@ -94,8 +104,8 @@ def _places(x: Array, axis: Axis) -> str:
 
 def _shared_x_warnings(x: Array, data: Dataset) -> list[str]:
     shared = x[1:][np.diff(x) == 0]
-    if len(x) - len(shared) < FEWEST_ROWS:
-        distinct = len(x) - len(shared)
+    distinct = len(x) - len(shared)
+    if distinct < FEWEST_ROWS:
         raise InputError(f"x needs at least {FEWEST_ROWS} distinct values; it has {distinct}.")
     if data.axis.zone:
         shared = shared[~data.axis.zone.is_repeated(shared)]
@@ -107,11 +117,8 @@ def _shared_x_warnings(x: Array, data: Dataset) -> list[str]:
     ]
 
 
-def _fit_series(
-    rows: Rows, calendar: Calendar, settings: _Settings
-) -> tuple[Rows, Fit, list[Period]]:
-    """`_fit_input`, with the calendar's events, outliers and abrupt shifts of level set aside."""
-    axis = calendar.axis
+def _set_aside(rows: Rows, axis: Axis) -> tuple[Rows, list[Event]]:
+    """The rows without their outliers, and the calendar's events, which are none of those."""
     events = find_events(rows.x[:, 0], rows.y) if axis.is_dates else []
     if events:
         listed = ", ".join(map(str, events))
@@ -122,26 +129,34 @@ def _fit_series(
     if wild.any():
         places = _places(rows.x[wild, 0], axis)
         rows = rows.take(~wild).warning(f"Left out {wild.sum()} outlier(s), at x = {places}.")
+    return rows, events
+
+
+def _fit_series(
+    rows: Rows, events: list[Event], calendar: Calendar, settings: _Settings
+) -> _Searched:
+    """`_fit_input`, with the events and abrupt shifts of level taken out, and put back after."""
     x = rows.x[:, 0]
     ordinary = rows.y - event_levels(events, x) if events else rows.y
     jumps = find_level_shifts(x, ordinary)
-    at = jumps.any(1)
-    if at.any():
+    is_jump = jumps.any(1)
+    if is_jump.any():
         ordinary = ordinary - jumps.cumsum(0)
-    jumps = jumps[at]
-    fit, periods, warnings = _fit_input(x, ordinary, rows.errors, settings)
-    if at.any():
-        places = _places(x[at], axis)
+    searched = _fit_input(x, ordinary, rows.errors, settings)
+    fit = replace(searched.fit, events=events)
+    periods, warnings = searched.periods, searched.warnings
+    if is_jump.any():
+        places = _places(x[is_jump], calendar.axis)
         warnings.append(f"The level jumps at x = {places}; the kernel leaves that out.")
-        fit = replace(fit, shift_x=x[at], shifts=jumps)
-    if events or at.any():
+        fit = replace(fit, shift_x=x[is_jump], shifts=jumps[is_jump])
+    if events or is_jump.any():
         share = min(fit.units.scale**2 / rows.y.var(0).mean(), 1)
         periods = [replace(peak, weight=float(peak.weight * share)) for peak in periods]
     periods = without_mimics(periods, calendar, fit.units.span)
     periods = with_events(periods, events, x, rows.y)
     low, high = settings.min_period or 0, settings.max_period or np.inf
     periods = [peak for peak in periods if low <= peak.period <= high and peak.weight > FAINTEST]
-    return replace(rows, warnings=(*rows.warnings, *warnings)), replace(fit, events=events), periods
+    return _Searched(fit, periods, warnings)
 
 
 def _part(fit: Fit) -> SpectralMixture:
@@ -156,29 +171,32 @@ def _fit_additive(
     x: Array, y: Array, errors: Array, settings: _Settings
 ) -> tuple[DecodedKernel, list[Period], list[str]]:
     """Backfitting: search each input in what the others leave unexplained."""
-    centred, n_inputs = y - y.mean(0), x.shape[1]
+    centred = y - y.mean(0)
+    n_inputs = x.shape[1]
     effects = np.zeros((n_inputs, *y.shape))
-    fits: dict[int, tuple[Fit, list[Period], list[str]]] = {}
+    by_input: dict[int, _Searched] = {}
     for _ in range(_BACKFITTING_ROUNDS):
         for d in np.flatnonzero(np.ptp(x, axis=0)).tolist():
             order = np.argsort(x[:, d], kind="stable")
             left = centred - effects.sum(0) + effects[d]
-            fits[d] = _fit_input(x[order, d], left[order], errors[order], settings)
-            effects[d] = fits[d][0].mean(x[:, d]) + fits[d][0].units.level
+            by_input[d] = _fit_input(x[order, d], left[order], errors[order], settings)
+            fit = by_input[d].fit
+            effects[d] = fit.mean(x[:, d]) + fit.units.level
     variance = centred.var() or 1.0
     periods = [
-        replace(peak, input=d, weight=float(peak.weight * fit.units.scale**2 / variance))
-        for d, (fit, peaks, _) in fits.items()
-        for peak in peaks
+        replace(peak, input=d, weight=float(peak.weight * own.fit.units.scale**2 / variance))
+        for d, own in by_input.items()
+        for peak in own.periods
     ]
-    warnings = list(dict.fromkeys(text for *_, texts in fits.values() for text in texts))
+    warnings = list(dict.fromkeys(text for own in by_input.values() for text in own.warnings))
     if len(x) > MOST_ROWS_ADDITIVE:
         warnings.append(
             f"Predictions of an additive kernel use {MOST_ROWS_ADDITIVE:,} of the rows."
         )
-    parts = tuple(_part(fits[d][0]) if d in fits else ZERO for d in range(n_inputs))
+    parts = tuple(_part(by_input[d].fit) if d in by_input else ZERO for d in range(n_inputs))
     # Averaging an input's repeated levels hides their scatter, which the residual still shows.
-    noise = max((centred - effects.sum(0)).std(), min(_noise_std(fit) for fit, *_ in fits.values()))
+    residual_std = (centred - effects.sum(0)).std()
+    noise = max(residual_std, min(_noise_std(own.fit) for own in by_input.values()))
     kernel = DecodedKernel(parts, float(noise), "discover", refined=True)
     return kernel, sorted(periods, key=lambda peak: -peak.weight), warnings
 
@@ -219,8 +237,13 @@ def discover_dataset(data: Dataset, **options: Any) -> Discovery:
     if history is None:
         kernel, periods, notes = _fit_additive(rows.x, rows.y, rows.errors, settings)
     else:
-        rows, fit, periods = _fit_series(rows, history.calendar, settings)
-        kernel = DecodedKernel((_part(fit),), _noise_std(fit), "discover", True, data.axis.unit)
+        rows, events = _set_aside(rows, data.axis)
+        searched = _fit_series(rows, events, history.calendar, settings)
+        fit, periods = searched.fit, searched.periods
+        notes = searched.warnings + notes
+        kernel = DecodedKernel(
+            (_part(fit),), _noise_std(fit), "discover", refined=True, x_unit=data.axis.unit
+        )
     return Discovery(
         periods=periods,
         kernel=kernel,

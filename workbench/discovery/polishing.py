@@ -14,14 +14,23 @@ REPORT_HARMONIC = 5.0
 """Nats that a harmonic needs to be reported: few, since its frequency was not searched for."""
 _NEWTON_STEPS = 3
 _LARGEST_STEP = 0.08
-"""Of the frequency. Each Newton step moves up to three of these, and must not reach zero."""
+"""Of the frequency, for finite differences."""
+_MOST_STEPS_MOVED = 3
+"""In one Newton step. So many of the largest must not reach zero."""
+_SETTLED = 0.5
+"""Nats under which a Newton step is the last."""
+_NEW_PEAK = 4.5
+"""Nats, beyond the logarithm of the frequency."""
+_MOST_POINTS_WEIGHED = 20_000
+_STEADY_BANDWIDTH = 0.05
+"""In cycles per span: a narrower line does not wander within the series."""
 _LEEWAY = 2.0
 """Nats that an accepted peak may lose to later ones and still stay."""
 
 
 def needed_evidence(frequency: float) -> float:
     """Nats that a new peak must gain. The more cycles, the more frequencies could have won."""
-    return float(np.log(frequency) + 4.5)
+    return float(np.log(frequency) + _NEW_PEAK)
 
 
 def prune(structure: Structure, series: Series) -> Structure:
@@ -67,11 +76,12 @@ def sharpen(structure: Structure, series: Series) -> Structure:
             if not np.isfinite(below + above):
                 break
             curvature = max((2 * centre - below - above) / step**2, (1 + family.bandwidth) ** -2)
-            shift = float(np.clip((above - below) / (2 * step * curvature), -3 * step, 3 * step))
+            reach = _MOST_STEPS_MOVED * step
+            shift = float(np.clip((above - below) / (2 * step * curvature), -reach, reach))
             gain = _shifted(structure, index, shift).log_likelihood(series) - centre
             structure = _shifted(structure, index, shift if gain > 0 else 0.0, curvature**-0.5)
             centre += max(gain, 0)
-            if gain < 0.5:
+            if gain < _SETTLED:
                 break
     return structure
 
@@ -82,17 +92,15 @@ def weigh(structure: Structure, series: Series) -> Structure:
     For a line that never wanders, the likelihood hardly tells a small weight from the right one
     so long as weight × bandwidth, the rate of its drift, stays the same.
     """
-    kernel, alpha = structure.kernel, structure.covariance(series).solve(series.z)
-    at, component = series.thinned(20_000).t, N_BACKGROUND
+    kernel = structure.kernel
+    alpha = structure.covariance(series).solve(series.z)
+    at = series.thinned(_MOST_POINTS_WEIGHED).t
+    parts = (kernel.take(slice(i, i + 1)) for i in range(N_BACKGROUND, len(kernel.weights)))
+    shares = (float(posterior_mean(part, series.t, alpha, at).var()) for part in parts)
     for index, family in enumerate(structure.families):
-        lines = []
-        for line in family.lines:
-            part = kernel.take(slice(component, component := component + 1))
-            lines.append(
-                replace(line, share=float(posterior_mean(part, series.t, alpha, at).var()))
-            )
+        lines = [replace(line, share=next(shares)) for line in family.lines]
         rise = sum(line.share for line in lines) / sum(line.weight for line in lines)
-        if family.bandwidths.max() < 0.05 and rise > 1:
+        if family.bandwidths.max() < _STEADY_BANDWIDTH and rise > 1:
             lines = [replace(line, weight=max(line.share, line.weight)) for line in lines]
             family = replace(family, bandwidth=family.bandwidth / rise)
         structure = structure.with_family(index, replace(family, lines=tuple(lines)))

@@ -1,5 +1,6 @@
 """Where the decoders see peaks, read at every scale of the series."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,8 @@ from workbench.discovery.series import FEWEST_ROWS, Series
 from workbench.discovery.uneven_proposals import uneven_bands
 from workbench.support.arrays import Array
 
-DECODER, PERIODOGRAM = "decoder", "periodogram"
+DECODER = "decoder"
+PERIODOGRAM = "periodogram"
 _WINDOW_CELLS = 512
 _MOST_WINDOWS = 4
 _SCALE_RATIO = 4
@@ -39,7 +41,7 @@ def is_proposed(frequencies: Array, proposals: list[Proposal]) -> Array:
 
 def _cell_sizes(n_steps: int) -> list[int]:
     """In steps: from one, to the least that fits the whole series into a window."""
-    largest = -(-n_steps // _WINDOW_CELLS)
+    largest = math.ceil(n_steps / _WINDOW_CELLS)
     count = int(np.ceil(np.log(largest) / np.log(_SCALE_RATIO))) + 1
     return np.unique(np.geomspace(1, largest, count).round().astype(int)).tolist()
 

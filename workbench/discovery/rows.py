@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.discovery.series import FEWEST_ROWS
+from workbench.discovery.series import CONSTANT_X, FEWEST_ROWS
 from workbench.support.arrays import Array, as_floats
 from workbench.support.errors import InputError
 from workbench.tables.hints import hint
@@ -94,7 +94,7 @@ def prepare_rows(x: Array, y: Array, error: Any, log: bool, aggregate: Aggregate
     rows = _complete(_checked(x, y, error))
     if not (np.diff(rows.x[:, 0]) > 0).all():
         if len(rows.x) >= FEWEST_ROWS and not np.ptp(rows.x, axis=0).any():
-            raise InputError("x is constant, so there is nothing to find a period along.")
+            raise InputError(CONSTANT_X)
         rows = rows.take(np.lexsort(np.column_stack([rows.x, rows.y, rows.errors]).T[::-1]))
         if aggregate is None:
             rows = _without_copies(rows)

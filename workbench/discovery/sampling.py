@@ -12,6 +12,26 @@ from workbench.support.arrays import Array
 FEWEST_CYCLES = 1.5
 _OVERSAMPLING = 4
 _LONGEST_FOR_LOMB_SCARGLE = 20_000
+_AFFORDABLE_TOP = 2e5
+_MOST_USUAL_TOP = 5e4
+"""For uneven times, unless a shorter period is asked for."""
+_MOST_WOBBLE = 0.3
+"""Of a step: times that stray no more from their grid need no finer cells."""
+_LEAST_WINDOW_PEAK = 0.5
+"""Of the spectral window's amplitude at zero."""
+_MOST_WINDOW_PEAKS = 6
+
+# Finding the grid that the times lie on
+_NEARLY_MEDIAN = 0.8
+"""The times are dense if nine steps in ten are over this share of the median."""
+_COHERENCE_IF_DENSE = 0.97
+"""Calendar months wobble about their grid."""
+_COHERENCE_IF_SPARSE = 0.997
+"""Nightly observations nearly sit on a grid, and yet resolve periods under a day."""
+_COHERENT_POINTS = 2000
+_DIVISORS = np.arange(1, 8)
+"""How many of the grid's steps the shortest gaps of sparse times may hold."""
+_REFINEMENTS = 8
 
 
 def _gridded_power(t: Array, values: Array, top: float, per_cycle: float) -> tuple[Array, Array]:
@@ -26,26 +46,29 @@ def _gridded_power(t: Array, values: Array, top: float, per_cycle: float) -> tup
     return np.arange(count) * rate / size, power / values.shape[1]
 
 
+def _refined_step(steps: Array, step: float) -> float:
+    """From a guess. Short steps fix the grid well enough to count the longer ones."""
+    for refinement in range(_REFINEMENTS):
+        counts = np.rint(steps / step)
+        usable = (counts >= 1) & (counts <= 2 * 4**refinement)
+        if usable.any():
+            step = steps[usable].sum() / counts[usable].sum()
+    return step
+
+
 def _lattice_rate(t: Array, ceiling: float) -> float | None:
     """Samples per span of the grid that the times lie on, if they do, with or without gaps."""
     steps = np.diff(t)
     median = np.median(steps)
-    is_dense = np.quantile(steps, 0.1) > 0.8 * median
-    # Calendar months wobble about their grid; sparse times must sit on theirs closely, since
-    # nightly observations nearly do and yet resolve periods under a day.
-    needed = 0.97 if is_dense else 0.997
-    head = t[:2000] - t[0]
-    unit = np.quantile(steps, 0.05)
-    for guess in [median] if is_dense else unit / np.arange(1, 8):
-        step = guess
-        for known in range(8):  # short steps fix the grid well enough to count the longer ones
-            counts = np.rint(steps / step)
-            usable = (counts >= 1) & (counts <= 2 * 4**known)
-            if usable.any():
-                step = steps[usable].sum() / counts[usable].sum()
-        slips = np.cos(2 * np.pi * steps / step).mean()
-        coherence = np.abs(np.exp(2j * np.pi * head / step).mean())
-        if step * ceiling > 0.5 and (coherence > needed or (slips > needed and is_dense)):
+    is_dense = np.quantile(steps, 0.1) > _NEARLY_MEDIAN * median
+    needed = _COHERENCE_IF_DENSE if is_dense else _COHERENCE_IF_SPARSE
+    guesses = [median] if is_dense else np.quantile(steps, 0.05) / _DIVISORS
+    head = t[:_COHERENT_POINTS] - t[0]
+    for guess in guesses:
+        step = _refined_step(steps, guess)
+        is_coherent = np.abs(np.exp(2j * np.pi * head / step).mean()) > needed
+        has_whole_steps = is_dense and np.cos(2 * np.pi * steps / step).mean() > needed
+        if step * ceiling > 0.5 and (is_coherent or has_whole_steps):
             return float(1 / step)
     return None
 
@@ -61,14 +84,14 @@ class Sampling:
 
     @classmethod
     def of(cls, t: Array, wanted_top: float | None = None) -> "Sampling":
-        ceiling = max(2e5, 2.0 * len(t))
+        ceiling = max(_AFFORDABLE_TOP, 2.0 * len(t))
         if rate := _lattice_rate(t, ceiling):
-            return cls(t, rate / 2, True, False)
+            return cls(t, rate / 2, on_grid=True, is_capped=False)
         steps = np.diff(t)
         # Uneven times resolve periods well under their typical gap.
-        usual = min(max(4 / np.quantile(steps, 0.25), 5.0 * len(t)), 5e4)
+        usual = min(max(4 / np.quantile(steps, 0.25), 5.0 * len(t)), _MOST_USUAL_TOP)
         top = max(wanted_top or usual, 0.5 / np.median(steps))
-        return cls(t, min(top, ceiling), False, top > ceiling)
+        return cls(t, min(top, ceiling), on_grid=False, is_capped=top > ceiling)
 
     @property
     def typical_step(self) -> float:
@@ -82,8 +105,9 @@ class Sampling:
         """Frequencies, and the periodogram of [points, columns]; white noise gives its variance."""
         if self.on_grid or len(self.t) > _LONGEST_FOR_LOMB_SCARGLE:
             cells = self.t * 2 * self.top
-            is_exact = self.on_grid and np.ptp(cells - np.rint(cells - cells[0])) < 0.3
-            frequencies, power = _gridded_power(self.t, values, self.top, 2 if is_exact else 4)
+            is_exact = self.on_grid and np.ptp(cells - np.rint(cells - cells[0])) < _MOST_WOBBLE
+            per_cycle = 2 if is_exact else 4
+            frequencies, power = _gridded_power(self.t, values, self.top, per_cycle)
             return frequencies, power / len(self.t)
         from astropy.timeseries import LombScargle
 
@@ -105,6 +129,8 @@ class Sampling:
     @cached_property
     def window_peaks(self) -> Array:
         """Peaks of the spectral window: a line at f has aliases at f ± these."""
-        frequencies, power = _gridded_power(self.t, np.ones((len(self.t), 1)), self.top, 4)
-        peaks, _ = find_peaks(np.sqrt(power) / len(self.t), height=0.5)
-        return frequencies[peaks[np.argsort(-power[peaks])[:6]]]
+        frequencies, power = _gridded_power(
+            self.t, np.ones((len(self.t), 1)), self.top, per_cycle=4
+        )
+        peaks, _ = find_peaks(np.sqrt(power) / len(self.t), height=_LEAST_WINDOW_PEAK)
+        return frequencies[peaks[np.argsort(-power[peaks])[:_MOST_WINDOW_PEAKS]]]

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.signal import find_peaks
 
 from workbench.discovery.draft import BRIEF_FIT, WORTH_A_LOOK, Draft
+from workbench.discovery.fitting import FULL_FIT
 from workbench.discovery.harmonics import add_harmonics
 from workbench.discovery.noise import reclaim_noise
 from workbench.discovery.periods import Contrast
@@ -30,10 +31,10 @@ from workbench.support.progress import Progress, in_notebook
 _MOST_FAILURES = 2
 _TRUSTED_PROPOSALS = 4
 _TRUSTED_PROBABILITY = 0.35
-_FULL_FIT = 40
 
 # Choosing the next peak
 _WILDEST_RESIDUAL = 10
+"""In standard deviations. Larger ones would flood the periodogram."""
 _MOST_RANKED = 5000
 _TRIALS_ON_GRID = 2
 _TRIALS_OFF_GRID = 8
@@ -59,9 +60,13 @@ _SPLIT_SPACING = 0.15
 _PLAIN_PEAK = 60
 """A periodogram peak this high goes first: sets of harmonics would form from its leakage."""
 _FEWEST_CYCLES_OF_A_SET = 3
+_LEAST_SHARE_SEEN = 0.5
+"""Of a set's harmonics, in their trials."""
 _FEWEST_WITHOUT_FUNDAMENTAL = 5
 
 # Telling a peak from a plateau
+_PREDICTABLE = 0.01
+"""The one-step error's variance, as a share of a step's, under which a series is a curve."""
 _CONTRAST = 6.0
 _NOISE_FREE_CONTRAST = 100.0
 _LOBE = 1.2
@@ -91,7 +96,7 @@ class Search:
         draft = self.draft
         self._add_families(progress)
         if draft.structure.families:
-            draft.accept_if(draft.fitter.revived(draft.structure), gains=0.0, iterations=_FULL_FIT)
+            draft.accept_if(draft.fitter.revived(draft.structure), gains=0.0, iterations=FULL_FIT)
         for index in range(len(draft.structure.families)):
             add_harmonics(draft, index)
         reclaim_noise(draft)
@@ -103,7 +108,7 @@ class Search:
     def contrast_test(self) -> Contrast:
         structure, subset = self.draft.structure, self.draft.subset
         error_var = np.median(structure.covariance(subset).one_step_variances())
-        is_predictable = error_var < 0.01 * np.mean(np.diff(subset.z, axis=0) ** 2)
+        is_predictable = error_var < _PREDICTABLE * np.mean(np.diff(subset.z, axis=0) ** 2)
         if is_predictable and structure.noise_var < 2 * self.draft.fitter.least_noise:
             # Any noise-free curve is a sum of lines, but only a periodic one has deep valleys.
             tapered = self.sampling.plain_power(self.series.z)
@@ -194,12 +199,11 @@ class Search:
         if not _is_new(harmonics[:1], self._tried_fundamentals)[0]:
             return False
         fundamental = harmonics[0]
-        tried = draft.try_free(
-            harmonics, are_harmonics=is_proposed(harmonics[:1], draft.proposals)[0]
-        )
+        has_proposal = is_proposed(harmonics[:1], draft.proposals)[0]
+        tried = draft.try_free(harmonics, are_harmonics=has_proposal)
         trials = [trial for trial in tried if trial.gain > WORTH_A_LOOK][: draft.room]
         multiples = [round(trial.frequency / fundamental) for trial in trials]
-        if len(trials) < max(at_least, len(harmonics) / 2):
+        if len(trials) < max(at_least, _LEAST_SHARE_SEEN * len(harmonics)):
             return False
         if 1 not in multiples and len(trials) < _FEWEST_WITHOUT_FUNDAMENTAL:
             return False

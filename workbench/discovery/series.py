@@ -10,13 +10,32 @@ from workbench.support.errors import InputError
 
 FEWEST_ROWS = 12
 _RUN = 20
+_SCALE_BOUNDS = (1e-140, 1e140)
+"""Squares of these stay well within a float's range."""
+CONSTANT_X = "x is constant, so there is nothing to find a period along."
 _NEIGHBOURS = 5
+_USUAL_STEP_QUANTILE = 0.85
+
+# Outliers
 _OUTLIER_STEPS = 4
-_SHIFT_STEPS = 5
-"""How many usual steps from one row to the next make an outlier, and a shift of level."""
+"""How many usual steps from one row to the next make an outlier."""
 _ALWAYS_FEW = 4
 _FEW_SHARE = 0.02
+_WIDEST_SPIKE = 2
+"""Wild rows that are no farther apart are one spike."""
+_RECURRING_SHARE = 0.7
+_SAME_DISTANCE = 0.05
+"""Spikes recur if that share of their distances lies this near the median, relatively."""
+
+# Shifts of level
+_SHIFT_STEPS = 5
 _MOST_SHIFTS = 2
+_LASTING_SHARE = 0.7
+"""Of the jump: how far the level must stay moved."""
+_BURST_SHARE = 0.4
+"""Of the jump: several steps this large beside it make a burst."""
+_WIDEST_GAP = 3
+"""In median steps of x. Across a wider gap, a jump is no surprise."""
 
 
 @dataclass(frozen=True)
@@ -62,17 +81,19 @@ class Units:
 
 
 def _usual_step(steps: Array) -> float:
-    return float(np.quantile(np.abs(steps), 0.85))
+    return float(np.quantile(np.abs(steps), _USUAL_STEP_QUANTILE))
 
 
 def _recur(spikes: Array) -> bool:
     """Whether they come at equal distances; three must be exactly so, give or take a row."""
-    distances = np.diff(spikes[np.diff(spikes, prepend=-9) > 2])  # neighbours are one spike
+    starts = spikes[np.diff(spikes, prepend=-np.inf) > _WIDEST_SPIKE]
+    distances = np.diff(starts)
     if len(distances) == 2:
         return bool(np.ptp(distances) <= 1)
     if len(distances) < 2:
         return False
-    return bool(np.quantile(np.abs(distances / np.median(distances) - 1), 0.7) < 0.05)
+    deviations = np.abs(distances / np.median(distances) - 1)
+    return bool(np.quantile(deviations, _RECURRING_SHARE) < _SAME_DISTANCE)
 
 
 def find_outliers(y: Array) -> Array:
@@ -96,8 +117,8 @@ def _is_level_shift(column: Array, steps: Array, i: int) -> bool:
     after = np.median(column[i + 1 : i + 1 + _NEIGHBOURS])
     before = np.median(column[i + 1 - _NEIGHBOURS : i + 1])
     nearby = steps[i - _NEIGHBOURS : i + 1 + _NEIGHBOURS]
-    is_alone = (np.abs(nearby) > 0.4 * abs(steps[i])).sum() <= 2
-    return is_alone and (after - before) / steps[i] > 0.7
+    is_alone = (np.abs(nearby) > _BURST_SHARE * abs(steps[i])).sum() <= 2
+    return is_alone and (after - before) / steps[i] > _LASTING_SHARE
 
 
 def find_level_shifts(x: Array, y: Array) -> Array:
@@ -107,7 +128,7 @@ def find_level_shifts(x: Array, y: Array) -> Array:
     a square wave, so they stay.
     """
     jumps = np.zeros_like(y)
-    is_close = np.diff(x) < 3 * np.median(np.diff(x))
+    is_close = np.diff(x) < _WIDEST_GAP * np.median(np.diff(x))
     for column, found in zip(y.T, jumps.T, strict=True):
         steps = np.diff(column) - np.median(np.diff(column))
         usual = _usual_step(steps)
@@ -124,14 +145,15 @@ def standardise(x: Array, y: Array, error: Array) -> tuple[Series, Units]:
     """From rows sorted by x; y is [rows, realisations]. Rows that share an x are averaged."""
     span = float(x[-1] - x[0])
     if not span:
-        raise InputError("x is constant, so there is nothing to find a period along.")
+        raise InputError(CONSTANT_X)
     shifted = y - y[0]  # exact for a constant y, however large
     centred = shifted - shifted.mean(0)
     size = float(np.abs(centred).max())
     scale = size * float((centred / size).std()) if size else 0.0
-    if not 1e-140 < span < 1e140 or (size and not 1e-140 < scale < 1e140):
+    least, most = _SCALE_BOUNDS
+    if not least < span < most or (size and not least < scale < most):
         raise InputError(
-            "x and y must each vary on a scale between 1e-140 and 1e140; rescale them."
+            f"x and y must each vary on a scale between {least:g} and {most:g}; rescale them."
         )
     units = Units(float(x[0]) + span / 2, span, y[0] + shifted.mean(0), scale)
     t, first, repeats = np.unique(units.to_t(x), return_index=True, return_counts=True)

@@ -11,6 +11,7 @@ from workbench.support.arrays import Array
 
 N_BACKGROUND = 3
 """A smooth trend, a smooth background (both Matérn 3/2) and a rough one (Matérn 1/2)."""
+_N_SMOOTH = 2
 SHARPEST = 1e-6
 """The least bandwidth, in cycles per span."""
 
@@ -73,7 +74,7 @@ class Structure:
             weights,
             np.concatenate([np.zeros(N_BACKGROUND), *(f.frequencies for f in self.families)]),
             np.concatenate([self.background_bandwidths, *(f.bandwidths for f in self.families)]),
-            np.arange(len(weights)) < 2,
+            np.arange(len(weights)) < _N_SMOOTH,
         )
 
     def with_family(self, index: int, family: Family | None) -> "Structure":

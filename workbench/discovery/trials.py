@@ -44,12 +44,15 @@ def _trial(frequency: float, waves: Array, white: Array) -> Trial:
 
 def try_lines(covariance: Covariance, series: Series, frequencies: Array) -> list[Trial]:
     """Each line's best variance and its gain, in closed form from the whitened sinusoids."""
-    trials, count = [], series.z.shape[1]
+    trials = []
+    n_realisations = series.z.shape[1]
     at_once = max(int(_CELLS_AT_ONCE / len(series.t)), 1)
     for start in range(0, len(frequencies), at_once):
         some = frequencies[start : start + at_once]
-        turns = np.exp(2j * np.pi * np.outer(series.t, some)).view(float)
-        white, waves = np.hsplit(covariance.whiten(np.hstack([series.z, turns])), [count])
+        # A cosine's column and a sine's for each frequency.
+        sinusoids = np.exp(2j * np.pi * np.outer(series.t, some)).view(float)
+        whitened = covariance.whiten(np.hstack([series.z, sinusoids]))
+        white, waves = np.hsplit(whitened, [n_realisations])
         trials += [_trial(f, waves[:, 2 * i : 2 * i + 2], white) for i, f in enumerate(some)]
     return trials
 

@@ -13,7 +13,13 @@ from workbench.support.arrays import Array
 _FEWEST_POINTS = 22
 _MOST_POINTS = 128
 _MOST_WINDOWS = 12
+_LEAST_FILLED = 0.7
+"""Of a window's width."""
 _LEAST_PROBABILITY = 0.2
+_BINS_A_PEAK = 5
+"""A peak's probability is the sum over so many of the decoder's frequencies."""
+_RELATIVE_MARGIN = 0.06
+_LEAST_MARGIN_HZ = 0.15
 
 
 def _window(t: Array, z: Array) -> tuple[Array, Array]:
@@ -28,15 +34,17 @@ def _window(t: Array, z: Array) -> tuple[Array, Array]:
 
 def _read_scale(decoder: PeakDecoder, series: Series, width: float) -> Array | None:
     """Mean peak probabilities at `PEAK_FREQUENCIES`, over windows of one width."""
-    t, by_size = series.t, defaultdict(list)
+    t = series.t
+    by_size = defaultdict(list)
     count = min(round(2 / width) - 1, _MOST_WINDOWS)
     # Windows start at data points, so that a long gap wastes none.
     last = max(int(np.searchsorted(t, t[-1] - width + 1e-12, "right")) - 1, 0)
     for number, start in enumerate(np.unique(np.linspace(0, last, count).astype(int))):
         stop = np.searchsorted(t, t[start] + width + 1e-12, "right")
-        if stop - start >= min(_FEWEST_POINTS, len(t)) and t[stop - 1] - t[start] > 0.7 * width:
+        extent = t[stop - 1] - t[start]
+        if stop - start >= min(_FEWEST_POINTS, len(t)) and extent > _LEAST_FILLED * width:
             x, y = _window(t[start:stop], series.z[start:stop, number % series.z.shape[1]])
-            by_size[len(x)].append((x, y, (t[stop - 1] - t[start]) / width))
+            by_size[len(x)].append((x, y, extent / width))
     readings = []
     for windows in by_size.values():
         x, y, filled = map(np.array, zip(*windows, strict=True))
@@ -54,11 +62,11 @@ def uneven_bands(series: Series, device: str | None = None) -> list[tuple[float,
     for width in 0.5 ** np.arange(int(np.log2(1 / finest)) + 1):
         if (reading := _read_scale(decoder, series, width)) is None:
             continue
-        mass = np.convolve(reading, np.ones(5), "same")
-        peaks, _ = find_peaks(np.pad(mass, 1), height=_LEAST_PROBABILITY, distance=4)
+        mass = np.convolve(reading, np.ones(_BINS_A_PEAK), "same")
+        peaks, _ = find_peaks(np.pad(mass, 1), height=_LEAST_PROBABILITY, distance=_BINS_A_PEAK - 1)
         for peak in peaks - 1:  # padded, so that either end can be a peak
             hertz = PEAK_FREQUENCIES[peak]
-            margin = max(0.06 * hertz, 0.15)
+            margin = max(_RELATIVE_MARGIN * hertz, _LEAST_MARGIN_HZ)
             low, high = 2 * (hertz - margin) / width, 2 * (hertz + margin) / width
             found.append((low, high, float(mass[peak])))
     return found
