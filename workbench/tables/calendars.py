@@ -21,6 +21,13 @@ _LAST_DAY = 2_932_896
 """The end of the year 9999."""
 _FEWEST_SAMPLES = 2
 _OFF_STEP = 0.25
+"""Of a step: a row that lies farther from an even schedule is not on it."""
+_ALWAYS_OPEN = 0.999
+"""Of the day or week; short of all, for rounding."""
+_LONGEST_MONTH = 31
+_FEBRUARY_28, _LEAP_DAY, _MARCH_1 = 228, 229, 301
+_LEAP_YEAR = 730 + np.arange(366)
+"""The days of 1972."""
 _STRAY_SHARE = 0.02
 """Of the rows: so many may lie off the schedule, each as a step of its own."""
 
@@ -81,7 +88,7 @@ class Calendar:
         open_days = np.flatnonzero([len(times) for times in self.schedule.seconds])
         if len(open_days) > 1:
             spans[WEEK] = _open_span(open_days, WEEK)
-        return {cycle: span for cycle, span in spans.items() if span < 0.999 * cycle}
+        return {cycle: span for cycle, span in spans.items() if span < _ALWAYS_OPEN * cycle}
 
     def _open(self, points: Array) -> Array:
         if self.closed_dates:
@@ -158,13 +165,26 @@ def _closed_dates(x: Array, schedule: Schedule) -> frozenset[int]:
         return frozenset()
     dates = np.unique(to_dates(x).astype("datetime64[D]").astype(np.int64))
     if np.median(np.diff(dates)) == 1:
-        days = np.arange(dates[0], dates[-1] + 1)
-        if isinstance(schedule, Weekly):
-            days = days[np.array([len(times) > 0 for times in schedule.seconds])[weekday(days)]]
-        closed = closed_keys(date_keys(days), np.isin(days, dates))
-        return closed | {229} if {228, 301} <= closed else closed  # the data may have no leap year
-    months = np.arange(month_count(x[:1])[0], month_count(x[-1:])[0] + 1)
-    if schedule.step > 31 and not isinstance(schedule, Monthly):
+        return _closed_days(dates, schedule)
+    return _closed_months(x, schedule)
+
+
+def _closed_days(dates: Array, schedule: Schedule) -> frozenset[int]:
+    days = np.arange(dates[0], dates[-1] + 1)
+    if isinstance(schedule, Weekly):
+        is_open = np.array([len(times) > 0 for times in schedule.seconds])
+        days = days[is_open[weekday(days)]]
+    closed = closed_keys(date_keys(days), np.isin(days, dates))
+    if {_FEBRUARY_28, _MARCH_1} <= closed:  # the data may have no leap year
+        return closed | {_LEAP_DAY}
+    return closed
+
+
+def _closed_months(x: Array, schedule: Schedule) -> frozenset[int]:
+    """Every date of each."""
+    first, last = month_count(x[[0, -1]])
+    months = np.arange(first, last + 1)
+    if schedule.step > _LONGEST_MONTH and not isinstance(schedule, Monthly):
         return frozenset()
     if isinstance(schedule, Monthly):
         months = months[(months - schedule.a_month) % schedule.months_apart == 0]
@@ -172,8 +192,8 @@ def _closed_dates(x: Array, schedule: Schedule) -> frozenset[int]:
     if has_row.all():
         return frozenset()
     closed = closed_keys(months % 12 + 1, has_row)
-    leap_year = date_keys(np.arange(730, 730 + 366))
-    return frozenset(leap_year[np.isin(leap_year // 100, list(closed))].tolist())
+    keys = date_keys(_LEAP_YEAR)
+    return frozenset(keys[np.isin(keys // 100, list(closed))].tolist())
 
 
 def _even_gaps(schedule: Even, x: Array, end: float, is_dates: bool) -> Array:

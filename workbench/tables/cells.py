@@ -16,6 +16,8 @@ _SEPARATORS = ("\t", ";", "|", ",", " ")
 """Where several fit, the earlier is likelier."""
 _NEARLY_AS_GOOD = 0.7
 _LEAST_MERIT = 0.3
+_FIRST_LINES, _LAST_LINES = 400, 200
+"""How many are judged."""
 _COMMENT = ("#", "%", "//", "```", "*", "!")
 _VALUE = re.compile(
     r"[-+($€£]?\s?\.?\d[-+\d.,:/eETZ]*[%)kKMB]?|\d[-\d/.]+[ T]\d[-+\d:. Z]+|\d+ days? [\d:.]+"
@@ -40,7 +42,7 @@ def _split(lines: Iterable[str], separator: str, edges: tuple[int, ...] = ()) ->
 
 def _sample(lines: list[str]) -> list[str]:
     """Lines from both ends that are neither blank nor comments."""
-    ends = lines[:400] + lines[400:][-200:]
+    ends = lines[:_FIRST_LINES] + lines[_FIRST_LINES:][-_LAST_LINES:]
     return [s for s in ends if re.search(r"\w", s) and not s.lstrip().startswith(_COMMENT)]
 
 

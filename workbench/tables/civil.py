@@ -19,6 +19,7 @@ MONTH_NAME = (
 _THURSDAY = 3
 """1 January 1970, counting from Monday."""
 _PIVOT_YEAR = 50
+"""A series that ends in a two-digit year under this ends in the 2000s."""
 
 
 def to_dates(days: Array) -> Array:

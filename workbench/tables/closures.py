@@ -10,6 +10,7 @@ from workbench.tables.schedules import Weekly
 
 _RARE = 0.2
 _USUAL = 0.6
+"""Shares of its chances: a slot with rows on so few may be closed, and on so many is open."""
 _NEARLY_ALL = 0.9
 _FALSE_ALARM = 0.003
 _FEWEST_CHANCES = 1.9
@@ -17,6 +18,9 @@ _FEWEST_CHANCES = 1.9
 _RECENT_WEEKS = 53
 _RECENT_ROWS = 2_000_000
 _WEEKEND = np.arange(7) >= 5
+_RECENT_DAYS = 20
+_STEP_BOUNDS = (0.99, 7.5 * SECONDS_A_DAY)
+"""In seconds: from a second to a week, with room for jitter."""
 _JITTERY_STEP = 240
 """Seconds. Rows this far apart are taken to the nearest minute."""
 
@@ -62,7 +66,7 @@ def _attendance(slots: Array, days: Array, seconds: Array, span: range) -> tuple
     seen = np.bincount(np.searchsorted(slots, seconds[on_slot]), minlength=len(slots))
     dates = np.unique(days)
     chances = np.full(len(slots), len(dates))
-    for date in np.unique(dates[[0, -1]]) if len(dates) else []:  # these may be cut short
+    for date in {*dates[:1], *dates[-1:]}:  # these may be cut short
         times = date * SECONDS_A_DAY + slots
         chances -= (times < span.start) | (times >= span.stop)
     return seen, chances
@@ -96,14 +100,15 @@ def weekly_schedule(x: Array) -> Weekly | None:
     """The last year's pattern, if it closes on some weekdays or at some hours."""
     x = x[x >= x[-1] - 7 * _RECENT_WEEKS][-_RECENT_ROWS:]
     step = np.median(np.diff(x)) * SECONDS_A_DAY if len(x) > 1 else 0
-    if not 0.99 < step < 7.5 * SECONDS_A_DAY:
+    shortest, longest = _STEP_BOUNDS
+    if not shortest < step < longest:
         return None
     unit = 60 if step >= _JITTERY_STEP else 1
     stamps = np.unique(np.rint(x * SECONDS_A_DAY / unit).astype(np.int64) * unit)
     dates = np.unique(stamps // SECONDS_A_DAY)
     closed = _closed_weekdays(dates)
     if len(stamps) < 1.5 * len(dates):  # a row a day, at whatever time
-        usual_time = np.quantile(stamps[-20:] % SECONDS_A_DAY, 0.5, method="lower")
+        usual_time = np.quantile(stamps[-_RECENT_DAYS:] % SECONDS_A_DAY, 0.5, method="lower")
         hours: list[Array] | None = [np.array([usual_time])] * 7
     else:
         hours = _opening_hours(stamps)
@@ -112,4 +117,5 @@ def weekly_schedule(x: Array) -> Weekly | None:
     seconds = tuple(times[:0] if shut else times for times, shut in zip(hours, closed, strict=True))
     schedule = Weekly(seconds)
     distances = np.diff(schedule.around(0, 14)) * SECONDS_A_DAY
-    return schedule if closed.any() or np.ptp(distances) > 0.5 else None
+    is_uneven = np.ptp(distances) > 0.5  # seconds
+    return schedule if closed.any() or is_uneven else None

@@ -12,6 +12,7 @@ from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 from workbench.support.files import read_bytes
 from workbench.tables.axis import Axis
+from workbench.tables.civil import MINUTES_A_DAY, SECONDS_A_DAY
 from workbench.tables.clocks import clock_days
 from workbench.tables.finding_series import describe_keys, find_keys, how_to_separate, mixture_notes
 from workbench.tables.finding_time import find_time
@@ -31,7 +32,7 @@ from workbench.tables.zones import on_one_clock
 __all__ = ["STANDARD_INPUT", "Dataset", "Selection", "read_file", "select"]
 
 STANDARD_INPUT = Path("-")
-_DURATION_UNITS = {"hours": 24, "minutes": 1440, "seconds": 86_400}
+_DURATION_UNITS = {"hours": 24, "minutes": MINUTES_A_DAY, "seconds": SECONDS_A_DAY}
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,20 @@ def _shared_x_note(table: Table, keys: list[int], time: Time) -> str:
     )
 
 
+def _series_notes(
+    table: Table, columns: _Columns, keys: list[int], selection: Selection, sideways: bool
+) -> list[str]:
+    """On the several series that the rows hold, which `keys` tell apart, or that they may hold."""
+    if keys and sideways:
+        raise InputError(
+            "The table is laid out sideways: time runs along the header, and each row is a "
+            f"series. {how_to_separate(table, keys)}."
+        )
+    if keys:
+        return [_shared_x_note(table, keys, columns.times[0])]
+    return [] if selection.where or selection.group else mixture_notes(table, columns.free)
+
+
 def _inputs(columns: _Columns, rows: Array | slice) -> tuple[Array, Axis]:
     """x as [rows, inputs], and its axis."""
     if len(columns.times) > 1:
@@ -190,15 +205,7 @@ def _dataset(
     if is_single and columns.free and not selection.aggregate:
         table = table.take(usable)
         keys = find_keys(table, x[usable, 0], columns.free)
-        if keys and sideways:
-            raise InputError(
-                "The table is laid out sideways: time runs along the header, and each row is a "
-                f"series. {how_to_separate(table, keys)}."
-            )
-        if keys:
-            notes.append(_shared_x_note(table, keys, columns.times[0]))
-        elif not (selection.where or selection.group):
-            notes += mixture_notes(table, columns.free)
+        notes += _series_notes(table, columns, keys, selection, sideways)
     return Dataset(
         x=x[usable, 0] if is_single else x[usable],
         y=y if len(y) > 1 else y[0],

@@ -10,6 +10,8 @@ from workbench.tables.hints import hint
 
 _MEANINGS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _CLEARLY_SPARSER = 2.5
+_CLEARLY_MORE_REVERSALS = 1.5
+"""An order is ruled out by so many times the best order's sparseness, or its reversals."""
 _NEARLY_FULL = 1.6
 """The sparseness of weekdays with their holidays."""
 _FEWEST_DATES = 13
@@ -39,7 +41,8 @@ def _likeliest(times: dict[str, Array]) -> list[str]:
     sparseness = {order: _sparseness(days) for order, days in times.items()}
     reversals = {order: _reversals(days) for order, days in times.items()}
     even = [o for o in times if sparseness[o] <= _CLEARLY_SPARSER * min(sparseness.values())]
-    in_sequence = [o for o in even if reversals[o] <= 1.5 * min(reversals.values())]
+    most_reversals = _CLEARLY_MORE_REVERSALS * min(reversals.values())
+    in_sequence = [o for o in even if reversals[o] <= most_reversals]
     # Rows that were sorted as text are in sequence only when misread.
     return in_sequence or [o for o in even if sparseness[o] < _NEARLY_FULL] or list(times)
 

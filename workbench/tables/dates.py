@@ -129,9 +129,15 @@ def _read_like_first(cells: Array) -> Stamps:
     return Stamps(np.where(is_word, np.nan, dates_to_days(dates.to_numpy())), unknown)
 
 
+def _iso_zone(cell: str) -> str | None:
+    """Empty if the date states none, and None if the cell is no ISO date."""
+    found = _ISO.fullmatch(cell)
+    return found.groups("")[0] if found else None
+
+
 def _read_iso(cells: Array) -> Stamps:
     """Cells in any other form are left unread."""
-    zones = [(found[1] or "") if (found := _ISO.fullmatch(cell)) else None for cell in cells]
+    zones = [_iso_zone(cell) for cell in cells]
     # pandas is far quicker without the zones.
     local = ["" if z is None else c.removesuffix(z) for c, z in zip(cells, zones, strict=True)]
     dates = pd.to_datetime(local, format="ISO8601", errors="coerce")

@@ -59,7 +59,8 @@ def find_keys(table: Table, x: Array, free: list[int]) -> list[int]:
 
 def numbered_keys(table: Table, x: Array, free: list[int]) -> list[int]:
     """Columns of numbers, such as a store's, that with x tell nearly every row apart."""
-    table, x = table.take(np.isfinite(x)), x[np.isfinite(x)]
+    known = np.isfinite(x)
+    table, x = table.take(known), x[known]
     labels = [i for i in free if table.kinds[i] != NUMBER or are_whole(table.head(i))]
     keys = find_keys(table, x, labels)
     if not table.of_kind(NUMBER, keys):

@@ -29,11 +29,11 @@ def _may_be_packed(table: Table, index: int) -> bool:
     return packed_dates(cells, table.head(index), is_time_heading(table.names[index])) is not None
 
 
-def _time_columns(table: Table, free: list[int], needs_y: bool) -> Iterator[int]:
+def _time_columns(table: Table, free: list[int], kept_for_y: int) -> Iterator[int]:
     """The columns that say that they hold time, likeliest first."""
     yield from table.of_kind(DATE, free)
     numbers = table.of_kind(NUMBER, free)
-    if len(numbers) + len(table.of_kind(CLOCK, free)) > needs_y:
+    if len(numbers) + len(table.of_kind(CLOCK, free)) > kept_for_y:
         yield from (i for i in numbers if _may_be_packed(table, i))
         bare = [] if table.has_header else numbers[:-1]
         yield from (i for i in bare if holds_years(table, i) and _never_wanders(table.head(i)))
@@ -51,14 +51,14 @@ def _runs_on(table: Table, index: int) -> bool:
     return rises(clock_days(table.columns[index][:HEAD_ROWS]))
 
 
-def _plain_x(table: Table, free: list[int], needs_y: bool) -> int | None:
+def _plain_x(table: Table, free: list[int], kept_for_y: int) -> int | None:
     """With no evident time: a column headed as x, or one that rises, or the first."""
     numbers = table.of_kind(NUMBER, free)
-    if len(numbers) <= needs_y:
+    if len(numbers) <= kept_for_y:
         return None
     measured = [i for i in numbers if not is_label(table, i)]
-    can_spare_one = len(measured) > needs_y
-    if needs_y:
+    can_spare_one = len(measured) > kept_for_y
+    if kept_for_y:
         numbers = [i for i in numbers if not is_y_heading(table.names[i])] or numbers
     rising = [i for i in numbers if rises(table.head(i))]
     if not rising and any(is_time_heading(table.names[i]) for i in table.of_kind(TEXT, free)):
@@ -89,11 +89,11 @@ def _is_finer(new: Time, old: Time) -> bool:
 
 def find_time(table: Table, selection: Selection, free: list[int]) -> Time:
     """The likeliest column with its parts, unless a later one is finer."""
-    needs_y = not selection.y
+    kept_for_y = 0 if selection.y else 1  # columns that x must leave over
     joiner = Joiner(table, selection, free)
     best = None
     tried = []
-    for index in _time_columns(table, free, needs_y):
+    for index in _time_columns(table, free, kept_for_y):
         if index in tried:
             continue
         tried.append(index)
@@ -104,7 +104,7 @@ def find_time(table: Table, selection: Selection, free: list[int]) -> Time:
             break
     if best and best.n_distinct > 1:
         return best
-    plain = _plain_x(table, [index for index in free if index not in tried], needs_y)
+    plain = _plain_x(table, [index for index in free if index not in tried], kept_for_y)
     if plain is not None:
         return read_column(table, plain, selection)
     return best or row_numbers(len(table.lines))

@@ -38,13 +38,19 @@ _CALENDAR_FIELDS = (
 )
 _PART_HEADING = re.compile(r"year|yr|month|quarter|week|weekday|day|dow|doy|hour|minute|second")
 _IN_STEP = 0.995
+"""The correlation with x above which a column that is headed like a time is one."""
+_WITHIN_A_YEAR = 1.01
+"""With room for leap days."""
+_ROWS_TO_JUDGE = 300
+_MOST_DISTINCT_WHOLES = 0.8
+"""Of the rows. The whole parts of measurements repeat, and an x does not."""
 _STRAIGHT = 1e-4
 """Of a column's range: how far another spelling of the time may stray from a straight line."""
 
 
 def _is_field_of_date(values: Array, days: Array) -> bool:
     """Such as the month, or the decimal year."""
-    if np.abs(values - (1970 + days / DAYS_A_YEAR)).max() <= 1.01:
+    if np.abs(values - (1970 + days / DAYS_A_YEAR)).max() <= _WITHIN_A_YEAR:
         return True
     dates = to_index(days)
     shifts = (values - getattr(dates, field).to_numpy() for field in _CALENDAR_FIELDS)
@@ -52,7 +58,8 @@ def _is_field_of_date(values: Array, days: Array) -> bool:
 
 
 def _spells_time(table: Table, index: int, time: Time) -> bool:
-    heading, values, x = table.names[index], table.head(index), time.values[:HEAD_ROWS]
+    heading = table.names[index]
+    values, x = table.head(index), time.values[:HEAD_ROWS]
     if is_y_heading(heading):
         return False
     is_headed = is_time_heading(heading) and words(heading) not in (["t"], ["x"])
@@ -64,7 +71,8 @@ def _spells_time(table: Table, index: int, time: Time) -> bool:
         return False
     if is_headed and abs(np.corrcoef(values, x)[0, 1]) > _IN_STEP:
         return True
-    if time.columns and np.abs(values - x).max() <= 1 < np.ptp(x) / 10:  # the decimal year
+    is_decimal_year = np.abs(values - x).max() <= 1 and np.ptp(x) > 10
+    if time.columns and is_decimal_year:
         return True
     if time.axis.is_dates and _is_field_of_date(values, x):
         return True
@@ -139,9 +147,10 @@ def refuse_split_decimals(table: Table) -> None:
     """Two bare columns of integers may be one column with decimal commas."""
     if len(table.names) != 2:
         return
-    whole, fraction = (column[:300] for column in table.columns)
+    whole, fraction = (column[:_ROWS_TO_JUDGE] for column in table.columns)
     are_integers = all(re.fullmatch(r"-?\d+,\d*", cells) for cells in whole + "," + fraction)
-    if are_integers and len(set(whole)) < 0.8 * len(whole) and not rises(table.head(0)):
+    wholes_repeat = len(set(whole)) < _MOST_DISTINCT_WHOLES * len(whole)
+    if are_integers and wholes_repeat and not rises(table.head(0)):
         raise InputError(
             f"Line {table.lines[0]}, {whole[0]},{fraction[0]}, could be two columns or one number "
             f"with a decimal comma. Pass {hint('x', '1')} for two columns, or "

@@ -30,9 +30,8 @@ def _cut_at(line: str, edges: tuple[int, ...]) -> list[str] | None:
         return None
     cells = [line[start:end].strip() for start, end in zip((0, *edges), edges, strict=False)]
     # The first may be a date or a label.
-    if any(" " in cell for cell in cells) or not all(
-        is_number(cell) or is_missing(cell) for cell in cells[1:]
-    ):
+    are_numbers = all(is_number(cell) or is_missing(cell) for cell in cells[1:])
+    if not are_numbers or any(" " in cell for cell in cells):
         return None
     return cells + line[edges[-1] :].split()
 

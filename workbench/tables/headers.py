@@ -15,6 +15,10 @@ _UNIT = re.compile(r"units?|m?s|m?m|kg|%|ppm|hz|v|(°|deg ?)\w?|\w{1,3}/\w{1,3}|
 _NOT_A_NAME = re.compile(r"[(\[].*[)\]]|[-=_: ]*")
 _YEAR_HEADING = re.compile(r"(?:[a-z]{1,2}_?)?((?:1[5-9]|2[01])\d\d)(?: ?\[.*\]| ?[*pe])?", re.I)
 _FEWEST_TIME_HEADINGS = 8
+_YEAR_STEPS = (1, 2, 5, 10)
+_MOSTLY = 0.7
+_UNIT_PENALTY = 0.1
+"""Less than a name is worth: it only settles a tie between the names and the units under them."""
 _FEW_ROWS = 200
 
 
@@ -30,7 +34,7 @@ def time_headings(row: Row) -> dict[int, str]:
     if len(years) >= _FEWEST_TIME_HEADINGS:
         steps = np.diff([int(year) for year in years.values()])
         usual = np.median(steps)
-        is_even = abs(usual) in (1, 2, 5, 10) and (steps == usual).mean() > 0.7
+        is_even = abs(usual) in _YEAR_STEPS and (steps == usual).mean() > _MOSTLY
         return years if is_even and (steps * usual > 0).all() else {}
     dates = {index: cell for index, cell in enumerate(row) if is_date(cell)}
     is_mostly_dates = len(set(dates.values())) > sum(map(bool, row)) / 2
@@ -90,7 +94,7 @@ def _as_header(row: Row, kinds: list[str], columns: list[Row], separator: str) -
 
 def _merit(cells: Row) -> float:
     names = {c for c in cells if not _NOT_A_NAME.fullmatch(c) and cell_kind(c) in (TEXT, EMPTY)}
-    return len(names) - 0.1 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
+    return len(names) - _UNIT_PENALTY * sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
 
 
 def find_header(

@@ -24,9 +24,21 @@ def in_python() -> bool:
 
 def hint(setting: str, *values: str) -> str:
     """Such as `--where 'Entity=New Zealand'`. Put no punctuation straight after it."""
-    if in_python():
-        given = True if not values else values[0] if len(values) == 1 else list(values)
-        return f"{'time' if setting == 'x' else setting}={given!r}"
+    return _as_keyword(setting, values) if in_python() else _as_flags(setting, values)
+
+
+def _as_keyword(setting: str, values: tuple[str, ...]) -> str:
+    keyword = "time" if setting == "x" else setting  # in Python, x is the table itself
+    if not values:
+        return f"{keyword}=True"
+    given = values[0] if len(values) == 1 else list(values)
+    return f"{keyword}={given!r}"
+
+
+def _as_flags(setting: str, values: tuple[str, ...]) -> str:
     flag = "--" + setting.replace("_", "-")
-    words = [f"{flag}{'=' if v.startswith('-') else ' '}{shlex.quote(v)}" for v in values]
+    words = []
+    for value in values:
+        joint = "=" if value.startswith("-") else " "  # or it would look like another flag
+        words.append(f"{flag}{joint}{shlex.quote(value)}")
     return " ".join(words) or flag

@@ -9,11 +9,7 @@ from workbench.support.dates import DAYS
 from workbench.support.errors import InputError
 from workbench.tables.axis import DATES, Axis
 from workbench.tables.civil import from_parts, full_years, to_index
-from workbench.tables.roles import (
-    are_whole,
-    rises,
-    words,
-)
+from workbench.tables.roles import are_whole, rises, words
 from workbench.tables.selection import Selection
 from workbench.tables.table import CLOCK, DATE, HEAD_ROWS, NUMBER, Table
 from workbench.tables.time_parts import DAY, MONTH, PARTS, YEAR, YEAR_HEADING, Part

@@ -27,6 +27,12 @@ _MOST_TITLE_ROWS = 40
 _COMMON_WIDTH = 0.2
 """Of the count of the commonest."""
 _MOST_TOO_WIDE = 0.1
+"""Of the rows that were kept."""
+_FEWEST_VOTERS = 10
+_LATE_VOTERS = 20
+"""Cells that settle the kind of a column which starts empty."""
+_RUN = 3
+"""So many rows of data, with at most one other among them, start the body."""
 
 
 @dataclass
@@ -47,7 +53,8 @@ def _column_kinds(rows: list[Row]) -> list[str]:
         raise InputError("The file has no rows of numbers or dates.")
     widths = Counter(map(len, valued))
     width = max(w for w, count in widths.items() if count >= _COMMON_WIDTH * max(widths.values()))
-    usual = [row for row in valued if len(row) == width][: max(_CELLS_TO_JUDGE // width, 10)]
+    n_voters = max(_CELLS_TO_JUDGE // width, _FEWEST_VOTERS)
+    usual = [row for row in valued if len(row) == width][:n_voters]
     return [column_kind(cells) for cells in zip(*usual, strict=True)]
 
 
@@ -97,10 +104,10 @@ def _body_start(rows: list[Row], kinds: list[str]) -> int:
     """The first row that starts a run of data, with no row of names soon after it."""
     filled = [index for index, row in enumerate(rows) if any(row) and not is_comment(row)]
     for position, index in enumerate(filled):
-        ahead = [rows[i] for i in filled[position : position + 4]]
+        ahead = [rows[i] for i in filled[position : position + _RUN + 1]]
         is_data = [_is_data(row, kinds) for row in ahead]
-        starts_run = is_data[0] and sum(is_data) >= min(3, len(ahead))
-        if starts_run and not any(map(_is_names, ahead[1:3])):
+        starts_run = is_data[0] and sum(is_data) >= min(_RUN, len(ahead))
+        if starts_run and not any(map(_is_names, ahead[1:_RUN])):
             return index + 1 if _is_numbered_header(rows[index : index + 3]) else index
     raise InputError("The file has no run of rows with numbers in the same columns.")
 
@@ -145,7 +152,8 @@ def find_table(raw: Iterator[Row], separator: str = "") -> Table:
     header = header or find_header(head[:start], kinds, body.columns, separator)
     for index, cells in enumerate(body.columns):
         if kinds[index] == EMPTY:  # it may be so for only as long as the rows that were judged
-            kinds[index] = column_kind(islice((c for c in cells if not is_missing(c)), 20))
+            filled = (cell for cell in cells if not is_missing(cell))
+            kinds[index] = column_kind(islice(filled, _LATE_VOTERS))
     notes = []
     if body.too_wide:
         count, first = len(body.too_wide), body.too_wide[0]

@@ -10,13 +10,19 @@ from workbench.tables.table import Table
 from workbench.tables.values import first_with_suffix, is_missing, may_be_thousands
 
 _SENTINEL = re.compile(r"-9{2,}(\.9+|\.0)?|9{3,}(\.9+|\.0)?|99\.9+|-32768\.0|-?1e\+(20|30|36)")
+_FAR_OUT = 0.5
+"""Of the other values' range: how far from them a mark for missing values lies."""
+_ROWS_SEARCHED = 1000
+"""For an unreadable value, which is a better example than a missing one."""
 
 
 def dropped_notes(table: Table, used: list[int], values: Array) -> list[str]:
     bad = np.flatnonzero(~np.isfinite(values).all(1))
     if not len(bad):
         return []
-    unreadable = (r for r in bad[:1000] if not any(is_missing(table.columns[i][r]) for i in used))
+    unreadable = (
+        r for r in bad[:_ROWS_SEARCHED] if not any(is_missing(table.columns[i][r]) for i in used)
+    )
     row = next(unreadable, bad[0])
     cells = ", ".join(repr(table.columns[i][row][:30]) for i in used)
     return [
@@ -31,7 +37,7 @@ def sentinel_notes(y: Array, name: str) -> list[str]:
         rest = y[y != extreme]
         if len(rest) and _SENTINEL.fullmatch(repr(extreme)):
             distance = np.abs(rest - extreme).min()
-            if distance > 0.5 * np.ptp(rest):
+            if distance > _FAR_OUT * np.ptp(rest):
                 notes.append(
                     f"{extreme:g} occurs {len(y) - len(rest)} time(s) in {name!r} and looks like a "
                     f"mark for missing values; if so, pass {hint('missing', f'{extreme:.12g}')}"

@@ -35,9 +35,8 @@ def _unpack(numbers: Array, packing: str) -> Array:
     year = field("Y", 0) if "YYYY" in packing else full_years(field("Y", 0))
     day_of_year, hour, minute, second = field("J", 1), field("h", 0), field("m", 0), field("s", 0)
     valid = (year >= _PLAUSIBLE_YEARS[0]) & (year <= _PLAUSIBLE_YEARS[1])
-    valid &= (
-        (day_of_year >= 1) & (day_of_year <= 366) & (hour <= 24) & (minute < 60) & (second < 60)
-    )
+    valid &= (day_of_year >= 1) & (day_of_year <= 366)
+    valid &= (hour <= 24) & (minute < 60) & (second < 60)
     days = from_parts(year, field("M", 1), field("D", 1)) + day_of_year - 1
     return np.where(valid, days + (3600 * hour + 60 * minute + second) / SECONDS_A_DAY, np.nan)
 
@@ -55,7 +54,7 @@ def packed_dates(cells: Array, numbers: Array, is_named_time: bool) -> Array | N
         days = _unpack(numbers, packing)
         # Within one month or year, a date cannot be told from a counter but by its heading.
         is_evident = np.ptp(numbers[known] // 100) > 0 and "J" not in packing
-        is_vouched_for = is_named_time and len(packing) > 6
+        is_vouched_for = is_named_time and len(packing) > len("YYMMDD")
         if np.isfinite(days[known]).all() and (is_evident or is_vouched_for):
             return days
     return None
@@ -66,11 +65,9 @@ def dotted_months(numbers: Array) -> Array | None:
     if not _within(numbers, _PLAUSIBLE_YEARS):
         return None
     years, months = np.divmod(np.round(numbers * 100, 6), 100)
-    if set(months[np.isfinite(months)]) != set(range(1, 13)) or np.nanmin(years) == np.nanmax(
-        years
-    ):
-        return None
-    return from_parts(years, months, 1)
+    has_every_month = set(months[np.isfinite(months)]) == set(range(1, 13))
+    has_several_years = np.nanmin(years) < np.nanmax(years)
+    return from_parts(years, months, 1) if has_every_month and has_several_years else None
 
 
 def _within(numbers: Array, bounds: tuple[float, float]) -> bool:

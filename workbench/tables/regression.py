@@ -16,7 +16,8 @@ def read_numbers(path: Path, target: str) -> tuple[Array, Array]:
     table = read_table(read_bytes(path))
     columns = zip(table.columns, table.names, strict=True)
     values = np.column_stack([to_numbers(cells, table.separator, name) for cells, name in columns])
-    is_input, at = np.isfinite(values).any(0), table.index(target)
+    at = table.index(target)
+    is_input = np.isfinite(values).any(0)
     if not is_input[at]:
         raise InputError(f"Column {target!r} of {path} holds no numbers.")
     values = values[np.isfinite(values[:, is_input]).all(1)]

@@ -9,6 +9,11 @@ from workbench.tables.schedules import Even
 _WOBBLE = 0.3
 """Of a step: rounding moves a row this far, and so do months of unequal length."""
 _NEARLY_ALL = 0.95
+_SINGLE_STEP = (0.6, 1.6)
+"""Of a guess: the distances that count as one step."""
+_MOSTLY = 0.7
+_JITTER_RATIO = 100
+"""A step of so many seconds, or milliseconds, is rounded to whole ones."""
 _EXACT = 1e-6
 _MOST_DECIMALS = 9
 _RECENT = 24
@@ -18,8 +23,9 @@ _CLOCK_UNITS = (SECONDS_A_DAY, 3600, 60, 1, 1e-3)
 def _regular_step(x: Array) -> float | None:
     """The step of which nearly all distances are multiples."""
     distances = np.diff(x)
+    shortest, longest = _SINGLE_STEP
     for guess in (np.median(distances), np.quantile(distances, 0.05, method="lower")):
-        single = distances[(distances > 0.6 * guess) & (distances < 1.6 * guess)]
+        single = distances[(distances > shortest * guess) & (distances < longest * guess)]
         if not len(single):
             continue
         counts = np.rint(distances / single.mean())
@@ -66,7 +72,7 @@ def even_dates(x: Array) -> Even:
     seconds = (usual or np.median(np.diff(x))) * SECONDS_A_DAY
     for unit in _CLOCK_UNITS:
         moves_in_unit = (distances % unit == 0).mean() >= _NEARLY_ALL
-        is_jitter = unit <= 1 and seconds >= 100 * unit
+        is_jitter = unit <= 1 and seconds >= _JITTER_RATIO * unit
         if moves_in_unit or is_jitter:
             seconds = max(round(seconds / unit), 1) * unit
             break
@@ -75,5 +81,5 @@ def even_dates(x: Array) -> Even:
     behind = x[-_RECENT:] - x[-1]
     slips = behind - step * np.rint(behind / step)
     slip = np.quantile(slips, 0.5, method="lower")
-    is_agreed = usual and np.isclose(slips, slip, rtol=0, atol=1e-3 * step).mean() > 0.7
+    is_agreed = usual and np.isclose(slips, slip, rtol=0, atol=1e-3 * step).mean() > _MOSTLY
     return Even(step, float(x[-1] + slip if is_agreed else x[-1]))

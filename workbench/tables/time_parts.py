@@ -9,6 +9,7 @@ import pandas as pd
 
 from workbench.support.arrays import Array
 from workbench.tables.civil import (
+    MINUTES_A_DAY,
     MONTH_NAME,
     MONTHS,
     SECONDS_A_DAY,
@@ -72,7 +73,9 @@ def _in_month(year: Array, month: Array) -> Array:
     turns = (rows["month"].diff() < 0) & (rows["year"].diff() == 0)
     starts = rows["month"][rows["year"].diff() == 1]
     is_late = 0 < turns.sum() <= rows["year"].nunique() and starts.nunique() == 1
-    return from_parts(year + (month < starts.iloc[0]) if is_late else year, month, 1)
+    if is_late:
+        year = np.where(month < starts.iloc[0], year + 1, year)
+    return from_parts(year, month, 1)
 
 
 def _month(start: Array, months: Array) -> Array:
@@ -98,7 +101,8 @@ def _week(start: Array, weeks: Array) -> Array:
 
 def _day_of_year(start: Array, days: Array) -> Array:
     days = _between(days, 0, 367, whole=False)
-    return start + days - (1 if np.nanmin(days, initial=1) >= 1 else 0)
+    first_day = 1 if np.nanmin(days, initial=1) >= 1 else 0
+    return start + days - first_day
 
 
 def _day(start: Array, days: Array) -> Array:
@@ -119,8 +123,10 @@ def _whole_hour(start: Array, hours: Array) -> Array:
 
 
 def _packed_clock(start: Array, hhmm: Array) -> Array:
+    if np.nanmax(hhmm, initial=0) < 100:  # bare hours would pass for minutes
+        return np.full(len(start), np.nan)
     minutes = 60 * _between(hhmm // 100, 0, 24) + _between(hhmm % 100, 0, 59)
-    return start + minutes / 1440 if np.nanmax(hhmm, initial=0) >= 100 else start + np.nan
+    return start + minutes / MINUTES_A_DAY
 
 
 def _half_hour(start: Array, periods: Array) -> Array:
@@ -128,7 +134,7 @@ def _half_hour(start: Array, periods: Array) -> Array:
 
 
 def _minute(start: Array, minutes: Array) -> Array:
-    return start + _between(minutes, 0, 59) / 1440
+    return start + _between(minutes, 0, 59) / MINUTES_A_DAY
 
 
 def _second(start: Array, seconds: Array) -> Array:

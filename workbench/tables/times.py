@@ -21,10 +21,7 @@ from workbench.tables.numbered_dates import (
     serial_dates,
     unix_dates,
 )
-from workbench.tables.roles import (
-    is_time_heading,
-    words,
-)
+from workbench.tables.roles import is_time_heading, words
 from workbench.tables.selection import Selection
 from workbench.tables.table import CLOCK, DATE, Table
 from workbench.tables.zones import offsets_in

@@ -68,7 +68,9 @@ def _evident_mark(cells: list[str], separator: str) -> str | None:
             return ","
     by_mark = {mark: [cell for cell in cells if mark in cell] for mark in ".,"}
     if all(by_mark.values()):  # such as 978.4 beside 1,040: the one that can group thousands does
-        for decimal, thousands in (",.", ".,") if separator == ";" else (".,", ",."):
+        likeliest_first = ",." if separator == ";" else ".,"
+        for decimal in likeliest_first:
+            thousands = "." if decimal == "," else ","
             if _groups_thousands(by_mark[thousands], thousands):
                 return decimal
     return None

@@ -9,10 +9,13 @@ import pandas as pd
 
 from workbench.support.arrays import Array
 from workbench.support.dates import dates_to_days
-from workbench.tables.civil import DAYS_A_YEAR, SECONDS_A_DAY, to_index
+from workbench.tables.civil import DAYS_A_YEAR, MINUTES_A_DAY, SECONDS_A_DAY, to_index
 
 _LARGEST_CLOCK_CHANGE = 7200
+"""In seconds."""
 _CHANGES_A_YEAR = 2
+_CLEARLY_MORE_TIMES = 1.5
+"""Rows that keep to UTC show twice as many times of day on a clock that changes."""
 _HALF_A_SECOND = 0.5 / SECONDS_A_DAY
 
 
@@ -76,7 +79,8 @@ def offsets_of(dates: Any, utc: Array) -> tuple[Array, tzinfo | None]:
     """Each of a user's dates' offset (NaN if it has none), and the zone that they all name."""
     if zone := getattr(getattr(dates, "dtype", None), "tz", None):
         return offsets_in(zone, utc), zone
-    offsets, zones = np.full(utc.size, np.nan), set()
+    offsets = np.full(utc.size, np.nan)
+    zones = set()
     if (values := np.ravel(dates)).dtype == object:
         for row, value in enumerate(values):
             if zone := getattr(value, "tzinfo", None):
@@ -86,7 +90,7 @@ def offsets_of(dates: Any, utc: Array) -> tuple[Array, tzinfo | None]:
 
 
 def _times_of_day(days: Array) -> int:
-    return len(pd.unique(np.rint(days * SECONDS_A_DAY / 60) % (24 * 60)))
+    return len(pd.unique(np.rint(days * SECONDS_A_DAY / 60) % MINUTES_A_DAY))
 
 
 def _is_one_clock(local: Array, utc: Array, offsets: Array) -> bool:
@@ -94,7 +98,7 @@ def _is_one_clock(local: Array, utc: Array, offsets: Array) -> bool:
     most_changes = _CHANGES_A_YEAR * (1 + np.ptp(utc) / DAYS_A_YEAR)
     if np.ptp(offsets) > _LARGEST_CLOCK_CHANGE or np.count_nonzero(np.diff(offsets)) > most_changes:
         return False
-    return _times_of_day(local) < 1.5 * _times_of_day(utc)
+    return _times_of_day(local) < _CLEARLY_MORE_TIMES * _times_of_day(utc)
 
 
 def on_one_clock(
