@@ -138,6 +138,19 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(text, flag, settled, f
     assert (data.x[0], data.y[0]) == first
 
 
+@pytest.mark.parametrize("lost", [5, 6, 7])
+def test_times_of_day_run_on_past_midnight_when_one_is_missing(lost):
+    hours = np.arange(18, 38)
+    clocks = ["" if row == lost else f"{hour % 24}:00" for row, hour in enumerate(hours)]
+    data = read("time,y\n" + "".join(f"{t},{v}\n" for t, v in zip(clocks, VALUES, strict=False)))
+    np.testing.assert_allclose(24 * data.x, np.delete(hours, lost))
+
+
+def test_every_column_gets_a_name_of_its_own():
+    table = read_table(("a,a (3),a\n" + "1,2,3\n" * 5).encode())
+    assert table.names == ["a", "a (3)", "a (3) (3)"]
+
+
 def test_dropped_rows_and_sentinels_are_reported():
     cells = ["NA", "", "#N/A", "about 3", "-99.99", *map(str, range(300, 320))]
     text = "x,y\n" + "\n".join(f"{i},{cell}" for i, cell in enumerate(cells))

@@ -40,7 +40,9 @@ def unique_names(header: list[str]) -> list[str]:
     names: dict[str, None] = {}
     for number, heading in enumerate(header, 1):
         name = " ".join(heading.split()) or f"column {number}"
-        names[f"{name} ({number})" if name in names else name] = None
+        while name in names:
+            name = f"{name} ({number})"
+        names[name] = None
     return list(names)
 
 

@@ -71,7 +71,8 @@ def _from_clocks(table: Table, index: int) -> Time:
     days = clock_days(table.columns[index])
     if not are_times_of_day(table.columns[index], days):
         return Time([index], days, Axis(unit=DAYS))
-    is_next_day = np.diff(days, prepend=days[0]) < -0.5
+    last_known = pd.Series(days).ffill()  # the row at midnight may have no time
+    is_next_day = (last_known.diff() < -0.5).to_numpy()
     return Time([index], days + np.cumsum(is_next_day), DATES)
 
 
