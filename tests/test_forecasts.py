@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import workbench
 from workbench.benchmarks.forecasts import scores
-from workbench.discovery import groups
+from workbench.discovery import groups, methods
 from workbench.discovery.backtest import back_test
 from workbench.discovery.inputs import as_dataset
 from workbench.discovery.methods import choose
@@ -161,6 +161,20 @@ def test_the_report_explains_only_the_pfns_forecast(found):
     assert "The PFN made" in by_pfn["Fit and forecast"].caption
     assert "seasonal naive" in by_gp["Back-test"].caption
     assert len(by_pfn.keys() - by_gp.keys()) == 3
+
+
+def test_a_report_weighs_the_two_methods_once(found, monkeypatch):
+    weighed = []
+    monkeypatch.setattr(methods, "_weakness", weighed.append)
+    sections(found, as_dataset(MONTHS[:SEEN], sales()[:SEEN], None, None, {}), 12)
+    assert len(weighed) == 1
+
+
+def test_the_pfn_neither_forecasts_nor_explains_beyond_its_reach(found):
+    with pytest.raises(InputError, match="at most 48 steps"):
+        found.forecast(49, "pfn")
+    with pytest.raises(InputError, match="at most 48 steps"):
+        found.explain(49)
 
 
 @pytest.fixture

@@ -90,6 +90,19 @@ def test_what_cannot_be_drawn_or_saved_is_named(tmp_path):
         workbench.save_figure(FEATURES, tmp_path / "figure.jpg")
 
 
+def test_an_empty_array_is_refused_and_a_gap_hides_no_sign():
+    with pytest.raises(workbench.InputError, match="empty"):
+        workbench.plot(np.empty((0, 3)))
+    assert workbench.plot(np.array([[-1, np.nan, 2]])).data[0].zmid == 0
+
+
+def test_with_no_browser_saving_claims_to_have_written_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("workbench.notebook.saving.find_chromium", lambda: None)
+    with pytest.raises(workbench.InputError, match="install Chromium") as refusal:
+        workbench.save_figure(FEATURES, tmp_path / "figure.png")
+    assert "written" not in str(refusal.value)
+
+
 def test_a_users_text_stays_text_in_the_display():
     shown = workbench.discover(pd.DataFrame({"t": X, "y": Y, "<script>": Y**2}))._repr_html_()
     assert "&lt;script&gt;" in shown and "<script>" not in shown

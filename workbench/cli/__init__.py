@@ -80,5 +80,6 @@ def main(arguments: list[str] | None = None) -> None:
         warn("Out of memory; try smaller sizes.", "Error")
         sys.exit(2)
     except OSError as error:
-        warn(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}", "Error")
+        where = f": {error.filename}" if error.filename else ""
+        warn(f"{error.strerror or error}{where}", "Error")
         sys.exit(2)

@@ -1,9 +1,8 @@
 """`workbench circuit`."""
 
-import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,12 +12,17 @@ from workbench.cli.console import (
     Device,
     Force,
     Plugins,
+    check_output,
     print_json,
     progress_bar,
+    records,
     run_plugins,
 )
 from workbench.cli.research import print_sweep
 from workbench.support.errors import InputError
+
+if TYPE_CHECKING:
+    from workbench.sweeps.analysis_spec import AnalysisSpec
 
 _FILES = ("circuit.json", "edges.csv", "curve.csv", "graph.html", "curve.html")
 _MOST_EDGES_SHOWN = 15
@@ -28,7 +32,9 @@ _OTHER_ANALYSES = (
 )
 
 
-def _find(spec: Any, out: Path | None, as_json: bool, device: str | None, force: bool) -> None:
+def _find(
+    spec: "AnalysisSpec", out: Path | None, as_json: bool, device: str | None, force: bool
+) -> None:
     from workbench import interventions
     from workbench.interventions.pairs import usual_metric
     from workbench.models.registry import load
@@ -36,20 +42,26 @@ def _find(spec: Any, out: Path | None, as_json: bool, device: str | None, force:
     from workbench.support.tables import write_csv
     from workbench.sweeps.analyses import Question
 
-    (vary,), (seed,), (task,) = spec.vary, spec.seeds, spec.tasks or [None]
-    (metric,) = spec.metrics or [usual_metric(vary)]
-    model, pairs = (
-        load(spec.models[0], device),
-        Question(spec, task, vary, None, None, seed).pairs(),
-    )
+    vary, seed = spec.vary[0], spec.seeds[0]
+    task = spec.tasks[0] if spec.tasks else None
+    metric = spec.metrics[0] if spec.metrics else usual_metric(vary)
+    model = load(spec.models[0], device)
+    pairs = Question(spec, task, vary, metric=None, site=None, seed=seed).pairs()
     paths = [out / name for name in _FILES] if out else []
     if paths and not force and not files.is_ours(paths[0], "circuit"):
         files.refuse_foreign(paths)
     for path in paths:
-        files.check_writable(path)
+        check_output(path)
     with progress_bar() as progress:
-        options = {"faithfulness": spec.faithfulness, "controls": spec.controls, "seed": seed}
-        found = interventions.find_circuit(model, pairs, metric, progress=progress, **options)
+        found = interventions.find_circuit(
+            model,
+            pairs,
+            metric,
+            faithfulness=spec.faithfulness,
+            controls=spec.controls,
+            seed=seed,
+            progress=progress,
+        )
     if paths:
         record, edges, curve, graph_page, curve_page = paths
         found.save(record)
@@ -68,15 +80,18 @@ def _find(spec: Any, out: Path | None, as_json: bool, device: str | None, force:
         print(f"In {out}: {', '.join(_FILES)}")
 
 
-def _analyse(spec: Any, out: Path | None, as_json: bool, device: str | None, force: bool) -> None:
+def _analyse(
+    spec: "AnalysisSpec", out: Path | None, as_json: bool, device: str | None, force: bool
+) -> None:
     from workbench.sweeps.grid import sweep
 
     with TemporaryDirectory() as scratch, progress_bar() as progress:
         table = sweep(spec, out or scratch, device=device, progress=progress, force=force)
-    for error in table["error"].dropna():
-        raise InputError(error.partition(": ")[2])
+    if len(errors := table["error"].dropna()):
+        _kind, _, message = errors.iloc[0].partition(": ")
+        raise InputError(message)
     if as_json:
-        print_json(json.loads(table.to_json(orient="records")))
+        print_json(records(table))
         return
     print_sweep(table)
     if out:

@@ -9,12 +9,17 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from workbench.support.errors import InputError, InputWarning
+from workbench.support.files import check_writable
 from workbench.support.progress import Progress
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MODEL_NAMES = "A shipped or registered name, FOLDER, FOLDER@STEP, or FAMILY:NAME as in chronos:…"
 Device = Annotated[str | None, typer.Option(help="A torch device, such as cuda; by default cpu.")]
@@ -58,6 +63,23 @@ def plain_warnings() -> Iterator[None]:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=1, allow_nan=False))
+
+
+def records(table: "pd.DataFrame") -> list[dict[str, Any]]:
+    """With null for NaN, which JSON lacks."""
+    return json.loads(table.to_json(orient="records"))
+
+
+def check_output(path: Path) -> None:
+    """Before the work whose result goes there: the file, and the folder that must take it."""
+    check_writable(path)
+    if path.exists() and not path.is_file():  # a pipe or a device is written through
+        return
+    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
+    try:
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {path} in {folder}: {error.strerror}.") from None
 
 
 def use_device(name: str | None) -> None:

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workbench.cli.console import AsJson, Device, print_json, progress_bar, warn
+from workbench.cli.console import AsJson, Device, check_output, print_json, progress_bar, warn
 from workbench.examples import EXAMPLES, example_path
 from workbench.support.errors import InputError
-from workbench.support.files import check_writable
 
 if TYPE_CHECKING:
     from workbench.discovery.groups import Outcome
@@ -97,8 +96,8 @@ def discover(
     datasets = read_file(path, Selection.parse(columns | spelling | layout, "options"))
     options = {"log": log, "min_period": min_period, "max_period": max_period, "device": device}
     level = level / 100 if 1 < level < 100 else level
-    is_brief = len(datasets) > _MOST_GROUPS_DESCRIBED and bool(forecast)
-    is_brief &= not (as_json or save or plot or fill_gaps)
+    wants_only_forecasts = bool(forecast) and not (as_json or save or plot or fill_gaps)
+    is_brief = wants_only_forecasts and len(datasets) > _MOST_GROUPS_DESCRIBED
     request = Request(forecast, method, level, needs_periods=not is_brief, options=options)
     with progress_bar() as progress:
         outcomes = _succeeded(analyse_all(datasets, request, jobs, scheduler, progress))
@@ -132,7 +131,7 @@ def _check_outputs(source: Path, targets: list[Path]) -> None:
     if source.resolve() in resolved or len(set(resolved)) < len(resolved):
         raise InputError("Each output needs a file of its own, other than the input.")
     for target in targets:
-        check_writable(target)
+        check_output(target)
 
 
 def _succeeded(outcomes: list["Outcome"]) -> list["Outcome"]:

@@ -8,7 +8,13 @@ from typing import Any
 import pandas as pd
 
 from workbench.cli.console import printable, warn
-from workbench.discovery.findings import describe_rows, periods_table, table_legend
+from workbench.discovery.findings import (
+    describe_columns,
+    describe_rows,
+    named_realisations,
+    periods_table,
+    table_legend,
+)
 from workbench.discovery.groups import Outcome
 
 _LONGEST_LABEL = 40
@@ -19,9 +25,9 @@ def prediction_table(outcome: Outcome, fill_gaps: bool, level: float) -> pd.Data
     """One series' gaps, then its forecast."""
     data = outcome.data
     parts = [outcome.found.fill_gaps(level)] if fill_gaps and outcome.found else []
-    table = joined(parts if outcome.forecast is None else [*parts, outcome.forecast])
-    if "realisation" in table:
-        table = table.assign(realisation=[data.y_names[number] for number in table.realisation])
+    if outcome.forecast is not None:
+        parts.append(outcome.forecast)
+    table = named_realisations(joined(parts), data)
     return table if data.group is None else table.assign(group=data.group)
 
 
@@ -75,10 +81,8 @@ def print_findings(outcome: Outcome, aside: bool) -> None:
 
 def print_totals(outcomes: list[Outcome]) -> None:
     """For more groups than anyone would read about one by one."""
-    data = outcomes[0].data
-    x, y = (", ".join(map(repr, names)) for names in (data.x_names, data.y_names))
     warn(
-        f"Forecast {len(outcomes):,} groups, with x = {x} and y = {y}. "
+        f"Forecast {len(outcomes):,} groups, with {describe_columns(outcomes[0].data)}. "
         "--json gives each one's periods and method too, more slowly.",
         "Note",
     )

@@ -1,8 +1,7 @@
 """`workbench autoencoder` and `features`."""
 
-import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,10 +13,17 @@ from workbench.cli.console import (
     Plugins,
     print_json,
     progress_bar,
+    records,
     run_plugins,
     use_device,
 )
 from workbench.support.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from workbench.features.autoencoder import Autoencoder
+    from workbench.features.report import FeatureReport
 
 _MOST_FEATURES_SHOWN = 15
 _SHOWN_COLUMNS = [
@@ -26,16 +32,11 @@ _SHOWN_COLUMNS = [
 ]
 
 
-def _text(table: Any) -> str:
+def _text(table: "pd.DataFrame") -> str:
     return table.to_string(index=False, float_format="{:.3g}".format)
 
 
-def _records(table: Any) -> Any:
-    """With null for NaN, which JSON lacks."""
-    return json.loads(table.to_json(orient="records"))
-
-
-def _print_report(found: Any, report: Any) -> None:
+def _print_report(found: "Autoencoder", report: "FeatureReport") -> None:
     best = report.features.nlargest(_MOST_FEATURES_SHOWN, "match")[_SHOWN_COLUMNS]
     print(f"{found}\n{report}\n\nThe features that follow a true quantity best:\n{_text(best)}")
 
@@ -96,13 +97,13 @@ def features(
     with progress_bar() as progress:
         report = found.report(progress=progress)
     if feature is None and as_json:
-        print_json({"comparison": _records(report.table()), "features": _records(report.features)})
+        print_json({"comparison": records(report.table()), "features": records(report.features)})
     elif feature is None:
         _print_report(found, report)
     elif as_json:
         one = report.feature(feature)
-        (facts,) = _records(report.features[report.features["feature"] == feature])
-        print_json({**facts, "examples": _records(one.examples), "tuning": _records(one.tuning)})
+        (facts,) = records(report.features[report.features["feature"] == feature])
+        print_json({**facts, "examples": records(one.examples), "tuning": records(one.tuning)})
     else:
         one = report.feature(feature)
         print(f"{one}\n\n{_text(one.effects())}\n\nIts top tasks:\n{_text(one.examples)}")

@@ -19,6 +19,17 @@ from workbench.cli.console import (
 from workbench.support.errors import InputError
 
 
+def _flags(options: dict[str, object]) -> list[str]:
+    """As they would be typed. True is a bare flag, and None and False are left out."""
+    words = []
+    for name, value in options.items():
+        if value is True:
+            words.append(f"--{name}")
+        elif value is not None and value is not False:
+            words += [f"--{name}", str(value)]
+    return words
+
+
 def figures(
     names: Annotated[list[str] | None, typer.Argument(help="By default, all of them.")] = None,
     out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("figures"),
@@ -65,11 +76,11 @@ def figures(
     size = "quick" if quick else "full"
     options = Options.parse({**chosen, "size": size, "recompute": recompute}, "options")
     words = ["workbench", "figures", *(names or []), "--out", str(out)]
-    for flag, value in (chosen | {"device": device, "sweep": sweep}).items():
-        words += [f"--{flag}", str(value)] * (value is not None)
+    words += _flags({**chosen, "device": device, "sweep": sweep})
     for path in plugin or []:
         words += ["--plugin", str(path)]
-    command = shlex.join(words + ["--quick"] * quick + ["--recompute"] * recompute)
+    words += _flags({"quick": quick, "recompute": recompute})
+    command = shlex.join(words)
     with progress_bar() as progress:
         written = make_figures(
             names, out, options, command, progress=progress, force=force, own=own

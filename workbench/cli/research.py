@@ -1,7 +1,7 @@
 """`workbench probe`, `sweep`, `experiment` and `train`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +17,9 @@ from workbench.cli.console import (
     use_device,
     warn,
 )
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_ROWS_SHOWN = 60
 _USUAL_SITES = ["h", "v"]
@@ -81,7 +84,7 @@ def probe(
     print((wide if curve or len(study.targets) > 1 else wide.loc["all"]).to_string())
 
 
-def print_sweep(table: Any) -> None:
+def print_sweep(table: "pd.DataFrame") -> None:
     """A row for each setting that varies, and a column for the model and each control."""
     from workbench.sweeps.folder import ANALYSIS_SETTINGS, SETTINGS
 
@@ -164,7 +167,6 @@ def train(
         folder = recipes.train(
             config, out, steps=steps, device=device, progress=progress, force=force
         )
-    print(
-        (folder / "MODEL_CARD.md").read_text("utf-8").partition("## Config")[0]
-        + f"Saved in {folder}"
-    )
+    card = (folder / "MODEL_CARD.md").read_text("utf-8")
+    before_config = card.partition("## Config")[0]
+    print(f"{before_config}Saved in {folder}")

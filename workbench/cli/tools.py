@@ -11,6 +11,7 @@ from workbench.cli.console import (
     AsJson,
     Device,
     Plugins,
+    check_output,
     print_json,
     progress_bar,
     run_plugins,
@@ -60,11 +61,10 @@ def bench(
 ) -> None:
     """Measure figures of merit, each beside its baseline."""
     from workbench.benchmarks import Settings, run_benchmark, write_table
-    from workbench.support.files import check_writable
 
     use_device(device)
     if out:
-        check_writable(out)
+        check_output(out)
     with progress_bar() as progress:
         figures = run_benchmark(name, Settings(quick, data, progress), part)
     if out:

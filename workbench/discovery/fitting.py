@@ -20,7 +20,7 @@ _REVIVED_SHARE = 0.02
 """Of the variance of a step: enough for a faded component to have a slope again."""
 _GROWTH_BOUNDS = (0.0, 2.0)
 _FREQUENCY_FLOOR = 0.8 * FEWEST_CYCLES
-"""Under what is reported, so that a trend which started as a line can leave the band."""
+"""A little under the slowest period that is reported, so that none is held at the bound."""
 _FAILURE_NATS = 1e3
 """How much worse than the start a failed factorisation counts, so that the search backs off."""
 FULL_FIT = 40

@@ -153,7 +153,7 @@ def standardise(x: Array, y: Array, error: Array) -> tuple[Series, Units]:
     least, most = _SCALE_BOUNDS
     if not least < span < most or (size and not least < scale < most):
         raise InputError(
-            f"x and y must each vary on a scale between {least:g} and {most:g}; rescale them."
+            "x and y must each vary on a scale between 1e-140 and 1e140; rescale them."
         )
     units = Units(float(x[0]) + span / 2, span, y[0] + shifted.mean(0), scale)
     t, first, repeats = np.unique(units.to_t(x), return_index=True, return_counts=True)

@@ -49,11 +49,11 @@ def _top_frequency(kernel: DecodedKernel) -> float:
 
 def kernel_figure(kernel: DecodedKernel) -> go.Figure:
     edges = np.linspace(0, _top_frequency(kernel), _N_BINS + 1)
-    centres, traces, spectra = (edges[1:] + edges[:-1]) / 2, [], {}
+    centres = (edges[1:] + edges[:-1]) / 2
+    traces, spectra = [], {}
     for colour, (number, part) in zip(cycle(COLOURS), enumerate(kernel.parts)):
-        own = spectra[str(number)] = pd.DataFrame(
-            {"frequency": centres, "density": density(part, edges)}
-        )
+        own = pd.DataFrame({"frequency": centres, "density": density(part, edges)})
+        spectra[str(number)] = own
         traces.append(line(centres, own.density, f"input {number}", colour))
     unit = text(kernel.x_unit or "units of x")
     drawn = figure(traces, f"frequency (1 / {unit})", "spectral density")
@@ -62,10 +62,12 @@ def kernel_figure(kernel: DecodedKernel) -> go.Figure:
 
 def prediction_figure(prediction: Prediction) -> go.Figure:
     """The first few tasks, each with two deviations on either side."""
-    table, traces = prediction.table(), []
+    table = prediction.table()
     table = table[table.task < _MOST_TASKS]
+    traces = []
     for colour, (task, own) in zip(COLOURS, table.groupby("task"), strict=False):
-        mean, std, name = own["mean"], own["std"], f"task {task}"
+        name = f"task {task}"
+        mean, std = own["mean"], own["std"]
         traces += band(own["query"], mean - 2 * std, mean + 2 * std, name, colour)
         traces.append(line(own["query"], mean, name, colour))
     return with_table(figure(traces, "query", "mean ± 2 deviations"), table)
@@ -109,7 +111,8 @@ def activations_figure(found: Activations) -> go.Figure:
 
 def score_figure(score: probes.Score) -> go.Figure:
     ends = [score.truth.min(), score.truth.max()]
-    traces, tables = [line(ends, ends, "perfect", GREY, "dash", width=1)], {}
+    traces = [line(ends, ends, "perfect", GREY, "dash", width=1)]
+    tables = {}
     pairs = zip(score.truth.T, score.predicted.T, cycle(COLOURS), strict=False)
     for number, (truth, predicted, colour) in enumerate(pairs):
         traces.append(dots(truth, predicted, f"target {number}", colour))
@@ -140,6 +143,8 @@ def times_figure(table: pd.DataFrame) -> go.Figure:
 
 def array_figure(values: Array) -> go.Figure:
     """A line for a vector, points for two columns, and a heat map for any other matrix."""
+    if not values.size:
+        raise InputError("The array is empty, so there is nothing to plot.")
     if values.ndim == 1:
         drawn = figure([line(np.arange(len(values)), values, "values", BLUE)], "index", "value")
         return with_table(drawn, grid_table(values, "value", index=range(len(values))))
@@ -148,7 +153,8 @@ def array_figure(values: Array) -> go.Figure:
     if values.shape[1] == 2:
         drawn = figure([dots(values[:, 0], values[:, 1], "rows", BLUE)], "column 0", "column 1")
     else:
-        drawn = figure([heatmap(values, "value", diverging=values.min() < 0)], "column", "row")
+        has_negatives = bool((values < 0).any())
+        drawn = figure([heatmap(values, "value", diverging=has_negatives)], "column", "row")
     n_rows, n_columns = values.shape
     return with_table(
         drawn, grid_table(values, "value", row=range(n_rows), column=range(n_columns))

@@ -7,8 +7,9 @@ from typing import Any
 import plotly.graph_objects as go
 
 from workbench.notebook.drawing import plot
-from workbench.plotting.export import STATIC_FORMATS, Exporter
+from workbench.plotting.export import BROWSER_ADVICE, STATIC_FORMATS, Exporter
 from workbench.plotting.layout import COLUMN_WIDTHS_PX, for_print
+from workbench.support.browser import find_chromium
 from workbench.support.errors import InputError, unknown
 from workbench.support.files import check_writable, write_bytes
 
@@ -16,6 +17,8 @@ _FORMATS = (*STATIC_FORMATS, "html")
 
 
 def _image(figure: go.Figure, kind: str) -> bytes:
+    if find_chromium() is None:
+        raise InputError(f"The {kind.upper()} could not be made with no browser. {BROWSER_ADVICE}")
     with TemporaryDirectory() as folder:
         exporter = Exporter(Path(folder), formats=(kind,))
         exporter.add("figure", figure)

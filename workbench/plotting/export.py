@@ -13,14 +13,17 @@ from workbench.support.files import write_bytes
 
 STATIC_FORMATS = ("pdf", "svg", "png")
 _PNG_SCALE = 3.125  # 300 dots an inch
-_ADVICE = "For PDF, SVG and PNG, install Chromium or Chrome, or set WORKBENCH_CHROMIUM to its path."
+BROWSER_ADVICE = (
+    "For PDF, SVG and PNG, install Chromium or Chrome, or set WORKBENCH_CHROMIUM to its path."
+)
 
 
 class Exporter:
     """After `close`, `failed` has each figure's error and `warning` says if nothing could run."""
 
     def __init__(self, out: Path, formats: tuple[str, ...] = STATIC_FORMATS) -> None:
-        self.out, self.formats = out, formats
+        self.out = out
+        self.formats = formats
         self.failed: dict[str, str] = {}
         self.warning: str | None = None
         self._queue: SimpleQueue[tuple[str, dict[str, Any]] | None] = SimpleQueue()
@@ -38,12 +41,16 @@ class Exporter:
 
     def _work(self) -> None:
         if (browser := find_chromium()) is None:
-            self.warning = f"No browser was found, so only HTML and data were written. {_ADVICE}"
+            self.warning = (
+                f"No browser was found, so only HTML and data were written. {BROWSER_ADVICE}"
+            )
             return
         try:
             asyncio.run(self._export(browser))
         except Exception as error:
-            self.warning = f"The browser {browser} failed ({type(error).__name__}). {_ADVICE}"
+            self.warning = (
+                f"The browser {browser} failed ({type(error).__name__}). {BROWSER_ADVICE}"
+            )
 
     async def _export(self, browser: str) -> None:
         from kaleido import Kaleido

@@ -1,0 +1,30 @@
+"""A command refuses an output that it cannot write before it does its work."""
+
+import pytest
+
+WORK = {
+    "bench sweep --out": "workbench.benchmarks.run_benchmark",
+    "discover nile --save": "workbench.discovery.groups.analyse_all",
+    "discover nile --plot": "workbench.discovery.groups.analyse_all",
+    "discover nile --forecast 1 --out": "workbench.discovery.groups.analyse_all",
+}
+
+
+@pytest.mark.parametrize("command", WORK)
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("folder", "is a folder"),
+        ("locked", "read-only"),
+        ("file/result", "Cannot write"),
+        ("file/new/result", "Cannot write"),
+    ],
+)
+def test_an_unwritable_output_is_refused_first(cli, tmp_path, monkeypatch, command, name, reason):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "file").touch()
+    (tmp_path / "locked").touch(0o444)
+    monkeypatch.setattr(WORK[command], lambda *given: pytest.fail("The work was started."))
+    status, _, error = cli(*command.split(), tmp_path / name)
+    assert status == 2
+    assert reason in error
