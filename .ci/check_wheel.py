@@ -17,6 +17,14 @@ from urllib.request import ProxyHandler, build_opener
 
 ROOT = Path(__file__).resolve().parents[1]
 MOST_BYTES = 30_000_000
+TINY_EXPERIMENT = """
+kind = "comparison"
+n_test_tasks = 4
+model = { d_model = 8, n_layers = 1, n_heads = 2, x_encoder = "mlp" }
+tasks = { prior = "rbf", n_context = 12, n_query = 4, spacing = "random", batch_size = 2 }
+schedule = { steps = 2 }
+grids = [{ study = "tiny", rules = ["strict"], n_inputs = [2] }]
+"""
 
 
 def require(holds: object, what: str) -> None:
@@ -64,6 +72,19 @@ def use(command: str) -> None:
     run(command, "figures", "figure-10", "power-flow", "--quick", "--out", "drawn")
     require(Path("drawn/power-flow.csv").exists(), "figures")
     require("entries" in run(command, "cache"), "cache")
+    run(command, "train", "dva", "--steps", 2, "--out", "trained")
+    require(Path("trained/weights.safetensors").exists(), "train")
+    Path("rules.toml").write_text(TINY_EXPERIMENT)
+    run(command, "experiment", "rules.toml", "--out", "rules")
+    require(Path("rules/scores.csv").exists(), "experiment")
+    run(command, "circuit", "--model", "dva", "--n-pairs", 4, "--n-context", 12, "--out", "circuit")
+    require(Path("circuit/circuit.json").exists(), "circuit")
+    run(command, "autoencoder", "dva", "--steps", 5, "--n-tasks", 32, "--out", "features")
+    require(Path("features/weights.safetensors").exists(), "autoencoder")
+    require("planted" in run(command, "bench", "circuits", "--part", "planted"), "bench")
+
+
+def serve(command: str) -> None:
     serving = [command, "serve", "--port", "0", "--no-browser"]
     with subprocess.Popen(serving, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -91,6 +112,7 @@ def main() -> None:
         package = install(f"git+{ROOT.as_uri()}" if options.git else build_wheel(), options.fresh)
         before = listing(package)
         use("env/bin/workbench")
+        serve("env/bin/workbench")
         require(listing(package) == before, "nothing was written inside the package")
 
 

@@ -13,7 +13,8 @@ class Card {
   #working = null;
   #cancelled = null;
   #answer = null;
-  #isDrawn = true;
+  #drawn = null; // the answer that is on the screen
+  #drawing = Promise.resolve();
   #progress = null;
   #outage = null;
   #said = "";
@@ -85,7 +86,7 @@ class Card {
   }
 
   get #state() {
-    if (this.#isCurrent) return this.#isDrawn ? this.#answer.state : "loading";
+    if (this.#isCurrent) return this.#drawn === this.#answer ? this.#answer.state : "loading";
     if (this.#cancelled === this.#wanted) return "cancelled";
     if (this.#outage) return "offline";
     return this.#isNeeded ? "loading" : "deferred";
@@ -111,7 +112,6 @@ class Card {
     }
     this.#answered = signature;
     this.#answer = this.#parts.restore(answer);
-    this.#isDrawn = false;
   }
 
   #stop() {
@@ -173,15 +173,21 @@ class Card {
     if (remedy) this.message.firstChild.append(this.#button(remedy, "retry", () => this.#again()));
   }
 
+  // One at a time, since a figure may take until the next frame.
   draw() {
-    if (this.#isDrawn) return;
-    const { slots = [], code = "", link } = this.#answer;
+    this.#drawing = this.#drawing.then(() => this.#drawLatest()).catch(reportError);
+  }
+
+  async #drawLatest() {
+    const answer = this.#answer;
+    if (answer === this.#drawn || !this.section.isConnected) return;
+    const { slots = [], code = "", link } = answer;
     this.slots.forEach((slot, index) => (slot.box.hidden = index >= slots.length));
-    this.slots.forEach((slot, index) => slot.draw(slots[index], slots.length > 1));
+    await Promise.all(this.slots.map((slot, index) => slot.draw(slots[index], slots.length > 1)));
     this.code.textContent = code;
     this.link.hidden = !link;
     if (link) this.link.href = link;
-    this.#isDrawn = true;
+    this.#drawn = answer;
     // While a slider is dragged, each new figure puts the dimming off again.
     if (!this.#isCurrent) this.body.getAnimations().forEach((animation) => (animation.currentTime = 0));
     this.refresh();

@@ -4,6 +4,7 @@ const DOUBLE_CLICK_MS = 350;
 const DOUBLE_CLICK_PX = 6;
 const FIRST_PANEL_PX = 100;
 const FURTHER_PANEL_PX = 215;
+const FURTHER_COLOUR_BAR_PX = 420; // the gap that holds it is a share of the width
 const GRAPH_CONFIG = {
   displayModeBar: "hover",
   displaylogo: false,
@@ -28,6 +29,7 @@ function summaryParts({ sentences, head, rows, warnings }) {
 
 class Slot {
   shown = null;
+  #outline = null;
   #width = 0;
   #frameWidth = 0; // remembered, since asking for it makes the browser lay the page out
   #lastPress = null;
@@ -46,7 +48,7 @@ class Slot {
     this.observer.observe(this.frame);
   }
 
-  draw(shown, isCompared) {
+  async draw(shown, isCompared) {
     const hadFigure = this.shown?.figure;
     this.shown = shown;
     this.name.hidden = !isCompared;
@@ -56,6 +58,10 @@ class Slot {
     const { data, layout } = shown.figure;
     this.#frameWidth ||= this.frame.clientWidth;
     this.#width = this.#fittingWidth();
+    const outline = outlineOf({ data, layout: { ...layout, width: this.#width } });
+    const isSameFrame = hadFigure && outline === this.#outline && hasFixedScales(shown.figure);
+    this.#outline = outline;
+    if (isSameFrame && tracePlotter(this.graph)) return redrawTraces(this.graph, data);
     const sized = { ...layout, width: this.#width, uirevision: this.card.page.zoomRevision };
     Plotly.react(this.graph, data, sized, GRAPH_CONFIG);
     if (!hadFigure && this.card.view.isClickable) {
@@ -65,8 +71,10 @@ class Slot {
 
   // Panels that would be too narrow to read scroll sideways instead.
   #fittingWidth() {
-    const further = panelsAcross(this.shown.figure.layout) - 1;
-    return Math.max(this.#frameWidth, FIRST_PANEL_PX + FURTHER_PANEL_PX * further);
+    const { data, layout } = this.shown.figure;
+    const bars = data.filter((trace) => trace.type === "heatmap" && trace.showscale !== false);
+    const forPanels = FIRST_PANEL_PX + FURTHER_PANEL_PX * (panelsAcross(layout) - 1);
+    return Math.max(this.#frameWidth, forPanels + FURTHER_COLOUR_BAR_PX * Math.max(bars.length - 1, 0));
   }
 
   #fit(frameWidth) {

@@ -73,7 +73,8 @@ def test_each_views_code_runs_and_gives_a_valid_labelled_figure(pages, name, mon
         if name == "Sweeps" and view.key in ("layers", "steps"):
             continue  # the shipped sweep has neither
         model = "dva" if view.key == "spectrum" else "yours/tiny"
-        model += "-spectral" * (view.key in OF_THE_STREAM)
+        if view.key in OF_THE_STREAM:
+            model += "-spectral"
         calls, scope = page.calls(view, {"model": model, **UNUSUAL}), {}
         exec(view.code(calls), scope)
         # Drawn anew, even if the view remembers its figures.

@@ -13,6 +13,7 @@ from workbench.decoders.evaluation import suites
 from workbench.decoders.evaluation.comparison import TRUE, Method, compare, only
 from workbench.decoders.evaluation.peak_finding import BASELINES, peak_finding
 from workbench.decoders.filterbank import BIN_CENTRES, bin_targets
+from workbench.decoders.filterbank_rows import RowReader
 from workbench.decoders.filterbank_scores import peak_counts, peak_scores
 from workbench.decoders.filterbank_summed import LocalFilterBank, PooledFilterBank
 from workbench.decoders.training import DecoderRecipe, train_decoder
@@ -64,6 +65,16 @@ def test_the_threshold_is_calibrated_on_held_out_tasks_and_saved(architecture, s
     torch.testing.assert_close(loaded.state_dict(), trained.state_dict())
     held_out = tasks.batch(0, 1)
     assert len(loaded.decode(held_out.x[0], held_out.y).spectrum.weights) == 3  # 1.5 for each peak
+
+
+def test_with_several_inputs_h_and_v_are_read_at_the_same_points():
+    model = tiny_model("cross", n_inputs=2)
+    tasks = TaskSet(prior="additive", n_inputs=2, options={"active": (2, 2)}, n_context=96)
+    batch = tasks.replace(spacing="sorted").batch(0, 1)
+    _, cache = model.run_with_cache(batch.x, batch.y, batch.x)
+    every_other = batch.x[0, :, 0].argsort()[1::2]
+    expected = torch.cat([cache["h"], cache["v"]], dim=2)[0, every_other]
+    np.testing.assert_allclose(RowReader(model, "h")(batch.x, batch.y)[0], expected, atol=1e-5)
 
 
 def test_what_a_filter_bank_cannot_read_is_named():

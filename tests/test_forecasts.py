@@ -155,6 +155,17 @@ def test_the_back_test_sees_nothing_after_each_origin(found):
     assert test.error < test.naive_error
 
 
+@pytest.mark.parametrize("log", [False, True])
+def test_the_gps_back_test_keeps_the_errors_and_the_bounds(log):
+    x, y = np.arange(48.0), sales()[:48]
+    options = {"log": log, "max_period": 8}
+    error = np.where(x % 5 == 0, 6.0, 0.5)
+    test = back_test(workbench.discover(x, y, error=error, **options), 12, "gp", 0.95)
+    earlier = workbench.discover(x[:36], y[:36], error=error[:36], **options)
+    expected = earlier.forecast(12, "gp")
+    np.testing.assert_allclose(test.table.high.tail(12), expected.high, rtol=1e-3)
+
+
 def test_the_report_explains_only_the_pfns_forecast(found):
     data = as_dataset(MONTHS[:SEEN], sales()[:SEEN], None, None, {})
     by_pfn, by_gp = ({s.title: s for s in sections(found, data, 12, m)} for m in ("auto", "gp"))

@@ -114,3 +114,13 @@ def test_an_attached_model_gets_caches_probes_and_patching():
     assert not any(part._forward_hooks for part in module.modules())
     with pytest.raises(ValueError, match=r"encode\.0"):
         workbench.attach(module, ["encoder"])
+
+
+def test_the_editor_reads_and_predicts_as_separate_passes_would():
+    model = workbench.load("dva-spectral")
+    editor = FrequencyEditor(model, 2)
+    found = editor.run(1.5, [])
+    _, cache = model.run_with_cache(found.x, found.y, found.x)
+    assert found.probe_hz == pytest.approx(editor.probe.predict(cache["h"].mean(1))[0], abs=1e-3)
+    expected = model.predict(found.x, found.y, found.x_query).mean
+    np.testing.assert_allclose(found.mean, expected, atol=1e-4)

@@ -203,3 +203,16 @@ def test_an_accelerator_in_use_is_seeded_and_restored(monkeypatch):
     backend.is_initialized = lambda: False
     with seeded(7):
         assert generator.initial_seed() == 5
+
+
+def test_one_name_stands_for_a_list_of_one():
+    tasks = workbench.TaskSet(prior="two-frequencies", n_tasks=30, n_context=12)
+    found = workbench.probe(tiny_model(), tasks, targets="f2", controls="periodogram")
+    assert (found.targets, list(found.controls)) == (("f2",), ["periodogram"])
+
+
+def test_a_sweep_sets_how_long_its_networks_train(tmp_path):
+    tasks = workbench.TaskSet(prior="frequency", n_tasks=30, n_context=12)
+    expected = workbench.probe("dva", tasks, probe=probes.MLPProbe(max_epochs=2), controls=())
+    spec = {"probes": ["mlp"], "max_epochs": 2, "n_tasks": 30, "n_context": 12, "controls": []}
+    assert workbench.sweep(spec, tmp_path)["r2"].item() == pytest.approx(expected.score.r2)

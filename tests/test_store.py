@@ -97,3 +97,10 @@ def test_activations_export_with_their_labels(store, tmp_path):
     with np.load(tmp_path / "out.npz") as saved:
         np.testing.assert_array_equal(saved["activations/h"], found["h"])
         np.testing.assert_array_equal(saved["labels/frequency"], found.labels["frequency"])
+
+
+def test_activations_beyond_half_precision_are_refused(store):
+    model = tiny_model()
+    model.blocks[1].mlp.down.bias += 1e6
+    with pytest.raises(workbench.InputError, match="half precision"):
+        workbench.collect(model, TASKS, "h", "none", store)

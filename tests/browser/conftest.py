@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 import workbench
 from workbench.benchmarks.serving import chromium, server_in_a_thread
+from workbench.dashboard.jobs import JOB_THREAD
 from workbench.dashboard.server import create_app
 from workbench.models import registry
 from workbench.models.checkpoints import save_model
@@ -38,6 +39,10 @@ def site(tmp_path_factory):
             tab.context.set_default_timeout(PATIENCE_MS)
             faults = watch_for_faults(tab, address)
             yield SimpleNamespace(tab=tab, faults=faults, app=app, folder=folder)
+        # Python aborts if it exits while a job is inside torch.
+        for thread in threading.enumerate():
+            if thread.name == JOB_THREAD:
+                thread.join(PATIENCE_MS / 1000)
 
 
 def watch_for_faults(tab, address):

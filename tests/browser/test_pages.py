@@ -65,6 +65,30 @@ def test_explore(tab):
     expect(show(tab, "explore-stream").locator(".note").last).to_contain_text("no frequency stream")
 
 
+_PICTURE = """[
+    ...[...graph.querySelectorAll(".hm image")].map((map) => map.href.baseVal),
+    ...[...graph.querySelectorAll(".js-line, .js-fill")].map((line) => line.getAttribute("d")),
+    ...[...graph.querySelectorAll(".point")].map((point) => point.getAttribute("transform")),
+    ...[...graph.querySelectorAll("text")].map((label) => label.textContent).sort(),
+]"""
+
+
+@pytest.mark.parametrize("name", ["explore-pfn", "explore-stream"])
+def test_a_figure_whose_traces_alone_were_redrawn_equals_one_drawn_afresh(tab, name):
+    visit(tab, "/")
+    show(tab, name)
+    before = plotted(tab, name, _PICTURE)
+    plotted(tab, name, "void graph.on('plotly_react', () => (graph.isWhollyRedrawn = true))")
+    press(tab, "Frequency 1 (Hz)", "ArrowRight")
+    expect(tab).to_have_url(re.compile("f1=1.35"))
+    is_in_state(tab, name, "ready")
+    assert not plotted(tab, name, "graph.isWhollyRedrawn")
+    quickly = plotted(tab, name, _PICTURE)
+    visit(tab, tab.url)
+    show(tab, name)
+    assert before != quickly == plotted(tab, name, _PICTURE)
+
+
 def test_decode(tab):
     visit(tab, "/decode?family=sm4&decoder=spectral")
     distance = note(tab, "decode-spectra")
@@ -133,11 +157,11 @@ def test_the_equaliser(tab):
     visit(tab, "/intervene?model=dva-spectral&site=spectrum&controls=false")
     amplitudes = note(tab, "intervene-forecast")
     expect(amplitudes).to_contain_text(re.compile(r"2.6 Hz, 1\.0\d → 0\.0"))
-    muted = plotted(tab, "intervene-kernel", "graph.data[1].y.bdata")
+    muted = plotted(tab, "intervene-kernel", "graph.data[2].y.bdata")
     press(tab, "Level (0 mutes, 2 boosts)", "End")
     expect(amplitudes).to_contain_text(re.compile(r"2.6 Hz, 1\.0\d → [2-9]"))
     settle(tab)
-    assert plotted(tab, "intervene-kernel", "graph.data[1].y.bdata") != muted
+    assert plotted(tab, "intervene-kernel", "graph.data[2].y.bdata") != muted
 
 
 def test_geometry(tab):

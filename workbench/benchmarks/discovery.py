@@ -16,17 +16,18 @@ from workbench.decoders.evaluation.baselines import GPYTORCH_STEPS, gpytorch_mix
 from workbench.discovery.backtest import seasonal_naive
 from workbench.discovery.pipeline import SOURCES, discover
 from workbench.discovery.sampling import Sampling
+from workbench.discovery.wording import DAYS_IN
 from workbench.gp.kernels import SpectralMixture
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
 from workbench.support.files import read_text
 from workbench.support.statistics import NORMAL_95
 from workbench.tables.axis import Axis
-from workbench.tables.civil import DAYS_A_YEAR, SECONDS_A_DAY
+from workbench.tables.civil import SECONDS_A_DAY
 from workbench.tables.columns import Selection, read_file
 
 _TOLERANCE = 0.03
-_DAYS_IN = {"seconds": 1 / SECONDS_A_DAY, "days": 1.0, "years": DAYS_A_YEAR}
+_DAYS_IN = {**DAYS_IN, "seconds": 1 / SECONDS_A_DAY}
 _SHARE_TO_FIND = {"discover": 25 / 27, "decoder alone": 24 / 27}
 _N_PEAKS = 5
 _MOST_FOR_GPYTORCH = 1000

@@ -1,5 +1,7 @@
 """Figures of circuits: the graph, its faithfulness, and what its parts carry."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
@@ -7,7 +9,7 @@ import plotly.graph_objects as go
 from workbench.circuits.attribution import EdgeEffects
 from workbench.circuits.circuit import CIRCUIT, RANDOM, Circuit
 from workbench.circuits.messages import MESSAGE, PREDICTION, Carried, X
-from workbench.circuits.names import INPUT, OUTPUT, Edge, Node, node_of
+from workbench.circuits.names import FREQUENCY_STREAM, INPUT, OUTPUT, Edge, Node, node_of
 from workbench.interventions.plots import bars, effect_axis
 from workbench.plotting.data import with_note, with_table
 from workbench.plotting.theme import (
@@ -33,16 +35,30 @@ from workbench.plotting.theme import (
 _MOST_EDGES_DRAWN = 400
 _MOST_EDGES_LISTED = 20
 _MOST_TICKS = 8
-_STROKES = ((0.3, 4.0, 0.9), (0.1, 2.2, 0.7), (0.03, 1.2, 0.5), (0.0, 0.6, 0.3))
-"""From this share of the strongest edge's effect upwards: a line's width and opacity."""
+
+
+class _Stroke(NamedTuple):
+    least: float
+    """It serves from this share of the strongest edge's effect upwards."""
+    width: float
+    opacity: float
+
+
+_STROKES = (
+    _Stroke(0.3, 4.0, 0.9),
+    _Stroke(0.1, 2.2, 0.7),
+    _Stroke(0.03, 1.2, 0.5),
+    _Stroke(0, 0.6, 0.3),
+)
 _NODE_LOOKS = {
     "head": (BLUE, "circle"),
     "MLP": (GREEN, "square"),
-    "frequency stream": (PINK, "diamond"),
+    FREQUENCY_STREAM: (PINK, "diamond"),
     INPUT: (INK, "triangle-right"),
     OUTPUT: (INK, "triangle-right"),
 }
 _OTHER_LOOK = (ORANGE, "hexagon")
+_LABEL_PLACES = {FREQUENCY_STREAM: "bottom center", INPUT: "bottom center", OUTPUT: "bottom center"}
 _BOW = 0.12
 """How far an edge bends from the straight line, so that edges along one row do not coincide."""
 _ALONG_AN_EDGE = np.linspace(0, 1, 11)
@@ -60,7 +76,7 @@ def _place(node: Node, n_layers: int, n_heads: int) -> tuple[float, float]:
         return node.layer, node.head
     offsets = {
         "MLP": (0.45, n_heads - 1 + gap),
-        "frequency stream": (0.0, -gap),
+        FREQUENCY_STREAM: (0.0, -gap),
         "self-attention": (-0.3, -gap),
         "encoder's output": (0.6, -gap),
         INPUT: (-0.5, middle),
@@ -85,7 +101,7 @@ def _joined(arcs: list[np.ndarray], name: str, colour: str, **options: object) -
 
 def _edge_traces(edges: list[Edge], effects: np.ndarray, arcs: list[np.ndarray]) -> list[Trace]:
     strength = np.abs(effects) / max(np.abs(effects).max(), 1e-30)
-    stroke = np.argmax(strength[:, None] >= [least for least, _, _ in _STROKES], axis=1)
+    stroke = np.argmax(strength[:, None] >= [own.least for own in _STROKES], axis=1)
     traces = []
     for name, colour, has_sign in (("carries", BLUE, effects >= 0), ("opposes", RED, effects < 0)):
         used = np.unique(stroke[has_sign])
@@ -120,8 +136,8 @@ def _node_traces(places: dict[Node, tuple[float, float]]) -> list[Trace]:
         }
         traces.append(dots(x, y, text(kind), colour, 11, **options))
         if kind != "head":  # the axes name a head
-            side = "bottom" if kind == "frequency stream" else "top"
-            traces[-1] |= {"mode": "markers+text", "textposition": f"{side} center"}
+            place = _LABEL_PLACES.get(kind, "top center")
+            traces[-1] |= {"mode": "markers+text", "textposition": place, "cliponaxis": False}
     return traces
 
 
@@ -138,9 +154,10 @@ def graph_figure(circuit: Circuit, marked: str | None = None) -> go.Figure:
         return _arc(start, end, edge.via)
 
     traces = []
-    if any(node.kind == "frequency stream" for node in places):
+    if any(node.kind == FREQUENCY_STREAM for node in places):
         chain = [link for link in circuit.fixed_links if node_of(link.source).head is None]
-        traces += [_joined([*map(arc, chain)], "always on", PINK, dash="dot")] if chain else []
+        if chain:
+            traces.append(_joined([*map(arc, chain)], "always on", PINK, dash="dot"))
     traces += _edge_traces(edges, np.array(circuit.effects[: len(edges)]), [*map(arc, edges)])
     x = axis("layer", tickvals=list(range(n_layers)), range=[-1.2, n_layers + 0.5], showgrid=False)
     heads = list(range(0, n_heads, -(-n_heads // _MOST_TICKS))) if n_heads > 1 else []

@@ -10,6 +10,7 @@ from workbench.support.errors import InputError
 from workbench.support.progress import Progress
 
 Work = Callable[[Progress], Any]
+JOB_THREAD = "workbench job"
 _MOST_RUNNING = 64
 _ABANDONED_AFTER_SECONDS = 20
 """Long enough for a page to be reloaded and find its job again."""
@@ -37,7 +38,7 @@ class Job:
         self.is_cancelled = False
         self.finished = threading.Event()
         self._is_wanted = is_wanted
-        threading.Thread(target=self._run, args=(work,), daemon=True).start()
+        threading.Thread(target=self._run, args=(work,), name=JOB_THREAD, daemon=True).start()
 
     def _report(self, what: str, done: int, total: int) -> None:
         if self.is_cancelled or not self._is_wanted():

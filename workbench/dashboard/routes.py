@@ -21,7 +21,7 @@ from workbench.dashboard.wire import to_json
 from workbench.support.errors import InputError
 
 PREFIX = "/_workbench"
-_YEAR_SECONDS = 365 * 24 * 3600
+YEAR_SECONDS = 365 * 24 * 3600
 _OUT_OF_DATE = "The server does not know this request; reload the page."
 
 
@@ -123,7 +123,7 @@ def blueprint(pages: Mapping[str, Page], jobs: Jobs, uploads: Uploads) -> flask.
     @routes.get("/plotly-<version>.js")
     def plotly(version: str) -> flask.Response:
         script = files("plotly") / "package_data" / "plotly.min.js"
-        return flask.send_file(str(script), max_age=_YEAR_SECONDS)
+        return flask.send_file(str(script))
 
     @routes.errorhandler(Exception)
     def explain(error: Exception) -> flask.Response:

@@ -88,6 +88,7 @@ def create_app(
     app.layout = layout.shell(pages)
     server: flask.Flask = app.server
     server.config["MAX_CONTENT_LENGTH"] = _MOST_REQUEST_BYTES
+    server.config["SEND_FILE_MAX_AGE_DEFAULT"] = routes.YEAR_SECONDS  # each address has a version
     by_name = {page.id(): page for page in pages}
     server.register_blueprint(routes.blueprint(by_name, Jobs(), catalogue.uploads))
     server.extensions[_PAGES] = pages

@@ -28,6 +28,7 @@ MOST_POINTS = 256
 PFN_LOCK = threading.RLock()
 """Hooks are shared state: hold this while running a model that other threads may use."""
 _PERIODOGRAM_HZ = np.concatenate([np.arange(0.05, 6, 0.05), np.arange(6, 48, 0.5)])
+_N_WINDOW_FACTS = 2
 Loss = Callable[[int], Tensor]
 
 
@@ -73,9 +74,8 @@ class Stored:
 
     def rows(self, index: Array, device: torch.device) -> tuple[Tensor, Tensor]:
         features = np.concatenate([column[index] for column in self.columns], axis=-1)
-        return torch.tensor(features, device=device), torch.tensor(
-            self.targets[index], device=device
-        )
+        targets = self.targets[index]
+        return torch.tensor(features, device=device), torch.tensor(targets, device=device)
 
 
 def pick(sets: list[Stored], rng: np.random.Generator) -> Stored:
@@ -169,7 +169,8 @@ class PooledDecoder(Decoder):
         layers = range(0 if cfg.features == "periodogram" else self.model.cfg.n_layers)
         self.columns: list[Column] = [(model.hook_at("h", i), "mean+std") for i in layers]
         self.power_columns = [(hook, POWER) for hook, _ in self.columns if self.reads_power]
-        self.n_features = (2 * model.cfg.d_model * len(layers) or 2 * len(_PERIODOGRAM_HZ)) + 2
+        n_pooled = model.cfg.d_model * len(layers) if layers else len(_PERIODOGRAM_HZ)
+        self.n_features = 2 * n_pooled + _N_WINDOW_FACTS
         self.register_buffer("feature_mean", torch.zeros(self.n_features))
         self.register_buffer("feature_std", torch.ones(self.n_features))
 
@@ -181,7 +182,8 @@ class PooledDecoder(Decoder):
         if self.cfg.features == "periodogram":
             power = periodogram(x, y, _PERIODOGRAM_HZ)
             parts += [np.sqrt(power), np.log(power + 1e-9)]
-            parts += [PowerPooling(x)(standardise(y))] * self.reads_power
+            if self.reads_power:
+                parts.append(PowerPooling(x)(standardise(y)))
         return np.column_stack(parts).astype(np.float32)
 
     def read(self, x: Array, y: Array) -> Tensor:

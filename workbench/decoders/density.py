@@ -16,6 +16,7 @@ from workbench.support.arrays import Array
 from workbench.support.progress import Progress
 
 _BIN_WIDTH = 32
+_MIXING_REACHES = (3, 1, 9, 5, 2, 1)
 
 
 class DensityDecoder(PooledDecoder, BankDecoder):
@@ -30,11 +31,13 @@ class DensityDecoder(PooledDecoder, BankDecoder):
         self.condition = nn.Linear(2, width)
         self.each = Residual(width)
         self.together = nn.Sequential(Residual(width), nn.LayerNorm(width))
-        self.hint, self.context = nn.Linear(width, bank.N_BINS), nn.Linear(width, _BIN_WIDTH)
+        self.hint = nn.Linear(width, bank.N_BINS)
+        self.context = nn.Linear(width, _BIN_WIDTH)
         self.embed_bins = nn.Linear(2 * n_spectra + 1, _BIN_WIDTH)
         self.place = nn.Parameter(torch.zeros(1, bank.N_BINS, _BIN_WIDTH))
-        self.layers = nn.ModuleList(BinMixing(_BIN_WIDTH, reach) for reach in (3, 1, 9, 5, 2, 1))
-        self.bin_head, self.head = nn.Linear(_BIN_WIDTH, 1), nn.Linear(width + _BIN_WIDTH, 5)
+        self.layers = nn.ModuleList(BinMixing(_BIN_WIDTH, reach) for reach in _MIXING_REACHES)
+        self.bin_head = nn.Linear(_BIN_WIDTH, 1)
+        self.head = nn.Linear(width + _BIN_WIDTH, 5)
 
     def forward(self, features: Tensor, variances: Tensor) -> Estimate:
         """[batch, M, features], and each realisation's sample variance, [batch, M]."""
@@ -51,10 +54,7 @@ class DensityDecoder(PooledDecoder, BankDecoder):
         for layer in self.layers:
             stream = layer(stream, shares)
         whole = torch.cat([summary, (shares @ stream)[:, 0] / 4], dim=1)
-        log_variance, log_noise, median, spread, error = self.head(whole).T
-        log_weights = self.bin_head(stream)[..., 0].log_softmax(1) + log_variance[:, None]
-        noise = (log_noise - 1.5).clamp(-8, 1)
-        return Estimate(log_weights, noise, median - 2, spread, error - 1)
+        return Estimate.from_outputs(self.bin_head(stream)[..., 0], self.head(whole))
 
     def estimate(self, x: Array, y: Array) -> Estimate:
         features = self.read(np.repeat(x, y.shape[1], axis=0), y.reshape(-1, y.shape[2]))

@@ -56,7 +56,9 @@ class PeakDecoder(PooledDecoder):
             chosen = pick(stored, rng)
             index = rng.integers(len(chosen.targets), size=_ROWS_PER_STEP)
             features, truth = chosen.rows(index, self.device)
-            return nn.functional.binary_cross_entropy_with_logits(self(features), truth) * 64
+            return nn.functional.binary_cross_entropy_with_logits(self(features), truth) * len(
+                PEAK_FREQUENCIES
+            )
 
         return loss_at
 

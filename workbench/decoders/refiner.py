@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from workbench.decoders.bank_decoder import BankDecoder, stored_batch
 from workbench.decoders.base import Decoder, DecoderConfig, Loss, Stored, pick
 from workbench.decoders.layers import BinMixing
-from workbench.decoders.spectra import Spectra
+from workbench.decoders.spectra import LOG_NOISE_RANGE, Spectra
 from workbench.gp import bank
 from workbench.gp.spectra import periodogram
 from workbench.models.pfn.model import HookedPFN
@@ -23,6 +23,9 @@ from workbench.support.progress import Progress, silent
 
 STEPS = 8
 _N_INPUTS = 12
+_USUAL_RATE = 0.3
+"""The share of the log ratio that a step takes before training."""
+_LOG_WEIGHT_RANGE = (-25, 5)
 _DEFAULT_LOG_NOISE = np.log(0.1)
 
 
@@ -59,7 +62,8 @@ class Refiner(Decoder):
     def forward(self, x: Array, y: Array, start: Spectra, steps: int = STEPS) -> list[Spectra]:
         """The kernels after each step, for one grid x and y of [batch, M, points]."""
         points, z = map(start.weights.new_tensor, (x, centred(y)))
-        grid, now, path = bank.BankGram(points, points), start, []
+        grid = bank.BankGram(points, points)
+        now, path = start, []
         stream = self.place
         for step in range(steps):
             with torch.no_grad():
@@ -71,18 +75,18 @@ class Refiner(Decoder):
             for layer in self.layers:
                 stream = layer(stream, shares)
             out = self.head(stream)
-            shift, rate = out[..., 0], 0.3 + out[..., 1]
+            shift, rate = out[..., 0], _USUAL_RATE + out[..., 1]
             noise_shift, noise_rate = (shares @ out[..., 2:])[:, 0].T
-            now = Spectra(
-                (now.log_weights + shift + rate * ratio[:, :-1]).clamp(-25, 5),
-                (now.log_noise_std + noise_shift + (0.3 + noise_rate) * ratio[:, -1]).clamp(-8, 1),
-            )
+            log_weights = now.log_weights + shift + rate * ratio[:, :-1]
+            log_noise = now.log_noise_std + noise_shift + (_USUAL_RATE + noise_rate) * ratio[:, -1]
+            now = Spectra(log_weights.clamp(*_LOG_WEIGHT_RANGE), log_noise.clamp(*LOG_NOISE_RANGE))
             path.append(now)
         return path
 
     def _inputs(
         self, now: Spectra, seen: bank.Evidence, ratio: Tensor, time: float, shape: torch.Size
     ) -> Tensor:
+        """[batch, n_bins, _N_INPUTS], each scaled to about ±1. The last ratio is the noise's."""
         log_weights, log_noise = now.log_weights.detach(), now.log_noise_std.detach()
         sharpness = seen.expected[:, :-1].log().float().to(self.device)
         freedom = (log_weights + sharpness).exp()  # the degrees of freedom that a bin takes up

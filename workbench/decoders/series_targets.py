@@ -49,11 +49,10 @@ def true_density(law: SeriesLaw, cycles: Array, n_steps: int) -> Array:
 def true_peaks(law: SeriesLaw) -> list[float]:
     """In cycles a step."""
     peaks = [centre for centre, _, share in _lines(law) if share >= _STRONG_HARMONIC]
-    if (
-        law.cycle_std
-        and -np.log(law.cycle_memory) * law.cycle_period < 1 / _FEWEST_CYCLES_REMEMBERED
-    ):
-        peaks.append(1 / law.cycle_period)
+    if law.cycle_std:
+        decay_a_cycle = -np.log(law.cycle_memory) * law.cycle_period
+        if decay_a_cycle < 1 / _FEWEST_CYCLES_REMEMBERED:
+            peaks.append(1 / law.cycle_period)
     return peaks
 
 

@@ -17,12 +17,18 @@ _LEVEL_VARIANCE = 0.003
 """Power added at 0 Hz, so that the kernel still fits after a user subtracts y's sample mean."""
 
 
+LOG_NOISE_RANGE = (-8, 1)
+_LARGEST_LOG_RATIO = 3
+_LARGEST_NLL = 20
+"""Nats. A rare huge miss would swamp a step, so the loss grows only slowly beyond this."""
+
+
 def _variance_loss(log_ratio: Tensor) -> Tensor:
     """Least at the mean of the true variance, not its median, which would give narrow intervals.
 
     It turns linear at a ratio of 20, so that one task cannot swamp a step.
     """
-    capped = log_ratio.clamp(max=3)
+    capped = log_ratio.clamp(max=_LARGEST_LOG_RATIO)
     return capped.exp() * (1 + log_ratio - capped) - log_ratio - 1
 
 
@@ -61,9 +67,8 @@ class Spectra:
         # Variance beyond the sample's own cannot be known (Theorem 4.1), so none is asked for.
         scale = truth.log_weights.logsumexp(1).clamp(max=0) - self.log_weights.logsumexp(1)
         noise = 2 * (truth.log_noise_std - self.log_noise_std)
-        return (
-            shape + 0.5 * scale.square().clamp(max=scale.abs()) + 0.5 * _variance_loss(noise)
-        ).mean()
+        scale_loss = scale.square().clamp(max=scale.abs())
+        return (shape + 0.5 * scale_loss + 0.5 * _variance_loss(noise)).mean()
 
     def forecast_loss(self, batch: Batch, realisations: int) -> Tensor:
         """Held-out NLL through the exact GP, for a batch on one grid."""
@@ -73,8 +78,8 @@ class Spectra:
         scale = np.sqrt(y.var(2).mean(1))[:, None, None]
         points = map(weights.new_tensor, (batch.x[0], y / scale, batch.x_query[0], y_query / scale))
         nll = bank.held_out_nll(*points, weights, self.noise_var)  # type: ignore[call-arg]
-        # A rare huge miss would swamp the step, so the loss grows only slowly beyond 20 nats.
-        capped = torch.where(nll < 20, nll, 20 + 20 * (nll.clamp(min=20) / 20).log())
+        slowly = _LARGEST_NLL + _LARGEST_NLL * (nll.clamp(min=_LARGEST_NLL) / _LARGEST_NLL).log()
+        capped = torch.where(nll < _LARGEST_NLL, nll, slowly)
         return capped.mean().float().to(self.log_weights.device)
 
 
@@ -84,6 +89,18 @@ class Estimate(Spectra):
     log_noise_spread: Tensor
     """The true log noise level is taken as normal, with this median and log standard deviation."""
     log_spectrum_error: Tensor
+
+    @classmethod
+    def from_outputs(cls, logits: Tensor, overall: Tensor) -> "Estimate":
+        """From each bin's logit and five numbers a task, offset to start near typical values."""
+        log_variance, log_noise, median, spread, error = overall.T
+        return cls(
+            log_weights=logits.log_softmax(1) + log_variance[:, None],
+            log_noise_std=(log_noise - 1.5).clamp(*LOG_NOISE_RANGE),
+            log_noise_median=median - 2,
+            log_noise_spread=spread,
+            log_spectrum_error=error - 1,
+        )
 
 
 def targets(batch: Batch, n_bins: int = bank.N_BINS) -> Array:

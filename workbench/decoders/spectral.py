@@ -1,5 +1,7 @@
 """The spectral decoders: read-outs of a spectral PFN's frequency stream."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -23,8 +25,8 @@ _MIXING_REACHES = (1, 3)
 _N_VOTES = 4
 """Rough spectra that each realisation gives, to be averaged as powers."""
 _COMB_LOSS_WEIGHT = 0.3
-_LARGEST_LOG = 20
-"""Keeps the outputs finite, whatever the stream holds."""
+_LARGEST_LOG, _LARGEST_LOG_SPREAD = 20, 2
+"""These keep the outputs finite, whatever the stream holds."""
 _ROWS_TO_NORMALISE_BY = 4000
 
 
@@ -33,12 +35,8 @@ def _targets(batch: Batch, n_bins: int) -> Array:
 
 
 def _estimate(logits: Tensor, overall: Tensor) -> Estimate:
-    """From each bin's logit and five numbers a task. The offsets start them near typical values."""
-    log_variance, log_noise, median, spread, error = overall.clamp(-_LARGEST_LOG, _LARGEST_LOG).T
-    log_weights = logits.log_softmax(1) + log_variance[:, None]
-    return Estimate(
-        log_weights, (log_noise - 1.5).clamp(-8, 1), median - 2, spread.clamp(max=2), error - 1
-    )
+    found = Estimate.from_outputs(logits, overall.clamp(-_LARGEST_LOG, _LARGEST_LOG))
+    return replace(found, log_noise_spread=found.log_noise_spread.clamp(max=_LARGEST_LOG_SPREAD))
 
 
 class StreamDecoder(BankDecoder):

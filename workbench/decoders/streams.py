@@ -15,7 +15,7 @@ from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.spectral_fast import frequency_streams, has_fast_path
 from workbench.support.arrays import Array
 
-_POINTS_AT_ONCE = 4800  # more spills the CPU's cache
+_POINTS_AT_ONCE = 4800  # more than other passes take, since this one has no queries
 _LAYERS_READ = 3
 _OFFSETS_HZ = (-0.05, 0.0, 0.05)
 _ABOVE_BAND_HZ = np.arange(20, 48, 0.5)

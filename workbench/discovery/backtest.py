@@ -49,8 +49,9 @@ def seasonal_naive(x: Array, y: Array, x_new: Array, period: float | None) -> Ar
 
 
 def _by_gp(found: Discovery, earlier: History, x_new: Array, level: float) -> pd.DataFrame:
+    options = found.single_fit().search_options
     refitted = discover(
-        earlier.x, earlier.y[:, 0], log=found.log, axis=found.axis, device=found.device
+        earlier.x, earlier.y[:, 0], error=earlier.errors, axis=found.axis, **options
     )
     return refitted.table_at(x_new, level)
 

@@ -51,9 +51,8 @@ def _weigh(table: Table | str) -> int:
     n_bytes = table.lines.nbytes
     for column in table.columns:
         sample = column[:: max(len(column) // _SAMPLED_CELLS, 1)]
-        n_bytes += column.nbytes + len(column) * sum(map(sys.getsizeof, sample)) // max(
-            len(sample), 1
-        )
+        bytes_a_cell = sum(map(sys.getsizeof, sample)) / max(len(sample), 1)
+        n_bytes += column.nbytes + round(len(column) * bytes_a_cell)
     return n_bytes
 
 
@@ -76,7 +75,7 @@ def table_of(file: str | Upload, decimal: str | None = None, sheet: str | None =
 
 
 def sheets_of(file: str | Upload) -> list[str]:
-    """None unless it is a workbook. Only its index is read, which is quick whatever its size."""
+    """Empty unless it is a workbook. Only its index is read, which is quick whatever its size."""
     content = io.BytesIO(opened(file).content)
     with suppress(zipfile.BadZipFile, KeyError, ElementTree.ParseError):
         index = ElementTree.fromstring(zipfile.ZipFile(content).read("xl/workbook.xml"))

@@ -38,7 +38,8 @@ class History:
     y: Array
     """[points, realisations], in y's own units also with `log`."""
     calendar: Calendar
-    has_errors: bool = False
+    errors: Array | None = None
+    """Of each point's measurement, in y's own units."""
     log: bool = False
 
     @classmethod
@@ -46,7 +47,11 @@ class History:
         """Rows that share an x are averaged."""
         x, first, counts = np.unique(rows.x[:, 0], return_index=True, return_counts=True)
         y = np.add.reduceat(rows.y, first) / counts[:, None]
-        return cls(x, np.exp(y) if log else y, calendar, bool(rows.errors.any()), log)
+        errors = np.sqrt(np.add.reduceat(rows.errors**2, first)) / counts
+        if log:
+            y = np.exp(y)
+            errors = errors * y.mean(1)
+        return cls(x, y, calendar, errors if errors.any() else None, log)
 
     def for_model(self, y: Array) -> Array:
         """With `log`, logarithms, made negative so that the PFN does not warp them again."""
@@ -61,7 +66,8 @@ class History:
     def before(self, point: int) -> "History":
         """As it stood before this point was seen."""
         calendar = replace(self.calendar, end=float(self.x[point - 1]))
-        return replace(self, x=self.x[:point], y=self.y[:point], calendar=calendar)
+        errors = None if self.errors is None else self.errors[:point]
+        return replace(self, x=self.x[:point], y=self.y[:point], calendar=calendar, errors=errors)
 
     @cached_property
     def recent(self) -> Recent | None:

@@ -81,7 +81,7 @@ def _weakness(history: History) -> str | None:
     assert recent
     if len(recent.x) < len(history.x):
         return f"the PFN reads only the last {MOST_STEPS} steps"
-    if history.has_errors:
+    if history.errors is not None:
         return "the PFN does not use measurement errors"
     if history.calendar.axis.is_dates and find_events(history.x, history.y):
         return "the PFN is not told the days that stand out"

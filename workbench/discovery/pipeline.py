@@ -31,6 +31,7 @@ from workbench.tables.columns import Dataset
 from workbench.tables.hints import hint, hints_for_python
 
 SOURCES = (DECODER, PERIODOGRAM)
+_SEARCH_OPTIONS = ("log", "min_period", "max_period", "sources", "device")
 _BACKFITTING_ROUNDS = 3
 _MOST_PLACES_NAMED = 3
 _NO_LEAST_PERIOD = 1e-160
@@ -143,7 +144,8 @@ def _fit_series(
     if is_jump.any():
         ordinary = ordinary - jumps.cumsum(0)
     searched = _fit_input(x, ordinary, rows.errors, settings)
-    fit = replace(searched.fit, events=events)
+    options = {name: getattr(settings, name) for name in _SEARCH_OPTIONS}
+    fit = replace(searched.fit, events=events, search_options=options)
     periods, warnings = searched.periods, searched.warnings
     if is_jump.any():
         places = _places(x[is_jump], calendar.axis)

@@ -57,6 +57,8 @@ class Fit:
     """[shifts, realisations]: jumps of level at `shift_x`, which the kernel does not describe."""
     events: list[Event] = field(default_factory=list)
     """Nor does it describe these."""
+    search_options: dict[str, Any] = field(default_factory=dict)
+    """The arguments of `discover` that steered the search."""
 
     def level(self, x: Array) -> Array:
         """[points, realisations]"""

@@ -13,9 +13,15 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.discovery.files import Upload, opened, table_of
-from workbench.discovery.findings import describe_input, periods_table
+from workbench.discovery.findings import describe_input, named_realisations, periods_table
 from workbench.discovery.pipeline import discover_dataset
-from workbench.discovery.report import Section, sections, usual_steps, write_report
+from workbench.discovery.report import (
+    EXPLANATION_TITLES,
+    Section,
+    sections,
+    usual_steps,
+    write_report,
+)
 from workbench.discovery.result import Discovery
 from workbench.plotting.data import figure_data, with_note, with_table
 from workbench.plotting.summary import Summary
@@ -26,12 +32,6 @@ from workbench.support.tables import to_csv
 from workbench.tables.columns import Dataset, Selection, select
 from workbench.tables.hints import hint
 
-EXPLANATIONS = (
-    "Points that the forecast leans on",
-    "Frequencies that the forecast leans on",
-    "The forecast with a season muted",
-)
-"""The titles of the sections that only a forecast by the PFN has."""
 _BYTES_A_VALUE = 400
 """Generous, for all that an analysis keeps for each value of y."""
 _MOST_BYTES = 64_000_000
@@ -172,7 +172,7 @@ def section(
             return with_note(with_table(own, partial(figure_data, part.figure)), part.caption)
     if not parts:
         raise MissingPart("There is nothing to draw: y is constant, or x has several columns.")
-    if title not in EXPLANATIONS:
+    if title not in EXPLANATION_TITLES:
         raise MissingPart("The series is too short for this.")
     found = analyse(spec)[0]
     steps = steps or usual_steps(found)
@@ -194,21 +194,15 @@ def findings_json(spec: SeriesSpec) -> str:
     return json.dumps(analyse(spec)[0].to_dict(), indent=2)
 
 
-def _named_realisations(table: pd.DataFrame, data: Dataset) -> pd.DataFrame:
-    if "realisation" not in table:
-        return table
-    return table.assign(realisation=[data.y_names[number] for number in table["realisation"]])
-
-
 def forecast_csv(spec: SeriesSpec, steps: int | None, method: str, level: float) -> str:
     found, data = analyse(spec)
     table = found.forecast(steps or usual_steps(found), method, level)
-    return to_csv(_named_realisations(table, data))
+    return to_csv(named_realisations(table, data))
 
 
 def gaps_csv(spec: SeriesSpec, level: float) -> str:
     found, data = analyse(spec)
-    return to_csv(_named_realisations(found.fill_gaps(level), data))
+    return to_csv(named_realisations(found.fill_gaps(level), data))
 
 
 def report_html(spec: SeriesSpec, steps: int | None, method: str, level: float) -> bytes:

@@ -12,6 +12,8 @@ from workbench.plotting.theme import BLUE, GREY, INK, ORANGE, axis, dots, figure
 from workbench.support.arrays import Array
 
 _WHITE_TO_BLUE = [[0, "#ffffff"], [1, theme.SKY]]
+_SCALE_STEP = 0.2
+"""Colour scales end at a multiple of this, so that they stay put as a slider moves."""
 _SITE_LABELS = {"h": "H", "z": "out", "pattern": "attn", "v": "V", "k": "K", "q": "Q"} | {
     "gain": "gain",
     "spectrum": "freq",
@@ -24,6 +26,7 @@ def density_figure(
     """`density` is [levels, grid]; each column is drawn relative to its own peak."""
     relative = density / density.max(0).clip(1e-30)
     look: theme.Trace = {"colorscale": _WHITE_TO_BLUE, "showscale": False, "zsmooth": "fast"}
+    look |= {"zmin": 0, "zmax": 1}
     hover = "x %{x:.2f}, y %{y:.2f}: click to add<extra></extra>"
     traces = [
         heatmap(relative, "relative density", x=grid, y=levels, hovertemplate=hover, **look),
@@ -111,14 +114,17 @@ def stream_figure(
         suffix, left = str(column + 1) if column else "", column / len(maps)
         right = left + 1 / len(maps) - 0.09
         on: theme.Trace = {"xaxis": f"x{suffix}"}
-        cells = heatmap(values, name, x=frequencies, zmin=0, **on)
+        top = _SCALE_STEP * max(np.ceil(float(values.max()) / _SCALE_STEP), 1)
+        cells = heatmap(values, name, x=frequencies, zmin=0, zmax=float(top), **on)
         cells["colorbar"] |= {"x": right, "xpad": 6, "y": 0.37, "len": 0.8}
-        peaks = line(frequencies, spectrum, spectrum_name, INK, yaxis="y2", width=1.5, **on)
+        heights = spectrum / (spectrum.max() or 1)
+        peaks = line(frequencies, heights, spectrum_name, INK, yaxis="y2", width=1.5, **on)
         traces += [cells, peaks | {"fill": "tozeroy", "showlegend": not column}]
         ends = [frequencies[0], frequencies[-1]]
         layout[f"xaxis{suffix}"] = axis(f"frequency (Hz): {name}", domain=[left, right], range=ends)
-    above = axis("", domain=[0.78, 1], showticklabels=False, ticks="", rangemode="tozero")
-    layers = axis("layer", domain=[0, 0.75], dtick=1)
+    above = axis("", domain=[0.78, 1], showticklabels=False, ticks="", range=[0, 1.05])
+    n_layers = len(next(iter(maps.values())))
+    layers = axis("layer", domain=[0, 0.75], dtick=1, range=[-0.5, n_layers - 0.5])
     drawn = figure(traces, layout.pop("xaxis"), layers, 290, yaxis2=above, **layout)
 
     def table() -> pd.DataFrame:

@@ -13,7 +13,7 @@ import probes
 from workbench.activations.collection import collect, read_columns
 from workbench.decoders.decoding import decode
 from workbench.explore import plots as figures
-from workbench.explore.signals import Sample, SignalSpec, build
+from workbench.explore.signals import SINUSOIDS, Sample, SignalSpec, build
 from workbench.gp.exact import Prediction, posterior
 from workbench.gp.kernels import Stationary
 from workbench.gp.spectra import density as spectral_density
@@ -29,6 +29,9 @@ from workbench.support.memo import memoised
 from workbench.support.progress import Progress, silent
 
 GRID = np.linspace(-1.1, 1.5, 105)
+_N_LEVELS = 90
+_NOISE_REACH = 4
+"""Standard deviations."""
 _USUAL_TOP_HZ = 6.0
 _SHOWN_POWER = 0.9
 """The frequency axis reaches a little beyond this share of the signal's power."""
@@ -90,9 +93,16 @@ def _by_row(model: Hooked, hook: str, values: Tensor, x: Array) -> tuple[Array, 
     return table, np.arange(len(table)), {"patches": "patch", "inputs": "input"}.get(kind, "row")
 
 
-def _levels(sample: Sample) -> Array:
-    margin = 0.35 * np.ptp(sample.y) + 1e-3
-    return np.linspace(sample.y.min() - margin, sample.y.max() + margin, 90)
+def _levels(spec: SignalSpec, sample: Sample) -> Array:
+    """For sinusoids they span all that the amplitudes allow, and so stay put as a tone moves."""
+    y = sample.y
+    if spec.signal == SINUSOIDS:
+        reach = 1 + abs(spec.a2) + abs(spec.a3) + _NOISE_REACH * spec.noise
+        y = np.append(y, [-reach, reach])
+        margin = 0.15 * np.ptp(y)
+    else:
+        margin = 0.35 * np.ptp(y) + 1e-3
+    return np.linspace(y.min() - margin, y.max() + margin, _N_LEVELS)
 
 
 @dataclass(frozen=True)
@@ -140,7 +150,7 @@ def _relative_density(model: Hooked, seen: Run, levels: Array) -> Array:
 
 def pfn_density(model: str, spec: SignalSpec) -> go.Figure:
     seen, note = run(model, spec), ""
-    sample, fit, levels = seen.sample, seen.fit, _levels(seen.sample)
+    sample, fit, levels = seen.sample, seen.fit, _levels(spec, seen.sample)
     with borrow(model) as pfn:
         try:
             density = _relative_density(pfn, seen, levels)
@@ -187,7 +197,7 @@ def gp_density(spec: SignalSpec) -> go.Figure:
         fit = posterior(sample.kernel, sample.x, sample.y, GRID, max(sample.noise_std, 0.01))
     else:
         fit = decode(sample.x, sample.y).predict(sample.x, sample.y, GRID)
-    levels = _levels(sample)
+    levels = _levels(spec, sample)
     nll = fit.nll(levels[:, None])
     drawn = figures.density_figure(
         sample.x, sample.y, GRID, levels, np.exp(nll.min(0) - nll), fit.mean

@@ -14,7 +14,18 @@ from workbench.interventions.bands import Stream, read_stream
 from workbench.interventions.weights import TRUE, effective_weights
 from workbench.models.pool import borrow
 from workbench.plotting.data import stacked, with_note, with_table
-from workbench.plotting.theme import BLUE, GREY, INK, ORANGE, Trace, axis, dots, figure, line
+from workbench.plotting.theme import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    Trace,
+    axis,
+    dots,
+    figure,
+    line,
+    steady_range,
+)
 from workbench.support.arrays import Array
 from workbench.support.memo import memoised
 
@@ -23,6 +34,8 @@ _X_QUERY = np.linspace(-1, 2, 181)
 _LAGS = np.linspace(0, 1.5, 151)
 _NOISE_STD = 0.05
 _TOP_HZ = 7.0
+_GAIN_STEP = 0.1
+_SHADE = "rgba(134, 142, 150, 0.15)"
 _CLOSEST_TONES_HZ = 0.3
 """A forecast of one unit cannot tell the amplitudes of closer tones apart."""
 _LEAST_NOISE_STD = 0.01
@@ -115,10 +128,10 @@ def _amplitudes(mean: Array, tones: Array) -> Array:
     return np.hypot(*np.linalg.lstsq(waves, mean[ahead])[0][:-1].reshape(2, -1))
 
 
-def _span(start: float, end: float, label: str) -> Trace:
-    where = {"x0": start, "x1": end, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
-    look = {"fillcolor": GREY, "opacity": 0.15, "line": {"width": 0}}
-    return {"type": "rect", **where, **look, "name": label}
+def _shaded(start: float, end: float, heights: list[float], name: str) -> Trace:
+    corners = [start, end, end, start], np.repeat(heights, 2)
+    fill: Trace = {"fill": "toself", "fillcolor": _SHADE, "hoverinfo": "skip", "showlegend": False}
+    return line(*corners, name, GREY, width=0, **fill)
 
 
 def _lines(x: Array, curves: dict[str, Array], **options: object) -> list[Trace]:
@@ -133,7 +146,10 @@ def equalised_forecast(model: str, spec: EqualiserSpec) -> go.Figure:
     tones = np.array([spec.tone1, spec.tone2])
     y = _signal((spec.tone1, spec.tone2))
     traces = [dots(_X, y, "context", INK, 4), *_lines(_X_QUERY, means)]
-    drawn = figure(traces, "x", "y", 280, shapes=[_span(_X[-1], _X_QUERY[-1], "forecast")])
+    heights = steady_range(1, y, *means.values())
+    traces.insert(0, _shaded(_X[-1], _X_QUERY[-1], heights, "forecast"))
+    across = axis("x", range=[_X_QUERY[0], _X_QUERY[-1]])
+    drawn = figure(traces, across, axis("y", range=heights), 280)
 
     def table() -> pd.DataFrame:
         parts = {name: pd.DataFrame({"x": _X_QUERY, "y": mean}) for name, mean in means.items()}
@@ -154,16 +170,16 @@ def equalised_kernel(model: str, spec: EqualiserSpec) -> go.Figure:
     gains = {name: seen.gains for name, seen in runs.items()}
     waves = np.cos(2 * np.pi * np.outer(_LAGS, frequencies))
     kernels = {name: waves @ own for name, own in gains.items()}
-    traces = _lines(frequencies, gains)
+    heights = steady_range(_GAIN_STEP, *gains.values())
+    traces = [_shaded(*spec.band, heights, "band"), *_lines(frequencies, gains)]
     traces += _lines(_LAGS, kernels, xaxis="x2", yaxis="y2", showlegend=False)
     drawn = figure(
         traces,
         axis("frequency (Hz)", domain=[0, 0.44], range=[0, _TOP_HZ]),
-        axis("gain", rangemode="tozero"),
+        axis("gain", range=heights),
         280,
-        xaxis2=axis("x − x′", domain=[0.6, 1], anchor="y2"),
-        yaxis2=axis("kernel", anchor="x2"),
-        shapes=[_span(*spec.band, "band")],
+        xaxis2=axis("x − x′", domain=[0.6, 1], anchor="y2", range=[0, _LAGS[-1]]),
+        yaxis2=axis("kernel", anchor="x2", range=steady_range(1, *kernels.values())),
     )
 
     def table() -> pd.DataFrame:

@@ -24,7 +24,6 @@ from workbench.paper import decoder_results as results
 from workbench.paper.items import item
 from workbench.paper.probe_items import probe_tasks
 from workbench.paper.run import Run
-from workbench.paper.tables import Table, interval
 from workbench.probing.plots import efficiency_figure, layers_figure
 from workbench.probing.study import ProbeStudy, Reading
 
@@ -100,11 +99,3 @@ def forecast(run: Run) -> go.Figure:
         "Filter banks": gap_figure(table[is_filter_bank]),
     }
     return run.panels(panels, 3).update_layout(yaxis2_matches="y")
-
-
-def forecast_table(data: pd.DataFrame) -> Table:
-    """The filter banks' part of the figure's table, for the manual."""
-    rows = data[data["panel"] == "Filter banks"]
-    cells = [interval((row.value, row.low, row.high), ",.0f") for row in rows.itertuples()]
-    wide = rows.assign(cell=cells).pivot(index="method", columns="peaks", values="cell")
-    return Table(data, wide.rename(columns="Peaks: {}".format).reset_index(names="Gap closed, %"))

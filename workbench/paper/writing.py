@@ -48,9 +48,12 @@ def _marks(run: Run) -> list[str]:
     """What a reader must know about how an item was made, short enough to print on it."""
     shipped = _sources(run, "shipped_results")
     is_computed = not shipped or ("computed", "") in run.sources
-    marks = ["Quick run: few samples."] * (run.options.size != "full" and is_computed)
-    origin = "Partly from" if is_computed else "From"
-    return marks + [f"{origin} shipped results."] * bool(shipped)
+    marks = []
+    if is_computed and run.options.size != "full":
+        marks.append("Quick run: few samples.")
+    if shipped:
+        marks.append("Partly from shipped results." if is_computed else "From shipped results.")
+    return marks
 
 
 def _provenance(entry: Item, run: Run, command: str) -> dict[str, Any]:

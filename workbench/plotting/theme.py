@@ -9,14 +9,12 @@ from plotly.colors import hex_to_rgb
 from plotly.subplots import make_subplots
 
 # Okabe and Ito's palette.
-BLUE, ORANGE, GREEN, PINK, SKY, RED = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#CC79A7",
-    "#56B4E9",
-    "#D55E00",
-)
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+PINK = "#CC79A7"
+SKY = "#56B4E9"
+RED = "#D55E00"
 INK, DARK_GREY, GREY = "#212529", "#495057", "#868e96"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY)
 SEQUENTIAL, DIVERGING = "Viridis", "RdBu_r"
@@ -59,6 +57,13 @@ def text(value: object) -> str:
 
 def axis(title: str, **options: Any) -> dict[str, Any]:
     return {"title": {"text": title}, **options}
+
+
+def steady_range(step: float, *values: Any) -> list[float]:
+    """From zero or below, out to multiples of `step`, so that it stays put as a slider moves."""
+    every = np.concatenate([[0], *map(np.ravel, values)])
+    low, high = np.floor(every.min() / step), np.floor(every.max() / step) + 1
+    return [float(low * step), float(high * step)]
 
 
 def log_axis(title: str, **options: Any) -> dict[str, Any]:
@@ -116,14 +121,11 @@ def error_bars(value: Any, low: Any, high: Any) -> dict[str, Any]:
 
 
 def heatmap(z: Any, title: str, diverging: bool = False, **options: Any) -> Trace:
-    scale = _COLOUR_SCALES[diverging]
+    scale = _COLOUR_SCALES[DIVERGING if diverging else SEQUENTIAL]
     bar = {"title": {"text": title, "side": "right"}, "thickness": 12, "exponentformat": "power"}
     centred = {"zmid": 0} if diverging else {}
     data = {"z": np.asarray(z, dtype=np.float32), "name": title}
     return {"type": "heatmap", "colorscale": scale, "colorbar": bar, **data, **centred, **options}
 
 
-_COLOUR_SCALES = {
-    is_diverging: go.Heatmap(colorscale=name).colorscale
-    for is_diverging, name in ((False, SEQUENTIAL), (True, DIVERGING))
-}
+_COLOUR_SCALES = {name: go.Heatmap(colorscale=name).colorscale for name in (SEQUENTIAL, DIVERGING)}

@@ -46,7 +46,8 @@ def page(catalogue: Catalogue) -> Page:
         _shipped(
             "localisation",
             "Attention against distance",
-            "Small twins on an RBF prior. A local rule starts high and falls.",
+            "A local rule starts high and falls. These small models began with equal Q and K, "
+            "which makes either rule local; the manual's Attention page has the other start too.",
             attention.localisation,
         ),
         View(

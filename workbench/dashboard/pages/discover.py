@@ -29,10 +29,11 @@ from workbench.dashboard.pages.shared import DEFAULT_MODEL
 from workbench.dashboard.settings import Settings
 from workbench.discovery import views as series
 from workbench.discovery.files import Upload, sheets_of, table_of
+from workbench.discovery.report import EXPLANATION_TITLES
 from workbench.examples import EXAMPLES
 from workbench.explore.signals import MOST_POINTS, OWN
 
-_OF_THE_FORECAST = ("Fit and forecast", *series.EXPLANATIONS, "Back-test")
+_OF_THE_FORECAST = ("Fit and forecast", *EXPLANATION_TITLES, "Back-test")
 _OF_THE_KERNEL = ("Spectrum", "Kernel", "Components", "Residuals")
 _USUAL_FORECAST = {"steps": None, "method": "auto", "level": 0.95}
 _METHODS = {"auto": "The PFN where it serves", "pfn": "The PFN", "gp": "The GP"}
@@ -49,7 +50,7 @@ def _in_control_names(controls: dict[str, Control], message: str) -> str:
     """The library's hints are flags of the command, such as `--date-order dmy`."""
 
     def name(control: Control, found: re.Match[str]) -> str:
-        verb = "Set " if found["verb"] == "Pass " else "set " if found["verb"] else ""
+        verb = {"Pass ": "Set ", "pass ": "set "}.get(found["verb"], "")
         if isinstance(control, Toggle):
             return f"{verb}“{control.label}”"
         words = shlex.split(found["flags"])

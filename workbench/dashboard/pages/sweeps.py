@@ -53,7 +53,9 @@ def _axes(settings: Settings) -> Options:
 
 
 def _filters(settings: Settings) -> Options:
-    return plain(*(own for own in sweeps.filters_of(settings["folder"]) if own[:4] != "run="))
+    return plain(
+        *(own for own in sweeps.filters_of(settings["folder"]) if not own.startswith("run="))
+    )
 
 
 def _models(catalogue: Catalogue, settings: Settings) -> list[str]:

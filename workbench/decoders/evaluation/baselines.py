@@ -25,7 +25,9 @@ from workbench.gp.kernels import (
 from workbench.priors.gaussian import PAPER_BAND
 from workbench.support.arrays import Array, as_points
 
-GPYTORCH_STEPS, _DEEP_STEPS, _N_FEATURES = 300, 500, 128
+GPYTORCH_STEPS = 300
+_DEEP_STEPS = 500
+_N_FEATURES = 128
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from workbench.paper import claims, decoder_items, filterbank_items, own_items, slide_items
+from workbench.paper import claims, decoder_items, filterbank_items, slide_items
 from workbench.paper.manual import benchmark_tables, experiment_tables
 from workbench.paper.manual.cells import RESULTS, shipped
 from workbench.paper.tables import Table
@@ -23,7 +23,6 @@ _PAPER_TABLES: dict[str, Callable[[pd.DataFrame], Table]] = {
     "reproduction": claims.claims_table,
     "filter-bank-peaks": filterbank_items.peaks_table,
     "attention-start": slide_items.starts_table,
-    "forecast": own_items.forecast_table,
     "table-1": decoder_items.sharp_kernels_table,
 }
 
