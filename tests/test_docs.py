@@ -2,6 +2,7 @@ import re
 import shlex
 import tomllib
 
+import pandas as pd
 import pytest
 import typer
 from conftest import ROOT
@@ -9,6 +10,8 @@ from conftest import ROOT
 import workbench
 from workbench.cli import app
 from workbench.models.training import ModelRecipe
+from workbench.paper.manual import RESULTS
+from workbench.paper.tables import number
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -61,3 +64,27 @@ def test_a_passing_mention_documents_nothing():
     for text in ("to load one", "`np.load`", "`workbench.load_kernel`", "`a` workbench.load `b`"):
         assert not is_shown("workbench", "load", text)
     assert is_shown("workbench", "load", "```python\nworkbench.load('dva')\n```")
+
+
+def test_the_readmes_headline_figures_are_the_shipped_benchmarks():
+    files = (RESULTS / "benchmarks").glob("*.csv")
+    values = pd.concat(map(pd.read_csv, files)).groupby("name")["value"].first()
+
+    def gaps(method):
+        names = [f"forecast, sm{peaks}: {method}, NLL gap closed" for peaks in (1, 2, 4)]
+        return "{}, {} and {}%".format(*(number(values[name], ".0f") for name in names))
+
+    muted = 100 * values["its band muted: the tone's amplitude"]
+    saved = 100 * (1 - values["discover: MASE over AutoETS's"])
+    expected = [
+        *map(gaps, ["dva-spectral", "dva", "spectral", "Lomb-Scargle, refined"]),
+        f"leaves {muted:.1f}% of it",
+        f"is {saved:.0f}% below",
+        f"hold {values['discover: coverage']:.0f}% of what came",
+        f"AutoETS's hold {values['AutoETS: coverage']:.0f}%",
+        f"finds {values['discover: found of 27 known']:.0f} of 27",
+        f"a period in {values['discover: false alarms in 200 series']:.0f}% of series",
+        f"does in {values['Lomb-Scargle at its 5% level: false alarms']:.0f}%",
+    ]
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [phrase for phrase in expected if phrase not in readme] == []

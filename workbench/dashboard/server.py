@@ -1,5 +1,6 @@
 """Building the app and serving it."""
 
+import gc
 import ipaddress
 import logging
 import os
@@ -116,6 +117,7 @@ def _warm_everything(app: dash.Dash) -> None:
     warm(app)
     with suppress(Exception):  # the server may stop first, and Geometry reports its own errors
         warm_umap().result()
+    gc.freeze()  # or each full collection would walk all of that, in the middle of a slider's move
     print("Every page's first example is ready.", flush=True)
 
 

@@ -7,6 +7,7 @@ from collections import OrderedDict
 
 from workbench.discovery.files import Upload, table_of
 from workbench.support.errors import InputError
+from workbench.support.memory import return_freed_memory
 
 UPLOAD = "upload-"
 MOST_UPLOAD_BYTES = 50_000_000
@@ -68,7 +69,9 @@ class Uploads:
             if "--" not in str(error):
                 raise InputError(f"{upload.name}: {error}") from None
             message = f"{upload.name} needs a setting before it can be read."  # the views say which
-        return {"key": self.keep(upload), "message": message}
+        key = self.keep(upload)
+        return_freed_memory()
+        return {"key": key, "message": message}
 
 
 def too_large(name: str) -> str:

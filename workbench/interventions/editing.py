@@ -1,7 +1,9 @@
 """Erase frequency or steer along it, and see what the prediction and the decoded kernel do."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,6 +32,10 @@ _X_QUERY = np.append(_X, _X[-1] + (_X[1] - _X[0]) * np.arange(1, _N_AHEAD + 1))
 """The context's own points, which the probe reads, and then some beyond them."""
 _INSIDE = slice(len(_X))
 _SEARCH_HZ = np.arange(0.2, 7, 0.01)
+
+
+class _Reached(Exception):
+    """Ends a forward pass early."""
 
 
 @dataclass(frozen=True)
@@ -78,12 +84,23 @@ class FrequencyEditor:
     def steering(self, hertz: float) -> Hook:
         return steering(self.hook_name, self.pooled, self.frequency, hertz)
 
+    def _stream(self, name: str, y: Array) -> Tensor:
+        """The pass stops there, since the later layers are not needed."""
+        found = []
+
+        def stop(activation: Tensor, hook: Any) -> None:
+            found.append(activation.detach())
+            raise _Reached
+
+        with PFN_LOCK, suppress(_Reached), self.model.hooks([(name, stop)]):
+            self.model(_X, y, _X_QUERY)
+        return found[0]
+
     def own_steering(self, target_hz: float) -> Hook:
         """Move the whole stream, point by point, to where a sinusoid at `target_hz` takes it."""
         y = np.sin(2 * np.pi * target_hz * _X)
         name = self.hook_name.replace("hook_h", "hook_resid_post")
-        with PFN_LOCK:
-            whole = self.model.run_with_cache(_X, y, _X_QUERY, names_filter=name)[1][name]
+        whole = self._stream(name, y)
         # The decoder's pass has no queries beyond the context.
         streams = {stream.shape: stream for stream in (whole, whole[:, :-_N_AHEAD])}
         return name, lambda activation, hook: streams[activation.shape]

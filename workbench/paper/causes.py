@@ -33,7 +33,7 @@ _CAUSES = (
     ),
     Cause(
         "Table 6: decoder",
-        "our short training of dva-paper and of the decoder, which misses a fifth of the peaks",
+        "our short training of dva-paper and of the decoder, which misses some peaks",
         "the paper's summed losses, fixed grid, threshold and noisy targets, and a filter bank on "
         "dva-spectral, shown beside it",
     ),
@@ -46,13 +46,13 @@ _CAUSES = (
     Cause(
         "vanilla's are flat",
         "the slides may show a vanilla model that had not yet learned, or a single flat layer",
-        "both starts of Q and K. From torch's, vanilla is less local than DVA, and some of its "
-        "layers are nearly flat",
+        "both starts of Q and K, with three seeds of each. From torch's, vanilla is "
+        "less local than DVA",
     ),
     Cause(
         "DVA more than halves",
         "the slides may compare the rules before vanilla, which starts more slowly, catches up",
-        "both starts of Q and K, five seeds in all, three context sizes, and at 5-D three "
+        "both starts of Q and K, three seeds of each, three context sizes, and at 5-D three "
         "lengthscales",
     ),
     Cause(

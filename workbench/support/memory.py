@@ -1,5 +1,8 @@
 """Refusing what cannot fit in memory, and sparing a forward pass its page faults."""
 
+import ctypes
+from contextlib import suppress
+
 import numpy as np
 import psutil
 
@@ -27,3 +30,9 @@ def reuse_freed_memory() -> None:
     The block is never touched, so with another allocator this does nothing.
     """
     np.empty(31 << 20, np.uint8)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what each thread has freed, so a server would grow with every thread it uses."""
+    with suppress(AttributeError, OSError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
