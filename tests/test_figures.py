@@ -177,10 +177,10 @@ def test_the_docs_generated_tables_are_the_shipped_results(page):
 
 
 def test_a_stale_table_is_rewritten():
-    stale = "Text\n<!-- Generated: benchmarks/sweep-speed -->\n| 24× |\n<!-- End -->\nMore\n"
+    stale = "Text\n<!-- Generated: benchmarks/sweep-speed -->\n| 240× |\n<!-- End -->\nMore\n"
     fresh = manual.rendered(stale)
-    assert "24×" not in fresh
-    assert re.fullmatch(r"(?s)Text\n.*\| speed-up \| [\d.]+ × \|.*\nMore\n", fresh)
+    assert "240×" not in fresh
+    assert re.fullmatch(r"(?s)Text\n.*\| speed-up \| [\d.]+× \|.*\nMore\n", fresh)
 
 
 def test_shipped_verdicts_have_enough_tasks_and_failures_have_causes():

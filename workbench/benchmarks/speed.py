@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 from workbench.activations.collection import collect
 from workbench.activations.store import Store
@@ -111,6 +112,18 @@ def _collect(model: HookedPFN, n_tasks: int) -> None:
         collect(model, TaskSet(prior="frequency", n_tasks=n_tasks), store=Store(Path(folder)))
 
 
+class _FlopCounter(TorchDispatchMode):
+    """Torch's own counter hooks every module, and a hooked model takes no shortcuts."""
+
+    total = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        out = func(*args, **(kwargs or {}))
+        if count := flop_registry.get(func.overloadpacket):
+            self.total += count(*args, **(kwargs or {}), out_val=out)
+        return out
+
+
 def matrix_share(settings: Settings) -> Iterator[Measurement]:
     """Operations in matrix products over the whole time, drawing tasks and writing included."""
     square = torch.rand(1024, 1024, device=resolve_device(None))
@@ -123,9 +136,9 @@ def matrix_share(settings: Settings) -> Iterator[Measurement]:
         }
         for job, work in jobs.items():
             # The counter does not see inside the fused kernel.
-            with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            with sdpa_kernel(SDPBackend.MATH), _FlopCounter() as counter:
                 work()
-            share = 100 * counter.get_total_flops() / _median_seconds([work], 1)[0] / peak
+            share = 100 * counter.total / _median_seconds([work], 1)[0] / peak
             yield measured(f"{name}, {job}: share of that rate", share, "%", at_least=50)
 
 

@@ -52,7 +52,10 @@ _FEATURES = "(?P<row>[^:]+): (?P<column>variance .+|NLL rise when .+|best R² fo
 TABLES = {
     "accuracy": Layout("models-accuracy", r"(?P<row>.+), (?P<column>\d) peaks: mean MSE", "Peaks"),
     "inference": Layout(
-        "models-inference", f"{_TEST}: (?P<row>.+?)(?:, NLL gap closed)?", "Gap closed", ".0f"
+        "models-inference",
+        f"{_TEST}: (?!.+@30,)(?P<row>.+?)(?:, NLL gap closed)?",
+        "Gap closed",
+        ".0f",
     ),
     "long-contexts": Layout(
         "models-long-contexts",
@@ -86,7 +89,7 @@ TABLES = {
     ),
     "features-spectral": Layout(
         "features-shipped",
-        "dva-spectral, " + _FEATURES.format("noise|true power|periodogram"),
+        "dva-spectral, " + _FEATURES.format("noise|power|periodogram"),
         "dva-spectral",
     ),
     "planted-features": Layout("features-planted"),
