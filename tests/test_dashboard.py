@@ -330,7 +330,7 @@ def test_only_what_changed_is_sent_again(address):
     client = Client(address)
     first = client.views("intervene", ["forecast"], {})["forecast"]
     moved = client.views("intervene", ["forecast"], {"centre": 1.2})["forecast"]
-    context, unedited, edited = moved["slots"][0]["figure"]["data"]
+    _, context, unedited, edited = moved["slots"][0]["figure"]["data"]
     assert {context["y"]["$part"], unedited["y"]["$part"]} < set(first["parts"])
     assert set(moved["parts"]) == {edited["y"]["$part"], moved["code"]["$part"]}
 
