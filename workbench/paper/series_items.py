@@ -1,5 +1,6 @@
 """The forecaster `dva-series`, on a real series that it never saw."""
 
+import numpy as np
 import plotly.graph_objects as go
 
 from workbench.discovery import plots
@@ -7,6 +8,7 @@ from workbench.discovery.backtest import back_test
 from workbench.discovery.views import SeriesSpec, analyse
 from workbench.paper.items import item
 from workbench.paper.run import Run
+from workbench.plotting.data import with_table
 
 _EXAMPLE = "elnino"
 _STEPS = 12
@@ -23,10 +25,11 @@ def series_forecast(run: Run) -> go.Figure:
     found, _ = analyse(SeriesSpec(_EXAMPLE), run.progress)
     test = back_test(found, _STEPS, "pfn", _LEVEL)
     assert test
+    why = found.explain(_STEPS)
+    frequencies = plots.explanation_figure(why, "frequencies", y_name=_Y_NAME)
+    drawn_rows = why.frequencies[np.isfinite(why.frequencies["period"])]  # not the level's
     panels = {
         "(a) Back-test": plots.back_test_figure(test, "year", _Y_NAME),
-        "(b) Frequencies": plots.explanation_figure(
-            found.explain(_STEPS), "frequencies", y_name=_Y_NAME
-        ),
+        "(b) Frequencies": with_table(frequencies, drawn_rows),
     }
     return run.panels(panels)
