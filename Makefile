@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -rs -n 2 --dist loadfile
+# The tested versions have no wheels for Python 3.15, which gets the newest ones instead.
+PINS = $(shell $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 15))' \
+  && echo --constraint constraints.txt)
 
 .PHONY: run test test-slow lint install chromium wheel docs tutorials reproduction
 
@@ -44,11 +47,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/runnable: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --constraint constraints.txt --editable .
+	$(BIN)/pip install $(PINS) --editable .
 	touch $@
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install $(PINS) --editable '.[dev]'
 	touch $@ .venv/runnable
 
 # The browser tests drive the machine's own Chromium. Without one they are skipped, except in CI.

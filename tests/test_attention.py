@@ -161,6 +161,7 @@ def test_a_comparison_of_a_rule_that_the_slides_lack_is_drawn_under_its_own_name
 
 
 def test_the_feeder_has_its_published_lowest_voltage_and_is_learned():
+    pytest.importorskip("pandapower")
     nominal = power_flow.solve_feeder(np.zeros((1, 64)), 0.5).voltages[:, 0]
     assert (nominal.argmin() + 2, round(nominal.min(), 4)) == (18, 0.9131)  # Baran and Wu, 1989
     flows = power_flow.solve_feeder(np.random.default_rng(5).uniform(-1, 1, (210, 64)), 0.5)
@@ -171,6 +172,7 @@ def test_the_feeder_has_its_published_lowest_voltage_and_is_learned():
 
 
 def test_the_power_flow_experiment_scores_every_method(tmp_path):
+    pytest.importorskip("pandapower")
     spec = power_flow.PowerFlow(n_context=12, n_query=3, models=["dva-64d-cnn"])
     tables = workbench.run_experiment(spec, tmp_path).tables
     assert tables["scores"]["method"].tolist() == ["mean", "ridge", power_flow.GPS, "dva-64d-cnn"]

@@ -34,7 +34,8 @@ class Layout:
 
     def __call__(self) -> pd.DataFrame:
         parts = [shipped(f"benchmarks/{stem}") for stem in self.files.split()]
-        data = pd.concat(parts, ignore_index=True).fillna({"unit": ""})
+        data = pd.concat(parts, ignore_index=True)
+        data["unit"] = data["unit"].astype("string").fillna("")
         places = data["name"].str.extract(f"^{self.pattern}$").dropna(subset="row")
         if places.empty:
             raise ValueError(f"No measurement of {self.files} matches {self.pattern!r}.")
