@@ -13,6 +13,8 @@ from probes.arrays import Array, finite_array, without_mask
 from probes.splits import hold_out
 
 ALPHAS = tuple(10.0**power for power in range(-3, 6))
+_SMALLEST_VARIANCE = 1e-300
+"""Stands in for that of a constant target."""
 
 
 def _solve_shifted(gram: Array, right: Array, alphas: Array) -> Array:
@@ -31,7 +33,7 @@ def _ridge_path(X: Array, y: Array, alphas: Array) -> Array:
 
 def _best_by_r2(errors: Array, truth: Array) -> int:
     """Which alpha's errors, [alphas, rows, targets], leave the least of the variance."""
-    unexplained = (errors**2).mean(1) / truth.var(0).clip(1e-300)
+    unexplained = (errors**2).mean(1) / truth.var(0).clip(_SMALLEST_VARIANCE)
     return int(unexplained.mean(1).argmin())
 
 

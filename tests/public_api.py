@@ -53,6 +53,7 @@ RETURNED = [
 INTERNAL = {
     *("Circuit.points", "Circuit.ranking", "Circuit.effects", "Circuit.fixed_links"),
     *("HookedPFN.run_batch", "SeriesPFN.run_batch", "SeriesPFN.rows_in_steps"),
+    *("HookedPFN.run_task", "SeriesPFN.run_task"),
     *("Discovery.history", "Discovery.device", "Discovery.single_history"),
     *("Decoder.prepare", "Decoder.validate"),
     *("Stream.quiet", "Stream.values", "Stream.spectrum_hooks", "Stream.value_hooks"),

@@ -1,6 +1,9 @@
 """A command refuses an output that it cannot write before it does its work."""
 
+import numpy as np
 import pytest
+
+import workbench
 
 WORK = {
     "bench sweep --out": "workbench.benchmarks.run_benchmark",
@@ -28,3 +31,9 @@ def test_an_unwritable_output_is_refused_first(cli, tmp_path, monkeypatch, comma
     status, _, error = cli(*command.split(), tmp_path / name)
     assert status == 2
     assert reason in error
+
+
+def test_so_is_a_figure_saved_from_python(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(workbench.InputError, match="Cannot write"):
+        workbench.save_figure(np.eye(3), tmp_path / "file/figure.pdf")

@@ -151,3 +151,8 @@ def test_the_decoder_finds_an_untold_period_and_the_noise_floor(rng):
     assert np.median(spectrum.density[spectrum.frequencies > 1]) == pytest.approx(white, rel=0.35)
     assert not (decoder.spectrum(x, noise).peaks().probability > 0.5).any()
     assert len(spectrum.plot().data) == 2
+
+
+def test_the_prior_refuses_points_that_share_their_x(rng):
+    with pytest.raises(InputError, match="share their x"):
+        prior.series(rng, np.repeat(STEPS, 3))

@@ -22,11 +22,10 @@ from workbench.models.training import CURVE_FILE, ModelRecipe, train_model
 from workbench.support.files import read_versioned
 from workbench.support.progress import Progress, in_notebook
 from workbench.support.records import Tables
-from workbench.support.specs import Spec, digest
+from workbench.support.specs import OneOrMore, Spec, digest
 
 _TEST_SEED = 6100
 _PATTERN_CONTEXT = 100
-_Filled = Field(min_length=1)
 Settings = dict[str, Any]
 
 
@@ -34,13 +33,13 @@ class Grid(Spec):
     """Every list is an axis. `model` and `schedule` replace keys of the comparison's own."""
 
     study: str
-    rules: Annotated[tuple[str, ...], _Filled] = ("strict", "vanilla")
-    weightings: Annotated[tuple[str, ...], _Filled] = ("softmax",)
-    backbones: Annotated[tuple[str, ...], _Filled] = ("transformer",)
-    n_inputs: Annotated[tuple[PositiveInt, ...], _Filled] = (5,)
-    scales: Annotated[tuple[PositiveFloat, ...], _Filled] = (0.6,)
+    rules: OneOrMore[str] = ("strict", "vanilla")
+    weightings: OneOrMore[str] = ("softmax",)
+    backbones: OneOrMore[str] = ("transformer",)
+    n_inputs: OneOrMore[PositiveInt] = (5,)
+    scales: OneOrMore[PositiveFloat] = (0.6,)
     """The prior's lengthscale over √n_inputs."""
-    seeds: Annotated[tuple[NonNegativeInt, ...], _Filled] = (0,)
+    seeds: OneOrMore[NonNegativeInt] = (0,)
     model: Settings = {}
     schedule: Settings = {}
 
@@ -51,8 +50,8 @@ class Comparison(Spec):
     model: Settings = {}
     tasks: Settings
     schedule: Settings
-    grids: Annotated[tuple[Grid, ...], _Filled]
-    contexts: Annotated[tuple[Annotated[int, Field(ge=2)], ...], _Filled] = (100,)
+    grids: OneOrMore[Grid]
+    contexts: OneOrMore[Annotated[int, Field(ge=2)]] = (100,)
     """Context sizes to test at."""
     n_test_tasks: PositiveInt = 200
     n_pattern_tasks: PositiveInt = 16

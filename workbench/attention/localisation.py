@@ -12,6 +12,7 @@ from workbench.models.pfn.model import HookedPFN
 from workbench.priors import Batch
 from workbench.support.arrays import Array, as_points
 from workbench.support.errors import InputError
+from workbench.support.statistics import SMALLEST_DIVISOR
 
 _QUANTILES = (0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.45, 0.6, 0.75, 0.9, 1)
 """The edges of the bands of distance: narrow near the query, where the weight changes fastest."""
@@ -25,7 +26,7 @@ def _patterns(model: Hooked, batch: Batch, layer: int) -> Array:
     cache = model.run_with_cache(batch.x, batch.y, batch.x_query, names_filter=hook)[1]
     pattern = model.query_attention(hook, cache[hook], batch.y.shape[1], batch.y_query.shape[1])
     weights = pattern.abs().cpu().double().numpy()  # spectral attention's have a sign
-    return weights / weights.sum(-1, keepdims=True).clip(1e-300)
+    return weights / weights.sum(-1, keepdims=True).clip(SMALLEST_DIVISOR)
 
 
 def attention_by_distance(model: Hooked, batch: Batch) -> pd.DataFrame:

@@ -22,13 +22,14 @@ from workbench.benchmarks.resources import timed
 from workbench.decoders.decoding import decode, decode_many
 from workbench.decoders.evaluation.comparison import GPYTORCH, METHODS, SPECTRAL, Problem
 from workbench.decoders.evaluation.suites import forecast_test
-from workbench.models.checkpoints import config_path, load, resolve_device
+from workbench.models.checkpoints import config_path, load
+from workbench.models.devices import resolve_device
 from workbench.models.loop import fit
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.training import ModelRecipe, loss_on
-from workbench.paper.tables import counted
 from workbench.priors import TaskSet
 from workbench.support.specs import read_toml
+from workbench.support.words import counted
 
 _Work = Callable[[], Any]
 

@@ -12,7 +12,6 @@ from workbench.cli.console import (
     Device,
     Force,
     Plugins,
-    check_output,
     print_json,
     progress_bar,
     records,
@@ -20,6 +19,7 @@ from workbench.cli.console import (
 )
 from workbench.cli.research import print_sweep
 from workbench.support.errors import InputError
+from workbench.support.files import check_writable
 
 if TYPE_CHECKING:
     from workbench.sweeps.analysis_spec import AnalysisSpec
@@ -51,7 +51,7 @@ def _find(
     if paths and not force and not files.is_ours(paths[0], "circuit"):
         files.refuse_foreign(paths)
     for path in paths:
-        check_output(path)
+        check_writable(path)
     with progress_bar() as progress:
         found = interventions.find_circuit(
             model,

@@ -9,13 +9,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from workbench.support.errors import InputError, InputWarning
-from workbench.support.files import check_writable
 from workbench.support.progress import Progress
 
 if TYPE_CHECKING:
@@ -70,22 +68,10 @@ def records(table: "pd.DataFrame") -> list[dict[str, Any]]:
     return json.loads(table.to_json(orient="records"))
 
 
-def check_output(path: Path) -> None:
-    """Before the work whose result goes there: the file, and the folder that must take it."""
-    check_writable(path)
-    if path.exists() and not path.is_file():  # a pipe or a device is written through
-        return
-    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
-    try:
-        TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"Cannot write {path} in {folder}: {error.strerror}.") from None
-
-
 def use_device(name: str | None) -> None:
     """Make it the default for every model that this command, or a worker of it, loads."""
     if name:
-        from workbench.models.checkpoints import resolve_device
+        from workbench.models.devices import resolve_device
 
         os.environ["WORKBENCH_DEVICE"] = str(resolve_device(name))
 

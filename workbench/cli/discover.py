@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workbench.cli.console import AsJson, Device, check_output, print_json, progress_bar, warn
+from workbench.cli.console import AsJson, Device, print_json, progress_bar, warn
 from workbench.examples import EXAMPLES, example_path
 from workbench.support.errors import InputError
+from workbench.support.files import check_writable
 
 if TYPE_CHECKING:
     from workbench.discovery.groups import Outcome
@@ -131,7 +132,7 @@ def _check_outputs(source: Path, targets: list[Path]) -> None:
     if source.resolve() in resolved or len(set(resolved)) < len(resolved):
         raise InputError("Each output needs a file of its own, other than the input.")
     for target in targets:
-        check_output(target)
+        check_writable(target)
 
 
 def _succeeded(outcomes: list["Outcome"]) -> list["Outcome"]:

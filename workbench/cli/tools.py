@@ -11,13 +11,13 @@ from workbench.cli.console import (
     AsJson,
     Device,
     Plugins,
-    check_output,
     print_json,
     progress_bar,
     run_plugins,
     use_device,
     warn,
 )
+from workbench.support.files import check_writable
 
 
 def serve(
@@ -64,7 +64,7 @@ def bench(
 
     use_device(device)
     if out:
-        check_output(out)
+        check_writable(out)
     with progress_bar() as progress:
         figures = run_benchmark(name, Settings(quick, data, progress), part)
     if out:

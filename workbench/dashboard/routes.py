@@ -21,7 +21,6 @@ from workbench.dashboard.wire import to_json
 from workbench.support.errors import InputError
 
 PREFIX = "/_workbench"
-YEAR_SECONDS = 365 * 24 * 3600
 _OUT_OF_DATE = "The server does not know this request; reload the page."
 
 

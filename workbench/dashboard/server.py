@@ -29,6 +29,7 @@ from workbench.dashboard.uploads import MOST_UPLOAD_BYTES
 from workbench.geometry.views import stop_umap, warm_umap
 from workbench.support.errors import InputError
 
+_YEAR_SECONDS = 365 * 24 * 3600
 _PACKAGE = Path(__file__).parents[1]
 _PAGES = "workbench.pages"
 _THREADS = 24
@@ -89,7 +90,7 @@ def create_app(
     app.layout = layout.shell(pages)
     server: flask.Flask = app.server
     server.config["MAX_CONTENT_LENGTH"] = _MOST_REQUEST_BYTES
-    server.config["SEND_FILE_MAX_AGE_DEFAULT"] = routes.YEAR_SECONDS  # each address has a version
+    server.config["SEND_FILE_MAX_AGE_DEFAULT"] = _YEAR_SECONDS  # each address has a version
     by_name = {page.id(): page for page in pages}
     server.register_blueprint(routes.blueprint(by_name, Jobs(), catalogue.uploads))
     server.extensions[_PAGES] = pages

@@ -16,6 +16,8 @@ from workbench.support.progress import Progress, silent
 PEAK_EDGES = np.geomspace(*WIDE_BAND, 65)
 PEAK_FREQUENCIES = np.sqrt(PEAK_EDGES[:-1] * PEAK_EDGES[1:])
 _ROWS_PER_STEP = 256
+_PRIOR_LOGIT = -4
+"""Peaks are rare, so an untrained decoder starts at 2% for each bin."""
 
 
 def _targets(batch: Batch) -> Array:
@@ -38,7 +40,7 @@ class PeakDecoder(PooledDecoder):
         self.head = nn.Linear(width, len(PEAK_FREQUENCIES))
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.head(self.body(self.normalise(features))) - 4  # peaks are rare
+        return self.head(self.body(self.normalise(features))) + _PRIOR_LOGIT
 
     @torch.no_grad()
     def probabilities(self, x: Array, y: Array) -> Array:
@@ -56,9 +58,8 @@ class PeakDecoder(PooledDecoder):
             chosen = pick(stored, rng)
             index = rng.integers(len(chosen.targets), size=_ROWS_PER_STEP)
             features, truth = chosen.rows(index, self.device)
-            return nn.functional.binary_cross_entropy_with_logits(self(features), truth) * len(
-                PEAK_FREQUENCIES
-            )
+            loss_per_bin = nn.functional.binary_cross_entropy_with_logits(self(features), truth)
+            return loss_per_bin * len(PEAK_FREQUENCIES)
 
         return loss_at
 

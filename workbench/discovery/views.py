@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -66,6 +66,16 @@ class SeriesSpec:
     max_period: float | None = None
 
 
+class Analysis(NamedTuple):
+    found: Discovery
+    data: Dataset
+
+
+class _Report(NamedTuple):
+    sections: list[Section]
+    data: Dataset
+
+
 def _conditions(typed: str) -> list[str]:
     """One as it stands, or any number as a hint spells them for the shell."""
     if typed.lstrip().startswith(("--where", "'")):
@@ -95,8 +105,8 @@ def _weigh_datasets(datasets: list[Dataset]) -> int:
 
 
 _DATASETS = Memo(8, _MOST_BYTES, _weigh_datasets)
-_ANALYSES = Memo(16, _MOST_BYTES, lambda analysis: _weigh_datasets([analysis[1]]))
-_SECTIONS = Memo(8, _MOST_BYTES, lambda report: _weigh_datasets([report[1]]))
+_ANALYSES = Memo(16, _MOST_BYTES, lambda analysis: _weigh_datasets([analysis.data]))
+_SECTIONS = Memo(8, _MOST_BYTES, lambda report: _weigh_datasets([report.data]))
 
 
 def datasets_of(spec: SeriesSpec) -> list[Dataset]:
@@ -117,26 +127,27 @@ def dataset_of(spec: SeriesSpec) -> Dataset:
     raise unknown("group", spec.member, [str(data.group) for data in [first, *others[:40]]])
 
 
-def analyse(spec: SeriesSpec, progress: Progress = silent) -> tuple[Discovery, Dataset]:
-    def compute(report: Progress) -> tuple[Discovery, Dataset]:
+def analyse(spec: SeriesSpec, progress: Progress = silent) -> Analysis:
+    def compute(report: Progress) -> Analysis:
         report("reading the file", 0, 1)
         data = dataset_of(spec)
         bounds = {"min_period": spec.min_period, "max_period": spec.max_period}
         try:
-            return discover_dataset(data, log=spec.log, progress=report, **bounds), data
+            found = discover_dataset(data, log=spec.log, progress=report, **bounds)
         except InputError as fault:  # how the file was read may be the cause
             raise InputError(" ".join([str(fault), *data.notes])) from None
+        return Analysis(found, data)
 
     return _ANALYSES.get(_key(spec), compute, progress)
 
 
 def _sections(spec: SeriesSpec, progress: Progress, *forecast: Any) -> list[Section]:
-    def compute(report: Progress) -> tuple[list[Section], Dataset]:
+    def compute(report: Progress) -> _Report:
         found, data = analyse(spec, report)
         report("forecasting and drawing", 0, 1)
-        return sections(found, data, *forecast), data
+        return _Report(sections(found, data, *forecast), data)
 
-    return _SECTIONS.get((_key(spec), forecast), compute, progress)[0]
+    return _SECTIONS.get((_key(spec), forecast), compute, progress).sections
 
 
 def preview(
@@ -174,7 +185,7 @@ def section(
         raise MissingPart("There is nothing to draw: y is constant, or x has several columns.")
     if title not in EXPLANATION_TITLES:
         raise MissingPart("The series is too short for this.")
-    found = analyse(spec)[0]
+    found = analyse(spec).found
     steps = steps or usual_steps(found)
     choice = found.forecast_method(steps, method)
     if choice.method == "pfn":
@@ -187,11 +198,11 @@ def section(
 
 
 def kernel_json(spec: SeriesSpec) -> str:
-    return analyse(spec)[0].kernel.to_json()
+    return analyse(spec).found.kernel.to_json()
 
 
 def findings_json(spec: SeriesSpec) -> str:
-    return json.dumps(analyse(spec)[0].to_dict(), indent=2)
+    return json.dumps(analyse(spec).found.to_dict(), indent=2)
 
 
 def forecast_csv(spec: SeriesSpec, steps: int | None, method: str, level: float) -> str:

@@ -114,8 +114,8 @@ def stream_figure(
         suffix, left = str(column + 1) if column else "", column / len(maps)
         right = left + 1 / len(maps) - 0.09
         on: theme.Trace = {"xaxis": f"x{suffix}"}
-        top = _SCALE_STEP * max(np.ceil(float(values.max()) / _SCALE_STEP), 1)
-        cells = heatmap(values, name, x=frequencies, zmin=0, zmax=float(top), **on)
+        _, top = theme.steady_range(_SCALE_STEP, values)
+        cells = heatmap(values, name, x=frequencies, zmin=0, zmax=top, **on)
         cells["colorbar"] |= {"x": right, "xpad": 6, "y": 0.37, "len": 0.8}
         heights = spectrum / (spectrum.max() or 1)
         peaks = line(frequencies, heights, spectrum_name, INK, yaxis="y2", width=1.5, **on)

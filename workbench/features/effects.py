@@ -13,6 +13,7 @@ from workbench.priors import Batch
 from workbench.support.arrays import Array
 from workbench.support.errors import MissingPart
 from workbench.support.progress import Progress
+from workbench.support.statistics import SMALLEST_SCALE
 
 TASKS_AT_ONCE = 48
 EDITS = {"ablated": 0.0, "boosted": 2.0, "random": 0.0}
@@ -40,7 +41,7 @@ def _predict(model: Hooked, hook: str, batch: Batch, tasks: Array, edit: Edit | 
     mean, std = (part.cpu().numpy() for part in model.moments(out, y))
     if mean.shape != y_query.shape:
         raise MissingPart("This model has no prediction for each query, which a report needs.")
-    deviation = y.std(1, keepdims=True).clip(min=1e-150)
+    deviation = y.std(1, keepdims=True).clip(min=SMALLEST_SCALE)
     try:
         loss, name = model.nll(out, y, y_query).cpu().numpy(), "NLL"
     except MissingPart:

@@ -9,6 +9,7 @@ from workbench.gp.spectra import periodogram
 from workbench.models.hooked import Hooked
 from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array
+from workbench.support.statistics import SMALLEST_SCALE
 
 MEANINGS = {
     "frequency": "frequency of the strongest peak (Hz)",
@@ -96,7 +97,7 @@ def _at_frequencies(batch: Batch, rows: Array) -> dict[str, Array]:
 
 def true_quantities(model: Hooked, hook: str, batch: Batch, n_rows: int) -> dict[str, Array]:
     """[task, row] for each quantity that these tasks define and that varies among them."""
-    deviation = batch.y.std(1, keepdims=True).clip(min=1e-150)
+    deviation = batch.y.std(1, keepdims=True).clip(min=SMALLEST_SCALE)
     found = {name: values[:, None] for name, values in batch.params.items()}
     if np.ptp(batch.noise_std):
         found["noise"] = batch.noise_std[:, None] / deviation

@@ -10,6 +10,8 @@ from workbench.gp.kernels import Kernel, SpectralMixture
 from workbench.support.arrays import Array
 from workbench.support.errors import missing_extra
 
+_NEAR_ZERO = 1e-300
+
 
 class FixedKernel(sklearn_kernels.StationaryKernelMixin, sklearn_kernels.Kernel):
     """A scikit-learn kernel with no free hyperparameter: `kernel` plus a constant."""
@@ -48,7 +50,7 @@ def to_gpytorch(parts: Sequence[SpectralMixture], constant: float = 0.0) -> Any:
         ).double()
         # Its parameters must be positive, and an empty mixture needs one silent component.
         columns = np.stack([part.weights, part.frequencies, part.bandwidths])
-        values = torch.tensor(columns if columns.size else np.zeros((3, 1))).clamp(min=1e-300)
+        values = torch.tensor(columns if columns.size else np.zeros((3, 1))).clamp(min=_NEAR_ZERO)
         kernel.mixture_weights = values[0]
         kernel.mixture_means, kernel.mixture_scales = values[1:, :, None, None]
         kernels.append(kernel)

@@ -16,7 +16,7 @@ from workbench.models.registry import Model, as_model
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError, MissingPart, unknown
 from workbench.support.progress import Progress, in_notebook
-from workbench.support.statistics import mean_interval
+from workbench.support.statistics import SMALLEST_DIVISOR, mean_interval
 
 ABLATIONS: dict[str, Edit] = {"mean": lambda z: z.mean(0).expand_as(z), "zero": torch.zeros_like}
 _HELD_OUT_SHARE = 0.25
@@ -63,7 +63,7 @@ def ablation_map(
         mean = network.moments(out, pairs.base)[0].cpu().numpy()
         if mean.shape != truth.shape:
             raise MissingPart("This model has no prediction for each query.")
-        return ((mean - truth) ** 2).mean(1) / pairs.base.var(1).clip(min=1e-300)
+        return ((mean - truth) ** 2).mean(1) / pairs.base.var(1).clip(min=SMALLEST_DIVISOR)
 
     def without(hook: str, head: int) -> Edit:
         def edit(z: Tensor) -> Tensor:

@@ -1,9 +1,7 @@
 """Erase frequency or steer along it, and see what the prediction and the decoded kernel do."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +20,7 @@ from workbench.gp.spectra import density, periodogram
 from workbench.interventions.directions import Hook, erasure, steering
 from workbench.models.checkpoints import fingerprint
 from workbench.models.hooked import Hooked
+from workbench.models.stopping import run_until
 from workbench.priors import TaskSet
 from workbench.support.arrays import Array
 
@@ -32,10 +31,6 @@ _X_QUERY = np.append(_X, _X[-1] + (_X[1] - _X[0]) * np.arange(1, _N_AHEAD + 1))
 """The context's own points, which the probe reads, and then some beyond them."""
 _INSIDE = slice(len(_X))
 _SEARCH_HZ = np.arange(0.2, 7, 0.01)
-
-
-class _Reached(Exception):
-    """Ends a forward pass early."""
 
 
 @dataclass(frozen=True)
@@ -84,23 +79,12 @@ class FrequencyEditor:
     def steering(self, hertz: float) -> Hook:
         return steering(self.hook_name, self.pooled, self.frequency, hertz)
 
-    def _stream(self, name: str, y: Array) -> Tensor:
-        """The pass stops there, since the later layers are not needed."""
-        found = []
-
-        def stop(activation: Tensor, hook: Any) -> None:
-            found.append(activation.detach())
-            raise _Reached
-
-        with PFN_LOCK, suppress(_Reached), self.model.hooks([(name, stop)]):
-            self.model(_X, y, _X_QUERY)
-        return found[0]
-
     def own_steering(self, target_hz: float) -> Hook:
         """Move the whole stream, point by point, to where a sinusoid at `target_hz` takes it."""
         y = np.sin(2 * np.pi * target_hz * _X)
         name = self.hook_name.replace("hook_h", "hook_resid_post")
-        whole = self._stream(name, y)
+        with PFN_LOCK:
+            whole = run_until(self.model, name, _X, y, _X_QUERY)
         # The decoder's pass has no queries beyond the context.
         streams = {stream.shape: stream for stream in (whole, whole[:, :-_N_AHEAD])}
         return name, lambda activation, hook: streams[activation.shape]
@@ -109,6 +93,7 @@ class FrequencyEditor:
         return self._erasure
 
     def _pooled(self, name: str, h: Tensor) -> Array:
+        """As the probe was trained: over the context's own points, not those beyond."""
         rows = self.model.probed_rows(name, h, len(_X_QUERY))
         if rows.shape[1] == len(_X_QUERY):
             rows = rows[:, _INSIDE]

@@ -16,6 +16,7 @@ from workbench.gp.kernels import Kernel, Stationary
 from workbench.gp.spectra import density
 from workbench.support.arrays import Array
 from workbench.support.errors import InputError
+from workbench.support.statistics import SMALLEST_DIVISOR
 
 _JITTER = 1e-10
 """As a share of the kernel's variance: it keeps a noise-free Gram matrix invertible."""
@@ -68,7 +69,7 @@ def fit_implied_kernel(
     context, queries = (torch.from_numpy((p - x.min()) / half_span - 1) for p in (x, x_query))
     grams = bank.BankGram(torch.cat([context, queries]), context)
     target = torch.from_numpy(weights)
-    spread = (target - target.mean()).square().sum().clamp(min=1e-300)
+    spread = (target - target.mean()).square().sum().clamp(min=SMALLEST_DIVISOR)
     log_power = torch.from_numpy(np.log(np.diff(bank.EDGES))).requires_grad_()
     log_noise = torch.tensor(_FIRST_LOG_NOISE, dtype=torch.float64, requires_grad=True)
 

@@ -14,7 +14,7 @@ from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array
-from workbench.support.statistics import mean_interval
+from workbench.support.statistics import SMALLEST_DIVISOR, mean_interval
 
 LENS_TASKS = TaskSet(prior="spectral-mixture", n_context=100, n_query=50, spacing="random")
 _CUTOFF_GAIN = 0.5
@@ -92,4 +92,5 @@ def frequency_responses(model: Model, n_context: int = 200) -> FrequencyResponse
     rows = torch.stack(weights).cpu().double().numpy()
     frequencies = np.linspace(0, 8, 161)
     gain = np.abs(rows @ np.exp(-2j * np.pi * np.outer(batch.x[0], frequencies))).mean(1)
-    return FrequencyResponses(frequencies, gain / gain.max(-1, keepdims=True).clip(min=1e-300))
+    peak = gain.max(-1, keepdims=True).clip(min=SMALLEST_DIVISOR)
+    return FrequencyResponses(frequencies, gain / peak)

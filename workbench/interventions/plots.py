@@ -28,7 +28,9 @@ from workbench.plotting.theme import (
 
 _LEAST_REACH = {"effect": 0.25, "mse_rise": 1e-4}
 """A map's scale reaches at least this far on each side, so that a null looks like one."""
-_CONTROLS = {"twin": ("untrained twin", ORANGE), "random": ("random direction", GREY)}
+CONTROL_NAMES = {"twin": "untrained twin", "random": "random direction"}
+"""By their column in a map's table."""
+_CONTROL_COLOURS = {"twin": ORANGE, "random": GREY}
 
 
 def bars(x: Any, y: Any, name: str, colour: Any, **options: Any) -> Trace:
@@ -50,7 +52,10 @@ def effect_figure(table: pd.DataFrame) -> go.Figure:
 
 
 def _layer_bars(table: pd.DataFrame, column: str, title: str) -> go.Figure:
-    shown = {column: ("model", BLUE)} | {k: look for k, look in _CONTROLS.items() if k in table}
+    shown = {column: ("model", BLUE)}
+    for key, name in CONTROL_NAMES.items():
+        if key in table:
+            shown[key] = name, _CONTROL_COLOURS[key]
     traces = [bars(table["layer"], table[key], *look) for key, look in shown.items()]
     if "low" in table:
         traces[0]["error_y"] = error_bars(table[column], table["low"], table["high"])

@@ -34,7 +34,6 @@ _ONE_FREQUENCY = 0.6
 _FEWEST_CYCLES = 0.9
 _PROBED_HZ = (0.5, 5.0)
 _ROUNDING = 1e-4
-_MAPS = {"twin": "untrained twin", "random": "random direction"}
 
 
 @memoised(16)
@@ -158,10 +157,14 @@ def _map(
         return analysis(pfn, _pairs(pfn, task, vary), setting, progress, **options)
 
 
+def _controls_in(table: pd.DataFrame) -> dict[str, str]:
+    return {key: name for key, name in figures.CONTROL_NAMES.items() if key in table}
+
+
 def _beside_controls(table: pd.DataFrame, column: str, title: str) -> go.Figure:
     """A map of heads, and its controls' maps on the same scale."""
     alone = figures.head_map_figure(table, column, title)
-    controls = {key: name for key, name in _MAPS.items() if key in table}
+    controls = _controls_in(table)
     if table["head"].isna().all() or not controls:
         return alone
     panels = {column: "model", **controls}
@@ -181,9 +184,7 @@ def _beside_controls(table: pd.DataFrame, column: str, title: str) -> go.Figure:
 def _largest(table: pd.DataFrame, column: str) -> str:
     top = table.loc[table[column].abs().idxmax()]
     head = "" if pd.isna(top["head"]) else f", head {top['head']:.0f}"
-    controls = [
-        f"{name} {table[key].abs().max():.2g}" for key, name in _MAPS.items() if key in table
-    ]
+    controls = [f"{name} {table[key].abs().max():.2g}" for key, name in _controls_in(table).items()]
     beside = f"; the largest in size of the controls: {', '.join(controls)}" if controls else ""
     return f"The largest is {top[column]:.2g}, in layer {top['layer']:.0f}{head}{beside}."
 

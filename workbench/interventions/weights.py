@@ -19,7 +19,6 @@ from workbench.gp.exact import log_marginal_likelihood
 from workbench.gp.kernels import Kernel
 from workbench.gp.spectra import standardise
 from workbench.interventions.implied import ImpliedKernel, fit_implied_kernel, kriging_weights
-from workbench.models.attached import Attached
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.priors import Batch, TaskSet
@@ -27,7 +26,7 @@ from workbench.support.arrays import Array, as_finite
 from workbench.support.errors import InputError, MissingPart
 from workbench.support.memory import POINTS_IN_CACHE
 from workbench.support.progress import Progress, in_notebook
-from workbench.support.statistics import mean_interval
+from workbench.support.statistics import SMALLEST_DIVISOR, mean_interval
 
 TRUE, BLIND, TWIN = "true kernel", "blind kernel", "twin"
 _NOISE_CANDIDATES = np.geomspace(0.003, 10, 36)
@@ -49,7 +48,7 @@ def _plots() -> Any:
 def _cosine(first: Array, second: Array) -> Array:
     """Between the weights of each query, averaged over queries."""
     lengths = np.linalg.norm(first, axis=-1) * np.linalg.norm(second, axis=-1)
-    return ((first * second).sum(-1) / lengths.clip(min=1e-300)).mean(-1)
+    return ((first * second).sum(-1) / lengths.clip(min=SMALLEST_DIVISOR)).mean(-1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,9 +118,8 @@ def _means(model: Hooked, task: list[Tensor], layer_hooks: list[str]) -> list[Te
     def keep(activation: Tensor, hook: Any) -> None:
         streams[hook.name] = activation
 
-    inputs = model._as_task(*task) if isinstance(model, Attached) else task
     with model.hooks([(name, keep) for name in layer_hooks]):
-        out = model(*inputs)
+        out = model.run_task(*task)
     # Checked before y's own scale comes in, which would give any output some gradient.
     if not model.output_readout(out).requires_grad:
         raise MissingPart(

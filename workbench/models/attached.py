@@ -115,8 +115,11 @@ class Attached(Foreign):
         targets = as_tensor(y_query, "y_query", self.device).to(out.mean)
         return -self._by_query(out.log_prob(targets[..., None] if out.mean.ndim == 3 else targets))
 
+    def run_task(self, x: Tensor, y: Tensor, x_query: Tensor) -> Any:
+        return self(*self._as_task(x, y, x_query))
+
     def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
-        mean, std = self.moments(self(*self._as_task(x, y, x_query)), y)
+        mean, std = super()._predicted(x, y, x_query)
         if mean.shape != x_query.shape[:2]:
             raise MissingPart(
                 f"This model has no prediction for each query: for {list(x_query.shape[:2])} "

@@ -1,7 +1,6 @@
 """A checkpoint is a folder: `config.json` and `weights.safetensors`."""
 
 import hashlib
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from safetensors import torch as safetensors
 from torch import nn
 
 from workbench.models.cards import CARD_FILE
+from workbench.models.devices import resolve_device
 from workbench.models.domain import USUAL_DOMAIN, Domain
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
@@ -21,16 +21,6 @@ from workbench.support.specs import Spec, digest
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "weights.safetensors"
 SNAPSHOTS_FOLDER = "steps"
-
-
-def resolve_device(name: str | torch.device | None) -> torch.device:
-    """Without a name, the one in WORKBENCH_DEVICE, or else the CPU."""
-    name = name or os.environ.get("WORKBENCH_DEVICE") or "cpu"
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).splitlines()[0][:120]
-        raise InputError(f"Device {str(name)!r} is not available: {reason}") from None
 
 
 def fingerprint(module: nn.Module) -> str:

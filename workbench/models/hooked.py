@@ -203,8 +203,12 @@ class Hooked(NamedHooks):
         n_inputs = self.n_inputs or count_inputs(x, y)
         return as_task_tensors(x, y, x_query, n_inputs, self.device)
 
+    def run_task(self, x: Tensor, y: Tensor, x_query: Tensor) -> Any:
+        """The output for what `task_tensors` returns, in whichever form the module takes it."""
+        return self(x, y, x_query)
+
     def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
-        return self.moments(self(x, y, x_query), y)
+        return self.moments(self.run_task(x, y, x_query), y)
 
     @torch.no_grad()
     def predict(self, x: Any, y: Any, x_query: Any, *, rescale: bool = False) -> Prediction:

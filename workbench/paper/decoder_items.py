@@ -20,10 +20,11 @@ from workbench.gp.kernels import Stationary
 from workbench.paper import decoder_results as results
 from workbench.paper.items import item
 from workbench.paper.run import Run, shared
-from workbench.paper.tables import Table, counted, number
+from workbench.paper.tables import Table, number
 from workbench.plotting.theme import axis, log_axis, text
 from workbench.priors.gaussian import random_mixture
 from workbench.support.records import read_results
+from workbench.support.words import counted
 
 _NOISE = 0.01
 _PAPERS, _STREAMS = (filterbank_name(family, 16) for family in ("paper", "spectral"))

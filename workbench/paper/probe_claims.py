@@ -20,11 +20,12 @@ from workbench.paper.probe_items import (
     probed,
 )
 from workbench.paper.run import Run, shared
-from workbench.paper.tables import counted, interval, number
+from workbench.paper.tables import interval, number
 from workbench.paper.verdicts import Claim, at_least, at_most, of_parts, verdict
 from workbench.probing.study import MODEL, PERIODOGRAM, Reading
 from workbench.support.arrays import Array
 from workbench.support.statistics import mean_interval
+from workbench.support.words import counted
 
 _GROUPS = 10
 

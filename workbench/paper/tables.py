@@ -80,10 +80,6 @@ def number(value: float, style: str = ".2g") -> str:
     return re.sub(r"^-(?=[0.]+$)", "", written).replace("-", "−")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
-
-
 def interval(figures: tuple[float, float, float], style: str = ".2g") -> str:
     value, low, high = (number(figure, style) for figure in figures)
     return value if low == high else f"{value} [{low}, {high}]"

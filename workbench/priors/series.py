@@ -133,7 +133,10 @@ def series(rng: Rng, x: Array, periods: Sequence[float] | None = None) -> Signal
     start, span = x.min(), np.ptp(x)
     if not span:
         raise InputError("The series prior needs two or more context points.")
-    last_step = max(round(span / np.median(np.diff(np.sort(x)))), 1)
+    step = np.median(np.diff(np.sort(x)))
+    if not step:
+        raise InputError("The series prior needs steps in x, but most points share their x.")
+    last_step = max(round(span / step), 1)
     n_steps = last_step + 1
     calendar = draw_calendar(rng, n_steps) if periods is None else tuple(periods)
     law = draw_law(rng, n_steps, calendar)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 import probes
 from probes.results import Result
@@ -44,6 +44,8 @@ class Reading(Spec):
     probe: ProbeKind = "ridge"
     """With attention pooling, "ridge" means a linear read-out trained with the pooling."""
     alpha: PositiveFloat | None = None
+    max_epochs: PositiveInt | None = None
+    """For a probe that is a network, in place of its own limit."""
 
     def columns(self, model: Hooked) -> list[Column]:
         hooks = [model.hook_at(site, self.layer) for site in self.site.split("+")]
@@ -53,11 +55,14 @@ class Reading(Spec):
         return [(hook, UNPOOLED if self.pooling == "attention" else self.pooling) for hook in hooks]
 
     def estimator(self, seed: int, unpooled: bool) -> Any:
-        if unpooled and self.probe == "ridge":
-            return probes.AttentionProbe(hidden=(), learning_rate=3e-3, seed=seed)
-        if self.probe == "mlp":
-            return (probes.AttentionProbe if unpooled else probes.MLPProbe)(seed=seed)
-        return probes.RidgeProbe(self.alpha)
+        if self.probe == "ridge" and not unpooled:
+            return probes.RidgeProbe(self.alpha)
+        options: dict[str, Any] = {"seed": seed}
+        if self.max_epochs:
+            options["max_epochs"] = self.max_epochs
+        if self.probe == "ridge":
+            return probes.AttentionProbe(hidden=(), learning_rate=3e-3, **options)
+        return (probes.AttentionProbe if unpooled else probes.MLPProbe)(**options)
 
 
 @dataclass(frozen=True)
@@ -115,14 +120,12 @@ class ProbeStudy:
         store: Store | None = None,
         progress: Progress = in_notebook,
         estimator: Any = None,
-        max_epochs: int | None = None,
     ) -> None:
-        """`estimator` stands in for each reading's own probe; `max_epochs` limits a network's."""
+        """`estimator` stands in for each reading's own probe."""
         self.model = as_model(model)
         self.tasks = TaskSet.parse({"prior": tasks}) if isinstance(tasks, str) else tasks
         _require_room(self.tasks)
         self._estimator = estimator
-        self._max_epochs = max_epochs
         available = list(self.tasks.batch(0, 1).params)
         self.targets = _as_names(targets or available)
         if not self.targets:
@@ -207,13 +210,10 @@ class ProbeStudy:
     def _probe(self, reading: Reading, features: Array) -> Any:
         if self._estimator is not None:
             return self._estimator
-        estimator = reading.estimator(self.tasks.seed, unpooled=features.ndim == 3)
-        if self._max_epochs and isinstance(estimator, probes.MLPProbe):
-            estimator.set_params(max_epochs=self._max_epochs)
-        return estimator
+        return reading.estimator(self.tasks.seed, unpooled=features.ndim == 3)
 
     def _score(self, reading: Reading, source: str) -> Score:
-        key = (source, reading.probe, reading.alpha)
+        key = (source, reading.probe, reading.alpha, reading.max_epochs)
         if key in self._model_free_scores:
             return self._model_free_scores[key]
         features, seed = self.features(reading, source), self.tasks.seed

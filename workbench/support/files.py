@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -21,13 +21,29 @@ _ANYONE_WRITES = 0o222
 _BYTES_SNIFFED = 2000
 
 
-def check_writable(path: Path) -> None:
-    """Refuse a folder or a read-only file. Call it before long work whose result goes there."""
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device, which is written through and never replaced."""
+    return path.exists() and not path.is_file()
+
+
+def _check_replaceable(path: Path) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder; give a file name.")
     # The mode counts too, since the superuser has access to everything.
     if path.exists() and not (path.stat().st_mode & _ANYONE_WRITES and os.access(path, os.W_OK)):
         raise InputError(f"{path} is read-only. Make it writable, or choose another file.")
+
+
+def check_writable(path: Path) -> None:
+    """Call it before long work whose result goes to `path`: it tries the file and its folder."""
+    _check_replaceable(path)
+    if _is_stream(path):
+        return
+    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
+    try:
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {path} in {folder}: {error.strerror}.") from None
 
 
 @contextmanager
@@ -36,10 +52,9 @@ def replacing(path: Path) -> Iterator[Path]:
 
     A link, a pipe or a device stays what it is and is written through. A file keeps its mode.
     """
-    check_writable(path)
-    is_stream = path.exists() and not path.is_file()
+    _check_replaceable(path)
     try:
-        with _poured_into(path) if is_stream else _renamed_to(path) as scratch:
+        with _poured_into(path) if _is_stream(path) else _renamed_to(path) as scratch:
             yield scratch
     except OSError as error:
         error.filename = error.filename or str(path)  # a full disk names no file

@@ -4,12 +4,16 @@ import hashlib
 import json
 import tomllib
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from workbench.support.errors import InputError
 from workbench.support.files import read_text
+
+_Item = TypeVar("_Item")
+OneOrMore = Annotated[tuple[_Item, ...], Field(min_length=1)]
+"""A list in a spec that may not be empty."""
 
 
 class Spec(BaseModel):

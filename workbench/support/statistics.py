@@ -10,6 +10,8 @@ NORMAL_95 = 1.96
 """Standard deviations on each side of a Gaussian's 95% interval."""
 SMALLEST_SCALE = 1e-150
 """The deviation of constant values: safe to divide by, and its square is not yet zero."""
+SMALLEST_DIVISOR = SMALLEST_SCALE**2
+"""Stands in for a sum or a variance of zero, so that 0 / 0 is 0."""
 _RESAMPLES = 1000
 _ENDS = (2.5, 97.5)
 

@@ -9,9 +9,8 @@ from workbench.interventions.metrics import METRICS
 from workbench.interventions.variations import VARIATIONS
 from workbench.priors.registry import get_prior
 from workbench.support.errors import unknown
-from workbench.support.specs import Spec
+from workbench.support.specs import OneOrMore, Spec
 
-_Filled = Field(min_length=1)
 _OF_PAIRS = ("vary", "n_pairs", "reverse")
 _OF_A_METRIC = (*_OF_PAIRS, "metrics")
 _AUTOENCODER_KEYS = ("n_features", "k", "steps", "batch_size", "learning_rate")
@@ -46,14 +45,14 @@ class AnalysisSpec(Spec):
     """The lists from `analyses` to `seeds` are the axes of the grid. None is each one's usual."""
 
     description: str = ""
-    analyses: Annotated[tuple[str, ...], _Filled]
-    models: Annotated[tuple[str, ...], _Filled] = ("dva-spectral",)
-    vary: Annotated[tuple[str, ...], _Filled] = ("frequency",)
-    tasks: Annotated[tuple[str, ...], _Filled] | None = None
-    metrics: Annotated[tuple[str, ...], _Filled] | None = None
-    sites: Annotated[tuple[str, ...], _Filled] | None = None
-    seeds: Annotated[tuple[NonNegativeInt, ...], _Filled] = (0,)
-    layers: Annotated[tuple[int, ...], _Filled] | Literal["all"] | None = None
+    analyses: OneOrMore[str]
+    models: OneOrMore[str] = ("dva-spectral",)
+    vary: OneOrMore[str] = ("frequency",)
+    tasks: OneOrMore[str] | None = None
+    metrics: OneOrMore[str] | None = None
+    sites: OneOrMore[str] | None = None
+    seeds: OneOrMore[NonNegativeInt] = (0,)
+    layers: OneOrMore[int] | Literal["all"] | None = None
     paths: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] = ()
     against: Literal["donor", "gp"] = "donor"
     reverse: bool = False

@@ -48,7 +48,6 @@ class Group:
     model_hash: str
     behaviour: Signature | None = field(repr=False)
     drawn: Signature | None = field(repr=False)
-    max_epochs: int | None = None
 
     def _check_unchanged(self, model: Hooked, tasks: TaskSet) -> None:
         """A worker may see other files than the sweep did, or the same ones after an edit."""
@@ -74,7 +73,7 @@ class Group:
         return model, tasks
 
     def _new_study(self) -> ProbeStudy:
-        study = ProbeStudy(*self.opened(), max_epochs=self.max_epochs)
+        study = ProbeStudy(*self.opened())
         with suppress(InputError):  # each cell then collects its own, and only those at fault fail
             study.prefetch(self.readings)
             if TWIN in self.controls:

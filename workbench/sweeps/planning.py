@@ -3,8 +3,8 @@
 import uuid
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import product
+from typing import Any
 
 from workbench.models.checkpoints import fingerprint
 from workbench.models.hooked import Hooked
@@ -71,8 +71,9 @@ def _readings(spec: SweepSpec, model: Hooked, sites: Sequence[str]) -> Readings:
     layers = model.layers if spec.layers == "all" else spec.layers or [None]
     heads = model.heads if spec.heads == "all" else spec.heads or [None]
     grid = dict.fromkeys(product(sites, layers, heads, spec.poolings, spec.probes))
+    fitting: dict[str, Any] = {"alpha": spec.alpha, "max_epochs": spec.max_epochs}
     return tuple(
-        Reading(site=site, layer=layer, head=head, pooling=pooling, probe=probe, alpha=spec.alpha)
+        Reading(site=site, layer=layer, head=head, pooling=pooling, probe=probe, **fitting)
         for site, layer, head, pooling, probe in grid
     )
 
@@ -127,7 +128,6 @@ def plan(spec: SweepSpec, device: str | None) -> tuple[list[Cell], Origin]:
     cells, origin = [], subjects.origin(readings, task_sets, spec.n_context)
     for name, tasks in product(models, task_sets):
         group = subjects.group(name, tasks, readings[name], spec.controls, origin)
-        group = replace(group, max_epochs=spec.max_epochs)
         for reading in readings[name]:
             values = {"model": name, "task": tasks.prior, "seed": tasks.seed, **reading.plain()}
             cells.append(Cell(group, reading, {key: values[key] for key in SETTINGS}))

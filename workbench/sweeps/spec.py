@@ -1,7 +1,7 @@
 """What a sweep's TOML file may say."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -10,24 +10,22 @@ from workbench.models.checkpoints import config_path
 from workbench.priors.registry import get_prior
 from workbench.probing.study import CONTROLS, Pooling, ProbeKind, check_controls
 from workbench.support.errors import InputError
-from workbench.support.specs import Spec, read_toml
+from workbench.support.specs import OneOrMore, Spec, read_toml
 from workbench.sweeps.analysis_spec import AnalysisSpec
-
-_Filled = Field(min_length=1)
 
 
 class SweepSpec(Spec):
     """The TOML file of a sweep of probes; every list is an axis of the grid."""
 
     description: str = ""
-    models: Annotated[tuple[str, ...], _Filled] = ("dva",)
-    tasks: Annotated[tuple[str, ...], _Filled] = ("frequency",)
-    sites: Annotated[tuple[str, ...], _Filled] = ("h",)
-    layers: Annotated[tuple[int, ...], _Filled] | Literal["all"] | None = None
-    heads: Annotated[tuple[NonNegativeInt, ...], _Filled] | Literal["all"] | None = None
-    poolings: Annotated[tuple[Pooling, ...], _Filled] = ("mean",)
-    probes: Annotated[tuple[ProbeKind, ...], _Filled] = ("ridge",)
-    seeds: Annotated[tuple[NonNegativeInt, ...], _Filled] = (0,)
+    models: OneOrMore[str] = ("dva",)
+    tasks: OneOrMore[str] = ("frequency",)
+    sites: OneOrMore[str] = ("h",)
+    layers: OneOrMore[int] | Literal["all"] | None = None
+    heads: OneOrMore[NonNegativeInt] | Literal["all"] | None = None
+    poolings: OneOrMore[Pooling] = ("mean",)
+    probes: OneOrMore[ProbeKind] = ("ridge",)
+    seeds: OneOrMore[NonNegativeInt] = (0,)
     alpha: PositiveFloat | None = None
     max_epochs: PositiveInt | None = None
     """For the probes that are networks, in place of their own limit."""

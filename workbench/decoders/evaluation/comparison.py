@@ -24,7 +24,7 @@ from workbench.gp.decoded import DecodedKernel
 from workbench.gp.exact import Prediction, draw_exact
 from workbench.gp.kernels import Additive, Kernel, Stationary
 from workbench.gp.spectra import alignment, wasserstein
-from workbench.models.checkpoints import resolve_device
+from workbench.models.devices import resolve_device
 from workbench.models.hooked import Hooked
 from workbench.priors import Batch
 from workbench.priors.gaussian import PAPER_BAND
@@ -112,7 +112,8 @@ def own_prediction(model: Hooked) -> Method:
     return Method(lambda _: model.predict)
 
 
-def _pfn(problem: Problem) -> Predictor:
+def _density_pfn(problem: Problem) -> Predictor:
+    """The PFN that `density` reads. It is loaded on use, since `METHODS` is built on import."""
     return as_decoder("density").model.predict
 
 
@@ -141,7 +142,7 @@ def _blind_kernel(problem: Problem) -> FittedKernel:
 METHODS = {
     TRUE: Method(_true_kernel, told_noise=True, takes_several_inputs=True),
     BLIND: Method(_blind_kernel, told_noise=True, takes_several_inputs=True),
-    PFN: Method(_pfn),
+    PFN: Method(_density_pfn),
     FILTERBANK: Method(
         partial(_filterbank, family="paper"), told_noise=True, takes_several_inputs=True
     ),

@@ -120,10 +120,9 @@ class SeriesAttention(SpectralAttention):
         """As for spectral attention. What depends on x alone may have one row for all tasks."""
         assert isinstance(stream, SeriesStream)
         layout = stream.layout
-        v = self.hook_v(self.value(values)[..., None])[..., 0]
+        v = self._head_values(values)
         memory = self._memory(stream.ages)
-        is_explicit = is_hooked(self.hook_q, self.hook_k, self.hook_pattern)
-        if is_explicit:
+        if self._is_explicit:
             k = self.hook_k(2 * memory[..., None] * keys[:, :, None])
             coefficients = torch.einsum("bnhf,bnh->bfh", k, v)
         else:
@@ -136,7 +135,7 @@ class SeriesAttention(SpectralAttention):
         gains = nn.functional.softplus(self.gain(rows)) * self._row_shares(memory, stream)
         gains = self._through(self.hook_gain, gains, layout).tile(2, 1)
 
-        if is_explicit:
+        if self._is_explicit:
             q = self.hook_q(self._by_head(queries) * gains.mT[:, None])
             pattern = self.hook_pattern(torch.einsum("bphf,bnhf->bhpn", q, k))
             z = torch.einsum("bhpn,bnh->bph", pattern, v)

@@ -167,6 +167,15 @@ class SpectralAttention(LayerWeights):
     def _make_comparison(self, cfg: ModelConfig, layer: int) -> nn.Module:
         return CompareRows(cfg, layer)
 
+    @property
+    def _is_explicit(self) -> bool:
+        """Whether a hook needs each head's own Q and K, which are otherwise never formed."""
+        return is_hooked(self.hook_q, self.hook_k, self.hook_pattern)
+
+    def _head_values(self, values: Tensor) -> Tensor:
+        """[batch, n_context, head]"""
+        return self.hook_v(self.value(values)[..., None])[..., 0]
+
     def _by_head(self, waves: Tensor) -> Tensor:
         return waves[:, :, None].repeat(1, 1, self.n_heads, 1)
 
@@ -191,10 +200,9 @@ class SpectralAttention(LayerWeights):
         hook_spectrum: HookPoint,
     ) -> Tensor:
         """[grid, pos, 2F], [grid, n_context, 2F] and [batch, n_context, d] to [batch, pos, d]."""
-        v = self.hook_v(self.value(values)[..., None])[..., 0]
+        v = self._head_values(values)
         scale = 2 / v.shape[1]
-        is_explicit = is_hooked(self.hook_q, self.hook_k, self.hook_pattern)
-        if is_explicit:
+        if self._is_explicit:
             k = self.hook_k(self._by_head(keys))
             coefficients = scale * torch.einsum("bnhf,bnh->bfh", k, v)
         else:
@@ -204,7 +212,7 @@ class SpectralAttention(LayerWeights):
         rows = self.ln(stream.rows)
         gains = self.hook_gain(nn.functional.softplus(self.gain(rows))).tile(2, 1)
 
-        if is_explicit:
+        if self._is_explicit:
             q = self.hook_q(self._by_head(queries) * gains.mT[:, None])
             if is_hooked(self.hook_pattern):
                 pattern = self.hook_pattern(scale * torch.einsum("bphf,bnhf->bhpn", q, k))
