@@ -17,6 +17,7 @@ from workbench import interventions
 from workbench.attention.experiments import shipped_results
 from workbench.kernels import RBF
 from workbench.plotting.data import figure_data
+from workbench.plotting.layout import for_print
 from workbench.support.browser import find_chromium
 
 X = np.linspace(-1, 1, 32)
@@ -80,6 +81,28 @@ def test_plot_draws_what_is_no_result_object(name, model):
 
 def test_whatever_has_a_table_is_a_result():
     assert {kind for kind in RETURNED if hasattr(kind, "table")} <= {*Result.__subclasses__()}
+
+
+def test_stacked_panels_keep_their_height_in_print():
+    stacked = go.Figure(layout={"height": 440, "yaxis": {"domain": [0.6, 1]}})
+    assert for_print(stacked, 320, "").layout.height < 440
+    stacked.update_layout(yaxis2={"domain": [0, 0.4]})
+    assert for_print(stacked, 320, "").layout.height == 440
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda **told: workbench.probe(tiny_model(), TASKS, **told),
+        lambda **told: workbench.decode_many(X, [Y, -Y], **told),
+        lambda **told: workbench.decode_many(X, [Y, -Y], decoder="filterbank-single", **told),
+    ],
+    ids=["probe", "decode_many", "a filter bank"],
+)
+def test_a_long_call_reports_its_progress_to_the_end(call):
+    reports = []
+    call(progress=lambda what, done, total: reports.append(done / total))
+    assert reports[-1] == 1
 
 
 def test_what_cannot_be_drawn_or_saved_is_named(tmp_path):

@@ -194,7 +194,8 @@ def edges_figure(found: EdgeEffects) -> go.Figure:
     traces = [bars(names, table["effect"], "model", BLUE)]
     if "twin" in table:
         traces.append(bars(names, table["twin"], "untrained twin", ORANGE))
-    return with_table(figure(traces, "edge", "share of the change lost without it"), table)
+    every_edge = axis("edge", dtick=1)  # or a narrow figure names only some of its bars
+    return with_table(figure(traces, every_edge, "share of the change lost without it"), table)
 
 
 def direct_figure(table: pd.DataFrame) -> go.Figure:

@@ -55,7 +55,9 @@ class BankDecoder(Decoder):
     def _decode_input(self, x: Array, y: Array, refine: bool) -> DecodedKernel:
         return self._decode_together(x[None], y[None], refine)[0]
 
-    def _decode_each(self, x: Array, y: Array, refine: bool) -> list[DecodedKernel]:
+    def _decode_each(
+        self, x: Array, y: Array, refine: bool, progress: Progress
+    ) -> list[DecodedKernel]:
         kernels: dict[int, DecodedKernel] = {}
         step = max(_ROWS_AT_ONCE // y.shape[1], 1)
         for group in _groups(x, must_share=refine):
@@ -63,6 +65,7 @@ class BankDecoder(Decoder):
                 tasks = group[start : start + step]
                 found = self._decode_together(x[tasks], y[tasks], refine)
                 kernels.update(zip(tasks, found, strict=True))
+                progress("decoding", len(kernels), len(y))
         return [kernels[task] for task in range(len(y))]
 
     @torch.inference_mode()

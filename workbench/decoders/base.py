@@ -21,7 +21,7 @@ from workbench.priors import Batch, TaskSet
 from workbench.support.arrays import Array
 from workbench.support.dates import DAYS, as_numbers
 from workbench.support.errors import InputError
-from workbench.support.progress import Progress
+from workbench.support.progress import Progress, in_notebook
 from workbench.support.specs import Spec
 
 MOST_POINTS = 256
@@ -33,6 +33,8 @@ Loss = Callable[[int], Tensor]
 
 
 class DecoderConfig(Spec):
+    """A decoder's network, and the PFN that it reads."""
+
     architecture: Literal[
         "spectral",
         "spectral-linear",
@@ -102,6 +104,7 @@ class Decoder(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """Where it and its PFN run."""
         return self.model.device
 
     def decode(self, x: Any, y: Any, refine: bool = False) -> DecodedKernel:
@@ -115,12 +118,14 @@ class Decoder(nn.Module):
                 warn_beyond_band(column[None], values[None], self.top_hz, self.name)
         return replace(kernel, x_unit=DAYS) if is_dates else kernel
 
-    def decode_many(self, x: Any, y: Any, refine: bool = False) -> list[DecodedKernel]:
+    def decode_many(
+        self, x: Any, y: Any, refine: bool = False, *, progress: Progress = in_notebook
+    ) -> list[DecodedKernel]:
         """A kernel for each series, as `workbench.decode_many` describes."""
         x, is_dates = as_numbers(x)
         grids, values = as_many_tasks(x, y)
         self._check_refinement(refine)
-        kernels = self._decode_each(grids, values, refine)
+        kernels = self._decode_each(grids, values, refine, progress)
         if self.top_hz is not None:
             warn_beyond_band(grids, values, self.top_hz, self.name)
         return [replace(kernel, x_unit=DAYS) for kernel in kernels] if is_dates else kernels
@@ -136,9 +141,15 @@ class Decoder(nn.Module):
             "Choose a spectral, density or filter-bank decoder."
         )
 
-    def _decode_each(self, x: Array, y: Array, refine: bool) -> list[DecodedKernel]:
+    def _decode_each(
+        self, x: Array, y: Array, refine: bool, progress: Progress
+    ) -> list[DecodedKernel]:
         """For checked x, [tasks, points], and y, [tasks, M, points]."""
-        return [self._decode(grid[:, None], rows, refine) for grid, rows in zip(x, y, strict=True)]
+        kernels = []
+        for grid, rows in zip(x, y, strict=True):
+            kernels.append(self._decode(grid[:, None], rows, refine))
+            progress("decoding", len(kernels), len(y))
+        return kernels
 
     def prepare(
         self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress

@@ -11,6 +11,7 @@ from workbench.decoders.windows import as_many_tasks, as_one_task, onto_window
 from workbench.gp.decoded import DecodedKernel
 from workbench.models.pfn.crowding import is_crowded
 from workbench.support.dates import as_numbers
+from workbench.support.progress import Progress, in_notebook
 
 DEFAULT_DECODER, FOR_CROWDED_X = "spectral", "density"
 
@@ -45,19 +46,21 @@ def decode_many(
     *,
     decoder: Decoder | str | Path | None = None,
     device: str | None = None,
+    progress: Progress = in_notebook,
 ) -> list[DecodedKernel]:
     """`decode` for each series of y: [series, points], or [series, M, points].
 
     x is [points], or [series, points]. Series on one grid share all that depends on x alone.
     """
     if decoder is not None:
-        return as_decoder(decoder, device).decode_many(x, y, refine)
+        return as_decoder(decoder, device).decode_many(x, y, refine, progress=progress)
     grids, values = as_many_tasks(as_numbers(x)[0], y)
     names = np.where(is_crowded(onto_window(grids)[0]), FOR_CROWDED_X, DEFAULT_DECODER)
     kernels: dict[int, DecodedKernel] = {}
     for name in set(names.tolist()):
         series = np.flatnonzero(names == name)
         own_x = x if len(series) == len(names) else np.asarray(x)[series]  # dates stay dates
-        found = as_decoder(name, device).decode_many(own_x, values[series], refine)
+        chosen = as_decoder(name, device)
+        found = chosen.decode_many(own_x, values[series], refine, progress=progress)
         kernels.update(zip(series.tolist(), found, strict=True))
     return [kernels[series] for series in range(len(names))]

@@ -134,5 +134,7 @@ def series_spectrum_figure(spectrum: SeriesSpectrum) -> go.Figure:
         line(1 / spectrum.frequencies, spectrum.density, "decoded spectrum", BLUE),
         dots(peaks.period, heights, "likely periods", ORANGE, 9, hovertext=odds),
     ]
-    drawn = figure(traces, log_axis("period"), log_axis("spectral density"))
+    # The periods may span under two decades, so the ticks between them are named too.
+    periods = axis("period", type="log", minorloglabels="complete", exponentformat="none")
+    drawn = figure(traces, periods, log_axis("spectral density"))
     return with_table(drawn, spectrum.table())

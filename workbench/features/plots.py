@@ -16,6 +16,7 @@ from workbench.plotting.theme import BLUE, GREY, INK, ORANGE, Trace, axis, dots,
 _MOST_CURVES = 4
 _LOG_AXIS_RATIO = 30
 """A quantity that spans this factor gets a logarithmic axis."""
+_MOST_DECADES_NAMED = 3
 _AXIS_TITLES = {
     "frequency": "frequency (Hz)",
     "row": "row (Hz)",
@@ -113,7 +114,7 @@ def tuning_figure(table: pd.DataFrame) -> go.Figure:
         curve = line(own["at"], own["activity"], text(name), BLUE, mode="lines+markers")
         title = f"{text(_AXIS_TITLES.get(name, name))}: R² {own['match'].iloc[0]:.2f}"
         is_wide = own["at"].max() > _LOG_AXIS_RATIO * own["at"].min() > 0
-        x = theme.log_axis(title) if is_wide else axis(title)
+        x = theme.log_axis(title, nticks=_MOST_DECADES_NAMED) if is_wide else axis(title)
         panels.append(([curve], x, axis("mean activity", range=reach)))
     return with_table(_two_columns(panels, 380), shown)
 
@@ -140,11 +141,14 @@ def example_figure(example: Example) -> go.Figure:
     own = series["activity"]
     activity = line(own["at"], own["value"], "activity", theme.RED, showlegend=False)
     x = axis("x" if example.task.x.ndim == 1 else "point", matches="x")
-    along = x if example.along == "x" else axis(_PLACE_TITLES[example.along])
+    if example.along == "x":
+        middle, bottom = {"matches": "x", "showticklabels": False}, x
+    else:
+        middle, bottom = x, axis(_PLACE_TITLES[example.along])
     panels: list[Panel] = [
         (means, {"showticklabels": False}, axis("y", domain=[0.62, 1])),
-        (deviations, x, axis("deviation", domain=[0.31, 0.57], rangemode="tozero")),
-        ([activity], along, axis("activity", domain=[0, 0.14], rangemode="tozero", nticks=3)),
+        (deviations, middle, axis("deviation", domain=[0.31, 0.57], rangemode="tozero")),
+        ([activity], bottom, axis("activity", domain=[0, 0.14], rangemode="tozero", nticks=3)),
     ]
     return with_note(with_table(_grid(panels, 1, 440), table), example.sentence)
 

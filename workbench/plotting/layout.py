@@ -17,6 +17,7 @@ _TITLE_PX = 34
 """Room for a panel's title, and a gap between it and the legend."""
 _LEGEND_LINE_PX = 19
 _STAMP_PX = 14
+_ONE_ROW_PX = 260
 _PLACEMENT = ("domain", "anchor")
 
 
@@ -61,6 +62,11 @@ def combine(
     return with_table(grid, stacked(tables, "panel"))
 
 
+def _has_rows(figure: go.Figure) -> bool:
+    """Whether panels stand one above another, at gaps that were set for the figure's height."""
+    return len({axis.domain for axis in figure.select_yaxes() if axis.domain}) > 1
+
+
 def for_print(figure: go.Figure, width_px: int, stamp: str) -> go.Figure:
     """A copy with the legend clear of panel titles, and `stamp` in small type at its foot."""
     sized = go.Figure(_traces(figure), figure.layout.to_plotly_json())
@@ -71,9 +77,10 @@ def for_print(figure: go.Figure, width_px: int, stamp: str) -> go.Figure:
     stamp_px = _STAMP_PX if stamp else 0
     is_titled = bool(sized.layout.annotations)
     top_px = legend_px + (_TITLE_PX if is_titled else 12)
+    own_px = sized.layout.height if is_titled or _has_rows(sized) else None
     sized.update_layout(
         width=width_px,
-        height=(sized.layout.height if is_titled else 260) + legend_px + stamp_px,
+        height=(own_px or _ONE_ROW_PX) + legend_px + stamp_px,
         font_size=PRINT_FONT_PX,
         margin={"l": 48, "r": 12, "t": top_px, "b": 48 + stamp_px},
         legend={"yref": "container", "y": 1, "yanchor": "top", "tracegroupgap": 0},

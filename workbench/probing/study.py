@@ -67,6 +67,8 @@ class Reading(Spec):
 
 @dataclass(frozen=True)
 class ProbeResult(Result):
+    """A probe's score on test tasks, beside its controls'."""
+
     reading: Reading
     targets: tuple[str, ...]
     score: Score
@@ -278,6 +280,7 @@ def probe(
     controls: Sequence[str] = CONTROLS,
     n_tasks: int = 2000,
     seed: int = 0,
+    progress: Progress = in_notebook,
 ) -> ProbeResult:
     """Probe `site` for a task's true parameters. A `TaskSet` brings its own size and seed.
 
@@ -290,4 +293,5 @@ def probe(
     reading = Reading.parse({**place, "pooling": pooling, "probe": probe, "alpha": alpha})
     if isinstance(task, str):
         task = TaskSet.parse({"prior": task, "n_tasks": n_tasks, "seed": seed})
-    return ProbeStudy(model, task, targets, estimator=estimator).run(reading, controls)
+    study = ProbeStudy(model, task, targets, progress=progress, estimator=estimator)
+    return study.run(reading, controls)
