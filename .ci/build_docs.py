@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from nbconvert import MarkdownExporter
+from pydantic import BaseModel
 
 ROOT = Path(__file__).resolve().parents[1]
 LINKED = (
@@ -29,6 +30,16 @@ LINKED = (
     "workbench/pretrained/results/**/*.csv",
 )
 MODULES = ("workbench", "workbench.interventions", "workbench.kernels", "probes")
+SETTINGS = {
+    "workbench.models.training": ["ModelRecipe", "Objective"],
+    "workbench.models.pfn.config": ["ModelConfig"],
+    "workbench.models.loop": ["Schedule"],
+    "workbench.decoders.training": ["DecoderRecipe"],
+    "workbench.decoders.base": ["DecoderConfig"],
+    "workbench.features.recipe": ["AutoencoderRecipe"],
+    "workbench.sweeps.spec": ["SweepSpec", "AnalysisSpec"],
+}
+"""The classes whose fields are the keys of users' TOML files."""
 
 
 def copy_pages(pages: Path) -> None:
@@ -55,31 +66,56 @@ def convert_tutorials(pages: Path) -> None:
             (folder / name).write_bytes(picture)
 
 
-def entry(thing: type, members: list[str] | None = None) -> str:
-    """mkdocstrings' line for a function or a class, and which of its members to show."""
-    line = f"::: {thing.__module__}.{thing.__qualname__}\n"
-    if members is None:
-        return line
-    return (
-        f"{line}    options:\n      members: {json.dumps(members)}\n      inherited_members: true\n"
-    )
+def entry(thing: type, **options: object) -> str:
+    """mkdocstrings' lines for a function or a class."""
+    if "members" in options or (isinstance(thing, type) and issubclass(thing, BaseModel)):
+        options["show_if_no_docstring"] = True  # no signature shows these fields
+    lines = f"::: {thing.__module__}.{thing.__qualname__}\n"
+    return f"{lines}    options: {json.dumps(options)}\n" if options else lines
 
 
-def reference() -> str:
-    """Every public name, and the recorded members of what those return."""
-    sys.path.insert(0, str(ROOT / "tests"))
-    from public_api import RETURNED, recorded
-
+def public_names() -> list[str]:
     parts = []
     for name in MODULES:
         module = pkgutil.resolve_name(name)
-        parts += [f"## `{name}`\n", *(entry(getattr(module, own)) for own in module.__all__)]
-    parts.append("## What they return\n")
+        parts.append(f"## `{name}`\n")
+        parts += [entry(getattr(module, own)) for own in module.__all__]
+    return parts
+
+
+def returned_objects() -> list[str]:
+    """With their recorded members alone, and no constructor, since users never call it."""
+    sys.path.insert(0, str(ROOT / "tests"))
+    from public_api import RETURNED, recorded
+
+    parts = ["## What they return\n"]
     for kind in RETURNED:
         prefix = f"{kind.__name__}."
-        members = [name.removeprefix(prefix) for name in recorded() if name.startswith(prefix)]
-        parts.append(entry(kind, members))
-    return "\n".join(parts)
+        names = [name.removeprefix(prefix) for name in recorded() if name.startswith(prefix)]
+        members = [name for name in names if not is_inherited_from(RETURNED, kind, name)]
+        parts.append(
+            entry(kind, members=members, inherited_members=True, merge_init_into_class=False)
+        )
+    return parts
+
+
+def is_inherited_from(listed: list[type], kind: type, member: str) -> bool:
+    """Such a member is shown once, under the class that it comes from."""
+    parents = [parent for parent in listed if parent in kind.__mro__[1:]]
+    return any(hasattr(parent, member) for parent in parents) and member not in vars(kind)
+
+
+def config_keys() -> list[str]:
+    parts = ["## Keys of config files\n", "A table of `tasks` is a `TaskSet`, above.\n"]
+    for module, names in SETTINGS.items():
+        for name in names:
+            spec = pkgutil.resolve_name(f"{module}.{name}")
+            parts.append(entry(spec, members=list(spec.model_fields)))
+    return parts
+
+
+def reference() -> str:
+    return "\n".join([*public_names(), *returned_objects(), *config_keys()])
 
 
 def main() -> None:

@@ -23,12 +23,17 @@ plugins:
         python:
           paths: [!ENV PROJECT_ROOT]
           options:
+            extensions: [griffe_inherited_docstrings]
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false
             show_source: false
             show_bases: false
-            separate_signature: false
+            show_labels: false
+            separate_signature: true
+            show_signature_annotations: true
+            merge_init_into_class: true
+            line_length: 80
             members_order: source
             filters: ["!^_"]
 nav:

@@ -80,6 +80,7 @@ class MLPProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     @torch.enable_grad()
     def fit(self, X: ArrayLike, y: ArrayLike, X_val: Any = None, y_val: Any = None) -> Self:
+        """Stop early on the validation rows; without any, some rows of X are held out."""
         if min(self.max_epochs, self.batch_size) < 1 or not 0 <= self.dropout < 1:
             raise ValueError("max_epochs and batch_size must be positive, and dropout in [0, 1).")
         X, y = without_mask(X), without_mask(y)
@@ -131,6 +132,7 @@ class MLPProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     @torch.no_grad()
     def predict(self, X: ArrayLike) -> Array:
+        """The targets, in their own units."""
         check_is_fitted(self)
         X = without_mask(X)
         features = validate_data(self, X, reset=False, allow_nd=True, dtype=_precision(X))

@@ -52,6 +52,7 @@ class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.seed = seed
 
     def fit(self, X: ArrayLike, y: ArrayLike, X_val: Any = None, y_val: Any = None) -> Self:
+        """Without an `alpha`, choose one on the validation rows, or on some held out of X."""
         features, labels = validate_data(
             self,
             without_mask(X),
@@ -81,6 +82,7 @@ class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: ArrayLike) -> Array:
+        """The targets, in their own units."""
         check_is_fitted(self)
         features = validate_data(self, without_mask(X), reset=False, dtype=np.float64)
         return features @ self.coef_.T + self.intercept_

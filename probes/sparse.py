@@ -76,6 +76,7 @@ class SparseAutoencoder(TransformerMixin, BaseEstimator):
         return self.scale_ * codes.cpu().double().numpy()
 
     def inverse_transform(self, codes: ArrayLike) -> Array:
+        """The rows that these feature activations rebuild, in the units of X."""
         check_is_fitted(self)
         values = finite_array(codes, "codes")
         if values.shape[-1:] != (len(self.directions_),):

@@ -15,6 +15,8 @@ _FITTED_PERCENT = _TRAIN_PERCENT + _VALIDATION_PERCENT
 
 @dataclass(frozen=True)
 class Split:
+    """The row numbers of each part."""
+
     train: Array
     validation: Array
     test: Array

@@ -7,6 +7,7 @@ import re
 from collections import ChainMap
 from dataclasses import fields, is_dataclass
 from pathlib import Path
+from typing import NoReturn
 
 import typer
 
@@ -14,21 +15,33 @@ import probes
 import workbench
 from workbench import interventions, kernels
 from workbench.activations.collection import Activations
+from workbench.circuits.attribution import EdgeEffects
 from workbench.circuits.circuit import Circuit
+from workbench.circuits.direct import DirectEffects
+from workbench.circuits.messages import Carried
 from workbench.cli import app
 from workbench.dashboard.server import create_app, pages_of
 from workbench.decoders.base import Decoder
 from workbench.decoders.series import SeriesSpectrum
 from workbench.discovery.explanation import Explanation
+from workbench.discovery.methods import Choice
 from workbench.discovery.periods import Period
 from workbench.discovery.result import Discovery
+from workbench.features.autoencoder import Autoencoder
+from workbench.features.examples import Example, TopExamples
+from workbench.features.report import Feature, FeatureReport
 from workbench.gp.decoded import DecodedKernel
 from workbench.gp.exact import Prediction
 from workbench.interventions.bands import Stream
+from workbench.interventions.erasing import ErasureEffect
+from workbench.interventions.lenses import FrequencyResponses
+from workbench.interventions.solvers import SolverLens
+from workbench.interventions.weights import EffectiveWeights, WeightLens
+from workbench.models.cache import Cache
 from workbench.models.checkpoints import shipped
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.series import SeriesPFN
-from workbench.priors import prior_names
+from workbench.priors import Batch, prior_names
 from workbench.probing.study import ProbeResult
 from workbench.support.records import Results
 
@@ -36,11 +49,24 @@ RECORD = Path(__file__).with_name("public_api.json")
 SNIPPET_PACKAGES = ("workbench.reports.", "workbench.experiments.")
 RETURNED = [
     Activations,
+    Autoencoder,
+    Batch,
+    Cache,
+    Carried,
+    Choice,
     Circuit,
     DecodedKernel,
     Decoder,
+    DirectEffects,
     Discovery,
+    EdgeEffects,
+    EffectiveWeights,
+    ErasureEffect,
+    Example,
     Explanation,
+    Feature,
+    FeatureReport,
+    FrequencyResponses,
     HookedPFN,
     Period,
     Prediction,
@@ -48,13 +74,17 @@ RETURNED = [
     Results,
     SeriesPFN,
     SeriesSpectrum,
+    SolverLens,
     Stream,
+    TopExamples,
+    WeightLens,
 ]
 INTERNAL = {
     *("Circuit.points", "Circuit.ranking", "Circuit.effects", "Circuit.fixed_links"),
     *("HookedPFN.run_batch", "SeriesPFN.run_batch", "SeriesPFN.rows_in_steps"),
     *("HookedPFN.run_task", "SeriesPFN.run_task"),
     *("Discovery.history", "Discovery.device", "Discovery.single_history"),
+    *("Autoencoder.sparse", "Autoencoder.of_twin", "FeatureReport.sample"),
     *("Decoder.prepare", "Decoder.validate"),
     *("Stream.quiet", "Stream.values", "Stream.spectrum_hooks", "Stream.value_hooks"),
 }
@@ -71,13 +101,18 @@ def parameters(function):
     ]
 
 
+def only_refuses(member):
+    """As a cache does with the parts of TransformerLens that are for language models."""
+    return inspect.isfunction(member) and member.__annotations__.get("return") is NoReturn
+
+
 def members(kind):
     found = {field.name: [] for field in fields(kind)} if is_dataclass(kind) else {}
     interface = [base for base in kind.__mro__ if base.__module__.startswith("workbench.models.")]
     for name, member in ChainMap(vars(kind), *map(vars, interface)).items():
-        if not name.startswith("_") and (
-            inspect.isfunction(member) or isinstance(member, property)
-        ):
+        if name.startswith("_") or only_refuses(member):
+            continue
+        if inspect.isfunction(member) or isinstance(member, property):
             found[name] = parameters(member) if callable(member) else []
     return found
 

@@ -1,3 +1,4 @@
+import inspect
 import re
 import shlex
 import tomllib
@@ -6,8 +7,11 @@ import pandas as pd
 import pytest
 import typer
 from conftest import ROOT
+from public_api import INTERNAL, RETURNED, members
 
+import probes
 import workbench
+from workbench import interventions, kernels
 from workbench.cli import app
 from workbench.models.training import ModelRecipe
 from workbench.paper.manual import RESULTS
@@ -58,6 +62,36 @@ def is_shown(module, name, text):
 def test_every_public_name_loads_and_is_documented(name):
     assert getattr(workbench, name)
     assert is_shown("workbench", name, "".join(page.read_text("utf-8") for page in PAGES))
+
+
+def exported():
+    modules = workbench, interventions, kernels, probes
+    return [getattr(module, name) for module in modules for name in module.__all__]
+
+
+def test_the_api_reference_has_words_for_every_name_and_method():
+    # A dataclass without a docstring is given its signature as one.
+    things = [*exported(), *RETURNED]
+    silent = [t for t in things if not t.__doc__ or t.__doc__.startswith(f"{t.__name__}(")]
+    for kind in filter(inspect.isclass, things):
+        for name in members(kind):
+            member = getattr(kind, name, None)
+            is_method = inspect.isfunction(member) or isinstance(member, property)
+            if is_method and not inspect.getdoc(member):
+                silent.append(f"{kind.__name__}.{name}")
+    assert not set(silent) - INTERNAL
+
+
+def test_the_api_reference_lists_what_the_functions_return():
+    functions = filter(inspect.isfunction, exported())
+    returned = [function.__annotations__.get("return") for function in functions]
+    ours = {
+        kind
+        for kind in filter(inspect.isclass, returned)
+        if kind.__module__.startswith(("workbench.", "probes."))
+    }
+    unlisted = {kind.__name__ for kind in ours - {*exported(), *RETURNED}}
+    assert unlisted == {"Hooked", "Attached"}  # their members are listed as HookedPFN's
 
 
 def test_a_passing_mention_documents_nothing():

@@ -30,6 +30,8 @@ _N_SHOWN = 10
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EdgeEffects(Result):
+    """Each edge's effect on the output."""
+
     _rows: pd.DataFrame
 
     def table(self) -> pd.DataFrame:
@@ -40,6 +42,7 @@ class EdgeEffects(Result):
         return self._rows.copy()
 
     def strongest(self, count: int = _N_SHOWN) -> pd.DataFrame:
+        """The table's rows with the largest effects, of either sign."""
         return self._rows.loc[self._rows["effect"].abs().nlargest(count).index]
 
     def plot(self) -> Any:

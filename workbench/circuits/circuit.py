@@ -50,6 +50,7 @@ class Circuit(Result):
 
     @property
     def edges(self) -> tuple[Edge, ...]:
+        """The `size` edges that make the circuit."""
         return self.ranking[: self.size]
 
     @property
@@ -111,6 +112,7 @@ class Circuit(Result):
         return import_module("workbench.circuits.plots").graph_figure(self, marked)
 
     def plot_curve(self) -> Any:
+        """Faithfulness against the number of edges, beside the controls."""
         return import_module("workbench.circuits.plots").curve_figure(self)
 
     def _body(self) -> dict[str, Any]:
@@ -126,9 +128,11 @@ class Circuit(Result):
         }
 
     def to_json(self) -> str:
+        """The text that `save` writes."""
         return versioned_json(_KIND, self._body())
 
     def save(self, path: str | Path) -> None:
+        """Write a JSON file that `load_circuit` opens."""
         write_versioned(Path(path), _KIND, self._body())
 
     def _caption(self) -> str:

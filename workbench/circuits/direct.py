@@ -31,6 +31,8 @@ _WHOLE_LAYER = "layer"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DirectEffects(Result):
+    """Each node's share of the change, written straight into H."""
+
     _rows: pd.DataFrame
 
     def table(self) -> pd.DataFrame:

@@ -27,6 +27,8 @@ _CUT = "donor, with it cut"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Carried(Result):
+    """What one node or edge passes on, for the base and for the donor."""
+
     name: str
     metric: str
     effect: Effect
@@ -37,6 +39,7 @@ class Carried(Result):
 
     @property
     def sentence(self) -> str:
+        """The finding in words."""
         found = self.effect
         shown = f"The direction shown holds {self.explained:.0%} of the change in its message."
         return (

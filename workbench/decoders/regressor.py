@@ -24,6 +24,7 @@ class SpectralRegressor(RegressorMixin, BaseEstimator):
         self.device = device
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Decode the kernel of X, [points, n_inputs], and y, [points]."""
         X, y = without_mask(X), without_mask(y)
         self.X_train_, self.y_train_ = validate_data(
             self, X, y, y_numeric=True, dtype=np.float64, ensure_min_samples=2, copy=True
@@ -44,6 +45,7 @@ class SpectralRegressor(RegressorMixin, BaseEstimator):
         return DecodedKernel(tuple(parts), 0.3 * float(np.sqrt(variance)), "smooth default")
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The mean at X; with `return_std`, also the deviation of a new observation."""
         check_is_fitted(self)
         points = validate_data(self, without_mask(X), reset=False, dtype=np.float64)
         found = self.kernel_.predict(self.X_train_, self.y_train_, points)

@@ -36,6 +36,8 @@ _STORED_STRETCH = 1.25
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SeriesSpectrum(Result):
+    """A series' spectrum, and how likely a peak is at each frequency."""
+
     frequencies: Array
     """In cycles for each unit of x, up to the Nyquist frequency."""
     density: Array

@@ -26,6 +26,8 @@ continues more exactly.
 
 @dataclass(frozen=True)
 class Choice:
+    """Which forecaster serves a request, and why."""
+
     method: Literal["pfn", "gp"]
     reason: str
     """A sentence for the user."""

@@ -116,14 +116,17 @@ class Discovery(Result):
 
     @property
     def rows_used(self) -> int:
+        """How many rows were left after cleaning."""
         return len(self.x)
 
     @property
     def noise_std(self) -> float:
+        """The scatter that is independent from row to row; of log y with `log`."""
         return self.kernel.noise_std
 
     @property
     def x_unit(self) -> str:
+        """The unit of the periods: "days" for dates."""
         return self.axis.unit
 
     def _gaussian(self, x_new: Any) -> Prediction:
@@ -160,6 +163,7 @@ class Discovery(Result):
         return bounds_table(self.axis.labels(self.axis.numbers(x_new)), bounds, self.y.ndim == 2)
 
     def single_fit(self) -> Fit:
+        """`fit`, or an error if x has several columns."""
         if self.fit is None:
             raise InputError("Forecasts, gaps and reports need a single x column.")
         return self.fit
@@ -262,6 +266,7 @@ class Discovery(Result):
         return "\n".join([*self.summary(), *self.warnings])
 
     def to_dict(self) -> dict[str, Any]:
+        """The findings as plain values, as `workbench discover --json` prints them."""
         periods = [{k: v for k, v in asdict(p).items() if k != "component"} for p in self.periods]
         return {
             "x_unit": self.x_unit,

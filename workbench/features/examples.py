@@ -44,6 +44,8 @@ def report_task(report: FeatureReport, index: int, model: Hooked) -> Task:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Example(Result):
+    """One task, predicted as it is and with a feature steered."""
+
     feature: int
     factor: float
     task: Task
@@ -78,6 +80,7 @@ class Example(Result):
 
     @property
     def sentence(self) -> str:
+        """The change in words."""
         if self.factor == 1:
             return f"At a factor of 1, feature {self.feature} is left as it is."
         shift = np.sqrt(np.mean((self.after.mean - self.before.mean) ** 2)) / self.task.y.std()
@@ -97,6 +100,8 @@ class Example(Result):
 
 @dataclass(frozen=True, eq=False)
 class TopExamples(Result):
+    """The tasks in which a feature is most active."""
+
     examples: list[Example]
     """The task in which the feature is most active comes first."""
 

@@ -39,6 +39,8 @@ def tasks_for(model: Hooked, tasks: TaskSet) -> TaskSet:
 
 
 class AutoencoderRecipe(Spec):
+    """The contents of a sparse autoencoder's TOML config."""
+
     model: str | None = None
     """A name for `load`; None for a model that was given as an object."""
     site: str = "h"

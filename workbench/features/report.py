@@ -42,6 +42,8 @@ def task_sample(tasks: TaskSet) -> list[float]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Feature(Result):
+    """One feature: what it stands for, and what the model does with it."""
+
     index: int
     facts: dict[str, Any]
     """Its row of `FeatureReport.features`."""
@@ -104,6 +106,8 @@ class Feature(Result):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FeatureReport(Result):
+    """An autoencoder measured on fresh tasks, beside other dictionaries."""
+
     tasks: TaskSet
     sample: list[float]
     k: int
@@ -132,6 +136,7 @@ class FeatureReport(Result):
         return plots().comparison_figure(self.table())
 
     def feature(self, index: int) -> Feature:
+        """One live feature, by its number."""
         count = int(self.comparison["units"].iloc[0])
         if index not in range(count):
             raise InputError(f"There is no feature {index}: they run from 0 to {count - 1}.")
@@ -156,6 +161,7 @@ class FeatureReport(Result):
 
     @property
     def sentence(self) -> str:
+        """The main figures in words."""
         own = self.comparison.iloc[0]
         return (
             f"Using {self.k} of its {own['units']} features a row, the autoencoder explains "

@@ -127,11 +127,13 @@ class DecodedKernel(Kernel, Result):
         return repr(self)
 
     def to_json(self) -> str:
+        """The text that `save` writes."""
         parts = [{name: column.tolist() for name, column in vars(p).items()} for p in self.parts]
         stored = _Stored.parse({**vars(self), "parts": parts})
         return versioned_json("kernel", stored.plain())
 
     def save(self, path: str | Path) -> None:
+        """Write a JSON file that `load_kernel` opens."""
         write_text(Path(path), self.to_json())
 
     def _level_variance(self) -> float:
@@ -170,6 +172,7 @@ class DecodedKernel(Kernel, Result):
 
 
 def load_kernel(path: str | Path) -> DecodedKernel:
+    """Open a file from a kernel's `save`, or from `workbench discover --save`."""
     stored = _Stored.parse(read_versioned(Path(path), "kernel"), path)
     parts = tuple(part.build() for part in stored.parts)
     return DecodedKernel(**{**dict(stored), "parts": parts})

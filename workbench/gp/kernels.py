@@ -52,10 +52,12 @@ class Kernel(ABC):
 
     @property
     def n_inputs(self) -> int:
+        """How many columns x has."""
         return 1
 
     @property
     def total_variance(self) -> float:
+        """k(x, x): the variance at any one point."""
         return float(self(np.zeros((1, self.n_inputs)))[0, 0])
 
     @abstractmethod
@@ -71,7 +73,8 @@ class Stationary(Kernel):
     """A kernel of one input, given by its value at a lag and by its spectrum."""
 
     @abstractmethod
-    def at(self, lag: Array) -> Array: ...
+    def at(self, lag: Array) -> Array:
+        """The covariance of two points that lie `lag` apart."""
 
     @abstractmethod
     def power_below(self, frequency: Array) -> Array:
@@ -146,6 +149,7 @@ class SpectralMixture(Stationary):
         return SpectralMixture(self.weights * factor, frequencies, bandwidths)
 
     def as_gaussians(self) -> "SpectralMixture":
+        """The same kernel with Gaussian peaks alone, as this one already is."""
         return self
 
 

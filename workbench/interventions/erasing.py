@@ -30,6 +30,8 @@ _N_PREDICTED = 48
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ErasureEffect(Result):
+    """What erasing a concept does to a probe, and to the prediction."""
+
     _rows: pd.DataFrame
 
     def table(self) -> pd.DataFrame:

@@ -55,6 +55,8 @@ def layer_lens(
 
 @dataclass(frozen=True)
 class FrequencyResponses(Result):
+    """How much of each frequency each head's attention lets through."""
+
     frequencies: Array
     gain: Array
     """[layer, head, frequency], relative to each head's largest, which for a softmax is at 0 Hz."""

@@ -94,6 +94,7 @@ class Pairs:
 
     @property
     def n_pairs(self) -> int:
+        """How many bases there are, each with its donor."""
         return len(self.base)
 
     @property

@@ -59,6 +59,8 @@ SOLVERS: dict[str, Solver] = {"Richardson": richardson, "conjugate gradients": c
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SolverLens(Result):
+    """The layers beside the steps of iterative solvers, as each nears the exact GP."""
+
     errors: dict[tuple[str, str], Array]
     """[task, step], by method and kernel: the MSE to the exact GP's mean at held-out queries."""
 

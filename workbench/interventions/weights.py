@@ -53,6 +53,8 @@ def _cosine(first: Array, second: Array) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EffectiveWeights(Result):
+    """How far each context value moves the prediction at each query."""
+
     x: Array
     """[n_context], or [n_context, n_inputs] for several inputs; `x_query` likewise."""
     y: Array
@@ -237,6 +239,8 @@ def tasks_with_kernels(tasks: TaskSet, n_tasks: int, seed: int) -> tuple[Batch, 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WeightLens(Result):
+    """How nearly each layer's effective weights match a GP's."""
+
     cosines: dict[tuple[str, str], Array]
     """[task, layer], by source ("model" or "twin") and kernel ("true" or "blind")."""
 

@@ -99,12 +99,14 @@ class Cache(ActivationCache):
             return False
 
     def remove_batch_dim(self, batch_size: int | None = None) -> "Cache":
+        """Drop the batch axis of a cache of one task, in place."""
         if self.has_batch_dim:
             self.cache_dict = {name: without_batch(value) for name, value in self.items()}
             self.has_batch_dim = False
         return self
 
     def apply_slice_to_batch_dim(self, batch_slice: Any) -> "Cache":
+        """A cache of some of the tasks."""
         sliced = super().apply_slice_to_batch_dim(batch_slice)
         return Cache(sliced.cache_dict, self.model, sliced.has_batch_dim, self._positions)
 
@@ -213,6 +215,7 @@ class Cache(ActivationCache):
         mode: str = "all",
         incl_embeds: bool = True,
     ) -> list[str]:
+        """The names of the parts of `decompose_resid`."""
         options = {"incl_embeds": incl_embeds, "return_labels": True}
         return self.decompose_resid(layer, mlp_input, mode, **options)[1]
 

@@ -45,9 +45,11 @@ class Hooked(NamedHooks):
 
     @property
     def device(self) -> torch.device:
+        """Where the weights are."""
         return next(self.parameters(), torch.empty(0)).device
 
     def takes(self, n_inputs: int) -> bool:
+        """Whether x may have this many inputs."""
         return self.n_inputs in (None, n_inputs)
 
     def untrained_twin(self) -> "Hooked":
@@ -58,12 +60,14 @@ class Hooked(NamedHooks):
 
     @property
     def layers(self) -> range:
+        """The layers' numbers, from 0."""
         if not self.n_layers:
             raise MissingPart("This model has no layers; name them with attach(..., layers=).")
         return range(self.n_layers)
 
     @property
     def heads(self) -> range:
+        """The numbers of each layer's heads, from 0."""
         if not self.n_heads:
             raise MissingPart("This model has no attention heads that the workbench can see.")
         return range(self.n_heads)
@@ -103,6 +107,7 @@ class Hooked(NamedHooks):
         return layer_hook(site, index)
 
     def layer_hooks(self, site: str) -> list[str]:
+        """The hook of `site` in each layer."""
         return [self.hook_at(site, layer) for layer in self.layers]
 
     def head_axis(self, hook: str, head: int) -> int:
@@ -128,11 +133,13 @@ class Hooked(NamedHooks):
         return "other"
 
     def query_rows(self, name: str, activation: Tensor, n_query: int) -> Tensor:
+        """The queries' rows of the activation at the hook `name`."""
         if self.rows(name) not in ("points", "queries"):
             raise MissingPart(f"{name} has no row for each query.")
         return activation.narrow(row_axis(name), -n_query, n_query)
 
     def context_rows(self, name: str, activation: Tensor, n_context: int, n_query: int) -> Tensor:
+        """The context's rows of the activation at the hook `name`."""
         if self.rows(name) not in ("points", "context"):
             raise MissingPart(f"{name} has no row for each context point.")
         after = n_query if self.rows(name) == "points" else 0
@@ -192,6 +199,7 @@ class Hooked(NamedHooks):
         raise MissingPart("This model is no forecaster; it predicts at any x.")
 
     def require_interpolation(self, analysis: str) -> None:
+        """Refuse a forecaster, in an error that names `analysis`."""
         if self.is_forecaster:
             raise MissingPart(
                 f"This model has no prediction inside its context, which {analysis} needs: "

@@ -30,6 +30,7 @@ class NamedHooks(HookedRootModule):
         return out
 
     def has_hook(self, name: str) -> bool:
+        """Whether `name` is a hook's full or short name."""
         return self.aliases.get(name, name) in self.hook_dict
 
     def hook_name(self, name: str) -> str:
@@ -65,16 +66,19 @@ class NamedHooks(HookedRootModule):
     def remove_all_hook_fns(
         self, direction: Any = "both", including_permanent: bool = False, level: int | None = None
     ) -> None:
+        """As in TransformerLens."""
         # Visiting only the points in use saves a tenth of a small forward pass.
         for point in self.hook_points():
             if point.fwd_hooks or point.bwd_hooks:
                 point.remove_hooks(direction, including_permanent, level)
 
     def add_hook(self, name: Any, hook: Any, *args: Any, **kwargs: Any) -> None:
+        """As in TransformerLens; `name` may be short, and a misspelt one is an error."""
         for full in self._select(name):
             super().add_hook(full, hook, *args, **kwargs)
 
     def list_hooks(self, name_filter: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As in TransformerLens, with the names that `add_hook` takes."""
         return super().list_hooks(self._select(name_filter), *args, **kwargs)
 
     def _sliced(self, name: str, activation: Tensor, positions: Slice) -> Tensor:
@@ -109,6 +113,7 @@ class NamedHooks(HookedRootModule):
         return entries, forward, backward
 
     def add_caching_hooks(self, names_filter: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As in TransformerLens, with the names that `add_hook` takes."""
         return super().add_caching_hooks(self._select(names_filter), *args, **kwargs)
 
     def run_with_cache(

@@ -57,9 +57,12 @@ class TaskSet(Spec):
     """Which tasks to draw. Batch `i` depends on these settings and on `i` alone."""
 
     prior: str
+    """The name of a shipped prior, or of one from `register_prior`."""
     options: dict[str, Any] = {}
+    """Keyword arguments for the prior's function."""
     n_tasks: PositiveInt = 2000
     n_context: Size = 200
+    """Points in a task: one number, or (least, most likely, most) to draw one for each batch."""
     n_query: NonNegativeInt = 0
     spacing: Literal["even", "random", "mixed", "sorted", "tabular", "steps"] = "even"
     """`sorted` sorts each input on its own, as the paper does in 5 and 10 dimensions.
@@ -69,10 +72,13 @@ class TaskSet(Spec):
     """
     n_inputs: Size = 1
     domain: tuple[float, float] = (-1.0, 1.0)
+    """The range of x in the context."""
     beyond: float = Field(default=0.0, ge=0, le=1)
     """The share of queries in the half-window after the domain: [1, 2] by default."""
     realisations: PositiveInt = 1
+    """How many times each task is drawn, with the same x and the same true parameters."""
     draw: Literal["features", "exact"] = "features"
+    """How a kernel's functions are drawn: by random Fourier features (faster), or exactly."""
     batch_size: PositiveInt = 50
     tasks_per_grid: PositiveInt = 1
     """Consecutive tasks that share their x, so that a model can share their attention."""
@@ -92,9 +98,11 @@ class TaskSet(Spec):
 
     @property
     def n_batches(self) -> int:
+        """How many batches `n_tasks` fill; the last may be short."""
         return -(-self.n_tasks // self.batch_size)
 
     def batches(self) -> Iterator[Batch]:
+        """All `n_tasks`, a batch at a time."""
         for index in range(self.n_batches):
             yield self.batch(index, min(self.batch_size, self.n_tasks - index * self.batch_size))
 

@@ -13,16 +13,18 @@ _GRID_TO_18_HZ = ((3.3, 0.1), (5.4, 0.15), (18.0, 0.3))
 
 
 class ModelConfig(Spec):
+    """A PFN's network."""
+
     attention: Rule = "stationary"
     """Where Q, K and V come from.
 
-    cross: Q from the queries' stream, K from x, V from y; Q depends on y after the first layer.
-    strict: Q and K from x in every layer, V from the context's own stream.
-    stationary: strict, with logits that depend on x − x′ alone.
-    relevance: Q and K are x itself, each input scaled by a relevance that earlier layers inferred.
-    spectral: Q and K are Fourier features of x, weighed by gains that a frequency stream infers.
-    series: spectral, for forecasts. Keys favour recent points, and rows may be told a calendar.
-    vanilla: not decoupled; Q, K and V all come from one stream that starts as φx(x) + φy(y).
+    - cross: Q from the queries' stream, K from x, V from y; Q depends on y after the first layer.
+    - strict: Q and K from x in every layer, V from the context's own stream.
+    - stationary: strict, with logits that depend on x − x′ alone.
+    - relevance: Q and K are x itself, each input scaled by a relevance that earlier layers infer.
+    - spectral: Q and K are Fourier features of x, weighed by gains that a frequency stream infers.
+    - series: spectral, for forecasts. Keys favour recent points, and rows may be told a calendar.
+    - vanilla: not decoupled; Q, K and V all come from one stream that starts as φx(x) + φy(y).
     """
     weighting: Literal["softmax", "linear"] = "softmax"
     """`linear` weighs by (elu(q) + 1)·(elu(k) + 1), normalised over the context."""
