@@ -83,6 +83,17 @@ def test_whatever_has_a_table_is_a_result():
     assert {kind for kind in RETURNED if hasattr(kind, "table")} <= {*Result.__subclasses__()}
 
 
+@pytest.mark.parametrize(
+    "trace",
+    [go.Scatter(y=[1, 2]), go.Heatmap(z=[[1, 2]]), go.Table(), go.Sankey(), go.Surface(z=[[1, 2]])],
+    ids=lambda trace: trace.type,
+)
+def test_a_users_own_plotly_figure_is_saved_with_its_title(trace, tmp_path):
+    own = go.Figure(trace, {"title": {"text": "Mine"}})
+    page = workbench.save_figure(own, tmp_path / "own.html").read_text("utf-8")
+    assert '"width":320' in page and '"text":"Mine"' in page
+
+
 def test_stacked_panels_keep_their_height_in_print():
     stacked = go.Figure(layout={"height": 440, "yaxis": {"domain": [0.6, 1]}})
     assert for_print(stacked, 320, "").layout.height < 440

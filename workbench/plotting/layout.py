@@ -2,6 +2,7 @@
 
 import html
 import math
+from functools import partial
 from typing import Any
 
 import plotly.graph_objects as go
@@ -16,6 +17,8 @@ PRINT_FONT_PX = 11
 _TITLE_PX = 34
 """Room for a panel's title, and a gap between it and the legend."""
 _LEGEND_LINE_PX = 19
+_HEADING_PX = 24
+"""Room for a title of the whole figure, which only a user's has."""
 _STAMP_PX = 14
 _ONE_ROW_PX = 260
 _PLACEMENT = ("domain", "anchor")
@@ -67,29 +70,43 @@ def _has_rows(figure: go.Figure) -> bool:
     return len({axis.domain for axis in figure.select_yaxes() if axis.domain}) > 1
 
 
+def _legend_px(figure: go.Figure, width_px: int) -> int:
+    """The height of its legend across this width; zero if it needs none."""
+    listed = [t for t in figure.data if t.type != "heatmap" and "showlegend" in t]
+    names = [trace.name or "" for trace in listed if trace.showlegend is not False]
+    if figure.layout.showlegend is False or len(names) < 2:
+        return 0
+    per_line = max(width_px // (50 + 6 * max(map(len, names))), 1)
+    return _LEGEND_LINE_PX * math.ceil(len(names) / per_line)
+
+
 def for_print(figure: go.Figure, width_px: int, stamp: str) -> go.Figure:
-    """A copy with the legend clear of panel titles, and `stamp` in small type at its foot."""
+    """A copy with the legend clear of any titles, and `stamp` in small type at its foot."""
     sized = go.Figure(_traces(figure), figure.layout.to_plotly_json())
-    names = [t.name or "" for t in sized.data if t.type != "heatmap" and t.showlegend is not False]
-    has_legend = sized.layout.showlegend is not False and len(names) > 1
-    per_line = max(width_px // (50 + 6 * max(map(len, names), default=1)), 1)
-    legend_px = _LEGEND_LINE_PX * math.ceil(len(names) / per_line) if has_legend else 0
+    legend_px = _legend_px(sized, width_px)
     stamp_px = _STAMP_PX if stamp else 0
+    heading_px = _HEADING_PX if sized.layout.title.text else 0
     is_titled = bool(sized.layout.annotations)
-    top_px = legend_px + (_TITLE_PX if is_titled else 12)
     own_px = sized.layout.height if is_titled or _has_rows(sized) else None
+    height = (own_px or _ONE_ROW_PX) + heading_px + legend_px + stamp_px
+    top_px = heading_px + legend_px + (_TITLE_PX if is_titled else 12)
+    legend = {"orientation": "h", "x": 0, "yref": "container", "y": 1 - heading_px / height}
     sized.update_layout(
         width=width_px,
-        height=(own_px or _ONE_ROW_PX) + legend_px + stamp_px,
+        height=height,
         font_size=PRINT_FONT_PX,
         margin={"l": 48, "r": 12, "t": top_px, "b": 48 + stamp_px},
-        legend={"yref": "container", "y": 1, "yanchor": "top", "tracegroupgap": 0},
-        showlegend=has_legend,
+        legend={**legend, "yanchor": "top", "tracegroupgap": 0},
+        showlegend=legend_px > 0,
     )
+    if heading_px:
+        sized.update_layout(title={"yref": "container", "y": 1, "yanchor": "top", "pad": {"t": 6}})
     for update in (sized.update_xaxes, sized.update_yaxes):
         update(title_font_size=PRINT_FONT_PX)
     if stamp:
         foot = {"yref": "container", "y": 0, "yanchor": "bottom", "x": 0.01}
         font = {"size": 9, "color": theme.DARK_GREY}
         sized.update_layout(title={"text": stamp, "font": font, "pad": {"b": 4}, **foot})
-    return with_table(sized.update_annotations(font_size=PRINT_FONT_PX), figure_data(figure))
+    sized.update_annotations(font_size=PRINT_FONT_PX)
+    # Only on demand, since a user's own figure has no table.
+    return with_table(sized, partial(figure_data, figure))
