@@ -107,7 +107,7 @@ def _by_statsforecast(name: str) -> Method:
         try:
             from statsforecast import models
         except ImportError:
-            raise missing_extra("statsforecast", "dev") from None
+            raise missing_extra("statsforecast", "statsforecast") from None
         model, percent = getattr(models, name)(season_length=data.period), round(100 * _LEVEL)
         with warnings.catch_warnings(action="ignore"):
             each = [model.forecast(y, data.futures.shape[1], level=[percent]) for y in data.pasts]
