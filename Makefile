@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -rs -n 2 --dist loadfile
+PYTEST := $(BIN)/pytest -rfEs -n 2 --dist loadfile
 # The tested versions have no wheels for Python 3.15, which gets the newest ones instead.
 PINS = $(shell $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 15))' \
   && echo --constraint constraints.txt)

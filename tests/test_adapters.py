@@ -91,7 +91,12 @@ def by_tabpfn(path, y):
         "REGRESSION_Y_PREPROCESS_TRANSFORMS": (None,),
         "FINGERPRINT_FEATURE": False,
     }
-    plain = {"n_estimators": 1, "softmax_temperature": 1, "inference_config": no_transforms}
+    plain = {
+        "n_estimators": 1,
+        "softmax_temperature": 1,
+        "inference_config": no_transforms,
+        "inference_precision": torch.float32,  # else bfloat16, on a CPU that has it
+    }
     fitted = TabPFNRegressor(model_path=path, device="cpu", **plain).fit(X[:, None], y)
     found = fitted.predict(AHEAD[:, None], output_type="full")
     return found["mean"], found["criterion"].variance(found["logits"]).sqrt()
