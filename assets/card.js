@@ -105,9 +105,10 @@ class Card {
   receive(answer) {
     const signature = this.#asked;
     this.#asked = this.#outage = this.#working = null;
+    if (signature === this.#cancelled) return; // it was on its way when the user cancelled
     if (answer.state === "working") {
       this.#progress = answer;
-      if (signature !== this.#cancelled) this.#working = signature;
+      this.#working = signature;
       return;
     }
     this.#answered = signature;

@@ -17,6 +17,7 @@ from browser.driving import (
     show,
     visit,
 )
+from workbench.dashboard import answers
 from workbench.probing import views as probing
 
 PRESSING_RETRY_ASKS_AT_ONCE = """async () => {
@@ -82,6 +83,30 @@ def test_slow_work_survives_a_reload_and_a_cancelled_view_cannot_be_saved(tab, h
     tab.get_by_role("button", name="Run again").click()
     expect(note(tab, "probes-scatter")).to_contain_text("R²")
     expect(tab.locator("#probes-scatter-view-png")).to_be_enabled()
+
+
+def test_an_answer_already_on_its_way_does_not_undo_a_cancel(tab, hold, monkeypatch):
+    def asks_after_the_scatter(request):
+        return request.url.endswith("/update") and "scatter" in request.post_data_json["views"]
+
+    visit(tab, TINY_PROBES)
+    hold(probing, "_result")
+    choose(tab, "probes-pooling", "mean+std")  # the last test's result is still on the server
+    expect(tab.locator("#probes-scatter-view-doing")).to_have_text("held up…")
+    tab.route("**/update", lambda route: None)  # unanswered, so each request waits
+    tab.wait_for_event("request", asks_after_the_scatter)
+    tab.locator("#probes-scatter-view-cancel").click()
+    is_in_state(tab, "probes-scatter", "cancelled")
+
+    monkeypatch.setattr(answers, "_PATIENCE_SECONDS", 60)
+    hold.release.set()
+    with tab.expect_response(lambda response: asks_after_the_scatter(response.request)) as late:
+        tab.unroute("**/update")  # which lets the waiting requests go
+    assert late.value.json()["views"]["scatter"]["state"] == "ready"
+    tab.wait_for_timeout(300)
+    assert "Cancelled." in card(tab, "probes-scatter").inner_text()
+    tab.get_by_role("button", name="Run again").click()
+    is_in_state(tab, "probes-scatter", "ready")
 
 
 def test_a_slow_network_loses_no_answer(tab):
