@@ -139,12 +139,14 @@ LACKING = {
     "forecaster": {"sites", "attention", "steered", "spectrum", "ablation", "responses", "lens"},
     "table": {"spectrum"},
 }
+ADAPTED = {"forecaster": "chronos", "table": "tabpfn"}
+FOREIGN = [pytest.param(k, marks=pytest.mark.slow) if k in ADAPTED else k for k in LACKING]
 
 
-@pytest.mark.parametrize("name", LACKING)
+@pytest.mark.parametrize("name", FOREIGN)
 def test_a_foreign_model_draws_each_view_or_says_what_it_lacks(name, tmp_path):
-    if name in ("forecaster", "table"):
-        model = peers.write("chronos" if name == "forecaster" else "tabpfn", tmp_path)
+    if name in ADAPTED:
+        model = peers.write(ADAPTED[name], tmp_path)
         offered = create_app(Path(model))
     else:
         parts = (
