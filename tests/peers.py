@@ -8,6 +8,7 @@ import torch
 
 from probes.seeding import seeded
 
+FAMILIES = ("chronos", "pfns", "tabicl", "tabpfn")
 TABPFN_TABLE = {"emsize": 16, "nlayers": 2, "nhead": 2, "features_per_group": 2}
 TABPFN_ROWS = {
     "embed_dim": 8,
@@ -41,6 +42,11 @@ TABICL = {
     "icl_num_blocks": 2,
     "icl_nhead": 2,
 }
+
+
+def slow_if_adapted(kinds):
+    """`kinds` as a test's parameters, with the other packages' models marked slow."""
+    return [pytest.param(k, marks=pytest.mark.slow) if k in FAMILIES else k for k in kinds]
 
 
 def stirred_weights(network):

@@ -122,11 +122,7 @@ for name in set(LACKS) - {"spectral", "series"}:
     LACKS[name]["read_stream"] = "no frequency stream"
 
 
-ADAPTED = ("chronos", "pfns", "tabicl", "tabpfn")
-KINDS = [pytest.param(k, marks=pytest.mark.slow) if k in ADAPTED else k for k in LACKS]
-
-
-@pytest.fixture(scope="module", params=KINDS)
+@pytest.fixture(scope="module", params=peers.slow_if_adapted(LACKS))
 def kind(request):
     return request.param
 

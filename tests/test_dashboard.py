@@ -136,17 +136,15 @@ LACKING = {
     "mine": {"spectrum"},
     "bare": {"map", "attention", "similarity", "layers", "steered", "spectrum"}
     | {"patching", "ablation", "responses", "lens"},
-    "forecaster": {"sites", "attention", "steered", "spectrum", "ablation", "responses", "lens"},
-    "table": {"spectrum"},
+    "chronos": {"sites", "attention", "steered", "spectrum", "ablation", "responses", "lens"},
+    "tabpfn": {"spectrum"},
 }
-ADAPTED = {"forecaster": "chronos", "table": "tabpfn"}
-FOREIGN = [pytest.param(k, marks=pytest.mark.slow) if k in ADAPTED else k for k in LACKING]
 
 
-@pytest.mark.parametrize("name", FOREIGN)
+@pytest.mark.parametrize("name", peers.slow_if_adapted(LACKING))
 def test_a_foreign_model_draws_each_view_or_says_what_it_lacks(name, tmp_path):
-    if name in ADAPTED:
-        model = peers.write(ADAPTED[name], tmp_path)
+    if name in peers.FAMILIES:
+        model = peers.write(name, tmp_path)
         offered = create_app(Path(model))
     else:
         parts = (
@@ -159,7 +157,7 @@ def test_a_foreign_model_draws_each_view_or_says_what_it_lacks(name, tmp_path):
         for view in (v for v in page.views if "model" in v.needs):
             (call,) = page.calls(view, raw)
             assert call["model"] == model
-            if view.key in ("pooling", "reading") and name != "forecaster":
+            if view.key in ("pooling", "reading") and name != "chronos":
                 continue  # slow, and a forecaster's rows are the hardest for them
             try:
                 assert len(figure_data(view.run([call])[0])) > 1
