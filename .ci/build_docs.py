@@ -24,7 +24,7 @@ LINKED = (
     "docs/**/*.md",
     "docs/**/*.png",
     "docs/**/*.svg",
-    "workbench/examples/CREDITS.md",
+    "workbench/series/examples/CREDITS.md",
     "workbench/pretrained/**/MODEL_CARD.md",
     "workbench/pretrained/**/*.toml",
     "workbench/pretrained/results/**/*.csv",
@@ -36,7 +36,7 @@ SETTINGS = {
     "workbench.models.loop": ["Schedule"],
     "workbench.decoders.training": ["DecoderRecipe"],
     "workbench.decoders.base": ["DecoderConfig"],
-    "workbench.features.recipe": ["AutoencoderRecipe"],
+    "workbench.probing.features.recipe": ["AutoencoderRecipe"],
     "workbench.sweeps.spec": ["SweepSpec", "AnalysisSpec"],
 }
 """The classes whose fields are the keys of users' TOML files."""

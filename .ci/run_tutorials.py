@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import nbformat
 from nbclient import NotebookClient
 
-from workbench.support.browser import find_chromium
+from workbench.core.browser import find_chromium
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs/tutorials"
 

@@ -12,8 +12,8 @@ import probes
 import workbench
 from probes.seeding import seeded
 from workbench import interventions
-from workbench.gp.damped import DampedMixture
-from workbench.gp.decoded import DecodedKernel
+from workbench.kernels.damped import DampedMixture
+from workbench.kernels.decoded import DecodedKernel
 
 
 def same(answer, shift, scale):

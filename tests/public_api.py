@@ -14,36 +14,36 @@ import typer
 import probes
 import workbench
 from workbench import interventions, kernels
-from workbench.activations.collection import Activations
-from workbench.circuits.attribution import EdgeEffects
-from workbench.circuits.circuit import Circuit
-from workbench.circuits.direct import DirectEffects
-from workbench.circuits.messages import Carried
 from workbench.cli import app
+from workbench.core.records import Results
 from workbench.dashboard.server import create_app, pages_of
 from workbench.decoders.base import Decoder
 from workbench.decoders.series import SeriesSpectrum
-from workbench.discovery.explanation import Explanation
-from workbench.discovery.methods import Choice
-from workbench.discovery.periods import Period
-from workbench.discovery.result import Discovery
-from workbench.features.autoencoder import Autoencoder
-from workbench.features.examples import Example, TopExamples
-from workbench.features.report import Feature, FeatureReport
-from workbench.gp.decoded import DecodedKernel
-from workbench.gp.exact import Prediction
 from workbench.interventions.bands import Stream
+from workbench.interventions.circuits.attribution import EdgeEffects
+from workbench.interventions.circuits.circuit import Circuit
+from workbench.interventions.circuits.direct import DirectEffects
+from workbench.interventions.circuits.messages import Carried
 from workbench.interventions.erasing import ErasureEffect
 from workbench.interventions.lenses import FrequencyResponses
 from workbench.interventions.solvers import SolverLens
 from workbench.interventions.weights import EffectiveWeights, WeightLens
+from workbench.kernels.decoded import DecodedKernel
+from workbench.kernels.exact import Prediction
+from workbench.models.activations.collection import Activations
 from workbench.models.cache import Cache
 from workbench.models.checkpoints import shipped
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.series import SeriesPFN
-from workbench.priors import Batch, prior_names
+from workbench.probing.features.autoencoder import Autoencoder
+from workbench.probing.features.examples import Example, TopExamples
+from workbench.probing.features.report import Feature, FeatureReport
 from workbench.probing.study import ProbeResult
-from workbench.support.records import Results
+from workbench.series.explanation import Explanation
+from workbench.series.methods import Choice
+from workbench.series.periods import Period
+from workbench.series.result import Discovery
+from workbench.tasks import Batch, prior_names
 
 RECORD = Path(__file__).with_name("public_api.json")
 SNIPPET_PACKAGES = ("workbench.reports.", "workbench.experiments.")

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import workbench
-from workbench.activations.identity import is_edited
+from workbench.models.activations.identity import is_edited
 from workbench.models.adapters import files
 
 pytestmark = pytest.mark.slow

@@ -11,14 +11,14 @@ from sklearn.gaussian_process.kernels import RBF
 
 import workbench
 from workbench import InputError, TaskSet
-from workbench.attention import any_dimension, localisation, plots, power_flow
-from workbench.attention.experiments import read_experiment, shipped_results
-from workbench.attention.scoring import order_dependence
 from workbench.benchmarks.plain import PlainTwin
-from workbench.gp.exact import draw_features
-from workbench.gp.kernels import ARD
+from workbench.kernels.exact import draw_features
+from workbench.kernels.families import ARD
 from workbench.models.checkpoints import fingerprint
 from workbench.models.pfn.config import ModelConfig
+from workbench.paper.attention import any_dimension, localisation, plots, power_flow
+from workbench.paper.attention.experiments import read_experiment, shipped_results
+from workbench.paper.attention.scoring import order_dependence
 
 COMPARISON = """
 kind = "comparison"

@@ -5,10 +5,10 @@ from pandas import offsets
 from pandas.tseries.holiday import USFederalHolidayCalendar
 
 from workbench import InputError
-from workbench.tables.axis import Axis, axis_of
-from workbench.tables.calendars import Calendar
-from workbench.tables.columns import Selection, select
-from workbench.tables.reading import read_table
+from workbench.series.calendars.axis import Axis, axis_of
+from workbench.series.calendars.calendar import Calendar
+from workbench.series.reading.columns import Selection, select
+from workbench.series.reading.reading import read_table
 
 
 def calendar_of(times):

@@ -6,12 +6,12 @@ from conftest import stirred, tiny_model
 
 import workbench
 from workbench import interventions
-from workbench.circuits import views
-from workbench.circuits.graph import Graph
+from workbench.core.plotting.data import figure_data
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.pages import circuits
+from workbench.dashboard.views import circuits as views
+from workbench.interventions.circuits.graph import Graph
 from workbench.models.checkpoints import fingerprint, save_model
-from workbench.plotting.data import figure_data
 
 
 @pytest.mark.parametrize("path", sorted(views.SHIPPED_CIRCUITS.iterdir()), ids=lambda p: p.stem)

@@ -13,10 +13,10 @@ from conftest import Transformer, stirred, tiny_model
 import workbench
 from workbench import InputError, interventions
 from workbench.benchmarks.planted import PLANTED, planted_model
-from workbench.circuits.edges import EdgeRuns
+from workbench.core.errors import MissingPart
+from workbench.core.plotting.data import figure_data
 from workbench.interventions import make_pairs, patch_path
-from workbench.plotting.data import figure_data
-from workbench.support.errors import MissingPart
+from workbench.interventions.circuits.edges import EdgeRuns
 
 PAIRS = make_pairs(n_pairs=4, n_context=20, vary="frequency", n_query=6)
 RULES = ["cross", "strict", "stationary", "vanilla", "relevance", "spectral", "series"]

@@ -7,9 +7,9 @@ import workbench
 
 WORK = {
     "bench sweep --out": "workbench.benchmarks.run_benchmark",
-    "discover nile --save": "workbench.discovery.groups.analyse_all",
-    "discover nile --plot": "workbench.discovery.groups.analyse_all",
-    "discover nile --forecast 1 --out": "workbench.discovery.groups.analyse_all",
+    "discover nile --save": "workbench.series.groups.analyse_all",
+    "discover nile --plot": "workbench.series.groups.analyse_all",
+    "discover nile --forecast 1 --out": "workbench.series.groups.analyse_all",
 }
 
 

@@ -9,12 +9,12 @@ import pytest
 from public_api import RECORD, surface
 
 import workbench
-from workbench.activations.store import Store
+from workbench.core import records
+from workbench.models.activations.store import Store
 from workbench.models.checkpoints import fingerprint
 from workbench.models.training import ModelRecipe, train_model
-from workbench.priors import prior_names
-from workbench.support import records
 from workbench.sweeps import grid as sweeps
+from workbench.tasks import prior_names
 
 X = np.linspace(-1, 1, 16)
 Y = np.sin(5 * X)

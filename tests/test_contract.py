@@ -10,10 +10,10 @@ from torch import nn
 import workbench
 from probes.seeding import seeded
 from workbench import interventions
-from workbench.attention.localisation import attention_by_distance
-from workbench.circuits.graph import Graph
-from workbench.geometry import layouts
-from workbench.support.errors import MissingPart
+from workbench.core.errors import MissingPart
+from workbench.interventions.circuits.graph import Graph
+from workbench.paper.attention.localisation import attention_by_distance
+from workbench.probing.geometry import layouts
 
 TASKS = workbench.TaskSet(prior="frequency", n_tasks=30, n_context=16)
 PAIRS, OTHER_PAIRS = (interventions.make_pairs("frequency", 6, 16, seed) for seed in (0, 1))

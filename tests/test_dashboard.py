@@ -21,17 +21,17 @@ import workbench
 from workbench import InputError, interventions
 from workbench.benchmarks.dashboard import wrong_answers
 from workbench.benchmarks.serving import Client, server_in_a_thread
+from workbench.core.errors import MissingPart
+from workbench.core.memo import memoised
+from workbench.core.plotting.data import figure_data
 from workbench.dashboard import uploads
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Slider
 from workbench.dashboard.jobs import Jobs
 from workbench.dashboard.server import create_app, listen, pages_of
-from workbench.discovery import files
+from workbench.dashboard.views import sweeps
 from workbench.models.checkpoints import save_model
-from workbench.plotting.data import figure_data
-from workbench.support.errors import MissingPart
-from workbench.support.memo import memoised
-from workbench.sweeps import views as sweeps
+from workbench.series import files
 from workbench.sweeps.grid import read_results
 
 UNUSUAL = {

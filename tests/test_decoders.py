@@ -6,9 +6,15 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
 import workbench
-from workbench.decoders.evaluation import suites as decoder_suites
-from workbench.decoders.evaluation import theory
-from workbench.decoders.evaluation.comparison import (
+from workbench.decoders.streams import StreamReader
+from workbench.decoders.training import DecoderRecipe, train_decoder
+from workbench.kernels.exact import draw_exact, log_marginal_likelihood
+from workbench.kernels.families import SpectralMixture
+from workbench.kernels.spectra import wasserstein
+from workbench.models.checkpoints import save_model
+from workbench.paper.evaluation import suites as decoder_suites
+from workbench.paper.evaluation import theory
+from workbench.paper.evaluation.comparison import (
     BLIND,
     DENSITY,
     DENSITY_REFINED,
@@ -20,12 +26,6 @@ from workbench.decoders.evaluation.comparison import (
     compare,
     only,
 )
-from workbench.decoders.streams import StreamReader
-from workbench.decoders.training import DecoderRecipe, train_decoder
-from workbench.gp.exact import draw_exact, log_marginal_likelihood
-from workbench.gp.kernels import SpectralMixture
-from workbench.gp.spectra import wasserstein
-from workbench.models.checkpoints import save_model
 
 TRUTH = SpectralMixture([0.6, 0.4], [1.1, 2.4], [0.03, 0.03])
 

@@ -8,8 +8,8 @@ from scipy.ndimage import gaussian_filter1d
 
 import workbench
 from workbench.benchmarks.discovery import null_series
-from workbench.discovery import draft
-from workbench.gp.exact import posterior
+from workbench.kernels.exact import posterior
+from workbench.series import draft
 
 X = np.arange(400.0)
 NOISE = np.random.default_rng(0).normal(size=400)

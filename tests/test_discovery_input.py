@@ -12,12 +12,12 @@ import pandas as pd
 import pytest
 
 import workbench
-from workbench.discovery import views
-from workbench.discovery.events import find_events
-from workbench.discovery.polishing import sharpen
-from workbench.discovery.series import standardise
-from workbench.discovery.structure import Family, Line, Structure
-from workbench.discovery.wording import every
+from workbench.dashboard.views import series as views
+from workbench.series.events import find_events
+from workbench.series.polishing import sharpen
+from workbench.series.series import standardise
+from workbench.series.structure import Family, Line, Structure
+from workbench.series.wording import every
 
 T = np.arange(140.0)
 NOISE = np.random.default_rng(1).normal(size=2000)

@@ -12,11 +12,11 @@ from torch import nn
 
 import workbench
 from workbench import InputError, interventions
-from workbench.gp.kernels import RBF, SpectralMixture
+from workbench.core.errors import MissingPart
+from workbench.core.plotting.data import figure_data
 from workbench.interventions import solvers
 from workbench.interventions.implied import fit_implied_kernel
-from workbench.plotting.data import figure_data
-from workbench.support.errors import MissingPart
+from workbench.kernels.families import RBF, SpectralMixture
 
 rng = np.random.default_rng(0)
 X, X_QUERY = rng.uniform(-1, 1, 30), np.linspace(-1, 1.5, 12)

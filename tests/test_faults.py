@@ -20,17 +20,17 @@ from hypothesis import strategies as st
 
 import workbench
 from workbench import InputError, TaskSet
-from workbench.activations.store import Store
-from workbench.attention.comparison import Comparison
-from workbench.gp.kernels import RBF
+from workbench.core.files import sole_use
+from workbench.core.specs import read_toml
+from workbench.kernels.families import RBF
+from workbench.models.activations.store import Store
 from workbench.models.checkpoints import config_path, fingerprint, save_model
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.training import ModelRecipe, train_model
-from workbench.priors import prior_names
-from workbench.support.files import sole_use
-from workbench.support.specs import read_toml
+from workbench.paper.attention.comparison import Comparison
 from workbench.sweeps.grid import SweepSpec, read_results
+from workbench.tasks import prior_names
 
 TASKS = TaskSet(prior="frequency", n_tasks=400, n_context=16, batch_size=5)
 RECIPE = {

@@ -18,15 +18,15 @@ import probes
 import workbench
 from workbench import InputError
 from workbench.benchmarks.features import planted_rows, share_recovered
+from workbench.core.plotting.data import figure_data
+from workbench.core.specs import read_toml
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.pages import features
-from workbench.features import training
-from workbench.features.quantities import all_tasks, true_quantities
-from workbench.features.recipe import USUAL_TASKS, AutoencoderRecipe
-from workbench.features.tuning import tune
 from workbench.models.checkpoints import PRETRAINED, fingerprint, save_model
-from workbench.plotting.data import figure_data
-from workbench.support.specs import read_toml
+from workbench.probing.features import training
+from workbench.probing.features.quantities import all_tasks, true_quantities
+from workbench.probing.features.recipe import USUAL_TASKS, AutoencoderRecipe
+from workbench.probing.features.tuning import tune
 
 FIXTURE = Path(__file__).parent / "fixtures/autoencoder-v1"
 TASKS = USUAL_TASKS.replace(n_tasks=16, n_context=12, n_query=6)

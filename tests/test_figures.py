@@ -11,6 +11,8 @@ from conftest import ROOT, tiny_model
 
 import workbench
 from workbench import interventions
+from workbench.core.browser import find_chromium
+from workbench.core.plotting.data import grid_table
 from workbench.models.checkpoints import fingerprint, save_model
 from workbench.models.pfn.model import HookedPFN
 from workbench.paper import items, manual
@@ -18,8 +20,6 @@ from workbench.paper.run import Options
 from workbench.paper.tables import Table, number
 from workbench.paper.verdicts import at_least, at_most, error_within
 from workbench.paper.writing import make_figures
-from workbench.plotting.data import grid_table
-from workbench.support.browser import find_chromium
 
 NAMES = [entry.name for entry in items.catalogue()]
 

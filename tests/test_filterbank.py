@@ -8,19 +8,19 @@ from scipy.special import expit
 
 import workbench
 from workbench import InputError, TaskSet
+from workbench.core.progress import silent
 from workbench.decoders.base import DecoderConfig
-from workbench.decoders.evaluation import suites
-from workbench.decoders.evaluation.comparison import TRUE, Method, compare, only
-from workbench.decoders.evaluation.peak_finding import BASELINES, peak_finding
 from workbench.decoders.filterbank import BIN_CENTRES, bin_targets
 from workbench.decoders.filterbank_rows import RowReader
 from workbench.decoders.filterbank_scores import peak_counts, peak_scores
 from workbench.decoders.filterbank_summed import LocalFilterBank, PooledFilterBank
 from workbench.decoders.training import DecoderRecipe, train_decoder
-from workbench.gp.exact import draw_exact
-from workbench.gp.kernels import SpectralMixture
+from workbench.kernels.exact import draw_exact
+from workbench.kernels.families import SpectralMixture
 from workbench.models.checkpoints import save_model
-from workbench.support.progress import silent
+from workbench.paper.evaluation import suites
+from workbench.paper.evaluation.comparison import TRUE, Method, compare, only
+from workbench.paper.evaluation.peak_finding import BASELINES, peak_finding
 
 X = np.linspace(-1, 1, 200)
 TRUTH = SpectralMixture([0.6, 0.4], [1.12, 2.43], [0.03, 0.03])

@@ -10,13 +10,13 @@ from scipy.stats import norm
 
 import workbench
 from workbench.benchmarks.forecasts import scores
-from workbench.discovery import groups, methods
-from workbench.discovery.backtest import back_test
-from workbench.discovery.inputs import as_dataset
-from workbench.discovery.methods import choose
-from workbench.discovery.pipeline import prepare
-from workbench.discovery.report import sections
-from workbench.support.errors import InputError
+from workbench.core.errors import InputError
+from workbench.series import groups, methods
+from workbench.series.backtest import back_test
+from workbench.series.inputs import as_dataset
+from workbench.series.methods import choose
+from workbench.series.pipeline import prepare
+from workbench.series.report import sections
 
 MONTHS = pd.date_range("2010-01-01", periods=108, freq="MS")
 SEEN = 96

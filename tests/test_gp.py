@@ -9,15 +9,15 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 from workbench import InputError
-from workbench.gp import bank, kalman
-from workbench.gp.damped import DampedMixture
-from workbench.gp.decoded import DecodedKernel
-from workbench.gp.exact import draw_exact, draw_features, log_marginal_likelihood, posterior
-from workbench.gp.interop import to_gpytorch
-from workbench.gp.kernels import ARD, RBF, Matern, Periodic, SpectralMixture
-from workbench.gp.linear_time import Covariance, posterior_mean
-from workbench.gp.spectra import wasserstein
-from workbench.priors import TaskSet, prior_names
+from workbench.kernels import bank, kalman
+from workbench.kernels.damped import DampedMixture
+from workbench.kernels.decoded import DecodedKernel
+from workbench.kernels.exact import draw_exact, draw_features, log_marginal_likelihood, posterior
+from workbench.kernels.families import ARD, RBF, Matern, Periodic, SpectralMixture
+from workbench.kernels.interop import to_gpytorch
+from workbench.kernels.linear_time import Covariance, posterior_mean
+from workbench.kernels.spectra import wasserstein
+from workbench.tasks import TaskSet, prior_names
 
 PAIRS = [
     (RBF(0.3, 2.0), 2.0 * sk.RBF(0.3)),

@@ -12,7 +12,7 @@ from input_cases import CASES, DAYS, TAKE_NO_ARRAY, WAVES, Warned
 import probes
 import workbench
 from workbench import interventions
-from workbench.priors import registry
+from workbench.tasks import registry
 
 NAMES_A_GAP = re.compile("NaN|missing|masked")
 NAMES_A_RANGE = re.compile("trained on x")

@@ -14,12 +14,12 @@ from torch.overrides import TorchFunctionMode
 
 import workbench
 from workbench import InputError, interventions
-from workbench.activations.collection import read_columns
-from workbench.activations.store import Store
+from workbench.models.activations.collection import read_columns
+from workbench.models.activations.store import Store
 from workbench.models.pfn.backbones import MLP
 from workbench.models.pfn.model import OWN_FORWARD, HookedPFN
-from workbench.priors import TaskSet
 from workbench.probing.study import ProbeStudy, Reading
+from workbench.tasks import TaskSet
 
 TASKS = TaskSet(prior="frequency", n_tasks=8, n_context=12, batch_size=8)
 PAIRS = interventions.make_pairs(n_pairs=6, n_context=16)

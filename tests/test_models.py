@@ -11,7 +11,7 @@ import workbench
 from workbench.models.checkpoints import fingerprint, save_checkpoint, shipped
 from workbench.models.stopping import run_until
 from workbench.models.training import ModelRecipe, evaluate, train_model
-from workbench.priors import TaskSet
+from workbench.tasks import TaskSet
 
 FORMS = ["cross", "strict", "stationary", "vanilla", "relevance"]
 TINY_CONFIG = """

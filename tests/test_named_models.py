@@ -9,10 +9,10 @@ from conftest import tiny_model
 from distributed import LocalCluster
 
 import workbench
+from workbench.core.errors import InputWarning
 from workbench.dashboard import server
 from workbench.models import registry
 from workbench.models.checkpoints import save_model
-from workbench.support.errors import InputWarning
 
 PLUGIN = """
 import torch, workbench

@@ -14,11 +14,11 @@ import probes
 import workbench
 from probes.results import Result
 from workbench import interventions
-from workbench.attention.experiments import shipped_results
+from workbench.core.browser import find_chromium
+from workbench.core.plotting.data import figure_data
+from workbench.core.plotting.layout import for_print
 from workbench.kernels import RBF
-from workbench.plotting.data import figure_data
-from workbench.plotting.layout import for_print
-from workbench.support.browser import find_chromium
+from workbench.paper.attention.experiments import shipped_results
 
 X = np.linspace(-1, 1, 32)
 Y = np.sin(9 * X) + np.random.default_rng(0).normal(0, 0.1, len(X))
@@ -143,7 +143,7 @@ def test_a_users_text_stays_text_in_the_display():
 
 
 def test_the_layer_lens_takes_a_users_tasks(model, monkeypatch):
-    monkeypatch.setattr("workbench.priors.registry._PRIORS", {})
+    monkeypatch.setattr("workbench.tasks.registry._PRIORS", {})
     workbench.register_prior("flat")(lambda rng, x: workbench.Signal({}, None, RBF(9, 1e-8), 1e-5))
     tasks = workbench.TaskSet(prior="flat", n_context=12, n_query=4)
     assert interventions.layer_lens(model, 3, tasks=tasks).mse.max() < 1e-6

@@ -10,12 +10,12 @@ from conftest import stirred, tiny_model
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from workbench import InputError, interventions
+from workbench.core.plotting.data import figure_data
 from workbench.interventions import Pairs, make_pairs, patch, patching_map
 from workbench.interventions.pairs import exact_predictions
 from workbench.interventions.patching import _scrambled
 from workbench.interventions.runs import PatchRun
 from workbench.interventions.variations import VARIATIONS
-from workbench.plotting.data import figure_data
 
 NOISE = make_pairs(n_pairs=4, n_context=20, vary="noise", n_query=6)
 TONES = make_pairs(n_pairs=4, n_context=20, vary="frequency", n_query=6)

@@ -7,12 +7,12 @@ from conftest import stirred, tiny_model
 from scipy import signal, stats
 
 import workbench
+from workbench.core.errors import InputError, MissingPart
 from workbench.decoders.series_targets import true_density
 from workbench.models.checkpoints import save_model
-from workbench.priors import series as prior
-from workbench.priors.series_grid import MOST_STEPS, horizon
-from workbench.priors.series_laws import SeriesLaw
-from workbench.support.errors import InputError, MissingPart
+from workbench.tasks.priors import series as prior
+from workbench.tasks.priors.series_grid import MOST_STEPS, horizon
+from workbench.tasks.priors.series_laws import SeriesLaw
 
 STEPS = np.arange(40.0)
 AHEAD = np.arange(40.0, 46)

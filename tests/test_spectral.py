@@ -8,13 +8,13 @@ from conftest import stirred, tiny_model
 import workbench
 from workbench import interventions
 from workbench.benchmarks.spectral import amplitudes_in
-from workbench.decoders.evaluation import suites
-from workbench.decoders.evaluation.comparison import BLIND, TRUE, Method, compare, gap_closed, only
-from workbench.gp.spectra import standardise
+from workbench.kernels.spectra import standardise
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.spectral import HARMONIC_RATIOS, harmonic_links
 from workbench.models.pfn.spectral_fast import frequency_streams
 from workbench.models.training import Objective
+from workbench.paper.evaluation import suites
+from workbench.paper.evaluation.comparison import BLIND, TRUE, Method, compare, gap_closed, only
 
 X, AHEAD = np.linspace(-1, 1, 100), np.linspace(1, 2, 50)
 TONES = np.array([1.2, 2.6])

@@ -11,15 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench
+from workbench.core.errors import InputWarning
 from workbench.decoders.band import share_beyond
 from workbench.decoders.training import DecoderRecipe, train_decoder
 from workbench.decoders.windows import kept_points, onto_window
-from workbench.gp.exact import draw_exact
-from workbench.gp.kernels import Periodic
-from workbench.gp.spectra import periodogram
+from workbench.kernels.exact import draw_exact
+from workbench.kernels.families import Periodic
+from workbench.kernels.spectra import periodogram
 from workbench.models.checkpoints import save_model
 from workbench.models.pfn.crowding import is_crowded
-from workbench.support.errors import InputWarning
 
 DAYS = np.arange(1826.0)
 

@@ -13,14 +13,14 @@ from safetensors.torch import load_file, save_file
 
 import workbench
 from workbench import InputError, Signal, TaskSet
-from workbench.activations.store import Store
-from workbench.gp.kernels import RBF
+from workbench.core.errors import InputWarning
+from workbench.core.records import write_results
+from workbench.kernels.families import RBF
+from workbench.models.activations.store import Store
 from workbench.models.checkpoints import save_model
 from workbench.models.loop import STATE_FILE, check_same_priors
-from workbench.priors import registry
-from workbench.priors.signatures import agree, is_shipped, signature
-from workbench.support.errors import InputWarning
-from workbench.support.records import write_results
+from workbench.tasks import registry
+from workbench.tasks.signatures import agree, is_shipped, signature
 
 PLUGIN = """
 import numpy as np, workbench

@@ -6,8 +6,8 @@ from conftest import tiny_model
 
 import workbench
 from workbench import Signal, TaskSet
-from workbench.activations.power import PowerPooling
-from workbench.activations.store import Store
+from workbench.models.activations.power import PowerPooling
+from workbench.models.activations.store import Store
 
 TASKS = TaskSet(prior="frequency", n_tasks=23, n_context=16, batch_size=10, spacing="mixed")
 

@@ -12,9 +12,9 @@ import torch
 from astropy.utils.masked import Masked
 
 from workbench.cli.console import plain_warnings
-from workbench.support.arrays import as_finite, as_floats
-from workbench.support.errors import InputError, InputWarning
-from workbench.support.files import replacing, write_text
+from workbench.core.arrays import as_finite, as_floats
+from workbench.core.errors import InputError, InputWarning
+from workbench.core.files import replacing, write_text
 
 HIDDEN = np.ma.array([1, -999, 3], mask=[False, True, False])
 

@@ -18,9 +18,9 @@ from openpyxl.styles import Font
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
 from workbench import InputError
-from workbench.tables import reading
-from workbench.tables.columns import Selection, select
-from workbench.tables.reading import read_table
+from workbench.series.reading import reading
+from workbench.series.reading.columns import Selection, select
+from workbench.series.reading.reading import read_table
 
 N = 96
 VALUES = np.random.default_rng(0).normal(50, 9, N).round(1)
@@ -291,7 +291,7 @@ def test_compressed_files(pack, monkeypatch):
     assert_series(read(content), DAYS)
     with pytest.raises(InputError, match="damaged"):
         read(content[:-40])
-    monkeypatch.setattr("workbench.tables.limits.MOST_BYTES", 1000)
+    monkeypatch.setattr("workbench.series.reading.limits.MOST_BYTES", 1000)
     monkeypatch.setattr(reading, "MOST_BYTES", 1000)
     with pytest.raises(InputError, match="limit"):
         read(content)

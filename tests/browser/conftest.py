@@ -9,11 +9,11 @@ from playwright.sync_api import expect
 
 import workbench
 from workbench.benchmarks.serving import chromium, server_in_a_thread
+from workbench.core.browser import find_chromium
 from workbench.dashboard.jobs import JOB_THREAD
 from workbench.dashboard.server import create_app
 from workbench.models import registry
 from workbench.models.checkpoints import save_model
-from workbench.support.browser import find_chromium
 
 PATIENCE_MS = 150_000
 WIDE = {"width": 1280, "height": 620}

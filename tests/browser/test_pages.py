@@ -23,7 +23,7 @@ from browser.driving import (
     upload,
     visit,
 )
-from workbench.probing import views as probing
+from workbench.dashboard.views import probing
 
 
 def test_an_adapted_model_shows_what_it_has_and_names_what_it_lacks(tab):

@@ -18,7 +18,7 @@ from browser.driving import (
     visit,
 )
 from workbench.dashboard import answers
-from workbench.probing import views as probing
+from workbench.dashboard.views import probing
 
 PRESSING_RETRY_ASKS_AT_ONCE = """async () => {
     const send = window.fetch;

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 import workbench
 from browser.driving import card, choose, download, plotted, show, visit
-from workbench.support.paths import cache_root
+from workbench.core.paths import cache_root
 from workbench.sweeps.cells import Cell
 
 

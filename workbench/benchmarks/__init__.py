@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from workbench.support.errors import unknown
-from workbench.support.progress import Progress, silent
+from workbench.core.errors import unknown
+from workbench.core.progress import Progress, silent
 
 BENCHMARKS = (
     "models",
@@ -88,7 +88,7 @@ def run_benchmark(
 def write_table(figures: list[Measurement], path: Path) -> None:
     import pandas as pd  # `workbench --help` imports this module
 
-    from workbench.support.tables import write_csv
+    from workbench.core.tables import write_csv
 
     rows = [(f.name, f.value, *(f.interval or (None, None)), f.unit) for f in figures]
     write_csv(pd.DataFrame(rows, columns=["name", "value", "low", "high", "unit"]), path)

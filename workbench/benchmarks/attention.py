@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from workbench.attention.any_dimension import AnyDimension, real_table, reference_family
-from workbench.attention.experiments import read_experiment
-from workbench.attention.power_flow import GPS, PowerFlow, power_flow
 from workbench.benchmarks import Measurement, Settings, measured
+from workbench.core.errors import InputError
+from workbench.core.files import read_bytes
 from workbench.models.checkpoints import load
-from workbench.support.errors import InputError
-from workbench.support.files import read_bytes
-from workbench.tables.reading import read_table
+from workbench.paper.attention.any_dimension import AnyDimension, real_table, reference_family
+from workbench.paper.attention.experiments import read_experiment
+from workbench.paper.attention.power_flow import GPS, PowerFlow, power_flow
+from workbench.series.reading.reading import read_table
 
 _TARGET_DIMENSIONS = (2, 5, 10)
 _TARGET = "y"

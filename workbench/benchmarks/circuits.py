@@ -15,12 +15,12 @@ import torch
 from workbench import interventions
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.planted import PLANTED, planted_model
-from workbench.circuits.edges import EdgeRuns
+from workbench.core.arrays import Array
+from workbench.interventions.circuits.edges import EdgeRuns
 from workbench.interventions.pairs import usual_metric
 from workbench.interventions.runs import PatchRun
 from workbench.models.hooked import Hooked
 from workbench.models.registry import load
-from workbench.support.arrays import Array
 
 QUESTIONS = (("dva", "noise"), ("dva-spectral", "frequency"))
 _MOST_SHARE_OF_EDGES = 0.15

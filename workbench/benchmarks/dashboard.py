@@ -13,9 +13,9 @@ import psutil
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.resources import timed
 from workbench.benchmarks.serving import PAGE_IS_READY, Client, chromium, running_server
+from workbench.core.progress import Progress
 from workbench.dashboard.pages.shared import DEFAULT_MODEL
 from workbench.dashboard.server import create_app, pages_of
-from workbench.support.progress import Progress
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,11 @@ import pandas as pd
 
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.resources import timed
+from workbench.core.statistics import bootstrap, mean_interval
 from workbench.decoders.decoding import decode
-from workbench.decoders.evaluation import suites, theory
-from workbench.decoders.evaluation.comparison import (
+from workbench.decoders.refiner import STEPS
+from workbench.paper.evaluation import suites, theory
+from workbench.paper.evaluation.comparison import (
     BLIND,
     DENSITY,
     DENSITY_REFINED,
@@ -29,8 +31,6 @@ from workbench.decoders.evaluation.comparison import (
     only,
     refined_from,
 )
-from workbench.decoders.refiner import STEPS
-from workbench.support.statistics import bootstrap, mean_interval
 
 _METRICS = {
     "mse": ("MSE", 1, ""),

@@ -12,19 +12,19 @@ from scipy.signal import find_peaks, lfilter
 
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.resources import in_fresh_process, timed
-from workbench.decoders.evaluation.baselines import GPYTORCH_STEPS, gpytorch_mixture
-from workbench.discovery.backtest import seasonal_naive
-from workbench.discovery.pipeline import SOURCES, discover
-from workbench.discovery.sampling import Sampling
-from workbench.discovery.wording import DAYS_IN
-from workbench.gp.kernels import SpectralMixture
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
-from workbench.support.files import read_text
-from workbench.support.statistics import NORMAL_95
-from workbench.tables.axis import Axis
-from workbench.tables.civil import SECONDS_A_DAY
-from workbench.tables.columns import Selection, read_file
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.core.files import read_text
+from workbench.core.statistics import NORMAL_95
+from workbench.kernels.families import SpectralMixture
+from workbench.paper.evaluation.baselines import GPYTORCH_STEPS, gpytorch_mixture
+from workbench.series.backtest import seasonal_naive
+from workbench.series.calendars.axis import Axis
+from workbench.series.calendars.civil import SECONDS_A_DAY
+from workbench.series.pipeline import SOURCES, discover
+from workbench.series.reading.columns import Selection, read_file
+from workbench.series.sampling import Sampling
+from workbench.series.wording import DAYS_IN
 
 _TOLERANCE = 0.03
 _DAYS_IN = {**DAYS_IN, "seconds": 1 / SECONDS_A_DAY}

@@ -9,8 +9,8 @@ from sklearn.decomposition import PCA
 import probes
 from workbench import interventions
 from workbench.benchmarks import Measurement, Settings, measured
-from workbench.features.autoencoder import REPORT_TASKS, load_autoencoder
-from workbench.support.arrays import Array
+from workbench.core.arrays import Array
+from workbench.probing.features.autoencoder import REPORT_TASKS, load_autoencoder
 
 MODELS = ("dva", "dva-spectral")
 _RECOVERED = 0.95

@@ -17,18 +17,18 @@ import torch
 
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.discovery import Known, known_series
-from workbench.discovery.backtest import seasonal_naive
-from workbench.discovery.forecasting import pfn_bounds
-from workbench.discovery.groups import Request, analyse_all
-from workbench.discovery.history import History
-from workbench.discovery.pipeline import discover
-from workbench.discovery.series import FEWEST_ROWS
-from workbench.support.arrays import Array
-from workbench.support.dates import dates_to_days
-from workbench.support.errors import missing_extra
-from workbench.tables.axis import DATES
-from workbench.tables.calendars import Calendar
-from workbench.tables.columns import Dataset
+from workbench.core.arrays import Array
+from workbench.core.dates import dates_to_days
+from workbench.core.errors import missing_extra
+from workbench.series.backtest import seasonal_naive
+from workbench.series.calendars.axis import DATES
+from workbench.series.calendars.calendar import Calendar
+from workbench.series.forecasting import pfn_bounds
+from workbench.series.groups import Request, analyse_all
+from workbench.series.history import History
+from workbench.series.pipeline import discover
+from workbench.series.reading.columns import Dataset
+from workbench.series.series import FEWEST_ROWS
 
 _LEVEL = 0.95
 _MONTHS_A_STEP = {"yearly": 12, "quarterly": 3, "monthly": 1}

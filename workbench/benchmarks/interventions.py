@@ -10,15 +10,15 @@ import numpy as np
 from workbench import interventions
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.models import MODELS, PROBE_TARGETS
+from workbench.core.specs import read_toml
+from workbench.core.statistics import mean_interval
 from workbench.interventions.editing import FrequencyEditor
 from workbench.interventions.subspaces import subspace_study
 from workbench.models.checkpoints import PRETRAINED, load
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.training import ModelRecipe, train_model
-from workbench.priors import TaskSet
 from workbench.probing.study import ProbeStudy, Reading
-from workbench.support.specs import read_toml
-from workbench.support.statistics import mean_interval
+from workbench.tasks import TaskSet
 
 
 def _patching(

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import r2_score
 
-from workbench.attention.scoring import exact_scores
 from workbench.benchmarks import Measurement, Settings, measured, spectral
+from workbench.core.statistics import mean_interval
 from workbench.models.checkpoints import load
 from workbench.models.training import evaluate
-from workbench.priors import TaskSet
+from workbench.paper.attention.scoring import exact_scores
 from workbench.probing.study import MODEL, ProbeStudy, Reading
-from workbench.support.statistics import mean_interval
+from workbench.tasks import TaskSet
 
 MODELS = ("dva", "dva-paper")
 _PAPER_MSE = 2.3e-4

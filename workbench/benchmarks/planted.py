@@ -11,7 +11,7 @@ and a part that writes to the output but reads only a constant.
 import torch
 from torch import nn
 
-from workbench.circuits.names import Edge
+from workbench.interventions.circuits.names import Edge
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
 

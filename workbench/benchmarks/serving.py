@@ -14,10 +14,10 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from dash import Dash
 
+from workbench.core.browser import find_chromium
+from workbench.core.errors import InputError, missing_extra
 from workbench.dashboard.routes import PREFIX
 from workbench.dashboard.server import listen
-from workbench.support.browser import find_chromium
-from workbench.support.errors import InputError, missing_extra
 
 PAGE_IS_READY = "document.querySelector('.card') && !document.querySelector('.card.loading')"
 """Every card in view has its answer."""

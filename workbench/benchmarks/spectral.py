@@ -5,8 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.benchmarks import Measurement, Settings, measured
-from workbench.decoders.evaluation import suites
-from workbench.decoders.evaluation.comparison import (
+from workbench.core.arrays import Array
+from workbench.core.statistics import NORMAL_95, mean_interval
+from workbench.interventions.bands import read_stream
+from workbench.models.checkpoints import load, shipped
+from workbench.paper.evaluation import suites
+from workbench.paper.evaluation.comparison import (
     BLIND,
     TRUE,
     compare,
@@ -14,11 +18,7 @@ from workbench.decoders.evaluation.comparison import (
     only,
     own_prediction,
 )
-from workbench.interventions.bands import read_stream
-from workbench.models.checkpoints import load, shipped
-from workbench.priors import TaskSet
-from workbench.support.arrays import Array
-from workbench.support.statistics import NORMAL_95, mean_interval
+from workbench.tasks import TaskSet
 
 FLAGSHIP = "dva-spectral"
 _GAP_TARGETS = {"forecast": (92, 83, 48), "sparse": (65, 40, 0)}

@@ -14,22 +14,22 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from workbench.activations.collection import collect
-from workbench.activations.store import Store
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.plain import PlainTwin
 from workbench.benchmarks.resources import timed
+from workbench.core.specs import read_toml
+from workbench.core.words import counted
 from workbench.decoders.decoding import decode, decode_many
-from workbench.decoders.evaluation.comparison import GPYTORCH, METHODS, SPECTRAL, Problem
-from workbench.decoders.evaluation.suites import forecast_test
+from workbench.models.activations.collection import collect
+from workbench.models.activations.store import Store
 from workbench.models.checkpoints import config_path, load
 from workbench.models.devices import resolve_device
 from workbench.models.loop import fit
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.training import ModelRecipe, loss_on
-from workbench.priors import TaskSet
-from workbench.support.specs import read_toml
-from workbench.support.words import counted
+from workbench.paper.evaluation.comparison import GPYTORCH, METHODS, SPECTRAL, Problem
+from workbench.paper.evaluation.suites import forecast_test
+from workbench.tasks import TaskSet
 
 _Work = Callable[[], Any]
 

@@ -17,11 +17,11 @@ from probes import split_tasks
 from probes.ridge import ALPHAS
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.resources import in_fresh_process
+from workbench.core.arrays import Array
 from workbench.models.checkpoints import load
 from workbench.models.pfn.model import HookedPFN
-from workbench.priors import TaskSet
-from workbench.support.arrays import Array
 from workbench.sweeps.grid import sweep
+from workbench.tasks import TaskSet
 
 _TASKS = ("frequency", "mixing-weight", "two-frequencies", "two-with-amplitudes")
 _SITES = ("h", "v", "q", "k")

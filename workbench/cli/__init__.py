@@ -9,7 +9,7 @@ import typer
 
 from workbench.cli import circuit, discover, features, figures, research, tools
 from workbench.cli.console import plain_warnings, warn
-from workbench.support.errors import InputError
+from workbench.core.errors import InputError
 
 app = typer.Typer(
     help="Look inside Prior-data Fitted Networks, and find the kernel of your data.",
@@ -50,7 +50,7 @@ _VERSION = typer.Option(
 
 @app.callback()
 def _before_any_command(version: Annotated[bool, _VERSION] = False) -> None:
-    from workbench.support.memory import reuse_freed_memory
+    from workbench.core.memory import reuse_freed_memory
 
     reuse_freed_memory()
 

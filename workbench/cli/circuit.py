@@ -18,8 +18,8 @@ from workbench.cli.console import (
     run_plugins,
 )
 from workbench.cli.research import print_sweep
-from workbench.support.errors import InputError
-from workbench.support.files import check_writable
+from workbench.core.errors import InputError
+from workbench.core.files import check_writable
 
 if TYPE_CHECKING:
     from workbench.sweeps.analysis_spec import AnalysisSpec
@@ -36,10 +36,10 @@ def _find(
     spec: "AnalysisSpec", out: Path | None, as_json: bool, device: str | None, force: bool
 ) -> None:
     from workbench import interventions
+    from workbench.core import files
+    from workbench.core.tables import write_csv
     from workbench.interventions.pairs import usual_metric
     from workbench.models.registry import load
-    from workbench.support import files
-    from workbench.support.tables import write_csv
     from workbench.sweeps.analyses import Question
 
     vary, seed = spec.vary[0], spec.seeds[0]

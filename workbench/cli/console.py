@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workbench.support.errors import InputError, InputWarning
-from workbench.support.progress import Progress
+from workbench.core.errors import InputError, InputWarning
+from workbench.core.progress import Progress
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench.cli.console import AsJson, Device, print_json, progress_bar, warn
-from workbench.examples import EXAMPLES, example_path
-from workbench.support.errors import InputError
-from workbench.support.files import check_writable
+from workbench.core.errors import InputError
+from workbench.core.files import check_writable
+from workbench.series.examples import EXAMPLES, example_path
 
 if TYPE_CHECKING:
-    from workbench.discovery.groups import Outcome
+    from workbench.series.groups import Outcome
 
 _MOST_GROUPS_DESCRIBED = 100
 
@@ -80,9 +80,9 @@ def discover(
 ) -> None:
     """Find the periods, kernel and forecast of a series in a CSV, text, xlsx or Parquet file."""
     from workbench.cli import discover_output as output
-    from workbench.discovery.groups import Request, analyse_all
-    from workbench.support.tables import to_csv, write_csv
-    from workbench.tables.columns import Selection, read_file
+    from workbench.core.tables import to_csv, write_csv
+    from workbench.series.groups import Request, analyse_all
+    from workbench.series.reading.columns import Selection, read_file
 
     path = example_path(str(file)) if str(file) in EXAMPLES and not file.exists() else file
     wants_csv = bool(forecast or fill_gaps)
@@ -113,7 +113,7 @@ def discover(
     if save:
         output.save_kernels(outcomes, save)
     if plot:
-        from workbench.discovery.report import write_report
+        from workbench.series.report import write_report
 
         results = [(outcome.found, outcome.data) for outcome in outcomes if outcome.found]
         title = "Standard input" if str(path) == "-" else path.name

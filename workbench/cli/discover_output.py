@@ -8,14 +8,14 @@ from typing import Any
 import pandas as pd
 
 from workbench.cli.console import printable, warn
-from workbench.discovery.findings import (
+from workbench.series.findings import (
     describe_columns,
     describe_rows,
     named_realisations,
     periods_table,
     table_legend,
 )
-from workbench.discovery.groups import Outcome
+from workbench.series.groups import Outcome
 
 _LONGEST_LABEL = 40
 _MOST_GROUPS_NAMED = 5

@@ -17,13 +17,13 @@ from workbench.cli.console import (
     run_plugins,
     use_device,
 )
-from workbench.support.errors import InputError
+from workbench.core.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from workbench.features.autoencoder import Autoencoder
-    from workbench.features.report import FeatureReport
+    from workbench.probing.features.autoencoder import Autoencoder
+    from workbench.probing.features.report import FeatureReport
 
 _MOST_FEATURES_SHOWN = 15
 _SHOWN_COLUMNS = [
@@ -59,11 +59,11 @@ def autoencoder(
     device: Device = None,
 ) -> None:
     """Train a sparse autoencoder on a model's activations, and report on its features."""
-    from workbench.features.recipe import AutoencoderRecipe
-    from workbench.features.training import run_recipe
+    from workbench.core.specs import read_toml
     from workbench.models.checkpoints import config_path
     from workbench.models.registry import load
-    from workbench.support.specs import read_toml
+    from workbench.probing.features.recipe import AutoencoderRecipe
+    from workbench.probing.features.training import run_recipe
 
     run_plugins(plugin)
     values = read_toml(config_path(recipe, "autoencoders", "recipe")) if recipe else {}
@@ -89,7 +89,7 @@ def features(
     device: Device = None,
 ) -> None:
     """Show how good an autoencoder is, and what its features stand for and do."""
-    from workbench.features.autoencoder import load_autoencoder
+    from workbench.probing.features.autoencoder import load_autoencoder
 
     run_plugins(plugin)
     use_device(device)

@@ -16,7 +16,7 @@ from workbench.cli.console import (
     use_device,
     warn,
 )
-from workbench.support.errors import InputError
+from workbench.core.errors import InputError
 
 
 def _flags(options: dict[str, object]) -> list[str]:

@@ -52,8 +52,8 @@ def probe(
     import pandas as pd
 
     from workbench.models.registry import load
-    from workbench.priors import TaskSet
     from workbench.probing.study import ProbeStudy, Reading
+    from workbench.tasks import TaskSet
 
     run_plugins(plugin)
     sizes = {"n_tasks": n_tasks, "n_context": n_context, "n_inputs": n_inputs}
@@ -136,7 +136,7 @@ def experiment(
     force: Force = False,
 ) -> None:
     """Compare attention rules and backbones, learn a power flow, or test one PFN at any size."""
-    from workbench.attention.experiments import run_experiment
+    from workbench.paper.attention.experiments import run_experiment
 
     use_device(device)
     run_plugins(plugin)

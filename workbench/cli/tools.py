@@ -17,7 +17,7 @@ from workbench.cli.console import (
     use_device,
     warn,
 )
-from workbench.support.files import check_writable
+from workbench.core.files import check_writable
 
 
 def serve(
@@ -80,7 +80,7 @@ def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Delete the stored activations.")] = False,
 ) -> None:
     """Show or clear the activation store."""
-    from workbench.activations.store import Store
+    from workbench.models.activations.store import Store
 
     store = Store()
     if clear:

@@ -8,16 +8,16 @@ from typing import Any
 
 import pandas as pd
 
+from workbench.core.errors import MissingPart
+from workbench.core.plotting.data import figure_data
+from workbench.core.plotting.summary import Summary
+from workbench.core.progress import Progress, silent
+from workbench.core.tables import to_csv
 from workbench.dashboard.jobs import Job, Jobs, describe
 from workbench.dashboard.page import Page, View
 from workbench.dashboard.scales import share_scales
 from workbench.dashboard.settings import Settings
 from workbench.dashboard.wire import Parts, plain_figure
-from workbench.plotting.data import figure_data
-from workbench.plotting.summary import Summary
-from workbench.support.errors import MissingPart
-from workbench.support.progress import Progress, silent
-from workbench.support.tables import to_csv
 
 Answer = dict[str, Any]
 _PATIENCE_SECONDS = 0.25

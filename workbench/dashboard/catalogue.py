@@ -3,19 +3,19 @@
 import re
 from pathlib import Path
 
+from workbench.core.errors import InputError
+from workbench.core.files import read_versioned
+from workbench.core.paths import cache_root
 from workbench.dashboard.controls import Options
 from workbench.dashboard.uploads import Uploads
 from workbench.decoders.base import DecoderConfig
 from workbench.decoders.loading import ARCHITECTURES, places_of_model
-from workbench.discovery.files import Upload
-from workbench.examples import EXAMPLES
 from workbench.models.checkpoints import CONFIG_FILE, PRETRAINED, checkpoints_in, find, shipped
 from workbench.models.pool import borrow
 from workbench.models.registry import family_of, registered_models
 from workbench.models.sites import LAYER_SITES
-from workbench.support.errors import InputError
-from workbench.support.files import read_versioned
-from workbench.support.paths import cache_root
+from workbench.series.examples import EXAMPLES
+from workbench.series.files import Upload
 from workbench.sweeps.grid import RECORD_FILE
 
 OWN_SWEEP = "run-"

@@ -9,8 +9,8 @@ from typing import Any
 import dash_mantine_components as dmc
 from dash import dcc, html
 
+from workbench.core.errors import InputError
 from workbench.dashboard.settings import Settings
-from workbench.support.errors import InputError
 
 Options = Mapping[str, str]
 """Values and their labels."""

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from workbench.core.errors import InputError
 from workbench.dashboard.controls import Hidden
 from workbench.dashboard.settings import Settings
-from workbench.support.errors import InputError
 
 MOST_EDITS = 400
 """More would make the address too long to pass on."""

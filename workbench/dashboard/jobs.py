@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from workbench.support.errors import InputError
-from workbench.support.progress import Progress
+from workbench.core.errors import InputError
+from workbench.core.progress import Progress
 
 Work = Callable[[Progress], Any]
 JOB_THREAD = "workbench job"

@@ -11,10 +11,10 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
+from workbench.core.progress import Progress, silent
 from workbench.dashboard.controls import Button, Changes, Control
 from workbench.dashboard.settings import Settings
 from workbench.reports import import_line
-from workbench.support.progress import Progress, silent
 
 COMPARE = "compare"
 Arguments = dict[str, Any]

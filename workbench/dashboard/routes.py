@@ -11,6 +11,7 @@ import flask
 from pydantic import BaseModel, Field, ValidationError
 from werkzeug.exceptions import HTTPException
 
+from workbench.core.errors import InputError
 from workbench.dashboard import answers
 from workbench.dashboard.controls import Button
 from workbench.dashboard.jobs import Jobs, describe
@@ -18,7 +19,6 @@ from workbench.dashboard.page import Click, Page, View
 from workbench.dashboard.settings import Settings
 from workbench.dashboard.uploads import Uploads
 from workbench.dashboard.wire import to_json
-from workbench.support.errors import InputError
 
 PREFIX = "/_workbench"
 _OUT_OF_DATE = "The server does not know this request; reload the page."

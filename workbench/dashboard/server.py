@@ -19,6 +19,7 @@ import flask
 from plotly.offline import get_plotlyjs_version
 from waitress import create_server
 
+from workbench.core.errors import InputError
 from workbench.dashboard import layout, routes
 from workbench.dashboard.answers import draw
 from workbench.dashboard.catalogue import Catalogue
@@ -26,8 +27,7 @@ from workbench.dashboard.jobs import Jobs
 from workbench.dashboard.page import Page
 from workbench.dashboard.pages import PAGES
 from workbench.dashboard.uploads import MOST_UPLOAD_BYTES
-from workbench.geometry.views import stop_umap, warm_umap
-from workbench.support.errors import InputError
+from workbench.dashboard.views.geometry import stop_umap, warm_umap
 
 _YEAR_SECONDS = 365 * 24 * 3600
 _PACKAGE = Path(__file__).parents[1]

@@ -5,11 +5,11 @@ import threading
 from functools import partial
 from pathlib import Path
 
+from workbench.core.errors import InputError
+from workbench.core.files import read_versioned
+from workbench.core.progress import Progress
 from workbench.dashboard.catalogue import OWN_SWEEP, Catalogue
 from workbench.dashboard.jobs import Job
-from workbench.support.errors import InputError
-from workbench.support.files import read_versioned
-from workbench.support.progress import Progress
 from workbench.sweeps.grid import RECORD_FILE, SweepSpec, sweep
 
 _MOST_RUNNING = 8

@@ -5,9 +5,9 @@ import secrets
 import threading
 from collections import OrderedDict
 
-from workbench.discovery.files import Upload, table_of
-from workbench.support.errors import InputError
-from workbench.support.memory import return_freed_memory
+from workbench.core.errors import InputError
+from workbench.core.memory import return_freed_memory
+from workbench.series.files import Upload, table_of
 
 UPLOAD = "upload-"
 MOST_UPLOAD_BYTES = 50_000_000

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import cho_solve
 
+from workbench.core.arrays import Array
 from workbench.decoders.windows import thin
-from workbench.gp.decoded import DecodedKernel
-from workbench.gp.exact import cholesky
-from workbench.support.arrays import Array
+from workbench.kernels.decoded import DecodedKernel
+from workbench.kernels.exact import cholesky
 
 DecodeInput = Callable[[Array, Array, bool], DecodedKernel]
 """From one input's x, y as [M, points] and whether to refine."""

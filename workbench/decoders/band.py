@@ -5,10 +5,10 @@ import warnings
 import numpy as np
 from scipy import fft, special
 
+from workbench.core.arrays import Array
+from workbench.core.errors import InputWarning
 from workbench.decoders.windows import onto_window
-from workbench.gp.spectra import standardise
-from workbench.support.arrays import Array
-from workbench.support.errors import InputWarning
+from workbench.kernels.spectra import standardise
 
 _RESOLUTION_HZ = 0.5
 """One cycle in the window [-1, 1]."""

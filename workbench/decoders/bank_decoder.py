@@ -6,18 +6,18 @@ from collections import defaultdict
 import numpy as np
 import torch
 
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.core.progress import Progress, silent
+from workbench.core.statistics import NORMAL_95
 from workbench.decoders.additive import backfit
 from workbench.decoders.base import MOST_POINTS, Decoder, Loss, Stored, pick
 from workbench.decoders.spectra import Estimate, Spectra, spectrum_error, uncertainty_loss
 from workbench.decoders.windows import kept_points, onto_window
-from workbench.gp import bank
-from workbench.gp.decoded import DecodedKernel, Uncertainty
-from workbench.gp.kernels import ZERO, SpectralMixture
-from workbench.priors import Batch, TaskSet
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
-from workbench.support.progress import Progress, silent
-from workbench.support.statistics import NORMAL_95
+from workbench.kernels import bank
+from workbench.kernels.decoded import DecodedKernel, Uncertainty
+from workbench.kernels.families import ZERO, SpectralMixture
+from workbench.tasks import Batch, TaskSet
 
 _ROWS_AT_ONCE = 96
 _ROWS_PER_STEP = 96

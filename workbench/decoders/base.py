@@ -10,19 +10,19 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from workbench.activations.collection import Column, collect_columns, read_columns
-from workbench.activations.power import POWER, PowerPooling
+from workbench.core.arrays import Array
+from workbench.core.dates import DAYS, as_numbers
+from workbench.core.errors import InputError
+from workbench.core.progress import Progress, in_notebook
+from workbench.core.specs import Spec
 from workbench.decoders.band import warn_beyond_band
 from workbench.decoders.windows import as_many_tasks, as_one_task
-from workbench.gp.decoded import DecodedKernel
-from workbench.gp.spectra import periodogram, standardise
+from workbench.kernels.decoded import DecodedKernel
+from workbench.kernels.spectra import periodogram, standardise
+from workbench.models.activations.collection import Column, collect_columns, read_columns
+from workbench.models.activations.power import POWER, PowerPooling
 from workbench.models.pfn.model import HookedPFN
-from workbench.priors import Batch, TaskSet
-from workbench.support.arrays import Array
-from workbench.support.dates import DAYS, as_numbers
-from workbench.support.errors import InputError
-from workbench.support.progress import Progress, in_notebook
-from workbench.support.specs import Spec
+from workbench.tasks import Batch, TaskSet
 
 MOST_POINTS = 256
 PFN_LOCK = threading.RLock()

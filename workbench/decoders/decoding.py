@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from workbench.core.dates import as_numbers
+from workbench.core.progress import Progress, in_notebook
 from workbench.decoders.base import Decoder
 from workbench.decoders.loading import as_decoder
 from workbench.decoders.windows import as_many_tasks, as_one_task, onto_window
-from workbench.gp.decoded import DecodedKernel
+from workbench.kernels.decoded import DecodedKernel
 from workbench.models.pfn.crowding import is_crowded
-from workbench.support.dates import as_numbers
-from workbench.support.progress import Progress, in_notebook
 
 DEFAULT_DECODER, FOR_CROWDED_X = "spectral", "density"
 

@@ -4,16 +4,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from workbench.activations.power import N_TAPERS
+from workbench.core.arrays import Array
+from workbench.core.progress import Progress
 from workbench.decoders.bank_decoder import BankDecoder
 from workbench.decoders.base import DecoderConfig, PooledDecoder, Stored
 from workbench.decoders.layers import BinMixing, Residual
 from workbench.decoders.spectra import Estimate, Spectra, targets, true_spectra
-from workbench.gp import bank
+from workbench.kernels import bank
+from workbench.models.activations.power import N_TAPERS
 from workbench.models.pfn.model import HookedPFN
-from workbench.priors import TaskSet
-from workbench.support.arrays import Array
-from workbench.support.progress import Progress
+from workbench.tasks import TaskSet
 
 _BIN_WIDTH = 32
 _MIXING_REACHES = (3, 1, 9, 5, 2, 1)

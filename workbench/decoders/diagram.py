@@ -3,8 +3,8 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.plotting.data import with_table
-from workbench.plotting.theme import BLUE, DARK_GREY, Trace, axis, figure, line
+from workbench.core.plotting.data import with_table
+from workbench.core.plotting.theme import BLUE, DARK_GREY, Trace, axis, figure, line
 
 _HALF_BOX = 0.3
 """In rows. Every box has one line of text."""

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from probes.learned_pooling import MultiQueryPooling
-from workbench.activations.collection import UNPOOLED, collect_columns, read_columns
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.core.progress import Progress, silent
 from workbench.decoders.base import MOST_POINTS, PFN_LOCK, Decoder, DecoderConfig, Loss, Stored
 from workbench.decoders.windows import onto_window, thin
-from workbench.gp.decoded import DecodedKernel
-from workbench.gp.kernels import Additive, SpectralMixture
+from workbench.kernels.decoded import DecodedKernel
+from workbench.kernels.families import Additive, SpectralMixture
+from workbench.models.activations.collection import UNPOOLED, collect_columns, read_columns
 from workbench.models.pfn.model import HookedPFN
-from workbench.priors import Batch, TaskSet
-from workbench.priors.gaussian import PAPER_BAND, PAPER_BANDWIDTHS
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
-from workbench.support.progress import Progress, silent
+from workbench.tasks import Batch, TaskSet
+from workbench.tasks.priors.gaussian import PAPER_BAND, PAPER_BANDWIDTHS
 
 FILTERBANK_NOISE = 0.01
 """The paper's decoder estimates no noise; it is given this share of y's root mean square."""

@@ -5,13 +5,13 @@ from typing import Literal
 import numpy as np
 import torch
 
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.core.memory import POINTS_IN_CACHE
 from workbench.decoders.base import PFN_LOCK
 from workbench.decoders.streams import StreamReader
-from workbench.gp.spectra import standardise
+from workbench.kernels.spectra import standardise
 from workbench.models.pfn.model import HookedPFN
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
-from workbench.support.memory import POINTS_IN_CACHE
 
 N_ROWS = 48
 """Eight for each cycle at the top of the paper's band, and a quarter of the cost of all 200."""

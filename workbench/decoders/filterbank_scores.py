@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import maximum_filter1d
 
-from workbench.support.arrays import Array
-from workbench.support.statistics import bootstrap
+from workbench.core.arrays import Array
+from workbench.core.statistics import bootstrap
 
 RECALL, PRECISION, ACTIVE = "recall", "precision", "active bins per true peak"
 

@@ -6,7 +6,9 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from probes.learned_pooling import MultiQueryPooling
-from workbench.activations.collection import collect_columns
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.core.progress import Progress, silent
 from workbench.decoders.base import DecoderConfig, Loss, Stored
 from workbench.decoders.filterbank import (
     N_BINS,
@@ -20,13 +22,11 @@ from workbench.decoders.filterbank import (
 )
 from workbench.decoders.filterbank_rows import N_ROWS, RowReader
 from workbench.decoders.filterbank_scores import peak_counts, peak_scores
-from workbench.gp.spectra import interpolation
+from workbench.kernels.spectra import interpolation
+from workbench.models.activations.collection import collect_columns
 from workbench.models.pfn.model import HookedPFN
-from workbench.priors import TaskSet
-from workbench.priors.gaussian import PAPER_BAND
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
-from workbench.support.progress import Progress, silent
+from workbench.tasks import TaskSet
+from workbench.tasks.priors.gaussian import PAPER_BAND
 
 ACTIVE_PER_PEAK = 1.5
 """What the threshold is calibrated to. A peak near the edge of its bin should light two."""

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from workbench.gp import bank
-from workbench.gp.kernels import Kernel, Periodic, Product, Sum
-from workbench.priors import Batch
-from workbench.support.arrays import Array
+from workbench.core.arrays import Array
+from workbench.kernels import bank
+from workbench.kernels.families import Kernel, Periodic, Product, Sum
+from workbench.tasks import Batch
 
 CANDIDATES_HZ = np.geomspace(0.45, 3.3, 400)
 """Half a percent apart, which places a harmonic at 40 Hz to within one bin."""

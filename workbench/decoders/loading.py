@@ -4,6 +4,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from probes.seeding import seeded
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
 from workbench.decoders.base import Decoder, DecoderConfig
 from workbench.decoders.density import DensityDecoder
 from workbench.decoders.filterbank import FilterBankDecoder
@@ -15,8 +17,6 @@ from workbench.decoders.spectra import Spectra
 from workbench.decoders.spectral import LinearSpectralDecoder, SpectralDecoder
 from workbench.models import checkpoints
 from workbench.models.pfn.model import HookedPFN
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
 
 ARCHITECTURES: dict[str, type[Decoder]] = {
     "spectral": SpectralDecoder,

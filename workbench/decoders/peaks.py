@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.core.progress import Progress, silent
 from workbench.decoders.base import DecoderConfig, Loss, PooledDecoder, pick
 from workbench.decoders.layers import Residual
 from workbench.models.pfn.model import HookedPFN
-from workbench.priors import Batch, TaskSet
-from workbench.priors.wide import WIDE_BAND
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
-from workbench.support.progress import Progress, silent
+from workbench.tasks import Batch, TaskSet
+from workbench.tasks.priors.wide import WIDE_BAND
 
 PEAK_EDGES = np.geomspace(*WIDE_BAND, 65)
 PEAK_FREQUENCIES = np.sqrt(PEAK_EDGES[:-1] * PEAK_EDGES[1:])

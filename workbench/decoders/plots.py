@@ -6,12 +6,9 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.decoders.series import SeriesSpectrum
-from workbench.gp.exact import Prediction
-from workbench.gp.kernels import Stationary
-from workbench.gp.spectra import density
-from workbench.plotting.data import grid_table, stacked, with_table
-from workbench.plotting.theme import (
+from workbench.core.arrays import Array
+from workbench.core.plotting.data import grid_table, stacked, with_table
+from workbench.core.plotting.theme import (
     BLUE,
     COLOURS,
     INK,
@@ -28,8 +25,11 @@ from workbench.plotting.theme import (
     panels,
     text,
 )
-from workbench.support.arrays import Array
-from workbench.support.statistics import NORMAL_95
+from workbench.core.statistics import NORMAL_95
+from workbench.decoders.series import SeriesSpectrum
+from workbench.kernels.exact import Prediction
+from workbench.kernels.families import Stationary
+from workbench.kernels.spectra import density
 
 _EDGES = np.arange(-0.025, 6, 0.05).clip(0)
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from workbench.core.files import sole_use
+from workbench.core.progress import Progress, in_notebook
+from workbench.core.specs import read_toml
 from workbench.decoders.training import DecoderRecipe, train_decoder
 from workbench.models.checkpoints import config_path
 from workbench.models.training import ModelRecipe, check_run_folder, train_model
-from workbench.support.files import sole_use
-from workbench.support.progress import Progress, in_notebook
-from workbench.support.specs import read_toml
 
 
 def train(

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from workbench.core.arrays import Array
+from workbench.core.progress import Progress, silent
 from workbench.decoders.bank_decoder import BankDecoder, stored_batch
 from workbench.decoders.base import Decoder, DecoderConfig, Loss, Stored, pick
 from workbench.decoders.layers import BinMixing
 from workbench.decoders.spectra import LOG_NOISE_RANGE, Spectra
-from workbench.gp import bank
-from workbench.gp.spectra import periodogram
+from workbench.kernels import bank
+from workbench.kernels.spectra import periodogram
 from workbench.models.pfn.model import HookedPFN
-from workbench.priors import Batch, TaskSet
-from workbench.priors.gaussian import PAPER_BAND
-from workbench.support.arrays import Array
-from workbench.support.progress import Progress, silent
+from workbench.tasks import Batch, TaskSet
+from workbench.tasks.priors.gaussian import PAPER_BAND
 
 STEPS = 8
 _N_INPUTS = 12

@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from probes.arrays import without_mask
 from workbench.decoders.decoding import decode
 from workbench.decoders.windows import FEWEST_POINTS
-from workbench.gp.decoded import DecodedKernel
-from workbench.gp.kernels import SpectralMixture
+from workbench.kernels.decoded import DecodedKernel
+from workbench.kernels.families import SpectralMixture
 
 
 class SpectralRegressor(RegressorMixin, BaseEstimator):

@@ -11,19 +11,19 @@ from scipy.signal import find_peaks
 from torch import Tensor, nn
 
 from probes.results import Result
-from workbench.activations.collection import collect_columns
+from workbench.core.arrays import Array, as_finite
+from workbench.core.dates import as_numbers
+from workbench.core.errors import InputError
+from workbench.core.progress import Progress, silent
 from workbench.decoders.base import Decoder, DecoderConfig, Loss, Stored, pick
 from workbench.decoders.series_targets import row_targets
 from workbench.decoders.streams import StreamReader
-from workbench.gp.spectra import standardise
+from workbench.kernels.spectra import standardise
+from workbench.models.activations.collection import collect_columns
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.series import SeriesPFN
 from workbench.models.pfn.steps import whole_steps
-from workbench.priors import Batch, TaskSet
-from workbench.support.arrays import Array, as_finite
-from workbench.support.dates import as_numbers
-from workbench.support.errors import InputError
-from workbench.support.progress import Progress, silent
+from workbench.tasks import Batch, TaskSet
 
 _REACHES = (1, 2, 4)
 _ROWS_PER_STEP = 4000

@@ -4,11 +4,11 @@ from dataclasses import fields
 
 import numpy as np
 
-from workbench.priors import Batch
-from workbench.priors.series import harmonic_sizes
-from workbench.priors.series_laws import SeriesLaw
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.tasks import Batch
+from workbench.tasks.priors.series import harmonic_sizes
+from workbench.tasks.priors.series_laws import SeriesLaw
 
 _STRONG_HARMONIC = 0.25
 """Of the season's standard deviation."""

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from workbench.gp import bank
-from workbench.gp.kernels import Stationary
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.kernels import bank
+from workbench.kernels.families import Stationary
 from workbench.models.inputs import widened
-from workbench.priors import Batch
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
+from workbench.tasks import Batch
 
 _LEVEL_VARIANCE = 0.003
 """Power added at 0 Hz, so that the kernel still fits after a user subtracts y's sample mean."""

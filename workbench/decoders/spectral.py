@@ -6,20 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from workbench.activations.collection import collect_columns
+from workbench.core.arrays import Array
+from workbench.core.progress import Progress
 from workbench.decoders.bank_decoder import BankDecoder
 from workbench.decoders.base import DecoderConfig, Stored
 from workbench.decoders.harmonics import HarmonicComb, fundamentals
 from workbench.decoders.layers import BinMixing, Residual
 from workbench.decoders.spectra import Estimate, Spectra, targets, true_spectra, uncertainty_loss
 from workbench.decoders.streams import PeriodogramReader, StreamReader
-from workbench.gp import bank
-from workbench.gp.spectra import interpolation
+from workbench.kernels import bank
+from workbench.kernels.spectra import interpolation
+from workbench.models.activations.collection import collect_columns
 from workbench.models.pfn.crowding import warn_if_crowded
 from workbench.models.pfn.model import HookedPFN
-from workbench.priors import Batch, TaskSet
-from workbench.support.arrays import Array
-from workbench.support.progress import Progress
+from workbench.tasks import Batch, TaskSet
 
 _MIXING_REACHES = (1, 3)
 _N_VOTES = 4

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.activations.identity import is_edited
-from workbench.activations.power import N_TAPERS, PowerPooling
+from workbench.core.arrays import Array
 from workbench.decoders.base import PFN_LOCK
-from workbench.gp import bank
-from workbench.gp.spectra import periodogram, standardise
+from workbench.kernels import bank
+from workbench.kernels.spectra import periodogram, standardise
+from workbench.models.activations.identity import is_edited
+from workbench.models.activations.power import N_TAPERS, PowerPooling
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.spectral_fast import frequency_streams, has_fast_path
-from workbench.support.arrays import Array
 
 _POINTS_AT_ONCE = 4800  # more than other passes take, since this one has no queries
 _LAYERS_READ = 3

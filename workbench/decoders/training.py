@@ -6,6 +6,9 @@ from typing import Literal
 import torch
 from pydantic import Field
 
+from workbench.core.errors import InputError
+from workbench.core.progress import Progress, in_notebook
+from workbench.core.specs import Spec, digest
 from workbench.decoders.bank_decoder import BankDecoder
 from workbench.decoders.base import Decoder, DecoderConfig
 from workbench.decoders.loading import as_decoder, build_decoder
@@ -14,10 +17,7 @@ from workbench.models.cards import write_card
 from workbench.models.checkpoints import save_checkpoint
 from workbench.models.loop import Schedule, fit
 from workbench.models.training import VALIDATION_SEED_OFFSET
-from workbench.priors import TaskSet
-from workbench.support.errors import InputError
-from workbench.support.progress import Progress, in_notebook
-from workbench.support.specs import Spec, digest
+from workbench.tasks import TaskSet
 
 
 class DecoderRecipe(Spec):

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.support.arrays import Array, as_finite, as_points
-from workbench.support.errors import InputError
+from workbench.core.arrays import Array, as_finite, as_points
+from workbench.core.errors import InputError
 
 FEWEST_POINTS = 12
 _SHORTEST_UNSTRETCHED_SPAN = 1.2

@@ -1,5 +1,5 @@
 """The released path of `workbench.explore.signals`."""
 
-from workbench.explore.signals import SignalSpec
+from workbench.dashboard.views.signals import SignalSpec
 
 __all__ = ["SignalSpec"]

@@ -56,7 +56,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _OF_CIRCUITS:
         raise AttributeError(f"module 'workbench.interventions' has no attribute {name!r}")
-    return getattr(import_module(f"workbench.circuits.{_OF_CIRCUITS[name]}"), name)
+    return getattr(import_module(f"workbench.interventions.circuits.{_OF_CIRCUITS[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -7,16 +7,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.progress import Progress, in_notebook
+from workbench.core.statistics import SMALLEST_DIVISOR, mean_interval
 from workbench.interventions.pairs import Pairs
 from workbench.interventions.patching import place_table
 from workbench.interventions.places import head_mask
 from workbench.interventions.runs import BaseRuns, Edit, on_twin, pairs_for
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError, MissingPart, unknown
-from workbench.support.progress import Progress, in_notebook
-from workbench.support.statistics import SMALLEST_DIVISOR, mean_interval
 
 ABLATIONS: dict[str, Edit] = {"mean": lambda z: z.mean(0).expand_as(z), "zero": torch.zeros_like}
 _HELD_OUT_SHARE = 0.25

@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 
 from probes.results import Result
-from workbench.gp.spectra import interpolation
+from workbench.core.arrays import Array, as_finite
+from workbench.core.errors import InputError
 from workbench.interventions.directions import Hook
 from workbench.interventions.places import rows_in_band
+from workbench.kernels.spectra import interpolation
 from workbench.models.registry import Model, as_model
-from workbench.support.arrays import Array, as_finite
-from workbench.support.errors import InputError
 
 _VALUE_TOLERANCE = 1e-4
 

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.support.arrays import Array, as_finite
-from workbench.support.errors import InputError
+from workbench.core.arrays import Array, as_finite
+from workbench.core.errors import InputError
 
 Hook = tuple[str, Callable[..., Tensor]]
 

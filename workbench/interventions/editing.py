@@ -10,19 +10,19 @@ from torch import Tensor
 
 import probes
 from probes.pooling import pool
-from workbench.activations.collection import collect, read_columns
-from workbench.activations.identity import is_edited
+from workbench.core.arrays import Array
 from workbench.decoders.base import PFN_LOCK
 from workbench.decoders.decoding import decode
 from workbench.decoders.loading import as_decoder
-from workbench.gp import bank
-from workbench.gp.spectra import density, periodogram
 from workbench.interventions.directions import Hook, erasure, steering
+from workbench.kernels import bank
+from workbench.kernels.spectra import density, periodogram
+from workbench.models.activations.collection import collect, read_columns
+from workbench.models.activations.identity import is_edited
 from workbench.models.checkpoints import fingerprint
 from workbench.models.hooked import Hooked
 from workbench.models.stopping import run_until
-from workbench.priors import TaskSet
-from workbench.support.arrays import Array
+from workbench.tasks import TaskSet
 
 _FREQUENCY_TASKS = TaskSet(prior="frequency", n_tasks=600, n_context=100, seed=11)
 _X = np.linspace(-1, 1, 100)

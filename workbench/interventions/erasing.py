@@ -11,16 +11,16 @@ import torch
 import probes
 from probes.results import Result
 from probes.splits import MIN_TASKS
-from workbench.activations.collection import read_columns
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.core.progress import Progress, in_notebook
+from workbench.core.statistics import bootstrap
 from workbench.interventions.directions import Hook, erasure
 from workbench.interventions.runs import TWIN, on_twin
+from workbench.models.activations.collection import read_columns
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
-from workbench.priors import Batch, TaskSet
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
-from workbench.support.progress import Progress, in_notebook
-from workbench.support.statistics import bootstrap
+from workbench.tasks import Batch, TaskSet
 
 NOTHING, CONCEPT, SHUFFLED = "nothing", "the concept", "shuffled labels"
 _N_SHUFFLES = 3

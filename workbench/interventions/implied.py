@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from probes.results import Result
-from workbench.gp import bank
-from workbench.gp.decoded import DecodedKernel
-from workbench.gp.kernels import Kernel, Stationary
-from workbench.gp.spectra import density
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
-from workbench.support.statistics import SMALLEST_DIVISOR
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.core.statistics import SMALLEST_DIVISOR
+from workbench.kernels import bank
+from workbench.kernels.decoded import DecodedKernel
+from workbench.kernels.families import Kernel, Stationary
+from workbench.kernels.spectra import density
 
 _JITTER = 1e-10
 """As a share of the kernel's variance: it keeps a noise-free Gram matrix invertible."""

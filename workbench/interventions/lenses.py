@@ -7,14 +7,14 @@ import pandas as pd
 import torch
 
 from probes.results import Result
-from workbench.gp.exact import posterior
-from workbench.gp.kernels import Kernel
+from workbench.core.arrays import Array
+from workbench.core.statistics import SMALLEST_DIVISOR, mean_interval
 from workbench.interventions.weights import tasks_with_kernels
+from workbench.kernels.exact import posterior
+from workbench.kernels.families import Kernel
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
-from workbench.priors import Batch, TaskSet
-from workbench.support.arrays import Array
-from workbench.support.statistics import SMALLEST_DIVISOR, mean_interval
+from workbench.tasks import Batch, TaskSet
 
 LENS_TASKS = TaskSet(prior="spectral-mixture", n_context=100, n_query=50, spacing="random")
 _CUTOFF_GAIN = 0.5

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from probes.results import Result
-from workbench.gp.exact import Prediction
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.statistics import ratio_intervals
 from workbench.interventions.pairs import Pairs, exact_predictions
+from workbench.kernels.exact import Prediction
 from workbench.models.hooked import Hooked
 from workbench.models.inputs import location_and_scale
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError, MissingPart, unknown
-from workbench.support.statistics import ratio_intervals
 
 METRICS = ("mean", "log_std", "nll")
 TARGETS = ("donor", "gp")

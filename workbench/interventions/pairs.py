@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.gp.exact import Prediction, posterior
-from workbench.gp.kernels import Kernel
+from workbench.core.arrays import Array, as_finite
+from workbench.core.errors import InputError, unknown
+from workbench.core.memory import require_memory
 from workbench.interventions.variations import VARIATIONS, Truth, draw_matched
-from workbench.priors import TaskSet
-from workbench.support.arrays import Array, as_finite
-from workbench.support.errors import InputError, unknown
-from workbench.support.memory import require_memory
+from workbench.kernels.exact import Prediction, posterior
+from workbench.kernels.families import Kernel
+from workbench.tasks import TaskSet
 
 QUERIES = ("inside", "beyond", "both", "context")
 _HELD_OUT = ("x_query", "base_query", "donor_query")

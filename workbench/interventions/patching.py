@@ -8,6 +8,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.core.progress import Progress, in_notebook
 from workbench.interventions.metrics import Effect, Metric
 from workbench.interventions.pairs import Pairs
 from workbench.interventions.places import Heads, Positions, Rows, head_mask
@@ -15,9 +18,6 @@ from workbench.interventions.runs import TWIN, BaseRuns, Edit, PatchRun, on_twin
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.models.sites import axis_of_heads, row_axis
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
-from workbench.support.progress import Progress, in_notebook
 
 RANDOM = "random direction"
 Source = Callable[[str, Tensor], Tensor]

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.core.arrays import Array, as_finite
+from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.interventions.pairs import Pairs
 from workbench.models.hooked import Hooked
 from workbench.models.sites import row_axis
-from workbench.support.arrays import Array, as_finite
-from workbench.support.errors import InputError, MissingPart, unknown
 
 Heads = int | Sequence[int] | None
 Positions = Any

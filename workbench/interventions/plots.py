@@ -6,11 +6,8 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.interventions.editing import Outcome
-from workbench.interventions.erasing import NOTHING
-from workbench.interventions.lenses import FrequencyResponses
-from workbench.plotting.data import grid_table, stacked, with_table
-from workbench.plotting.theme import (
+from workbench.core.plotting.data import grid_table, stacked, with_table
+from workbench.core.plotting.theme import (
     BLUE,
     COLOURS,
     GREY,
@@ -25,6 +22,9 @@ from workbench.plotting.theme import (
     line,
     log_axis,
 )
+from workbench.interventions.editing import Outcome
+from workbench.interventions.erasing import NOTHING
+from workbench.interventions.lenses import FrequencyResponses
 
 _LEAST_REACH = {"effect": 0.25, "mse_rise": 1e-4}
 """A map's scale reaches at least this far on each side, so that a null looks like one."""

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError, MissingPart
 from workbench.interventions.metrics import Effect, Metric, NoDifference, Ruler
 from workbench.interventions.pairs import Pairs, ahead_only
 from workbench.models.hooked import Hooked
 from workbench.models.sites import layer_hook
 from workbench.models.wiring import Resumed
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError, MissingPart
 
 Edit = Callable[[Tensor], Tensor]
 Edits = dict[str, Edit]

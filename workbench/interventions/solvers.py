@@ -14,15 +14,15 @@ import numpy as np
 import pandas as pd
 
 from probes.results import Result
-from workbench.decoders.evaluation.baselines import blind_kernel
-from workbench.gp.kernels import Kernel
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.core.statistics import mean_interval
 from workbench.interventions.lenses import LENS_TASKS, exact_means, layer_means
 from workbench.interventions.weights import TWIN, tasks_with_kernels
+from workbench.kernels.families import Kernel
 from workbench.models.registry import Model, as_model
-from workbench.priors import Batch, TaskSet
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
-from workbench.support.statistics import mean_interval
+from workbench.paper.evaluation.baselines import blind_kernel
+from workbench.tasks import Batch, TaskSet
 
 Solver = Callable[[Array, Array], Iterator[Array]]
 NO_KERNEL = "none"

@@ -11,13 +11,13 @@ from scipy import linalg
 from torch import Tensor
 
 from probes import RidgeProbe
+from workbench.core.arrays import Array, as_finite
+from workbench.core.errors import InputError, unknown
+from workbench.core.progress import Progress, in_notebook
 from workbench.interventions.metrics import Effect, Metric
 from workbench.interventions.pairs import Pairs, make_pairs
 from workbench.interventions.runs import Edit, PatchRun
 from workbench.models.registry import Model, as_model
-from workbench.support.arrays import Array, as_finite
-from workbench.support.errors import InputError, unknown
-from workbench.support.progress import Progress, in_notebook
 
 METHODS = ("probe", "principal", "learned", "random")
 _DAS_STEPS = 60

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.gp.exact import draw_features
-from workbench.gp.kernels import ARD, RBF, Kernel, Rng, SpectralMixture
-from workbench.priors import Signal, TaskSet
-from workbench.priors.registry import get_prior
-from workbench.priors.sinusoids import PROBE_BAND
-from workbench.support.arrays import Array, as_finite
-from workbench.support.errors import InputError
+from workbench.core.arrays import Array, as_finite
+from workbench.core.errors import InputError
+from workbench.kernels.exact import draw_features
+from workbench.kernels.families import ARD, RBF, Kernel, Rng, SpectralMixture
+from workbench.tasks import Signal, TaskSet
+from workbench.tasks.priors.sinusoids import PROBE_BAND
+from workbench.tasks.registry import get_prior
 
 Truth = tuple[Kernel, float]
 """A task's kernel and noise_std."""

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from workbench.core.plotting import theme
+from workbench.core.plotting.data import with_note, with_table
+from workbench.core.plotting.theme import BLUE, GREEN, GREY, INK, ORANGE, Trace, axis, figure, line
 from workbench.interventions.implied import ImpliedKernel
 from workbench.interventions.solvers import NO_KERNEL
 from workbench.interventions.weights import BLIND, TRUE, TWIN, EffectiveWeights
-from workbench.plotting import theme
-from workbench.plotting.data import with_note, with_table
-from workbench.plotting.theme import BLUE, GREEN, GREY, INK, ORANGE, Trace, axis, figure, line
 
 _WEIGHT_STYLES = {
     "model": (BLUE, "solid"),

@@ -14,19 +14,19 @@ import torch
 from torch import Tensor
 
 from probes.results import Result
-from workbench.decoders.evaluation.baselines import blind_kernel
-from workbench.gp.exact import log_marginal_likelihood
-from workbench.gp.kernels import Kernel
-from workbench.gp.spectra import standardise
+from workbench.core.arrays import Array, as_finite
+from workbench.core.errors import InputError, MissingPart
+from workbench.core.memory import POINTS_IN_CACHE
+from workbench.core.progress import Progress, in_notebook
+from workbench.core.statistics import SMALLEST_DIVISOR, mean_interval
 from workbench.interventions.implied import ImpliedKernel, fit_implied_kernel, kriging_weights
+from workbench.kernels.exact import log_marginal_likelihood
+from workbench.kernels.families import Kernel
+from workbench.kernels.spectra import standardise
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
-from workbench.priors import Batch, TaskSet
-from workbench.support.arrays import Array, as_finite
-from workbench.support.errors import InputError, MissingPart
-from workbench.support.memory import POINTS_IN_CACHE
-from workbench.support.progress import Progress, in_notebook
-from workbench.support.statistics import SMALLEST_DIVISOR, mean_interval
+from workbench.paper.evaluation.baselines import blind_kernel
+from workbench.tasks import Batch, TaskSet
 
 TRUE, BLIND, TWIN = "true kernel", "blind kernel", "twin"
 _NOISE_CANDIDATES = np.geomspace(0.003, 10, 36)

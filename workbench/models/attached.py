@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from workbench.core.arrays import as_finite
+from workbench.core.errors import InputError, InputWarning, MissingPart
 from workbench.models.attention_taps import AttentionTap
 from workbench.models.foreign import Foreign
 from workbench.models.hooked import Step
@@ -20,8 +22,6 @@ from workbench.models.sites import PATTERNS, axis_of_heads, layer_hook
 from workbench.models.taps import Call
 from workbench.models.tracing import Task, Trace, usual_example
 from workbench.models.twins import untrained_copy
-from workbench.support.arrays import as_finite
-from workbench.support.errors import InputError, InputWarning, MissingPart
 
 Function = Callable[..., Any]
 _MOST_NAMES_SHOWN = 8

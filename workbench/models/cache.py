@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from transformer_lens import ActivationCache
 from transformer_lens.utilities import Slice
 
+from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.models.sites import row_axis
-from workbench.support.errors import InputError, MissingPart, unknown
 
 Parts = dict[str, Tensor]
 """Batch-first tensors by their labels."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import tomli_w
 
-from workbench.support.files import write_text, write_versioned
+from workbench.core.files import write_text, write_versioned
 
 CARD_FILE, CARD_PAGE = "card.json", "MODEL_CARD.md"
 

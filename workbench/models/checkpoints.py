@@ -9,14 +9,14 @@ import torch
 from safetensors import torch as safetensors
 from torch import nn
 
+from workbench.core.errors import InputError, unknown
+from workbench.core.files import read_bytes, read_versioned, write_bytes, write_versioned
+from workbench.core.specs import Spec, digest
 from workbench.models.cards import CARD_FILE
 from workbench.models.devices import resolve_device
 from workbench.models.domain import USUAL_DOMAIN, Domain
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
-from workbench.support.errors import InputError, unknown
-from workbench.support.files import read_bytes, read_versioned, write_bytes, write_versioned
-from workbench.support.specs import Spec, digest
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "weights.safetensors"

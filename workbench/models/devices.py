@@ -4,7 +4,7 @@ import os
 
 import torch
 
-from workbench.support.errors import InputError
+from workbench.core.errors import InputError
 
 
 def resolve_device(name: str | torch.device | None) -> torch.device:

@@ -5,7 +5,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from workbench.support.errors import InputWarning
+from workbench.core.errors import InputWarning
 
 Domain = tuple[float, float]
 USUAL_DOMAIN = (-1.0, 1.0)

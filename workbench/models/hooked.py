@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from workbench.gp.exact import Prediction
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.kernels.exact import Prediction
 from workbench.models.domain import Domain, onto_domain, warn_if_far
 from workbench.models.inputs import as_task_tensors, count_inputs
 from workbench.models.named_hooks import NamedHooks
 from workbench.models.sites import LAYER_SITES, Rows, axis_of_heads, layer_hook, row_axis
 from workbench.models.wiring import HeadWiring, Resumed
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError, MissingPart, unknown
 
 Step = str | nn.Module
 """What a layer does to the stream: it adds the output at this site, or applies this norm."""

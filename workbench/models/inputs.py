@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.support.arrays import as_floats
-from workbench.support.errors import InputError
-from workbench.support.statistics import SMALLEST_SCALE
+from workbench.core.arrays import as_floats
+from workbench.core.errors import InputError
+from workbench.core.statistics import SMALLEST_SCALE
 
 
 def _precise(device: torch.device) -> torch.device:

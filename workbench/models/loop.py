@@ -17,14 +17,14 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from probes.seeding import seeded
+from workbench.core.errors import InputError
+from workbench.core.files import FORMAT_VERSION, write_bytes
+from workbench.core.progress import Progress, in_notebook
+from workbench.core.specs import Spec
 from workbench.models.checkpoints import CONFIG_FILE
 from workbench.models.optimiser import make_optimisers
-from workbench.priors import TaskSet
-from workbench.priors.signatures import Signatures, check_unchanged, signatures
-from workbench.support.errors import InputError
-from workbench.support.files import FORMAT_VERSION, write_bytes
-from workbench.support.progress import Progress, in_notebook
-from workbench.support.specs import Spec
+from workbench.tasks import TaskSet
+from workbench.tasks.signatures import Signatures, check_unchanged, signatures
 
 STATE_FILE = "training-state.safetensors"
 _WARM_UP_SHARE = 0.03

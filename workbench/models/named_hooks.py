@@ -10,9 +10,9 @@ from transformer_lens import HookedRootModule
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.utilities import Slice
 
+from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.models.cache import Cache, without_batch
 from workbench.models.sites import Rows, row_axis
-from workbench.support.errors import InputError, MissingPart, unknown
 
 Names = str | Iterable[str] | Callable[[str], bool] | None
 

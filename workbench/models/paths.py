@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from torch import nn
 
+from workbench.core.errors import InputError, unknown
 from workbench.models.taps import Side
-from workbench.support.errors import InputError, unknown
 
 CALL_MARK, _INPUT_MARK = "#", ":input"
 

@@ -15,10 +15,10 @@ import torch
 from torch import nn
 
 from probes.seeding import seeded
+from workbench.core.errors import InputError, unknown
 from workbench.models import checkpoints
 from workbench.models.attached import attach
 from workbench.models.hooked import Hooked
-from workbench.support.errors import InputError, unknown
 
 Factory = Callable[[], nn.Module]
 Model = Hooked | str | Path

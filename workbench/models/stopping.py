@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from workbench.core.errors import MissingPart
 from workbench.models.named_hooks import NamedHooks
-from workbench.support.errors import MissingPart
 
 
 class _Reached(Exception):

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
+from workbench.core.errors import InputError
 from workbench.models.layouts import AS_IT_IS, Layout
 from workbench.models.points import HookPoint, is_hooked
-from workbench.support.errors import InputError
 
 Sizes = Mapping[str, int]
 """The lengths of a pass's axes: batch, and n_query where the model knows it."""

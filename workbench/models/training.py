@@ -10,6 +10,11 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
+from workbench.core.arrays import Array
+from workbench.core.files import check_writable, refuse_foreign
+from workbench.core.progress import Progress, in_notebook
+from workbench.core.specs import Spec, digest
+from workbench.core.tables import write_csv
 from workbench.models.cards import CARD_FILE, CARD_PAGE, write_card
 from workbench.models.checkpoints import (
     CONFIG_FILE,
@@ -21,12 +26,7 @@ from workbench.models.checkpoints import (
 from workbench.models.loop import STATE_FILE, History, Schedule, fit
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
-from workbench.priors import TaskSet
-from workbench.support.arrays import Array
-from workbench.support.files import check_writable, refuse_foreign
-from workbench.support.progress import Progress, in_notebook
-from workbench.support.specs import Spec, digest
-from workbench.support.tables import write_csv
+from workbench.tasks import TaskSet
 
 CURVE_FILE = "curve.csv"
 VALIDATION_SEED_OFFSET = 1_000_003

@@ -10,23 +10,23 @@ from torch import Tensor
 
 import probes
 from probes.results import Result
-from workbench.activations.collection import Activations
-from workbench.attention import plots as attention
-from workbench.attention import power_flow_plots
-from workbench.discovery.report import overview_figure
-from workbench.discovery.result import Discovery
-from workbench.gp.decoded import DecodedKernel
-from workbench.gp.exact import Prediction
+from workbench.core.arrays import as_floats
+from workbench.core.errors import InputError
+from workbench.core.records import Results
 from workbench.interventions import plots as interventions
 from workbench.interventions.bands import Stream
 from workbench.interventions.lenses import FrequencyResponses
+from workbench.kernels.decoded import DecodedKernel
+from workbench.kernels.exact import Prediction
+from workbench.models.activations.collection import Activations
 from workbench.notebook import plots
 from workbench.notebook.sweeps import sweep_figure
+from workbench.paper.attention import plots as attention
+from workbench.paper.attention import power_flow_plots
 from workbench.probing import plots as probing
 from workbench.probing.study import MODEL, ProbeResult
-from workbench.support.arrays import as_floats
-from workbench.support.errors import InputError
-from workbench.support.records import Results
+from workbench.series.report import overview_figure
+from workbench.series.result import Discovery
 
 Draw = Callable[[Any], go.Figure]
 

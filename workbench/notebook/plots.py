@@ -7,15 +7,11 @@ import pandas as pd
 import plotly.graph_objects as go
 
 import probes
-from workbench.activations.collection import Activations
-from workbench.gp.decoded import DecodedKernel
-from workbench.gp.exact import Prediction
-from workbench.gp.spectra import density
-from workbench.interventions.bands import Stream
-from workbench.interventions.plots import bars
-from workbench.plotting.data import grid_table, stacked, with_table
-from workbench.plotting.layout import combine
-from workbench.plotting.theme import (
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.core.plotting.data import grid_table, stacked, with_table
+from workbench.core.plotting.layout import combine
+from workbench.core.plotting.theme import (
     BLUE,
     COLOURS,
     GREY,
@@ -30,8 +26,12 @@ from workbench.plotting.theme import (
     log_axis,
     text,
 )
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
+from workbench.interventions.bands import Stream
+from workbench.interventions.plots import bars
+from workbench.kernels.decoded import DecodedKernel
+from workbench.kernels.exact import Prediction
+from workbench.kernels.spectra import density
+from workbench.models.activations.collection import Activations
 
 _SHARE_OF_VARIANCE_SHOWN = 0.999
 _N_BINS = 400

@@ -6,12 +6,12 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from workbench.core.browser import find_chromium
+from workbench.core.errors import InputError, unknown
+from workbench.core.files import check_writable, write_bytes
+from workbench.core.plotting.export import BROWSER_ADVICE, STATIC_FORMATS, Exporter
+from workbench.core.plotting.layout import COLUMN_WIDTHS_PX, for_print
 from workbench.notebook.drawing import plot
-from workbench.plotting.export import BROWSER_ADVICE, STATIC_FORMATS, Exporter
-from workbench.plotting.layout import COLUMN_WIDTHS_PX, for_print
-from workbench.support.browser import find_chromium
-from workbench.support.errors import InputError, unknown
-from workbench.support.files import check_writable, write_bytes
 
 _FORMATS = (*STATIC_FORMATS, "html")
 

@@ -3,9 +3,9 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.plotting.layout import combine
-from workbench.plotting.theme import text
-from workbench.support.errors import InputError
+from workbench.core.errors import InputError
+from workbench.core.plotting.layout import combine
+from workbench.core.plotting.theme import text
 from workbench.sweeps.plots import bars_figure, lines_figure
 from workbench.sweeps.scores import Scores, scores_of
 

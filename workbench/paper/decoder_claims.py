@@ -5,8 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from workbench.decoders.evaluation import theory
-from workbench.decoders.evaluation.comparison import (
+from workbench.core.records import read_results
+from workbench.core.statistics import bootstrap, mean_interval
+from workbench.paper import decoder_results as results
+from workbench.paper import printed
+from workbench.paper.evaluation import theory
+from workbench.paper.evaluation.comparison import (
     BLIND,
     DEEP_KERNEL,
     FILTERBANK,
@@ -15,14 +19,10 @@ from workbench.decoders.evaluation.comparison import (
     TRUE,
     filterbank_name,
 )
-from workbench.decoders.evaluation.suites import SMOOTH, describe
-from workbench.paper import decoder_results as results
-from workbench.paper import printed
+from workbench.paper.evaluation.suites import SMOOTH, describe
 from workbench.paper.run import Run
 from workbench.paper.tables import interval, number
 from workbench.paper.verdicts import Claim, error_within, of_parts, verdict
-from workbench.support.records import read_results
-from workbench.support.statistics import bootstrap, mean_interval
 
 _FIGURES = ["value", "low", "high"]
 _MOST_OVER_THE_ORACLE = 1.15

@@ -4,27 +4,27 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from workbench.core.plotting.theme import axis, log_axis, text
+from workbench.core.records import read_results
+from workbench.core.words import counted
 from workbench.decoders import plots as figures
 from workbench.decoders.decoding import decode
 from workbench.decoders.diagram import decoder_diagram
-from workbench.decoders.evaluation.comparison import (
+from workbench.decoders.filterbank import N_BINS
+from workbench.kernels.exact import draw_exact, posterior
+from workbench.kernels.families import Stationary
+from workbench.paper import decoder_results as results
+from workbench.paper.evaluation.comparison import (
     FILTERBANK,
     STREAM_FILTERBANK,
     TRUE,
     filterbank_name,
 )
-from workbench.decoders.evaluation.suites import describe
-from workbench.decoders.filterbank import N_BINS
-from workbench.gp.exact import draw_exact, posterior
-from workbench.gp.kernels import Stationary
-from workbench.paper import decoder_results as results
+from workbench.paper.evaluation.suites import describe
 from workbench.paper.items import item
 from workbench.paper.run import Run, shared
 from workbench.paper.tables import Table, number
-from workbench.plotting.theme import axis, log_axis, text
-from workbench.priors.gaussian import random_mixture
-from workbench.support.records import read_results
-from workbench.support.words import counted
+from workbench.tasks.priors.gaussian import random_mixture
 
 _NOISE = 0.01
 _PAPERS, _STREAMS = (filterbank_name(family, 16) for family in ("paper", "spectral"))

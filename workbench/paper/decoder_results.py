@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.decoders.evaluation import suites, theory
-from workbench.decoders.evaluation.comparison import (
+from workbench.core.statistics import mean_interval
+from workbench.paper.evaluation import suites, theory
+from workbench.paper.evaluation.comparison import (
     BLIND,
     DEEP_KERNEL,
     FILTERBANK,
@@ -29,8 +30,7 @@ from workbench.decoders.evaluation.comparison import (
 )
 from workbench.paper.probe_items import PAPER_MODEL
 from workbench.paper.run import Run, shared
-from workbench.priors import TaskSet
-from workbench.support.statistics import mean_interval
+from workbench.tasks import TaskSet
 
 ITERATIVE = (DEEP_KERNEL, RANDOM_FEATURES)
 _BANDWIDTHS = (0.01, 0.03, 0.05)

@@ -2,14 +2,14 @@
 
 import pandas as pd
 
-from workbench.decoders.evaluation.peak_finding import peak_finding
-from workbench.decoders.evaluation.suites import PAPER_POINTS
 from workbench.decoders.filterbank import FilterBank
 from workbench.decoders.filterbank_scores import ACTIVE, PRECISION, RECALL
+from workbench.paper.evaluation.peak_finding import peak_finding
+from workbench.paper.evaluation.suites import PAPER_POINTS
 from workbench.paper.items import item
 from workbench.paper.run import Run
 from workbench.paper.tables import Table, interval, number
-from workbench.priors import TaskSet
+from workbench.tasks import TaskSet
 
 _DECODERS = {
     16: (

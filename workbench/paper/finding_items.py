@@ -6,16 +6,8 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench import interventions
-from workbench.features.autoencoder import load_autoencoder
-from workbench.interventions.erasing import NOTHING
-from workbench.interventions.plots import bars, effect_axis, head_map_figure
-from workbench.models.hooked import Hooked
-from workbench.paper import finding_results as results
-from workbench.paper.finding_results import SPECTRAL
-from workbench.paper.items import item
-from workbench.paper.run import Run
-from workbench.plotting.data import with_table
-from workbench.plotting.theme import (
+from workbench.core.plotting.data import with_table
+from workbench.core.plotting.theme import (
     BLUE,
     GREEN,
     GREY,
@@ -29,6 +21,14 @@ from workbench.plotting.theme import (
     log_axis,
     text,
 )
+from workbench.interventions.erasing import NOTHING
+from workbench.interventions.plots import bars, effect_axis, head_map_figure
+from workbench.models.hooked import Hooked
+from workbench.paper import finding_results as results
+from workbench.paper.finding_results import SPECTRAL
+from workbench.paper.items import item
+from workbench.paper.run import Run
+from workbench.probing.features.autoencoder import load_autoencoder
 
 _BAR_COLOURS = (BLUE, ORANGE, GREY)
 _LINE_COLOURS = (GREEN, PINK)

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from workbench import interventions
-from workbench.circuits.circuit import Circuit
+from workbench.core.arrays import Array
+from workbench.core.statistics import mean_interval
+from workbench.interventions.circuits.circuit import Circuit
 from workbench.interventions.pairs import usual_metric
 from workbench.interventions.runs import TWIN
 from workbench.interventions.weights import NOISY_TASKS, tasks_with_kernels
 from workbench.models.hooked import Hooked
 from workbench.paper.run import Run, shared
-from workbench.priors import TaskSet
-from workbench.support.arrays import Array
-from workbench.support.statistics import mean_interval
+from workbench.tasks import TaskSet
 
 SPECTRAL = "dva-spectral"
 SNAPSHOTS = {"dva": (30, 300, 3000), SPECTRAL: (30, 300, 3000, 10000)}

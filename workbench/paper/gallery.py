@@ -3,9 +3,9 @@
 from html import escape
 from pathlib import Path
 
+from workbench.core.errors import InputError
+from workbench.core.files import read_text, read_versioned, write_text
 from workbench.paper.items import Item
-from workbench.support.errors import InputError
-from workbench.support.files import read_text, read_versioned, write_text
 
 GALLERY_FILE = "index.html"
 _HEAD = '<!doctype html><html lang="en"><title>PFN Workbench figures</title>'

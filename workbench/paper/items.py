@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
-from workbench.support.errors import unknown
+from workbench.core.errors import unknown
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go

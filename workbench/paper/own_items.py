@@ -6,8 +6,12 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench import interventions
-from workbench.decoders.evaluation import suites
-from workbench.decoders.evaluation.comparison import (
+from workbench.decoders.plots import gap_figure
+from workbench.interventions import plots as intervention_figures
+from workbench.interventions.subspaces import subspace_study
+from workbench.paper import decoder_results as results
+from workbench.paper.evaluation import suites
+from workbench.paper.evaluation.comparison import (
     BLIND,
     FILTERBANK,
     FROM_PERIODOGRAM,
@@ -17,10 +21,6 @@ from workbench.decoders.evaluation.comparison import (
     decoded,
     gap_closed,
 )
-from workbench.decoders.plots import gap_figure
-from workbench.interventions import plots as intervention_figures
-from workbench.interventions.subspaces import subspace_study
-from workbench.paper import decoder_results as results
 from workbench.paper.items import item
 from workbench.paper.probe_items import probe_tasks
 from workbench.paper.run import Run

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 import probes
-from workbench.activations.collection import collect
-from workbench.geometry.layouts import PHASE_FREQUENCIES
+from workbench.core.arrays import Array
+from workbench.core.statistics import mean_interval
+from workbench.core.words import counted
+from workbench.models.activations.collection import collect
 from workbench.paper import printed
 from workbench.paper.probe_items import (
     PAPER_MODEL,
@@ -22,10 +24,8 @@ from workbench.paper.probe_items import (
 from workbench.paper.run import Run, shared
 from workbench.paper.tables import interval, number
 from workbench.paper.verdicts import Claim, at_least, at_most, of_parts, verdict
+from workbench.probing.geometry.layouts import PHASE_FREQUENCIES
 from workbench.probing.study import MODEL, PERIODOGRAM, Reading
-from workbench.support.arrays import Array
-from workbench.support.statistics import mean_interval
-from workbench.support.words import counted
 
 _GROUPS = 10
 

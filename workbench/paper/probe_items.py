@@ -8,19 +8,19 @@ import pandas as pd
 import plotly.graph_objects as go
 
 import probes
-from workbench.geometry import layouts as geometry
-from workbench.geometry import plots as geometry_figures
+from workbench.core.files import read_versioned
+from workbench.core.plotting.theme import axis
 from workbench.models.checkpoints import PRETRAINED, fingerprint
 from workbench.paper import printed
 from workbench.paper.items import item
 from workbench.paper.run import Run, shared
 from workbench.paper.tables import Table, interval, number
-from workbench.plotting.theme import axis
-from workbench.priors import TaskSet
 from workbench.probing import plots as figures
+from workbench.probing.geometry import layouts as geometry
+from workbench.probing.geometry import plots as geometry_figures
 from workbench.probing.study import MODEL, PERIODOGRAM, TWIN, ProbeResult, ProbeStudy, Reading
-from workbench.support.files import read_versioned
 from workbench.sweeps import grid as sweeps
+from workbench.tasks import TaskSet
 
 PAPER_MODEL = "dva-paper"
 SITES = ("h", "v", "h+v")

@@ -9,16 +9,16 @@ from typing import Any, Literal, TypeVar, cast
 import plotly.graph_objects as go
 from pydantic import Field
 
-from workbench.attention.experiments import read_experiment, run_experiment, shortened
+from workbench.core.plotting.layout import COLUMN_WIDTHS_PX, combine
+from workbench.core.progress import Progress, silent
+from workbench.core.records import read_results
+from workbench.core.specs import Spec
 from workbench.decoders.base import Decoder
 from workbench.decoders.loading import as_decoder
 from workbench.models.checkpoints import PRETRAINED, fingerprint
 from workbench.models.hooked import Hooked
 from workbench.models.registry import load
-from workbench.plotting.layout import COLUMN_WIDTHS_PX, combine
-from workbench.support.progress import Progress, silent
-from workbench.support.records import read_results
-from workbench.support.specs import Spec
+from workbench.paper.attention.experiments import read_experiment, run_experiment, shortened
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Sources = dict[tuple[str, str], Any]

@@ -3,12 +3,12 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from workbench.discovery import plots
-from workbench.discovery.backtest import back_test
-from workbench.discovery.views import SeriesSpec, analyse
+from workbench.core.plotting.data import with_table
+from workbench.dashboard.views.series import SeriesSpec, analyse
 from workbench.paper.items import item
 from workbench.paper.run import Run
-from workbench.plotting.data import with_table
+from workbench.series import plots
+from workbench.series.backtest import back_test
 
 _EXAMPLE = "elnino"
 _STEPS = 12

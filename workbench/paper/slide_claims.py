@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from workbench.attention.plots import BACKBONES, RULES
-from workbench.attention.power_flow import GPS
-from workbench.attention.views import select
+from workbench.core.records import Results, read_results
+from workbench.paper.attention.plots import BACKBONES, RULES
+from workbench.paper.attention.power_flow import GPS
+from workbench.paper.attention.views import select
 from workbench.paper.run import Run
 from workbench.paper.tables import interval, number
 from workbench.paper.verdicts import Claim, of_parts, verdict
-from workbench.support.records import Results, read_results
 
 _FLAT, _LOCAL = -0.1, -0.3
 """Rank correlations of attention with distance: above the first is flat, below the second local."""

@@ -3,12 +3,12 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.attention import views as attention
+from workbench.core.errors import InputError
+from workbench.core.records import read_results
+from workbench.paper.attention import views as attention
 from workbench.paper.items import item
 from workbench.paper.run import Run
 from workbench.paper.tables import Table, interval, number
-from workbench.support.errors import InputError
-from workbench.support.records import read_results
 
 _START_COLUMNS = {
     "excess_mse": ("Excess MSE", ".3f"),

@@ -5,17 +5,17 @@ import pandas as pd
 import plotly.graph_objects as go
 import torch
 
-from workbench.decoders.evaluation import suites
-from workbench.decoders.evaluation.comparison import BLIND, TRUE, gap_closed, only, own_prediction
+from workbench.core.arrays import Array
+from workbench.core.plotting.data import grid_table, with_table
+from workbench.core.plotting.theme import RED, axis, dots, figure, heatmap
 from workbench.decoders.plots import errors_figure
 from workbench.models.hooked import Hooked
 from workbench.paper import decoder_results as results
 from workbench.paper.decoder_results import STREAM_MODEL
+from workbench.paper.evaluation import suites
+from workbench.paper.evaluation.comparison import BLIND, TRUE, gap_closed, only, own_prediction
 from workbench.paper.items import item
 from workbench.paper.run import Run
-from workbench.plotting.data import grid_table, with_table
-from workbench.plotting.theme import RED, axis, dots, figure, heatmap
-from workbench.support.arrays import Array
 
 _TONES_HZ = np.array([1.2, 2.6])
 _NOISE = 0.1

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import plotly.graph_objects as go
 
+from workbench.core.files import read_versioned
 from workbench.notebook.sweeps import sweep_panels
 from workbench.paper.items import Item
 from workbench.paper.run import Run
-from workbench.support.files import read_versioned
 from workbench.sweeps.folder import RECORD_FILE, read_results
 from workbench.sweeps.scores import read_scores
 

@@ -10,15 +10,8 @@ from typing import Any
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
-from workbench.paper.gallery import FILE_KINDS, GALLERY_FILE, STYLE, is_gallery, write_gallery
-from workbench.paper.items import Item, catalogue
-from workbench.paper.run import Options, Run
-from workbench.paper.tables import Table
-from workbench.plotting.data import figure_data
-from workbench.plotting.export import STATIC_FORMATS, Exporter
-from workbench.plotting.layout import for_print
-from workbench.support.errors import InputError
-from workbench.support.files import (
+from workbench.core.errors import InputError
+from workbench.core.files import (
     check_writable,
     is_ours,
     read_bytes,
@@ -26,9 +19,16 @@ from workbench.support.files import (
     write_text,
     write_versioned,
 )
-from workbench.support.progress import Progress, silent
-from workbench.support.records import package_versions
-from workbench.support.tables import write_csv
+from workbench.core.plotting.data import figure_data
+from workbench.core.plotting.export import STATIC_FORMATS, Exporter
+from workbench.core.plotting.layout import for_print
+from workbench.core.progress import Progress, silent
+from workbench.core.records import package_versions
+from workbench.core.tables import write_csv
+from workbench.paper.gallery import FILE_KINDS, GALLERY_FILE, STYLE, is_gallery, write_gallery
+from workbench.paper.items import Item, catalogue
+from workbench.paper.run import Options, Run
+from workbench.paper.tables import Table
 
 _SCRIPT = "plotly.min.js"
 

@@ -3,9 +3,9 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.plotting import theme
-from workbench.plotting.data import stacked, with_table
-from workbench.plotting.theme import (
+from workbench.core.plotting import theme
+from workbench.core.plotting.data import stacked, with_table
+from workbench.core.plotting.theme import (
     COLOURS,
     GREY,
     axis,

@@ -13,17 +13,17 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 import probes
 from probes.results import Result
 from probes.scoring import SHUFFLED, Score, shuffled
-from workbench.activations.collection import UNPOOLED, Column, collect_columns
-from workbench.activations.store import Store
-from workbench.gp.spectra import periodogram, standardise
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError, MissingPart, as_input_errors, unknown
+from workbench.core.memory import require_memory
+from workbench.core.progress import Progress, in_notebook
+from workbench.core.specs import Spec
+from workbench.kernels.spectra import periodogram, standardise
+from workbench.models.activations.collection import UNPOOLED, Column, collect_columns
+from workbench.models.activations.store import Store
 from workbench.models.hooked import Hooked
 from workbench.models.registry import as_model
-from workbench.priors import TaskSet
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError, MissingPart, as_input_errors, unknown
-from workbench.support.memory import require_memory
-from workbench.support.progress import Progress, in_notebook
-from workbench.support.specs import Spec
+from workbench.tasks import TaskSet
 
 MODEL, TWIN, PERIODOGRAM, RAW_Y = "model", "untrained twin", "periodogram", "raw y"
 CONTROLS = (TWIN, SHUFFLED, PERIODOGRAM, RAW_Y)

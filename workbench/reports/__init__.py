@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import Any
 
 _RELEASED_PATHS = {
-    "workbench.attention.views": "workbench.reports.attention",
-    "workbench.decoders.views": "workbench.reports.decoding",
-    "workbench.discovery.views": "workbench.reports.series",
-    "workbench.explore.signals": "workbench.experiments.signals",
-    "workbench.explore.views": "workbench.reports.explore",
-    "workbench.geometry.views": "workbench.reports.geometry",
-    "workbench.interventions.views": "workbench.reports.interventions",
-    "workbench.probing.views": "workbench.reports.probing",
-    "workbench.sweeps.views": "workbench.reports.sweeps",
+    "workbench.paper.attention.views": "workbench.reports.attention",
+    "workbench.dashboard.views.decoding": "workbench.reports.decoding",
+    "workbench.dashboard.views.series": "workbench.reports.series",
+    "workbench.dashboard.views.signals": "workbench.experiments.signals",
+    "workbench.dashboard.views.explore": "workbench.reports.explore",
+    "workbench.dashboard.views.geometry": "workbench.reports.geometry",
+    "workbench.dashboard.views.interventions": "workbench.reports.interventions",
+    "workbench.dashboard.views.probing": "workbench.reports.probing",
+    "workbench.dashboard.views.sweeps": "workbench.reports.sweeps",
 }
 
 

@@ -1,6 +1,6 @@
 """The released path of `workbench.attention.views`."""
 
-from workbench.attention.views import (
+from workbench.paper.attention.views import (
     any_dimension,
     backbones,
     feeder_accuracy,

@@ -1,5 +1,5 @@
 """The released path of `workbench.decoders.views`."""
 
-from workbench.decoders.views import DecodeSpec, fits, matrices, spectra
+from workbench.dashboard.views.decoding import DecodeSpec, fits, matrices, spectra
 
 __all__ = ["DecodeSpec", "fits", "matrices", "spectra"]

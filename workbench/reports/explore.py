@@ -1,6 +1,6 @@
 """The released path of `workbench.explore.views`."""
 
-from workbench.explore.views import (
+from workbench.dashboard.views.explore import (
     activation,
     architecture,
     attention,

@@ -1,5 +1,10 @@
 """The released path of `workbench.geometry.views`."""
 
-from workbench.geometry.views import embeddings, layer_similarity, phase_invariance, task_signal
+from workbench.dashboard.views.geometry import (
+    embeddings,
+    layer_similarity,
+    phase_invariance,
+    task_signal,
+)
 
 __all__ = ["embeddings", "layer_similarity", "phase_invariance", "task_signal"]

@@ -1,6 +1,6 @@
 """The released path of `workbench.interventions.views`."""
 
-from workbench.interventions.views import (
+from workbench.dashboard.views.interventions import (
     ablation,
     head_responses,
     lens,

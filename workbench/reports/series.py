@@ -1,6 +1,6 @@
 """The released path of `workbench.discovery.views`."""
 
-from workbench.discovery.files import Upload
-from workbench.discovery.views import SeriesSpec, findings, preview, section
+from workbench.dashboard.views.series import SeriesSpec, findings, preview, section
+from workbench.series.files import Upload
 
 __all__ = ["SeriesSpec", "Upload", "findings", "preview", "section"]

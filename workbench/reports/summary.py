@@ -1,5 +1,5 @@
 """The released path of `workbench.plotting.summary`."""
 
-from workbench.plotting.summary import Summary
+from workbench.core.plotting.summary import Summary
 
 __all__ = ["Summary"]

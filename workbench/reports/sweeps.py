@@ -1,5 +1,5 @@
 """The released path of `workbench.sweeps.views`."""
 
-from workbench.sweeps.views import PivotSpec, bars, pivot
+from workbench.dashboard.views.sweeps import PivotSpec, bars, pivot
 
 __all__ = ["PivotSpec", "bars", "pivot"]

@@ -12,19 +12,19 @@ import numpy as np
 import pandas as pd
 
 from workbench import interventions
-from workbench.circuits.circuit import CIRCUIT
-from workbench.circuits.names import Edge
-from workbench.features.recipe import USUAL_TASKS
-from workbench.features.training import train_autoencoder
-from workbench.gp.kernels import Kernel
+from workbench.core.arrays import Array
+from workbench.core.statistics import mean_interval
+from workbench.interventions.circuits.circuit import CIRCUIT
+from workbench.interventions.circuits.names import Edge
 from workbench.interventions.patching import RANDOM
 from workbench.interventions.runs import TWIN
 from workbench.interventions.weights import NOISY_TASKS, tasks_with_kernels
+from workbench.kernels.families import Kernel
 from workbench.models.hooked import Hooked
-from workbench.priors import TaskSet
-from workbench.support.arrays import Array
-from workbench.support.statistics import mean_interval
+from workbench.probing.features.recipe import USUAL_TASKS
+from workbench.probing.features.training import train_autoencoder
 from workbench.sweeps.analysis_spec import AnalysisSpec
+from workbench.tasks import TaskSet
 
 Tables = Iterator[pd.DataFrame]
 _CONTROL_COLUMNS = {"twin": TWIN, "random": RANDOM}

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import product
 
 from workbench.interventions.variations import VARIATIONS
-from workbench.priors import TaskSet
 from workbench.probing.study import Reading
 from workbench.sweeps.analyses import Question, rows_of
 from workbench.sweeps.analysis_spec import ANALYSES, AnalysisSpec
 from workbench.sweeps.cells import Group, failure
 from workbench.sweeps.folder import Origin, Rows, Settings
 from workbench.sweeps.planning import Subjects, require_repeatable, sites_by_model
+from workbench.tasks import TaskSet
 
 _WATCHED = (Reading(site="h"),)
 """What shows whether the code of a model that is not ours has changed."""

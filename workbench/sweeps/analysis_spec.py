@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from workbench.features.recipe import AutoencoderRecipe
+from workbench.core.errors import unknown
+from workbench.core.specs import OneOrMore, Spec
 from workbench.interventions.metrics import METRICS
 from workbench.interventions.variations import VARIATIONS
-from workbench.priors.registry import get_prior
-from workbench.support.errors import unknown
-from workbench.support.specs import OneOrMore, Spec
+from workbench.probing.features.recipe import AutoencoderRecipe
+from workbench.tasks.registry import get_prior
 
 _OF_PAIRS = ("vary", "n_pairs", "reverse")
 _OF_A_METRIC = (*_OF_PAIRS, "metrics")

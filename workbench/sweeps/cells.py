@@ -6,16 +6,16 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from workbench.activations.collection import Column, read_columns
+from workbench.core.errors import InputError
+from workbench.models.activations.collection import Column, read_columns
 from workbench.models.checkpoints import fingerprint
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Loader
-from workbench.priors import TaskSet
-from workbench.priors.registry import Prior, register_prior
-from workbench.priors.signatures import Signature, agree, signature, signature_of
 from workbench.probing.study import TWIN, ProbeStudy, Reading
-from workbench.support.errors import InputError
 from workbench.sweeps.folder import BEHAVIOUR_TOLERANCE, Rows, Settings
+from workbench.tasks import TaskSet
+from workbench.tasks.registry import Prior, register_prior
+from workbench.tasks.signatures import Signature, agree, signature, signature_of
 
 _N_TRIAL_TASKS = 4
 _held = threading.local()  # hooks are shared state, so each of a worker's threads has its own model

@@ -7,9 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.priors.signatures import Signatures, agree, check_unchanged
-from workbench.support.errors import InputError
-from workbench.support.files import (
+from workbench.core.errors import InputError
+from workbench.core.files import (
     check_writable,
     is_ours,
     read_versioned,
@@ -17,10 +16,11 @@ from workbench.support.files import (
     replacing,
     write_versioned,
 )
-from workbench.support.records import package_versions
-from workbench.support.specs import digest
-from workbench.support.tables import write_csv
+from workbench.core.records import package_versions
+from workbench.core.specs import digest
+from workbench.core.tables import write_csv
 from workbench.sweeps.spec import AnySpec, kind_of_spec
+from workbench.tasks.signatures import Signatures, agree, check_unchanged
 
 RECORD_FILE = "sweep.json"
 _CSV = "results.csv"

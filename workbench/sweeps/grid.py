@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.support.files import sole_use
-from workbench.support.parallel import run_each
-from workbench.support.progress import Progress, in_notebook
+from workbench.core.files import sole_use
+from workbench.core.parallel import run_each
+from workbench.core.progress import Progress, in_notebook
 from workbench.sweeps import folder as stored
 from workbench.sweeps.analysis_cells import AnalysisCell, plan_analyses
 from workbench.sweeps.cells import Cell, forget_study

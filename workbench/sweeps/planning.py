@@ -6,18 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any
 
+from workbench.core.errors import InputError, InputWarning
 from workbench.models.checkpoints import fingerprint
 from workbench.models.hooked import Hooked
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.registry import loader
-from workbench.priors import TaskSet
-from workbench.priors.registry import get_prior
-from workbench.priors.signatures import is_repeatable, is_shipped, signature_key, signatures
 from workbench.probing.study import ProbeStudy, Reading
-from workbench.support.errors import InputError, InputWarning
 from workbench.sweeps.cells import Cell, Group, behaviour
 from workbench.sweeps.folder import SETTINGS, Origin
 from workbench.sweeps.spec import SweepSpec
+from workbench.tasks import TaskSet
+from workbench.tasks.registry import get_prior
+from workbench.tasks.signatures import is_repeatable, is_shipped, signature_key, signatures
 
 Readings = tuple[Reading, ...]
 

@@ -5,8 +5,8 @@ from itertools import cycle, product
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.plotting.data import with_table
-from workbench.plotting.theme import COLOURS, Trace, axis, error_bars, figure, line, text
+from workbench.core.plotting.data import with_table
+from workbench.core.plotting.theme import COLOURS, Trace, axis, error_bars, figure, line, text
 from workbench.probing.plots import r2_axis
 from workbench.sweeps.scores import FINAL, Scores
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.support.files import read_versioned
-from workbench.support.memo import memoised
-from workbench.support.names import short_names
+from workbench.core.files import read_versioned
+from workbench.core.memo import memoised
+from workbench.core.names import short_names
 from workbench.sweeps.grid import RECORD_FILE, SETTINGS, read_results
 
 AXES = (*SETTINGS, "source", "target")

@@ -6,12 +6,12 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from probes.splits import MIN_TASKS
+from workbench.core.errors import InputError
+from workbench.core.specs import OneOrMore, Spec, read_toml
 from workbench.models.checkpoints import config_path
-from workbench.priors.registry import get_prior
 from workbench.probing.study import CONTROLS, Pooling, ProbeKind, check_controls
-from workbench.support.errors import InputError
-from workbench.support.specs import OneOrMore, Spec, read_toml
 from workbench.sweeps.analysis_spec import AnalysisSpec
+from workbench.tasks.registry import get_prior
 
 
 class SweepSpec(Spec):

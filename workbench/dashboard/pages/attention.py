@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from workbench.attention import views as attention
-from workbench.attention.plots import METRICS
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Choice, Options, plain
 from workbench.dashboard.page import Group, Page, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.settings import Settings
+from workbench.paper.attention import views as attention
+from workbench.paper.attention.plots import METRICS
 
 
 def _shipped(key: str, title: str, caption: str, draw: Callable[..., Any], **more: Any) -> View:

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from workbench.circuits import views as circuits
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Button, Choice, Hidden, Slider
 from workbench.dashboard.page import Click, Download, Group, Page, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.settings import Settings
+from workbench.dashboard.views import circuits
 
 
 def _choose_part(click: Click, settings: Settings) -> dict[str, Any]:

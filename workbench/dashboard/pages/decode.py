@@ -5,9 +5,9 @@ from workbench.dashboard.controls import Choice, Slider, Toggle
 from workbench.dashboard.page import COMPARE, Group, Page, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.settings import Settings
-from workbench.decoders import views as decoding
+from workbench.dashboard.views import decoding
 from workbench.decoders.decoding import DEFAULT_DECODER
-from workbench.decoders.evaluation.suites import FAMILY_NAMES
+from workbench.paper.evaluation.suites import FAMILY_NAMES
 
 
 def _refine_unused(settings: Settings) -> str | None:

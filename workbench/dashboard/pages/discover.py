@@ -27,11 +27,11 @@ from workbench.dashboard.controls import (
 from workbench.dashboard.page import Download, Group, Link, Page, View
 from workbench.dashboard.pages.shared import DEFAULT_MODEL
 from workbench.dashboard.settings import Settings
-from workbench.discovery import views as series
-from workbench.discovery.files import Upload, sheets_of, table_of
-from workbench.discovery.report import EXPLANATION_TITLES
-from workbench.examples import EXAMPLES
-from workbench.explore.signals import MOST_POINTS, OWN
+from workbench.dashboard.views import series
+from workbench.dashboard.views.signals import MOST_POINTS, OWN
+from workbench.series.examples import EXAMPLES
+from workbench.series.files import Upload, sheets_of, table_of
+from workbench.series.report import EXPLANATION_TITLES
 
 _OF_THE_FORECAST = ("Fit and forecast", *EXPLANATION_TITLES, "Back-test")
 _OF_THE_KERNEL = ("Spectrum", "Kernel", "Components", "Residuals")

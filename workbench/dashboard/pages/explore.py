@@ -10,10 +10,10 @@ from workbench.dashboard.edits import Edits, spell
 from workbench.dashboard.page import Click, Group, Page, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.settings import Settings
-from workbench.examples import EXAMPLES
-from workbench.explore import views as explore
-from workbench.explore.signals import MOST_POINTS, OWN, SINUSOIDS, SignalSpec
-from workbench.interventions import stream_views
+from workbench.dashboard.views import explore
+from workbench.dashboard.views import stream as stream_views
+from workbench.dashboard.views.signals import MOST_POINTS, OWN, SINUSOIDS, SignalSpec
+from workbench.series.examples import EXAMPLES
 
 _SITES = {
     "q": "Q",

@@ -7,10 +7,10 @@ from workbench.dashboard.controls import Choice, Options, Slider, plain
 from workbench.dashboard.page import Click, Group, Page, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.settings import Settings
-from workbench.features import views as features
-from workbench.features.measuring import N_TOP_TASKS
-from workbench.features.report import NO_MATCH
+from workbench.dashboard.views import features
 from workbench.models.checkpoints import shipped
+from workbench.probing.features.measuring import N_TOP_TASKS
+from workbench.probing.features.report import NO_MATCH
 
 _MOST_TELLING = "auto"
 

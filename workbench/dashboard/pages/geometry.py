@@ -8,8 +8,8 @@ from workbench.dashboard.controls import Choice, Options, Slider, plain
 from workbench.dashboard.page import COMPARE, Group, Link, Page, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.settings import Settings
-from workbench.geometry import views as geometry
-from workbench.priors import TaskSet
+from workbench.dashboard.views import geometry
+from workbench.tasks import TaskSet
 
 _PANELS = {"layers": "H, from the first layer to the last", "sites": "Q, K, V and H"}
 

@@ -7,8 +7,8 @@ from workbench.dashboard.controls import Choice, Slider, Toggle, plain
 from workbench.dashboard.page import Group, Page, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.settings import Settings
-from workbench.interventions import stream_views
-from workbench.interventions import views as interventions
+from workbench.dashboard.views import interventions
+from workbench.dashboard.views import stream as stream_views
 
 _SITES = {
     "attn_out": "Attention's output",

@@ -4,7 +4,7 @@ from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Choice
 from workbench.dashboard.page import Group, Page, View
 from workbench.dashboard.pages import shared
-from workbench.probing import views as probing
+from workbench.dashboard.views import probing
 
 
 def page(catalogue: Catalogue) -> Page:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from workbench.core.memo import memoised
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Choice, Options, plain
 from workbench.dashboard.page import COMPARE
 from workbench.dashboard.settings import Settings
 from workbench.models.pool import borrow
-from workbench.support.memo import memoised
 
 DEFAULT_MODEL = "dva-spectral"
 RELEASED_MODEL = "dva"

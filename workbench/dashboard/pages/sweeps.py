@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from workbench.core.errors import InputError, MissingPart
 from workbench.dashboard.catalogue import OWN_SWEEP, Catalogue
 from workbench.dashboard.controls import (
     Button,
@@ -21,8 +22,7 @@ from workbench.dashboard.page import Download, Group, Page, Status, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.settings import Settings
 from workbench.dashboard.sweep_runs import SweepRuns
-from workbench.support.errors import InputError, MissingPart
-from workbench.sweeps import views as sweeps
+from workbench.dashboard.views import sweeps
 from workbench.sweeps.grid import RECORD_FILE, SweepSpec
 from workbench.sweeps.scores import read_scores
 

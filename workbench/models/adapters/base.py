@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from probes.seeding import seeded
+from workbench.core.errors import InputError, MissingPart, missing_extra
 from workbench.models.foreign import Foreign
 from workbench.models.inputs import as_tensor, location_and_scale, widened
 from workbench.models.taps import Sizes
-from workbench.support.errors import InputError, MissingPart, missing_extra
 
 Build = Callable[[], nn.Module]
 """Makes a checkpoint's network with new weights."""

@@ -14,14 +14,14 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from workbench.core.arrays import Array, as_finite
+from workbench.core.errors import InputError, MissingPart
 from workbench.models.adapters.base import Adapter, Build, importing, reading, with_weights
 from workbench.models.adapters.files import file_in_folder
 from workbench.models.attention_taps import AttentionTap
 from workbench.models.hooked import Step
 from workbench.models.points import is_hooked
 from workbench.models.sites import Rows, layer_hook
-from workbench.support.arrays import Array, as_finite
-from workbench.support.errors import InputError, MissingPart
 
 with importing("Chronos", "chronos"):
     from chronos.chronos_bolt import ChronosBoltModelForForecasting, ChronosBoltPipeline

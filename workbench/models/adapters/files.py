@@ -9,7 +9,7 @@ import huggingface_hub
 import torch
 from torch import serialization
 
-from workbench.support.errors import InputError
+from workbench.core.errors import InputError
 
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(/(?P<file>.+))?")
 _FILE_ENDINGS = (".ckpt", ".pt", ".pth", ".safetensors")

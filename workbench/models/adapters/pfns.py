@@ -17,6 +17,7 @@ import torch
 from einops import einsum
 from torch import Tensor, nn
 
+from workbench.core.errors import InputError
 from workbench.models.adapters.base import BarAdapter, Build, importing, reading, with_weights
 from workbench.models.adapters.files import checkpoint_file, read_pickled
 from workbench.models.attention_taps import Heads, as_call
@@ -25,7 +26,6 @@ from workbench.models.layouts import AS_IT_IS, Layout
 from workbench.models.points import HookPoint, is_hooked
 from workbench.models.sites import layer_hook
 from workbench.models.taps import Sizes, Tap, through
-from workbench.support.errors import InputError
 
 with importing("pfns", "pfns"):
     from pfns.model.bar_distribution import BarDistributionConfig

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from workbench.core.errors import InputError
 from workbench.models.adapters.base import Adapter, Build, importing, reading, with_weights
 from workbench.models.adapters.files import checkpoint_file, read_pickled
 from workbench.models.attention_taps import AttentionTap
 from workbench.models.hooked import Step
 from workbench.models.sites import layer_hook
-from workbench.support.errors import InputError
 
 with importing("TabICL", "tabicl"):
     from tabicl import TabICLRegressor

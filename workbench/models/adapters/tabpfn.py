@@ -16,6 +16,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from workbench.core.errors import InputError, MissingPart
 from workbench.models.adapters.base import BarAdapter, Build, importing, reading, with_weights
 from workbench.models.adapters.files import checkpoint_file, read_pickled
 from workbench.models.attention_taps import AttentionCall, CatchAttention, Heads
@@ -24,7 +25,6 @@ from workbench.models.layouts import Layout
 from workbench.models.points import HookPoint
 from workbench.models.sites import Rows, layer_hook
 from workbench.models.taps import Sizes, Tap, TensorTap, intercept
-from workbench.support.errors import InputError, MissingPart
 
 with importing("TabPFN", "tabpfn"):
     from tabpfn.architectures import ARCHITECTURES

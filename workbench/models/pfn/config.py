@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from workbench.support.specs import Spec
+from workbench.core.specs import Spec
 
 Rule = Literal["cross", "strict", "stationary", "relevance", "spectral", "series", "vanilla"]
 MOST_FREQUENCIES = 2048

@@ -8,8 +8,8 @@ import warnings
 
 import numpy as np
 
-from workbench.support.arrays import Array
-from workbench.support.errors import InputWarning
+from workbench.core.arrays import Array
+from workbench.core.errors import InputWarning
 
 _N_CELLS = 40
 """Across [-1, 1]; each is about one period of the stream's highest frequency."""

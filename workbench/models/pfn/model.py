@@ -8,6 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from probes.seeding import seeded
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.core.memory import require_memory
 from workbench.models.domain import USUAL_DOMAIN
 from workbench.models.hooked import Hooked, Step
 from workbench.models.inputs import (
@@ -31,10 +34,7 @@ from workbench.models.pfn.wiring import wiring_of
 from workbench.models.points import HookPoint, is_hooked
 from workbench.models.sites import PATTERNS, Rows
 from workbench.models.wiring import HeadWiring, Resumed
-from workbench.priors import Batch
-from workbench.support.arrays import Array
-from workbench.support.errors import InputError
-from workbench.support.memory import require_memory
+from workbench.tasks import Batch
 
 _BY_INPUT = ("hook_inputs", "hook_relevance")
 _AFFINITY = ("hook_q", "hook_k", *PATTERNS)

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from workbench.core.arrays import Array, as_finite
+from workbench.core.errors import InputError, MissingPart
 from workbench.models.inputs import as_tensor, widened
 from workbench.models.pfn.block import Block, Sources
 from workbench.models.pfn.config import ModelConfig
@@ -19,11 +21,9 @@ from workbench.models.pfn.series_encoders import TimeEncoder, ValueEncoder
 from workbench.models.pfn.series_rows import SeriesRows, usable
 from workbench.models.pfn.steps import SeriesUnits, whole_steps
 from workbench.models.points import is_hooked
-from workbench.priors import Batch
-from workbench.priors.series import TOLD
-from workbench.priors.series_grid import horizon
-from workbench.support.arrays import Array, as_finite
-from workbench.support.errors import InputError, MissingPart
+from workbench.tasks import Batch
+from workbench.tasks.priors.series import TOLD
+from workbench.tasks.priors.series_grid import horizon
 
 _OFF_STEP = 0.3
 """How far a query may lie from a whole step."""

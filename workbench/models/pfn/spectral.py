@@ -16,7 +16,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from workbench.gp.spectra import interpolation
+from workbench.kernels.spectra import interpolation
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.weights import LayerWeights
 from workbench.models.points import HookPoint, is_hooked

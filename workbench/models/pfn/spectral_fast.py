@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from workbench.core.arrays import Array
 from workbench.models.pfn.backbones import MLP
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.spectral import (
@@ -22,7 +23,6 @@ from workbench.models.pfn.spectral import (
     SpectralAttention,
     harmonic_links,
 )
-from workbench.support.arrays import Array
 
 _POINTS_IN_A_PIECE = 2048
 _LARGEST_EXPONENT = 80

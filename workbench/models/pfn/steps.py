@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from workbench.support.errors import InputError, MissingPart
-from workbench.support.statistics import SMALLEST_SCALE
+from workbench.core.errors import InputError, MissingPart
+from workbench.core.statistics import SMALLEST_SCALE
 
 FEWEST_POINTS = 6
 LEAST_FILLED = 0.5

@@ -6,8 +6,8 @@ import torch
 from einops import einsum, rearrange
 from torch import Tensor, nn
 
+from workbench.core.errors import MissingPart
 from workbench.models.points import HookPoint, is_hooked
-from workbench.support.errors import MissingPart
 
 
 class LayerWeights(nn.Module):

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from workbench.core.files import read_text, write_text
 from workbench.paper import claims, decoder_items, filterbank_items, slide_items
 from workbench.paper.manual import benchmark_tables, experiment_tables
 from workbench.paper.manual.cells import RESULTS, shipped
 from workbench.paper.tables import Table
-from workbench.support.files import read_text, write_text
 
 _BLOCK = re.compile(r"(<!-- Generated: (\S+) -->\n).*?(<!-- End -->)", re.DOTALL)
 _PAPER_TABLES: dict[str, Callable[[pd.DataFrame], Table]] = {

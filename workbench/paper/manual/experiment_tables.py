@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from workbench.attention.plots import BACKBONES
+from workbench.paper.attention.plots import BACKBONES
 from workbench.paper.manual.cells import grid, shipped
 from workbench.paper.tables import interval, number
 

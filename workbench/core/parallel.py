@@ -1,0 +1,32 @@
+"""Running independent pieces of work in local processes, or on a Dask cluster."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from workbench.core.errors import InputError, missing_extra
+
+_Piece = TypeVar("_Piece")
+_Result = TypeVar("_Result")
+
+
+def run_each(
+    work: Callable[[_Piece], _Result], pieces: Sequence[_Piece], jobs: int, scheduler: str | None
+) -> Iterator[_Result]:
+    """Results as they are ready, in any order. With a `scheduler`, `jobs` is not used."""
+    if scheduler is None:
+        from joblib import Parallel, delayed
+
+        parallel = Parallel(jobs, return_as="generator_unordered", batch_size=1)
+        yield from parallel(delayed(work)(piece) for piece in pieces)
+        return
+    try:
+        from distributed import Client, as_completed
+    except ImportError:
+        raise missing_extra("Dask", "dask") from None
+    try:
+        client = Client(scheduler, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from None
+    with client:
+        for future in as_completed(client.map(work, pieces, pure=False), loop=client.loop):
+            yield future.result()

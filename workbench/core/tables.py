@@ -1,0 +1,28 @@
+"""CSV output in which text stays text."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from workbench.core.files import write_text
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet would run a cell that starts like a formula; an apostrophe stops it."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+
+
+def _column_as_text(column: pd.Series) -> pd.Series:
+    return column.map(_as_text) if column.dtype.kind == "O" else column
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    safe = table.apply(_column_as_text) if len(table) else table
+    return safe.rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    write_text(path, to_csv(table))

@@ -1,0 +1,1 @@
+"""What the cards show. Nothing here is public."""

@@ -1,0 +1,207 @@
+"""Figures of one signal inside a model."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from workbench.core.arrays import Array
+from workbench.core.plotting import theme
+from workbench.core.plotting.data import grid_table, stacked, with_table
+from workbench.core.plotting.theme import BLUE, GREY, INK, ORANGE, axis, dots, figure, heatmap, line
+
+_WHITE_TO_BLUE = [[0, "#ffffff"], [1, theme.SKY]]
+_SCALE_STEP = 0.2
+"""Colour scales end at a multiple of this, so that they stay put as a slider moves."""
+_SITE_LABELS = {"h": "H", "z": "out", "pattern": "attn", "v": "V", "k": "K", "q": "Q"} | {
+    "gain": "gain",
+    "spectrum": "freq",
+}
+
+
+def density_figure(
+    x: Array, y: Array, grid: Array, levels: Array, density: Array, mean: Array
+) -> go.Figure:
+    """`density` is [levels, grid]; each column is drawn relative to its own peak."""
+    relative = density / density.max(0).clip(1e-30)
+    look: theme.Trace = {"colorscale": _WHITE_TO_BLUE, "showscale": False, "zsmooth": "fast"}
+    look |= {"zmin": 0, "zmax": 1}
+    hover = "x %{x:.2f}, y %{y:.2f}: click to add<extra></extra>"
+    traces = [
+        heatmap(relative, "relative density", x=grid, y=levels, hovertemplate=hover, **look),
+        line(grid, mean, "mean", BLUE, hoverinfo="skip"),
+        dots(x, y, "context", INK, 7, hovertemplate="click to remove<extra></extra>"),
+    ]
+    ranges = axis("x", range=[grid[0], grid[-1]]), axis("y", range=[levels[0], levels[-1]])
+
+    def table() -> pd.DataFrame:
+        parts = {
+            "context": pd.DataFrame({"x": x, "y": y}),
+            "mean": pd.DataFrame({"x": grid, "y": mean}),
+            "density": grid_table(relative.T, "relative_density", x=grid, y=levels),
+        }
+        return stacked(parts, "series")
+
+    return with_table(figure(traces, *ranges, 280, hoverdistance=6), table)
+
+
+def _channel_table(x: Array, values: Array) -> pd.DataFrame:
+    return grid_table(values, "activation", x=x, channel=range(values.shape[1]))
+
+
+def four_sites_figure(x: Array, sites: dict[str, Array]) -> go.Figure:
+    """Each site is [points, width]; its channels are centred and scaled for drawing."""
+    traces, layout = [], {}
+    for column, (name, values) in enumerate(sites.items()):
+        centred = values - values.mean(0)
+        scaled = (centred / centred.std(0).clip(1e-9)).T
+        suffix = str(column + 1) if column else ""
+        on = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}", "zmin": -3, "zmax": 3}
+        traces.append(
+            heatmap(scaled, "standard deviations", True, x=x, showscale=not column, **on)
+            | {"name": name}
+        )
+        domain = [column / len(sites), (column + 0.82) / len(sites)]
+        layout[f"xaxis{suffix}"] = axis(f"x: {name}", domain=domain, anchor=f"y{suffix}")
+        layout[f"yaxis{suffix}"] = axis("" if column else "channel", anchor=f"x{suffix}")
+    drawn = figure(traces, layout.pop("xaxis"), layout.pop("yaxis"), 260, **layout)
+    return with_table(
+        drawn, lambda: stacked({name: _channel_table(x, v) for name, v in sites.items()}, "site")
+    )
+
+
+def activation_figure(x: Array, values: Array, is_pattern: bool) -> go.Figure:
+    if is_pattern:
+        drawn = figure([heatmap(values, "attention weight", x=x, y=x)], "context x", "query x", 300)
+        return with_table(drawn, lambda: grid_table(values, "weight", query_x=x, context_x=x))
+    drawn = figure([heatmap(values.T, "activation", True, x=x)], "x", "channel", 300)
+    return with_table(drawn, lambda: _channel_table(x, values))
+
+
+def weights_figure(
+    x: Array, weights: dict[str, Array], title: str, grid: Array, mean: Array, query: float
+) -> go.Figure:
+    """Bars for the first set of weights and markers for the rest, under the prediction."""
+    (name, own), *references = weights.items()
+    at_query = np.interp(query, grid, mean)
+    bars = {"type": "bar", "x": x, "y": own, "name": name, "width": 0.018}
+    traces = [bars | {"marker": {"color": ORANGE}, "hoverinfo": "skip"}]
+    for (label, values), symbol in zip(references, ("circle-open", "x-thin-open"), strict=False):
+        traces.append(dots(x, values, label, INK, 6, marker={"symbol": symbol}, hoverinfo="skip"))
+    traces += [
+        line(grid, mean, "prediction", BLUE, yaxis="y2", width=1.5),
+        dots([query], [at_query], "query", BLUE, 11, yaxis="y2"),
+    ]
+    right = axis("y", overlaying="y", side="right", showgrid=False, tickmode="auto")
+    drawn = figure(traces, "x", title, 280, yaxis2=right, hovermode="x", hoverdistance=-1)
+
+    def table() -> pd.DataFrame:
+        parts = {label: pd.DataFrame({"x": x, "weight": w}) for label, w in weights.items()}
+        parts["prediction"] = pd.DataFrame({"x": grid, "y": mean})
+        parts["query"] = pd.DataFrame({"x": [query], "y": [at_query]})
+        return stacked(parts, "series")
+
+    return with_table(drawn, table)
+
+
+def stream_figure(
+    frequencies: Array, maps: dict[str, Array], spectrum: Array, spectrum_name: str
+) -> go.Figure:
+    """Maps of [layer, frequency] side by side, each under the same spectrum."""
+    traces, layout = [], {}
+    for column, (name, values) in enumerate(maps.items()):
+        suffix, left = str(column + 1) if column else "", column / len(maps)
+        right = left + 1 / len(maps) - 0.09
+        on: theme.Trace = {"xaxis": f"x{suffix}"}
+        _, top = theme.steady_range(_SCALE_STEP, values)
+        cells = heatmap(values, name, x=frequencies, zmin=0, zmax=top, **on)
+        cells["colorbar"] |= {"x": right, "xpad": 6, "y": 0.37, "len": 0.8}
+        heights = spectrum / (spectrum.max() or 1)
+        peaks = line(frequencies, heights, spectrum_name, INK, yaxis="y2", width=1.5, **on)
+        traces += [cells, peaks | {"fill": "tozeroy", "showlegend": not column}]
+        ends = [frequencies[0], frequencies[-1]]
+        layout[f"xaxis{suffix}"] = axis(f"frequency (Hz): {name}", domain=[left, right], range=ends)
+    above = axis("", domain=[0.78, 1], showticklabels=False, ticks="", range=[0, 1.05])
+    n_layers = len(next(iter(maps.values())))
+    layers = axis("layer", domain=[0, 0.75], dtick=1, range=[-0.5, n_layers - 0.5])
+    drawn = figure(traces, layout.pop("xaxis"), layers, 290, yaxis2=above, **layout)
+
+    def table() -> pd.DataFrame:
+        parts = {
+            name: grid_table(values, "value", layer=range(len(values)), frequency=frequencies)
+            for name, values in maps.items()
+        }
+        parts[spectrum_name] = pd.DataFrame({"frequency": frequencies, "value": spectrum})
+        return stacked(parts, "quantity")
+
+    return with_table(drawn, table)
+
+
+def architecture_figure(
+    n_layers: int,
+    n_heads: int,
+    site: str,
+    layer: int | None,
+    head: int,
+    held: Collection[str],
+    encoded: Collection[str],
+) -> go.Figure:
+    """Each node's customdata is [site, layer]; the heads' is ["head", head].
+
+    `held` are the sites that the model's layers have, and `encoded` those that its encoders have.
+    """
+    rows = [own for own in _SITE_LABELS if own in held]
+    places = [(s, None) for s in encoded] + [(s, i) for i in range(n_layers) for s in rows]
+    chosen = (site, n_layers - 1 if layer is None and site not in encoded else layer)
+    look: theme.Trace = {"mode": "markers+text", "hovertemplate": "click to show<extra></extra>"}
+    nodes = dots(
+        [-1 if i is None else i for _, i in places],
+        [rows.index(s) for s, _ in places],
+        "sites",
+        [ORANGE if place == chosen else "#dbeafe" for place in places],
+        29,
+        marker={"symbol": "square"},
+        text=[_SITE_LABELS[s] for s, _ in places],
+        customdata=[[s, "paper" if i is None else str(i)] for s, i in places],
+        **look,
+    )
+    heads = dots(
+        np.linspace(-1, max(n_layers - 1, 1), n_heads),
+        np.full(n_heads, -1.3),
+        "heads",
+        [ORANGE if h == head else "#e9ecef" for h in range(n_heads)],
+        22,
+        text=[str(h) for h in range(n_heads)],
+        customdata=[["head", str(h)] for h in range(n_heads)],
+        **look,
+    )
+    wire: theme.Trace = {"width": 1, "hoverinfo": "skip"}
+    across = [rows.index(own) for own in ("h", "spectrum", *encoded) if own in rows]
+    wires = [line([-1, n_layers - 1], [row, row], "wire", GREY, **wire) for row in across]
+    wires += [line([i, i], [0, len(rows) - 1], "wire", GREY, **wire) for i in range(n_layers)]
+    ticks = {
+        "tickvals": list(range(-1, n_layers)),
+        "ticktext": ["encoders", *map(str, range(n_layers))],
+    }
+    bare = {"showgrid": False, "fixedrange": True, "ticks": ""}
+    x = axis("layer", side="top", range=[-1.6, n_layers - 0.5], **ticks, **bare)
+    y = axis(
+        "", tickvals=[-1.3, 0], ticktext=["head", "stream"], range=[-2, len(rows) - 0.4], **bare
+    )
+    drawn = figure(
+        [*wires, nodes, heads], x, y, 110 + 32 * len(rows), showlegend=False, margin={"b": 4}
+    )
+    table = pd.DataFrame(places, columns=["site", "layer"]).astype({"layer": "Int64"})
+    return with_table(drawn, table)
+
+
+def reading_figure(frequencies: Array, power: Array, reading: float) -> go.Figure:
+    traces = [
+        line(frequencies, power, "periodogram of y", GREY),
+        line(
+            [reading, reading], [0, power.max()], f"probe on H: {reading:.2f} Hz", ORANGE, width=3
+        ),
+    ]
+    table = pd.DataFrame({"frequency": frequencies, "power": power, "probe_reading": reading})
+    return with_table(figure(traces, "frequency (Hz)", "power", 280), table)

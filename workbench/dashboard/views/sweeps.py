@@ -1,0 +1,190 @@
+"""Views of a sweep's folder."""
+
+import io
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.plotting.data import figure_data, with_note
+from workbench.core.plotting.export import Exporter
+from workbench.core.plotting.layout import for_print
+from workbench.core.plotting.summary import Summary
+from workbench.core.tables import to_csv
+from workbench.sweeps import plots as figures
+from workbench.sweeps.scores import AXES, FINAL, Scores, read_scores
+
+__all__ = ["AXES", "PivotSpec", "bars", "by_layer", "by_step", "filters_of", "for_a_paper", "pivot"]
+
+_NEVER_AVERAGED = ("model", "analysis", "vary", "metric", "quantity", "source", "target")
+"""A mean of two models, of a model and its control or of two quantities would mean nothing."""
+_UNLESS_ASKED = {"source": "model", "target": "all"}
+_PAGE_WIDTH_PX = round(6.5 * 96)
+"""Inches times pixels to the inch, the unit of `COLUMN_WIDTHS_PX`."""
+
+
+@dataclass(frozen=True)
+class PivotSpec:
+    folder: str
+    rows: str = "task"
+    columns: str = "site"
+    only: tuple[str, ...] = ()
+    """Filters such as "model=dva"; several on one column mean any of them."""
+
+
+@dataclass(frozen=True)
+class _Means:
+    scores: Scores
+    table: pd.DataFrame
+    """The settings in `apart`, then those asked for, then the score and its interval."""
+    apart: list[str]
+    """The settings that vary, were not asked for, and must not be averaged."""
+    sentence: str
+
+    @property
+    def note(self) -> str:
+        return " ".join([self.sentence, *self.scores.warnings])
+
+
+def filters_of(folder: str) -> list[str]:
+    scores = read_scores(folder)
+    varied = [axis for axis in scores.axes if scores.table[axis].nunique() > 1]
+    return [f"{axis}={value}" for axis in varied for value in scores.table[axis].unique()]
+
+
+def _filtered(scores: Scores, only: tuple[str, ...], axes: list[str]) -> pd.DataFrame:
+    table = scores.table
+    wanted: dict[str, list[str]] = {}
+    for condition in only:
+        axis, _, value = condition.partition("=")
+        value = scores.names.get(value, value) if axis == "model" else value
+        if axis in scores.axes and (table[axis] == value).any():
+            wanted.setdefault(axis, []).append(value)
+    for axis, value in _UNLESS_ASKED.items():
+        if axis in scores.axes and axis not in axes and (table[axis] == value).any():
+            wanted.setdefault(axis, [value])
+    for axis, values in wanted.items():
+        table = table[table[axis].isin(values)]
+    if table.empty:
+        kind = MissingPart if scores.table.empty and not scores.failures else InputError
+        raise kind(" ".join(["No finished cell matches.", *scores.warnings]))
+    return table
+
+
+def _varies(table: pd.DataFrame, axis: str, within: list[str]) -> bool:
+    return axis not in within and table.groupby(within)[axis].nunique().max() > 1
+
+
+def _means(spec: PivotSpec, axes: list[str]) -> _Means:
+    scores = read_scores(spec.folder)
+    for axis in axes:
+        if axis not in scores.axes:
+            raise unknown("setting", axis, scores.axes)
+    table = _filtered(scores, spec.only, axes)
+    apart: list[str] = []
+    for axis in _NEVER_AVERAGED:
+        if axis in scores.axes and _varies(table, axis, [*apart, *axes]):
+            apart.append(axis)
+    grouped = table.groupby([*apart, *axes], sort=False)
+    averaged = [axis for axis in scores.axes if _varies(table, axis, [*apart, *axes])]
+    means = grouped[list(scores.columns)].mean().reset_index()
+    over = f", averaged over {', '.join(averaged)}" if averaged else ""
+    return _Means(scores, means, apart, f"{scores.title[0].upper()}{scores.title[1:]}{over}.")
+
+
+def _pivoted(spec: PivotSpec) -> _Means:
+    if spec.rows == spec.columns:
+        raise InputError("Choose different settings for the rows and the columns.")
+    return _means(spec, [spec.rows, spec.columns])
+
+
+def pivot(spec: PivotSpec) -> Summary:
+    means = _pivoted(spec)
+    rows = [*means.apart, spec.rows]
+    wide = means.table.pivot_table(means.scores.columns[0], rows, spec.columns, sort=False)
+    # The source "model" may head a column beside the column of models.
+    wide = wide.rename(columns={axis: f"{spec.columns} = {axis}" for axis in rows})
+    table = wide.round(3).rename_axis(columns=None).reset_index()
+    return Summary([means.sentence], table, means.scores.warnings)
+
+
+def bars(spec: PivotSpec) -> go.Figure:
+    means = _pivoted(spec)
+    drawn = figures.bars_figure(means.scores, means.table, [spec.rows, *means.apart], spec.columns)
+    return with_note(drawn, means.note)
+
+
+def _lines(spec: PivotSpec, along: str, by: list[str], advice: str) -> go.Figure:
+    """A line for each combination of the rows and the columns."""
+    of_a_run = ("model", "step") if along == "step" else ()
+    by = by + [axis for axis in (spec.rows, spec.columns) if axis not in (along, *of_a_run)]
+    means = _means(spec, list(dict.fromkeys([along, *by])))
+    is_numbered = means.table[along].str.isdecimal()
+    table = means.table[is_numbered | (means.table[along] == FINAL)]
+    if table[along].nunique() < 2:
+        raise MissingPart(f"This sweep has one {along} only. {advice}")
+    series = [axis for axis in dict.fromkeys([*means.apart, *by]) if table[axis].nunique() > 1]
+    return with_note(figures.lines_figure(means.scores, table, along, series), means.note)
+
+
+def by_layer(spec: PivotSpec) -> go.Figure:
+    return _lines(spec, "layer", [], "Start one with “Every layer”.")
+
+
+def by_step(spec: PivotSpec) -> go.Figure:
+    return _lines(spec, "step", ["run"], "Start one with “Training snapshots too”.")
+
+
+def _every_figure(spec: PivotSpec) -> dict[str, go.Figure]:
+    """Those that this sweep can give, by their views' names."""
+    drawn = {}
+    for view in (bars, by_layer, by_step):
+        with suppress(MissingPart):
+            drawn[view.__name__] = view(spec)
+    return drawn
+
+
+def _captions(drawn: dict[str, go.Figure], exporter: Exporter) -> str:
+    """A line for each figure, and then for whatever could not be exported."""
+    lines = [
+        f"{name}: {own.layout.meta} Error bars are 95% intervals." for name, own in drawn.items()
+    ]
+    lines += filter(None, [exporter.warning, *exporter.failed.values()])
+    return "\n".join(lines) + "\n"
+
+
+def _zipped(folder: Path, texts: dict[str, str]) -> bytes:
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as packed:
+        for path in sorted(folder.iterdir()):
+            packed.write(path, path.name)
+        for name, text in texts.items():
+            packed.writestr(name, text)
+    return archive.getvalue()
+
+
+def for_a_paper(spec: PivotSpec) -> bytes:
+    """A zip of each figure at a page's width, its numbers, and the pivot table in LaTeX."""
+    table = pivot(spec).table
+    drawn = _every_figure(spec)
+    texts = {
+        "table.tex": table.to_latex(index=False, escape=True, float_format="%.3f"),
+        "table.csv": to_csv(table),
+        **{f"{name}.csv": to_csv(figure_data(own)) for name, own in drawn.items()},
+    }
+    stamp = "Unfinished sweep" if read_scores(spec.folder).is_unfinished else ""
+    printed = {name: for_print(own, _PAGE_WIDTH_PX, stamp) for name, own in drawn.items()}
+    with TemporaryDirectory() as folder:
+        exporter = Exporter(Path(folder))
+        for name, own in printed.items():
+            exporter.add(name, own)
+        exporter.close()
+        if exporter.warning:
+            texts |= {f"{name}.html": own.to_html() for name, own in printed.items()}
+        texts["captions.txt"] = _captions(drawn, exporter)
+        return _zipped(Path(folder), texts)

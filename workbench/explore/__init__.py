@@ -1,1 +1,0 @@
-"""One signal inside a model."""

@@ -1,1 +1,0 @@
-"""Stationary kernels, their spectra and exact Gaussian-process algebra in float64."""

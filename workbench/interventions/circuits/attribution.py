@@ -1,0 +1,146 @@
+"""The effect of every edge, and of a chosen path."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from probes.results import Result
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError, unknown
+from workbench.core.progress import Progress, in_notebook
+from workbench.interventions.circuits.edges import EdgeRuns
+from workbench.interventions.circuits.graph import Graph
+from workbench.interventions.circuits.names import Edge
+from workbench.interventions.metrics import Effect, Metric
+from workbench.interventions.pairs import Pairs
+from workbench.interventions.runs import TWIN, on_twin
+from workbench.models.hooked import Hooked
+from workbench.models.registry import Model, as_model
+
+METHODS = ("integrated", "gradient", "exact")
+N_CHECKED = 8
+_N_SHOWN = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EdgeEffects(Result):
+    """Each edge's effect on the output."""
+
+    _rows: pd.DataFrame
+
+    def table(self) -> pd.DataFrame:
+        """Columns source, target, via, effect, estimate and is_exact, in the graph's order.
+
+        `estimate` is from gradients alone, and `effect` is the exact one wherever that was run.
+        """
+        return self._rows.copy()
+
+    def strongest(self, count: int = _N_SHOWN) -> pd.DataFrame:
+        """The table's rows with the largest effects, of either sign."""
+        return self._rows.loc[self._rows["effect"].abs().nlargest(count).index]
+
+    def plot(self) -> Any:
+        return import_module("workbench.interventions.circuits.plots").edges_figure(self)
+
+    def __repr__(self) -> str:
+        shown = self.strongest().round(3).to_string(index=False)
+        return f"The strongest of {len(self._rows):,} edges:\n{shown}"
+
+
+def edge_attribution(
+    model: Model,
+    pairs: Pairs,
+    metric: Metric = "mean",
+    method: str = "integrated",
+    *,
+    n_checked: int = N_CHECKED,
+    reverse: bool = False,
+    controls: bool = True,
+    progress: Progress = in_notebook,
+) -> EdgeEffects:
+    """How far the donor's output goes back to the base's when one edge carries the base's value.
+
+    "exact" takes a pass for each edge. "integrated" gradients estimate them all in three passes,
+    and a plain "gradient" in one. Gradients err most on strong edges, so the `n_checked` strongest
+    are then patched exactly. The control is the column twin, which is always an estimate.
+    """
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    if n_checked < 0:
+        raise InputError(f"n_checked must be zero or more, not {n_checked}.")
+    model = as_model(model)
+
+    def estimated(runs: EdgeRuns) -> Array:
+        return (runs.gradient() if method == "gradient" else runs.integrated()).cpu().numpy()
+
+    runs = EdgeRuns(model, pairs, metric, reverse)
+    estimate = estimated(runs).astype(float)
+    strongest_first = np.argsort(-np.abs(estimate))
+    checked = strongest_first if method == "exact" else strongest_first[:n_checked]
+    effect = estimate.copy()
+    for done, edge in enumerate(checked, 1):
+        effect[edge] = runs.exact(edge)
+        progress("patching edges", done, len(checked))
+    is_exact = np.isin(np.arange(len(effect)), checked)
+    table = runs.graph.table().assign(effect=effect, estimate=estimate, is_exact=is_exact)
+    if controls:
+        twin = on_twin(model, lambda twin: estimated(EdgeRuns(twin, pairs, metric, reverse)))
+        if twin is not None:
+            table = table.assign(twin=twin)
+    return EdgeEffects(table)
+
+
+def _hops(graph: Graph, path: Sequence[str]) -> list[list[int]]:
+    """The edges of each step of a path. A fixed link has none."""
+    if isinstance(path, str) or len(path) < 2 or not all(isinstance(n, str) for n in path):
+        raise InputError('A path is a list of two or more nodes, such as ["L0H1", "M2", "output"].')
+    hops: list[list[int]] = []
+    for before, after in pairwise(path):
+        source = before.partition(":")[0]
+        target, _, via = after.partition(":")
+        is_fixed = bool(hops) and Edge(source, target, via) in graph.fixed_links()
+        hops.append([] if is_fixed else graph.between(source, target, via))
+    return hops
+
+
+def _off_the_path(graph: Graph, nodes: list[str]) -> list[int]:
+    """The edges out of all that comes before the path's last node."""
+    depth = {node: at for at, writer in enumerate(graph.writers) for node in writer.nodes}
+    last = depth.get(nodes[-1], len(graph.writers))
+    before = {node for node in depth if depth[node] < last} | set(nodes[:-1])
+    return [index for index, edge in enumerate(graph.edges) if edge.source in before]
+
+
+@torch.no_grad()
+def patch_path(
+    model: Model,
+    pairs: Pairs,
+    path: Sequence[str],
+    metric: Metric = "mean",
+    *,
+    reverse: bool = False,
+    controls: bool = True,
+) -> Effect:
+    """The effect of the donor's value at the first node, when it may travel only along `path`.
+
+    Past the last node it flows freely. "L3H2:k" enters a head by one input, and "L3H2" by all.
+    """
+    model = as_model(model)
+
+    def effect(network: Hooked) -> Effect:
+        runs = EdgeRuns(network, pairs, metric, reverse)
+        hops = _hops(runs.graph, path)
+        nodes = [name.partition(":")[0] for name in path]
+        cut = runs.gates(_off_the_path(runs.graph, nodes))
+        cut[[edge for hop in hops for edge in hop]] = 0
+        return runs.ruler.effect(runs.inserting(runs.gates(hops[0]), cut))
+
+    own = effect(model)
+    twin = on_twin(model, effect) if controls else None
+    return Effect(own.value, own.low, own.high, {TWIN: twin} if twin else None)

@@ -1,0 +1,202 @@
+"""A circuit that was found, and its file."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import pandas as pd
+from pydantic import PositiveInt, model_validator
+
+from probes.results import Result
+from workbench.core.errors import InputError, unknown
+from workbench.core.files import read_versioned, versioned_json, write_versioned
+from workbench.core.specs import Spec
+from workbench.interventions.circuits.names import Edge, node_of
+from workbench.interventions.metrics import Effect
+from workbench.interventions.runs import TWIN
+
+CIRCUIT, RANDOM = "circuit", "random edges"
+_SOURCES = (CIRCUIT, RANDOM, TWIN)
+_KIND = "circuit"
+
+
+class Point(NamedTuple):
+    """A set of edges of one size, on fresh pairs."""
+
+    source: str
+    size: int
+    faithfulness: float
+    low: float
+    high: float
+    gap_closed: float
+
+
+@dataclass(frozen=True, repr=False)
+class Circuit(Result):
+    """The first `size` edges of a ranking of the whole graph."""
+
+    size: int
+    ranking: tuple[Edge, ...]
+    effects: tuple[float, ...]
+    """Of each edge of the ranking, in the whole model, by integrated gradients."""
+    points: tuple[Point, ...]
+    fixed_links: tuple[Edge, ...]
+    """Connections that cannot be cut, so that every set of edges has them."""
+    metric: str
+    vary: str | None
+    model_hash: str
+
+    @property
+    def edges(self) -> tuple[Edge, ...]:
+        """The `size` edges that make the circuit."""
+        return self.ranking[: self.size]
+
+    @property
+    def n_edges(self) -> int:
+        """Of the whole graph."""
+        return len(self.ranking)
+
+    @property
+    def sizes(self) -> list[int]:
+        """Those that were scored."""
+        return [point.size for point in self.points if point.source == CIRCUIT]
+
+    def _here(self) -> dict[str, Point]:
+        return {point.source: point for point in self.points if point.size == self.size}
+
+    @property
+    def faithfulness(self) -> Effect:
+        """The share of the way that these edges alone carry, on fresh pairs."""
+        found = {name: Effect(p.faithfulness, p.low, p.high) for name, p in self._here().items()}
+        own = found.pop(CIRCUIT)
+        return Effect(own.value, own.low, own.high, found)
+
+    @property
+    def gap_closed(self) -> float:
+        """1 − MSE(circuit, donor) / MSE(base, donor), which an overshoot lowers."""
+        return self._here()[CIRCUIT].gap_closed
+
+    @property
+    def random(self) -> float | None:
+        """The faithfulness of as many random edges; None if there were no controls."""
+        point = self._here().get(RANDOM)
+        return point.faithfulness if point else None
+
+    def at(self, size: int) -> "Circuit":
+        """The circuit of another of the `sizes`."""
+        if size not in self.sizes:
+            raise InputError(f"No circuit of {size} edges was scored. The sizes: {self.sizes}.")
+        return replace(self, size=int(size))
+
+    def table(self) -> pd.DataFrame:
+        """Columns source, target, via and effect, in the order of the ranking."""
+        table = pd.DataFrame(list(self.edges), columns=list(Edge._fields))
+        return table.assign(effect=self.effects[: self.size])
+
+    def nodes(self) -> pd.DataFrame:
+        """Columns node, kind, layer and head."""
+        names = dict.fromkeys(name for edge in self.edges for name in (edge.source, edge.target))
+        table = pd.DataFrame(map(node_of, names), columns=["node", "kind", "layer", "head"])
+        return table.astype({"layer": "Int64", "head": "Int64"})
+
+    def curve(self) -> pd.DataFrame:
+        """Columns source, size, share_of_edges, faithfulness, low, high and gap_closed."""
+        table = pd.DataFrame(list(self.points), columns=list(Point._fields))
+        table.insert(2, "share_of_edges", table["size"] / self.n_edges)
+        return table
+
+    def plot(self, marked: str | None = None) -> Any:
+        """The graph, with a ring round the node or edge that `marked` names."""
+        return import_module("workbench.interventions.circuits.plots").graph_figure(self, marked)
+
+    def plot_curve(self) -> Any:
+        """Faithfulness against the number of edges, beside the controls."""
+        return import_module("workbench.interventions.circuits.plots").curve_figure(self)
+
+    def _body(self) -> dict[str, Any]:
+        return {
+            "metric": self.metric,
+            "vary": self.vary,
+            "model_hash": self.model_hash,
+            "size": self.size,
+            "curve": [point._asdict() for point in self.points],
+            "fixed_links": [edge.name for edge in self.fixed_links],
+            "edges": [edge.name for edge in self.ranking],
+            "effects": list(self.effects),
+        }
+
+    def to_json(self) -> str:
+        """The text that `save` writes."""
+        return versioned_json(_KIND, self._body())
+
+    def save(self, path: str | Path) -> None:
+        """Write a JSON file that `load_circuit` opens."""
+        write_versioned(Path(path), _KIND, self._body())
+
+    def _caption(self) -> str:
+        return repr(self)
+
+    def __repr__(self) -> str:
+        found = self.faithfulness
+        controls = ", ".join(f"{name} {one.value:z.0%}" for name, one in found.controls.items())
+        return (
+            f"{self.size:,} of {self.n_edges:,} edges ({self.size / self.n_edges:.1%}) carry "
+            f"{found.value:.0%} [{found.low:.0%}, {found.high:.0%}] of the change in {self.metric} "
+            f"on fresh pairs, and close {self.gap_closed:.0%} of the squared gap."
+            + (f" Controls: {controls}." if controls else "")
+        )
+
+
+class _Stored(Spec):
+    metric: str
+    vary: str | None
+    model_hash: str
+    size: PositiveInt
+    curve: tuple[Point, ...]
+    fixed_links: tuple[str, ...]
+    edges: tuple[str, ...]
+    effects: tuple[float, ...]
+
+    @model_validator(mode="after")
+    def _check_edges(self) -> Self:
+        if len(self.effects) != len(self.edges):
+            raise ValueError("there must be an effect for each edge")
+        for name in (*self.edges, *self.fixed_links):
+            Edge.parse(name)
+        if repeated := [name for name, count in Counter(self.edges).items() if count > 1]:
+            raise ValueError(f"the edge {repeated[0]} is listed more than once")
+        return self
+
+    @model_validator(mode="after")
+    def _check_curve(self) -> Self:
+        sizes: dict[str, list[int]] = {source: [] for source in _SOURCES}
+        for point in self.curve:
+            if point.source not in sizes:
+                raise unknown("source on the curve", point.source, _SOURCES)
+            before = max(sizes[point.source], default=0)
+            if not before < point.size <= len(self.edges):
+                raise ValueError(
+                    f"the curve's sizes for {point.source!r} must rise from 1 to at most "
+                    f"{len(self.edges)}, the number of edges, and {point.size} does not"
+                )
+            sizes[point.source].append(point.size)
+        if self.size not in sizes[CIRCUIT]:
+            raise ValueError(f"size must be on the curve, and {self.size} is not")
+        return self
+
+
+def load_circuit(path: str | Path) -> Circuit:
+    """What `Circuit.save` wrote."""
+    stored = _Stored.parse(read_versioned(Path(path), _KIND), path)
+    return Circuit(
+        size=stored.size,
+        ranking=tuple(map(Edge.parse, stored.edges)),
+        effects=stored.effects,
+        points=stored.curve,
+        fixed_links=tuple(map(Edge.parse, stored.fixed_links)),
+        metric=stored.metric,
+        vary=stored.vary,
+        model_hash=stored.model_hash,
+    )

@@ -1,0 +1,115 @@
+"""Passes that mix a base and a donor edge by edge, and the gradients that estimate them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import roots_sh_jacobi
+from torch import Tensor
+
+from workbench.core.errors import MissingPart
+from workbench.core.memory import require_memory
+from workbench.interventions.circuits.graph import Graph, Reader
+from workbench.interventions.circuits.passes import Gated, Nudged, Pass
+from workbench.interventions.metrics import Metric, Ruler
+from workbench.interventions.pairs import Pairs
+from workbench.interventions.runs import pairs_for
+from workbench.models.hooked import Hooked
+
+_MOST_LEAK = 0.05
+"""How far y may move the output when every edge is cut, as a share of the way."""
+_STEPS = 3
+"""Of the quadrature in `integrated`, each a forward and a backward pass."""
+_COPIES_OF_EACH_PART = 8
+"""Two clean passes, a third with its differences, and their gradients."""
+
+
+class EdgeRuns:
+    """The two clean passes of a set of pairs. To cut an edge is to give it the base's value."""
+
+    @torch.no_grad()
+    def __init__(self, model: Hooked, pairs: Pairs, metric: Metric, reverse: bool = False) -> None:
+        self.graph = Graph(model)
+        self.pairs = pairs_for(model, pairs, reverse)
+        self.base, self.donor = Pass(self.graph), Pass(self.graph)
+        self.base.run(self.pairs, self.pairs.base)
+        self._stream = self.base.seen[self.graph.writers[0].hook]
+        n_bytes = _COPIES_OF_EACH_PART * len(self.graph.nodes) * self._stream.nbytes
+        require_memory(n_bytes, f"The graph of {self.pairs.n_pairs:,} pairs", "Use fewer.")
+        self.donor.run(self.pairs, self.pairs.donor)
+        outputs = self.base.out, self.donor.out
+        self.ruler = Ruler(model, self.pairs, metric or "mean", "donor", *outputs)
+        self._require_whole_graph()
+
+    def _require_whole_graph(self) -> None:
+        leak = self.ruler.score(self.keeping(self.gates([]))).item()
+        if not abs(leak) <= _MOST_LEAK:  # so that NaN is refused too
+            raise MissingPart(
+                "This model has no graph that holds its computation: with every edge cut, y "
+                f"still moves the output {leak:.0%} of the way, by a path outside its layers."
+            )
+
+    def gates(self, edges: Any) -> Tensor:
+        """[edge]: one at these indices, and zero elsewhere."""
+        gates = self._stream.new_zeros(len(self.graph.edges))
+        gates[torch.as_tensor(np.array(edges, int), device=gates.device)] = 1
+        return gates
+
+    def keeping(self, kept: Tensor) -> Any:
+        """The donor's output when every edge is cut but those kept."""
+        return self.cutting(1 - kept)
+
+    def cutting(self, cut: Tensor) -> Any:
+        return Gated(self.graph, [(self.base, cut)]).run(self.pairs, self.pairs.donor)
+
+    def inserting(self, inserted: Tensor, cut: Tensor) -> Any:
+        """The base's output when some edges carry the donor's value, and others are cut."""
+        swaps = [(self.donor, inserted), (self.base, cut)]
+        return Gated(self.graph, swaps).run(self.pairs, self.pairs.base)
+
+    @torch.no_grad()
+    def exact(self, edge: int) -> float:
+        """The share of the way that the donor's output goes back when this edge alone is cut."""
+        return 1 - self.ruler.score(self.cutting(self.gates([edge]))).item()
+
+    def gradient(self) -> Tensor:
+        """[edge]: `exact` to first order."""
+        return self._attribution([1.0], [1.0])
+
+    def integrated(self) -> Tensor:
+        """[edge]: `exact` by gradients that are integrated as the input goes from base to donor.
+
+        One cut takes the network only part of the way back to the base. With that part uniform,
+        the gradient at a share s of the way counts with weight 2s.
+        """
+        shares, weights = roots_sh_jacobi(_STEPS, 2, 2)
+        return self._attribution(shares.tolist(), (weights / weights.sum()).tolist())
+
+    @torch.enable_grad()
+    def _attribution(self, shares: Sequence[float], weights: Sequence[float]) -> Tensor:
+        slopes: dict[Reader, Any] = dict.fromkeys(self.graph.readers, 0)
+        for share, weight in zip(shares, weights, strict=True):
+            inputs = {
+                hook: torch.lerp(self.base.seen[hook], self.donor.seen[hook], share)
+                for hook in self.graph.input_hooks()
+            }
+            nudged = Nudged(self.graph, inputs)
+            score = weight * self.ruler.score(nudged.run(self.pairs, self.pairs.donor))
+            found = torch.autograd.grad(score, [*nudged.nudges.values()], materialize_grads=True)
+            for reader, slope in zip(nudged.nudges, found, strict=True):
+                slopes[reader] += slope
+        return self._along_edges(slopes, nudged.rows)
+
+    def _along_edges(self, slopes: dict[Reader, Tensor], rows: dict[Reader, slice]) -> Tensor:
+        """The gradient where each edge enters, times donor − base along it."""
+        effects = self.gates([])
+        changes = {w: self.donor.parts(w) - self.base.parts(w) for w in self.graph.writers}
+        for reader, slope in slopes.items():
+            if reader.is_link:
+                change = self.donor.seen[reader.hook] - self.base.seen[reader.hook]
+                reader.own(effects)[:, 0] = (slope * change).movedim(2, 0).flatten(1).sum(1)
+                continue
+            for writer, block in reader.blocks(effects):
+                block += slope.flatten(1) @ changes[writer][:, :, rows[reader]].flatten(1).T
+        return effects

@@ -1,0 +1,168 @@
+"""What a node or an edge carries: its message in both runs, and the output without it."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from probes.results import Result
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.interventions.circuits.edges import EdgeRuns
+from workbench.interventions.circuits.graph import Graph
+from workbench.interventions.circuits.names import FREQUENCY_STREAM, INPUT, OUTPUT, Edge, node_of
+from workbench.interventions.metrics import Effect, Metric, metric_name
+from workbench.interventions.pairs import Pairs
+from workbench.interventions.runs import recorded
+from workbench.models.registry import Model, as_model
+
+MESSAGE, PREDICTION = "message", "output"
+FREQUENCY, X, ROW = "frequency (Hz)", "x", "row"
+_CUT = "donor, with it cut"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Carried(Result):
+    """What one node or edge passes on, for the base and for the donor."""
+
+    name: str
+    metric: str
+    effect: Effect
+    """The share of the way that the donor's output goes back when this alone is cut."""
+    explained: float
+    """The share of the message's change that lies along the one direction that is shown."""
+    _rows: pd.DataFrame
+
+    @property
+    def sentence(self) -> str:
+        """The finding in words."""
+        found = self.effect
+        shown = f"The direction shown holds {self.explained:.0%} of the change in its message."
+        return (
+            f"Giving {self.name} the base's value undoes {found.value:.0%} "
+            f"[{found.low:.0%}, {found.high:.0%}] of the change in {self.metric}. "
+            + (shown if self.explained else "Its message is the same in both runs.")
+        )
+
+    def table(self) -> pd.DataFrame:
+        """Columns panel, run, axis, position and value, for one of the pairs."""
+        return self._rows.copy()
+
+    def plot(self) -> Any:
+        return import_module("workbench.interventions.circuits.plots").carried_figure(self)
+
+    def __repr__(self) -> str:
+        return self.sentence
+
+
+def _edges_of(graph: Graph, name: str) -> list[int]:
+    """The edge of this name, or those out of the node; into it, if it ends a stream."""
+    if ">" in name:
+        return graph.between(*Edge.parse(name))
+    graph.require_node(name)
+    leaving = [index for index, edge in enumerate(graph.edges) if edge.source == name]
+    return leaving or [index for index, edge in enumerate(graph.edges) if edge.target == name]
+
+
+class _Message(NamedTuple):
+    base: Tensor
+    """[pairs, rows, ...]"""
+    donor: Tensor
+    hook: str
+    """One that has the same rows."""
+
+
+def _whole_activation(runs: EdgeRuns, hook: str) -> _Message:
+    model, pairs = runs.graph.model, runs.pairs
+    _, base = recorded(model, pairs, pairs.base, [hook])
+    _, donor = recorded(model, pairs, pairs.donor, [hook])
+    return _Message(base[hook], donor[hook], hook)
+
+
+def _message(runs: EdgeRuns, name: str, edges: list[int]) -> _Message:
+    graph, model = runs.graph, runs.graph.model
+    source = node_of(name.partition(">")[0])
+    is_node = source.name == name
+    if is_node and source.kind == FREQUENCY_STREAM:
+        return _whole_activation(runs, model.hook_at("spectrum", source.layer))
+
+    links = [reader for reader in map(graph.reader_of, edges) if reader.is_link]
+    if links and (source.name == INPUT or len(links) == len(edges)):
+        hook = links[0].hook
+        heads = slice(None) if is_node else node_of(graph.edges[edges[0]].target).head
+        return _Message(runs.base.seen[hook][:, :, heads], runs.donor.seen[hook][:, :, heads], hook)
+
+    for writer in graph.writers:
+        if source.name in writer.nodes:
+            at = writer.nodes.index(source.name)
+            return _Message(runs.base.parts(writer)[at], runs.donor.parts(writer)[at], writer.hook)
+
+    # The end of a stream writes nothing, so it shows what it reads.
+    layer = -1 if source.name == OUTPUT else source.layer
+    return _whole_activation(runs, model.hook_at("h", layer))
+
+
+def _along_the_change(base: Tensor, donor: Tensor) -> tuple[Array, Array, float]:
+    """Each [pairs, rows], along the direction in which they differ most; and its share of that."""
+    before, after = (
+        run.reshape(*run.shape[:2], -1).cpu().double().numpy() for run in (base, donor)
+    )
+    change = (after - before).reshape(-1, before.shape[-1])
+    powers, directions = np.linalg.eigh(change.T @ change)
+    main = directions[:, -1]
+    main = main * np.sign(main[np.abs(main).argmax()])  # an eigenvector's sign is arbitrary
+    explained = powers[-1] / powers.sum() if powers.any() else 0.0
+    return before @ main, after @ main, float(explained)
+
+
+def _positions(runs: EdgeRuns, rows: str, count: int, pair: int) -> tuple[str, Array]:
+    x, queries = runs.pairs.x[pair], runs.pairs.queries[pair]
+    if rows == "frequencies":
+        return FREQUENCY, runs.graph.model.frequencies
+    points = {"points": np.concatenate([x, queries]), "context": x, "queries": queries}.get(rows)
+    if points is not None and points.size == len(points) == count:  # one input, a row for each
+        return X, points.ravel()
+    return ROW, np.arange(count)
+
+
+def _panel(name: str, axis: str, positions: Array, curves: dict[str, Array]) -> pd.DataFrame:
+    order = np.argsort(positions, kind="stable")
+    columns = {"axis": axis, "position": positions[order]}
+    return pd.concat(
+        pd.DataFrame({"panel": name, "run": run, **columns, "value": values[order]})
+        for run, values in curves.items()
+    )
+
+
+@torch.no_grad()
+def carried(
+    model: Model, pairs: Pairs, name: str, metric: Metric = "mean", pair: int = 0
+) -> Carried:
+    """What the node ("L3H2") or edge ("L3H2>M4", "S2>L2H5:gain") of this name carries.
+
+    Its effect is over all the pairs, and its curves are those of the one numbered `pair`.
+    """
+    runs = EdgeRuns(as_model(model), pairs, metric)
+    ruler, n_pairs = runs.ruler, runs.pairs.n_pairs
+    if not 0 <= pair < n_pairs:
+        raise InputError(f"pair must be from 0 to {n_pairs - 1}, not {pair}.")
+    edges = _edges_of(runs.graph, str(name))
+    outputs = {"base": runs.base.out, "donor": runs.donor.out}
+    outputs[_CUT] = runs.cutting(runs.gates(edges))
+    readings = {run: ruler.read(out) for run, out in outputs.items()}
+    effect = ruler.share(ruler.along(readings["donor"] - readings[_CUT]))
+
+    message = _message(runs, name, edges)
+    before, after, explained = _along_the_change(message.base, message.donor)
+    rows = _positions(runs, runs.graph.model.rows(message.hook), before.shape[1], pair)
+    queries = _positions(runs, "queries", ruler.start.shape[1], pair)
+    panels = [
+        _panel(MESSAGE, *rows, {"base": before[pair], "donor": after[pair]}),
+        _panel(PREDICTION, *queries, {run: v[pair].cpu().numpy() for run, v in readings.items()}),
+    ]
+    table = pd.concat(panels, ignore_index=True)
+    return Carried(name, metric_name(metric), effect, explained, table)

@@ -1,0 +1,244 @@
+"""Figures of circuits: the graph, its faithfulness, and what its parts carry."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from workbench.core.plotting.data import with_note, with_table
+from workbench.core.plotting.theme import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+    Trace,
+    axis,
+    band,
+    dots,
+    figure,
+    line,
+    log_axis,
+    panels,
+    text,
+)
+from workbench.interventions.circuits.attribution import EdgeEffects
+from workbench.interventions.circuits.circuit import CIRCUIT, RANDOM, Circuit
+from workbench.interventions.circuits.messages import MESSAGE, PREDICTION, Carried, X
+from workbench.interventions.circuits.names import (
+    FREQUENCY_STREAM,
+    INPUT,
+    OUTPUT,
+    Edge,
+    Node,
+    node_of,
+)
+from workbench.interventions.plots import bars, effect_axis
+
+_MOST_EDGES_DRAWN = 400
+_MOST_EDGES_LISTED = 20
+_MOST_TICKS = 8
+
+
+class _Stroke(NamedTuple):
+    least: float
+    """It serves from this share of the strongest edge's effect upwards."""
+    width: float
+    opacity: float
+
+
+_STROKES = (
+    _Stroke(0.3, 4.0, 0.9),
+    _Stroke(0.1, 2.2, 0.7),
+    _Stroke(0.03, 1.2, 0.5),
+    _Stroke(0, 0.6, 0.3),
+)
+_NODE_LOOKS = {
+    "head": (BLUE, "circle"),
+    "MLP": (GREEN, "square"),
+    FREQUENCY_STREAM: (PINK, "diamond"),
+    INPUT: (INK, "triangle-right"),
+    OUTPUT: (INK, "triangle-right"),
+}
+_OTHER_LOOK = (ORANGE, "hexagon")
+_LABEL_PLACES = {FREQUENCY_STREAM: "bottom center", INPUT: "bottom center", OUTPUT: "bottom center"}
+_BOW = 0.12
+"""How far an edge bends from the straight line, so that edges along one row do not coincide."""
+_ALONG_AN_EDGE = np.linspace(0, 1, 11)
+_MIDDLE = len(_ALONG_AN_EDGE) // 2
+_NEGLIGIBLE = 1e-5
+_RUN_LOOKS = {"base": (GREY, "solid"), "donor": (BLUE, "solid")}
+
+
+def _place(node: Node, n_layers: int, n_heads: int) -> tuple[float, float]:
+    """Layers run from left to right. Heads stand in a column, with the MLP above."""
+    middle, gap = (n_heads - 1) / 2, max(n_heads / 6, 1)
+    if node.layer is None:
+        return (-0.8 if node.name == INPUT else n_layers + 0.1), middle
+    if node.head is not None:
+        return node.layer, node.head
+    offsets = {
+        "MLP": (0.45, n_heads - 1 + gap),
+        FREQUENCY_STREAM: (0.0, -gap),
+        "self-attention": (-0.3, -gap),
+        "encoder's output": (0.6, -gap),
+        INPUT: (-0.5, middle),
+    }
+    shift, height = offsets.get(node.kind, (0.0, middle))
+    return node.layer + shift, height
+
+
+def _arc(start: tuple[float, float], end: tuple[float, float], via: str) -> np.ndarray:
+    """[point, (x, y)]. A head's inputs bend by different amounts, so each can be clicked."""
+    bow = _BOW * (end[0] - start[0]) * {"q": 2, "k": -1}.get(via, 1)
+    t = _ALONG_AN_EDGE[:, None]
+    bend = (0.2, 0) if start[0] == end[0] else (0, bow)
+    return (1 - t) * start + t * np.array(end) + 4 * t * (1 - t) * np.array(bend)
+
+
+def _joined(arcs: list[np.ndarray], name: str, colour: str, **options: object) -> Trace:
+    gap = np.full((1, 2), np.nan)
+    x, y = np.concatenate([part for arc in arcs for part in (arc, gap)]).T
+    return line(x, y, name, colour, hoverinfo="skip", legendgroup=name, **options)  # type: ignore[arg-type]
+
+
+def _edge_traces(edges: list[Edge], effects: np.ndarray, arcs: list[np.ndarray]) -> list[Trace]:
+    strength = np.abs(effects) / max(np.abs(effects).max(), 1e-30)
+    stroke = np.argmax(strength[:, None] >= [own.least for own in _STROKES], axis=1)
+    traces = []
+    for name, colour, has_sign in (("carries", BLUE, effects >= 0), ("opposes", RED, effects < 0)):
+        used = np.unique(stroke[has_sign])
+        for index in used[::-1]:
+            _, width, opacity = _STROKES[index]
+            own = [arcs[at] for at in np.flatnonzero(has_sign & (stroke == index))]
+            look = {"width": width, "opacity": opacity, "showlegend": bool(index == used[0])}
+            traces.append(_joined(own, name, colour, **look))
+    x, y = np.array([arc[_MIDDLE] for arc in arcs]).T
+    names = [edge.name for edge in edges]
+    handles: Trace = {
+        "customdata": [[name] for name in names],
+        "hovertext": [f"{text(n)}: {e:+.3f}" for n, e in zip(names, effects, strict=True)],
+        "hoverinfo": "text",
+        "showlegend": False,
+    }
+    return [*traces, dots(x, y, "edges", GREY, 4, marker={"opacity": 0.35}, **handles)]
+
+
+def _node_traces(places: dict[Node, tuple[float, float]]) -> list[Trace]:
+    traces = []
+    for kind in dict.fromkeys(node.kind for node in places):
+        nodes = [node for node in places if node.kind == kind]
+        colour, symbol = _NODE_LOOKS.get(kind, _OTHER_LOOK)
+        x, y = np.array([places[node] for node in nodes]).T
+        options: Trace = {
+            "marker": {"symbol": symbol, "line": {"color": "white", "width": 1}},
+            "customdata": [[node.name] for node in nodes],
+            "text": [text(node.name) for node in nodes],
+            "hoverinfo": "text",
+            "showlegend": kind not in (INPUT, OUTPUT),
+        }
+        traces.append(dots(x, y, text(kind), colour, 11, **options))
+        if kind != "head":  # the axes name a head
+            place = _LABEL_PLACES.get(kind, "top center")
+            traces[-1] |= {"mode": "markers+text", "textposition": place, "cliponaxis": False}
+    return traces
+
+
+def graph_figure(circuit: Circuit, marked: str | None = None) -> go.Figure:
+    every = [node_of(name) for name in dict.fromkeys(edge.target for edge in circuit.ranking)]
+    n_layers = 1 + max(node.layer or 0 for node in every)
+    n_heads = 1 + max(node.head or 0 for node in every)
+    edges = list(circuit.edges[:_MOST_EDGES_DRAWN])
+    names = {INPUT, OUTPUT, *(name for edge in edges for name in edge[:2])}
+    places = {node: _place(node, n_layers, n_heads) for node in map(node_of, sorted(names))}
+
+    def arc(edge: Edge) -> np.ndarray:
+        start, end = (_place(node_of(name), n_layers, n_heads) for name in edge[:2])
+        return _arc(start, end, edge.via)
+
+    traces = []
+    if any(node.kind == FREQUENCY_STREAM for node in places):
+        chain = [link for link in circuit.fixed_links if node_of(link.source).head is None]
+        if chain:
+            traces.append(_joined([*map(arc, chain)], "always on", PINK, dash="dot"))
+    traces += _edge_traces(edges, np.array(circuit.effects[: len(edges)]), [*map(arc, edges)])
+    x = axis("layer", tickvals=list(range(n_layers)), range=[-1.2, n_layers + 0.5], showgrid=False)
+    heads = list(range(0, n_heads, -(-n_heads // _MOST_TICKS))) if n_heads > 1 else []
+    y = axis("head" if heads else "", tickvals=heads, showgrid=False)
+    traces += _node_traces(places)
+    spots = {node.name: place for node, place in places.items()}
+    spots |= {edge.name: tuple(arc(edge)[_MIDDLE]) for edge in edges if edge.name == marked}
+    if marked in spots:
+        ring: Trace = {"marker": {"symbol": "circle-open", "line": {"width": 2}}}
+        ring |= {"hoverinfo": "skip", "showlegend": False}
+        traces.append(dots([spots[marked][0]], [spots[marked][1]], "chosen", INK, 20, **ring))
+    drawn = figure(traces, x, y, 460, hovermode="closest")
+    omitted = f" The first {len(edges)} are drawn." if len(edges) < circuit.size else ""
+    return with_note(with_table(drawn, circuit.table()), f"{circuit!r}{omitted}")
+
+
+def curve_figure(circuit: Circuit) -> go.Figure:
+    table, traces = circuit.curve(), []
+    for source, own in table.groupby("source", sort=False):
+        colour = {CIRCUIT: BLUE, RANDOM: GREY}.get(source, ORANGE)
+        traces += band(own["size"], own["low"], own["high"], text(source), colour)
+        traces.append(line(own["size"], own["faithfulness"], text(source), colour))
+        if source == CIRCUIT:
+            traces.append(line(own["size"], own["gap_closed"], "its gap closed", SKY, "dot"))
+    traces.append(dots([circuit.size], [circuit.faithfulness.value], "this circuit", INK, 9))
+    y = effect_axis(table["faithfulness"].clip(-0.5, 2), "faithfulness")
+    drawn = figure(traces, log_axis(f"edges kept, of {circuit.n_edges:,}"), y)
+    return with_note(with_table(drawn, table), repr(circuit))
+
+
+def edges_figure(found: EdgeEffects) -> go.Figure:
+    table = found.strongest(_MOST_EDGES_LISTED)
+    names = [text(Edge(*row).name) for row in table[list(Edge._fields)].to_numpy()]
+    traces = [bars(names, table["effect"], "model", BLUE)]
+    if "twin" in table:
+        traces.append(bars(names, table["twin"], "untrained twin", ORANGE))
+    every_edge = axis("edge", dtick=1)  # or a narrow figure names only some of its bars
+    return with_table(figure(traces, every_edge, "share of the change lost without it"), table)
+
+
+def direct_figure(table: pd.DataFrame) -> go.Figure:
+    """Each layer's heads are summed in a bar, and stand beside it as dots."""
+    layers = table["layer"].astype(float).fillna(-1)
+    sums = table.groupby([layers, "kind"], sort=False)["effect"].sum()
+    traces = []
+    for kind in table["kind"].unique():
+        own, (colour, _) = sums[:, kind], _NODE_LOOKS.get(kind, _OTHER_LOOK)
+        if own.abs().max() > _NEGLIGIBLE:
+            traces.append(bars(own.index, own, "heads" if kind == "head" else text(kind), colour))
+    heads = table[table["kind"] == "head"]
+    if len(heads):
+        names = {"hovertext": list(heads["node"])}
+        traces.append(dots(layers[heads.index], heads["effect"], "one head", INK, 4, **names))
+    if "twin" in table:
+        twin = table.groupby(layers)["twin"].sum()
+        traces.append(line(twin.index, twin, "untrained twin", ORANGE, "dash"))
+    x = axis("layer", tickvals=sorted(set(layers) - {-1}))
+    return with_table(figure(traces, x, "direct share of the change", barmode="relative"), table)
+
+
+def carried_figure(found: Carried) -> go.Figure:
+    table = found.table()
+    titles = {MESSAGE: f"What {text(found.name)} carries", PREDICTION: "The output"}
+    cells: dict[str, list[Trace]] = {title: [] for title in titles.values()}
+    for (panel, run), own in table.groupby(["panel", "run"], sort=False):
+        colour, dash = _RUN_LOOKS.get(run, (ORANGE, "dash"))
+        look: Trace = {"legendgroup": run, "showlegend": panel == PREDICTION}
+        # Context and query rows alternate along x, and a line through both would zigzag.
+        is_by_point = panel == MESSAGE and own["axis"].iloc[0] == X
+        look["mode"] = "markers" if is_by_point or len(own) == 1 else "lines"
+        cells[titles[panel]].append(line(own["position"], own["value"], run, colour, dash, **look))
+    drawn = panels(cells, 2, "", "", 320).update_layout(legend_y=1.12)
+    y_titles = {MESSAGE: "along its main direction", PREDICTION: text(found.metric)}
+    for column, (panel, y_title) in enumerate(y_titles.items(), 1):
+        drawn.update_xaxes(title_text=table["axis"][table["panel"] == panel].iloc[0], col=column)
+        drawn.update_yaxes(title_text=y_title, col=column)
+    return with_note(with_table(drawn, table), found.sentence)

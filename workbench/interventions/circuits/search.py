@@ -1,0 +1,144 @@
+"""Finding a circuit: prune the graph on some pairs, and score what is left on others."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError
+from workbench.core.progress import Progress, in_notebook
+from workbench.interventions.circuits.circuit import CIRCUIT, RANDOM, Circuit, Point
+from workbench.interventions.circuits.edges import EdgeRuns
+from workbench.interventions.metrics import Metric, metric_name
+from workbench.interventions.pairs import Pairs
+from workbench.interventions.runs import TWIN, on_twin, pairs_for
+from workbench.models.checkpoints import fingerprint
+from workbench.models.registry import Model, as_model
+
+_KEPT_EACH_ROUND = 0.62
+"""The share of the edges that survives a round: about five rounds for each factor of ten."""
+_N_RANDOM_SETS = 3
+
+
+def _ladder(n_edges: int) -> list[int]:
+    """The sizes that pruning passes through, from the whole graph down to one edge."""
+    sizes = [n_edges]
+    while sizes[-1] > 1:
+        sizes.append(min(round(_KEPT_EACH_ROUND * sizes[-1]), sizes[-1] - 1))
+    return sizes
+
+
+@torch.enable_grad()
+def _ranked(runs: EdgeRuns, ladder: Sequence[int], progress: Progress) -> Array:
+    """Edges, those that survive longest first.
+
+    Each round measures the edges within what is left, since an edge is worth nothing once the
+    path that it lies on is cut elsewhere.
+    """
+    ranking = np.arange(ladder[0])
+    for done, size in enumerate(ladder[:-1], 1):
+        alive = ranking[:size]
+        gates = runs.gates(alive).requires_grad_()
+        (slopes,) = torch.autograd.grad(runs.ruler.score(runs.keeping(gates)), gates)
+        worth = slopes.abs().cpu().numpy()[alive]
+        ranking[:size] = alive[np.argsort(-worth, kind="stable")]
+        progress("pruning edges", done, len(ladder) - 1)
+    return ranking
+
+
+@torch.no_grad()
+def _least_size(runs: EdgeRuns, ranking: Array, ladder: Sequence[int], wanted: float) -> int:
+    """The first faithful size on the way up the ladder, then narrowed by bisection."""
+
+    def is_faithful(size: int) -> bool:
+        out = runs.keeping(runs.gates(ranking[:size]))
+        return bool(runs.ruler.score(out) >= wanted and runs.ruler.gap_closed(out) >= wanted)
+
+    whole_graph, *pruned = ladder
+    enough = next((size for size in reversed(pruned) if is_faithful(size)), whole_graph)
+    too_few = max((size for size in ladder if size < enough), default=0)
+    while enough - too_few > 1:
+        middle = (enough + too_few) // 2
+        if is_faithful(middle):
+            enough = middle
+        else:
+            too_few = middle
+    return enough
+
+
+@torch.no_grad()
+def _curve(
+    source: str,
+    runs: EdgeRuns,
+    rankings: Sequence[Array],
+    sizes: Sequence[int],
+    progress: Progress,
+) -> list[Point]:
+    """The mean over the rankings, at each size."""
+    points = []
+    for size in sizes:
+        outputs = [runs.keeping(runs.gates(ranking[:size])) for ranking in rankings]
+        changes = torch.stack([runs.ruler.read(out) for out in outputs]) - runs.ruler.start
+        effect = runs.ruler.share(runs.ruler.along(changes.mean(0)))
+        closed = np.mean([runs.ruler.gap_closed(out).item() for out in outputs])
+        points.append(Point(source, size, effect.value, effect.low, effect.high, float(closed)))
+        progress(f"scoring {source}", len(points), len(sizes))
+    return points
+
+
+def _halves(pairs: Pairs) -> tuple[Pairs, Pairs]:
+    if pairs.n_pairs < 2:
+        raise InputError("A circuit is scored on fresh pairs: give 2 or more, or test_pairs.")
+    return pairs[: pairs.n_pairs // 2], pairs[pairs.n_pairs // 2 :]
+
+
+def find_circuit(
+    model: Model,
+    pairs: Pairs,
+    metric: Metric = "mean",
+    *,
+    faithfulness: float = 0.9,
+    test_pairs: Pairs | None = None,
+    controls: bool = True,
+    seed: int = 0,
+    progress: Progress = in_notebook,
+) -> Circuit:
+    """A small set of edges that carries the difference between base and donor.
+
+    With every other edge given the base's value, the donor's output must stay `faithfulness` of
+    the way from the base's, and close as much of the squared gap. The circuit is found on the first
+    half of `pairs` and scored on the second, or found on all and scored on `test_pairs`. The
+    controls are random sets of edges, drawn from `seed`, and the same edges in the untrained twin.
+    """
+    if not 0 < faithfulness < 1:
+        raise InputError(f"faithfulness must lie between 0 and 1, not {faithfulness}.")
+    if seed < 0:
+        raise InputError(f"seed must be zero or more, not {seed}.")
+    model = as_model(model)
+    pairs = pairs_for(model, pairs)
+    fit_pairs, fresh_pairs = _halves(pairs) if test_pairs is None else (pairs, test_pairs)
+    fit, fresh = EdgeRuns(model, fit_pairs, metric), EdgeRuns(model, fresh_pairs, metric)
+    ladder = _ladder(len(fit.graph.edges))
+    ranking = _ranked(fit, ladder, progress)
+    size = _least_size(fit, ranking, ladder, faithfulness)
+
+    sizes = sorted({size, *ladder})
+    points = _curve(CIRCUIT, fresh, [ranking], sizes, progress)
+    if controls:
+        rng = np.random.default_rng(seed)
+        shuffled = [rng.permutation(ranking) for _ in range(_N_RANDOM_SETS)]
+        points += _curve(RANDOM, fresh, shuffled, sizes, progress)
+        twin = on_twin(model, lambda twin: EdgeRuns(twin, fresh_pairs, metric))
+        if twin:
+            points += _curve(TWIN, twin, [ranking], sizes, progress)
+    return Circuit(
+        size=size,
+        ranking=tuple(fit.graph.edges[index] for index in ranking),
+        effects=tuple(fit.integrated().cpu().numpy()[ranking].tolist()),
+        points=tuple(points),
+        fixed_links=tuple(fit.graph.fixed_links()),
+        metric=metric_name(metric),
+        vary=pairs.vary,
+        model_hash=fingerprint(model),
+    )

@@ -1,0 +1,178 @@
+"""The kernel that a decoder returns: explicit, portable and in the data's units."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, NonNegativeFloat
+
+from probes.results import Result
+from workbench.core.arrays import Array, as_finite, as_points
+from workbench.core.dates import DAYS, as_numbers
+from workbench.core.errors import InputError
+from workbench.core.files import read_versioned, versioned_json, write_text
+from workbench.core.specs import Spec
+from workbench.kernels.damped import DampedMixture
+from workbench.kernels.exact import Prediction, posterior
+from workbench.kernels.families import Additive, Kernel, Rng, SpectralMixture
+
+_LEVEL_OVER_VARIANCE = 1e8
+"""A constant term this much larger than the signal is as good as a flat prior on the level."""
+_LEVEL_OVER_NOISE = 1e11
+"""Beyond this, rounding in a float64 Gram matrix would rival the noise."""
+
+
+class Uncertainty(Spec):
+    """How unsure the decoder was, before any refinement."""
+
+    spectrum_error: NonNegativeFloat
+    """Its own estimate of the Wasserstein distance to the true spectrum, in cycles per unit."""
+    noise_std_low: NonNegativeFloat
+    noise_std_high: NonNegativeFloat
+    """A 95% interval."""
+
+
+class _StoredPart(Spec):
+    weights: list[NonNegativeFloat]
+    frequencies: list[NonNegativeFloat]
+    bandwidths: list[NonNegativeFloat]
+    smooth: list[bool] | None = None
+    """Given for Matérn envelopes, and null for Gaussian ones."""
+
+    def build(self) -> SpectralMixture:
+        columns = self.model_dump(exclude_none=True)
+        return SpectralMixture(**columns) if self.smooth is None else DampedMixture(**columns)
+
+
+class _Stored(Spec):
+    parts: list[_StoredPart] = Field(min_length=1)
+    noise_std: NonNegativeFloat
+    source: str
+    refined: bool
+    x_unit: str | None
+    uncertainty: Uncertainty | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DecodedKernel(Kernel, Result):
+    """A spectral mixture for each input, summed. `kernel(x1, x2)` leaves the noise out."""
+
+    parts: tuple[SpectralMixture, ...]
+    noise_std: float
+    source: str
+    """The decoder, or "discover"."""
+    refined: bool = False
+    """Whether it was improved on the marginal likelihood."""
+    x_unit: str | None = None
+    uncertainty: Uncertainty | None = None
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.parts)
+
+    @property
+    def spectrum(self) -> SpectralMixture:
+        """The weights, frequencies and bandwidths of a kernel of one input."""
+        if self.n_inputs > 1:
+            raise InputError("This kernel has a spectrum for each input: see its `parts`.")
+        return self.parts[0]
+
+    @property
+    def total_variance(self) -> float:
+        return float(sum(part.weights.sum() for part in self.parts))
+
+    @property
+    def relevance(self) -> Array:
+        """Each input's share of the variance."""
+        return np.array([part.weights.sum() for part in self.parts]) / (self.total_variance or 1)
+
+    def _points(self, x: Any) -> Array:
+        return as_points(as_numbers(x)[0] if self.x_unit == DAYS else x)
+
+    def gram(self, a: Array, b: Array) -> Array:
+        return Additive(self.parts).gram(a, b)
+
+    def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
+        return Additive(self.parts).features(rng, n)
+
+    def predict(self, x: Any, y: Any, x_query: Any) -> Prediction:
+        """The exact GP posterior, with y's level treated as unknown.
+
+        If `x_unit` is "days", x and x_query may be dates.
+        """
+        x, x_query, values = self._points(x), self._points(x_query), as_finite(y, "y")
+        if not len(x) or values.ndim not in (1, 2) or values.shape[-1] != len(x):
+            raise InputError(f"x has {len(x)} points, but y has shape {list(values.shape)}.")
+        level = values.mean(-1, keepdims=True)
+        if self.total_variance + self.noise_std == 0:
+            mean = level + np.zeros(len(x_query))
+            return Prediction(mean, np.zeros_like(mean))
+        unknown_level = SpectralMixture(np.array([self.total_variance]), np.zeros(1), np.zeros(1))
+        kernel = Additive((self.parts[0] + unknown_level, *self.parts[1:]))
+        centred = posterior(kernel, x, values - level, x_query, self.noise_std)
+        return Prediction(centred.mean + level, centred.std)
+
+    def table(self) -> pd.DataFrame:
+        """A row for each component of each input's spectrum."""
+        columns = [
+            {"frequency": part.frequencies, "bandwidth": part.bandwidths, "weight": part.weights}
+            for part in self.parts
+        ]
+        tables = [pd.DataFrame({"input": number, **own}) for number, own in enumerate(columns)]
+        return pd.concat(tables, ignore_index=True)
+
+    def _caption(self) -> str:
+        return repr(self)
+
+    def to_json(self) -> str:
+        """The text that `save` writes."""
+        parts = [{name: column.tolist() for name, column in vars(p).items()} for p in self.parts]
+        stored = _Stored.parse({**vars(self), "parts": parts})
+        return versioned_json("kernel", stored.plain())
+
+    def save(self, path: str | Path) -> None:
+        """Write a JSON file that `load_kernel` opens."""
+        write_text(Path(path), self.to_json())
+
+    def _level_variance(self) -> float:
+        """A constant term large enough to stand for any level, yet lost in no rounding."""
+        variance, noise_var = self.total_variance, self.noise_std**2
+        wanted = _LEVEL_OVER_VARIANCE * (variance + noise_var)
+        return max(min(wanted, _LEVEL_OVER_NOISE * noise_var), variance)
+
+    def to_sklearn(self, level: bool = True) -> Any:
+        """A fixed scikit-learn kernel. Give the regressor `alpha=kernel.noise_std**2`.
+
+        That regressor takes y's mean to be zero, so a large constant term stands for the unknown
+        level. With `level=False`, the Gram matrix is this kernel's, and y must be centred.
+        """
+        from workbench.kernels.interop import FixedKernel
+
+        return FixedKernel(self, self._level_variance() if level else 0.0)
+
+    def to_gpytorch(self, level: bool = False) -> Any:
+        """A float64 GPyTorch `SpectralMixtureKernel`; for several inputs, their sum.
+
+        In GPyTorch, y's level belongs to the model's mean: set its `ConstantMean` to y's mean.
+        For a `ZeroMean`, `level=True` adds the constant term of `to_sklearn`.
+        """
+        from workbench.kernels.interop import to_gpytorch
+
+        parts = [part.as_gaussians() for part in self.parts]
+        return to_gpytorch(parts, self._level_variance() if level else 0.0)
+
+    def __repr__(self) -> str:
+        return (
+            f"DecodedKernel(source={self.source!r}, refined={self.refined}, "
+            f"n_inputs={self.n_inputs}, variance={self.total_variance:.3g}, "
+            f"noise_std={self.noise_std:.3g})"
+        )
+
+
+def load_kernel(path: str | Path) -> DecodedKernel:
+    """Open a file from a kernel's `save`, or from `workbench discover --save`."""
+    stored = _Stored.parse(read_versioned(Path(path), "kernel"), path)
+    parts = tuple(part.build() for part in stored.parts)
+    return DecodedKernel(**{**dict(stored), "parts": parts})

@@ -1,0 +1,183 @@
+"""Running a model over a task set and storing what it holds."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from probes.pooling import POOLINGS, pool
+from probes.results import Result
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.files import replacing
+from workbench.core.memory import POINTS_IN_CACHE
+from workbench.core.progress import Progress, in_notebook
+from workbench.models.activations.identity import is_edited, require_batch_first, store_key
+from workbench.models.activations.power import POWER, PowerPooling
+from workbench.models.activations.store import Rows, Store
+from workbench.models.hooked import Hooked
+from workbench.models.registry import as_model
+from workbench.models.sites import PATTERNS
+from workbench.tasks import Batch, TaskSet
+
+UNPOOLED = "none"
+Column = tuple[str, str]
+"""A hook name and a pooling."""
+Derived = Mapping[str, Callable[[Batch], Array]]
+
+
+@dataclass(frozen=True)
+class Activations(Result):
+    """Arrays by the site names that were asked for, and the tasks' true parameters."""
+
+    arrays: dict[str, Array]
+    labels: dict[str, Array]
+
+    def __getitem__(self, site: str) -> Array:
+        if site not in self.arrays:
+            raise unknown("collected site", site, self.arrays)
+        return self.arrays[site]
+
+    def table(self) -> pd.DataFrame:
+        """A row for each task: its labels, then the sites as SITE[0], SITE[1] and so on."""
+        parts = [pd.DataFrame(self.labels)]
+        for site, array in self.arrays.items():
+            flat = array.reshape(len(array), -1)
+            parts.append(pd.DataFrame(flat, columns=[f"{site}[{i}]" for i in range(flat.shape[1])]))
+        return pd.concat(parts, axis=1)
+
+    def save(self, path: str | Path) -> None:
+        """Write a NumPy `.npz` with the keys `activations/SITE` and `labels/NAME`."""
+        groups = {"activations": self.arrays, "labels": self.labels}
+        named: Any = {f"{group}/{k}": v for group, part in groups.items() for k, v in part.items()}
+        with replacing(Path(path)) as scratch, scratch.open("wb") as file:
+            np.savez(file, **named)
+
+
+@torch.no_grad()
+def read_columns(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Column, Array]:
+    """Activations of [batch, points] tasks, with the context's own points as the queries."""
+    found: dict[Column, Array] = {}
+    of_x = [column for column in columns if model.ignores_y(column[0])]
+    if of_x:
+        _, first, grid = np.unique(x, axis=0, return_index=True, return_inverse=True)
+        found = {k: v[grid.ravel()] for k, v in _run(model, x[first], y[first], of_x).items()}
+    rest = [column for column in columns if column not in found]
+    return found | (_run(model, x, y, rest) if rest else {})
+
+
+def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Column, Array]:
+    parts: dict[Column, list[Array]] = {column: [] for column in columns}
+    hooks = list(dict.fromkeys(hook for hook, _ in columns))
+    step = max(POINTS_IN_CACHE // y.shape[1], 1)
+    has_one_grid = (x == x[0]).all()
+    power = None
+    for start in range(0, len(y), step):
+        rows = slice(start, start + step)
+        _, cache = model.run_with_cache(x[rows], y[rows], x[rows], names_filter=hooks)
+        if any(pooling == POWER for _, pooling in columns) and not (power and has_one_grid):
+            power = PowerPooling(x[rows])
+        for hook, pooling in parts:
+            values = model.probed_rows(hook, cache[hook], y.shape[1]).float().cpu().numpy()
+            require_batch_first(hook, values, len(y[rows]))
+            if pooling == POWER and values.shape[1:2] != y.shape[1:]:
+                raise MissingPart(f"{hook} has no row for each point, which power pooling needs.")
+            if pooling != UNPOOLED and values.ndim > 2:
+                values = power(values) if power and pooling == POWER else pool(values, pooling)
+            parts[hook, pooling].append(values)
+    return {column: np.concatenate(values) for column, values in parts.items()}
+
+
+def _unshared(store: Store, *request: Any) -> dict[str, Array]:
+    """`store.columns`, computed afresh and kept from every other model."""
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        columns = replace(store, root=Path(folder)).columns(*request)
+        return {name: np.array(column) for name, column in columns.items()}
+
+
+def collect_columns(
+    model: Hooked,
+    tasks: TaskSet,
+    columns: Iterable[Column],
+    derived: Derived | None = None,
+    store: Store | None = None,
+    progress: Progress = in_notebook,
+    average: bool = False,
+) -> tuple[dict[Any, Array], dict[str, Array]]:
+    """Stored columns (by `Column`, or by name for `derived` ones) and labels.
+
+    One pass computes whatever the store lacks; if it lacks nothing, the model only runs on two
+    tasks, to see that it is unchanged. With `average`, a task's realisations become one row.
+    """
+    wanted = {f"{hook}.{pooling}": (hook, pooling) for hook, pooling in columns}
+    for hook, pooling in wanted.values():
+        if pooling not in (*POOLINGS, POWER, UNPOOLED):
+            raise unknown("pooling", pooling, (*POOLINGS, POWER, UNPOOLED))
+        if hook.endswith(PATTERNS):
+            raise InputError("Attention patterns are not stored; read them with run_with_cache.")
+        if pooling == UNPOOLED and isinstance(tasks.n_context, tuple):
+            raise InputError("Unpooled activations need one fixed n_context.")
+    if any(point.has_hooks() for point in model.hook_points()):
+        raise InputError("The model has hooks attached, and the store keeps only plain runs.")
+    key = store_key(model, tasks, [hook for hook, _ in wanted.values()])
+    key["average"] = average
+    group = tasks.realisations if average else 1
+    extras = {**(derived or {}), "labels": _label_table}
+
+    def compute(missing: list[str]) -> Rows:
+        needed = {name: wanted[name] for name in missing if name in wanted}
+        for index, batch in enumerate(tasks.batches()):
+            found = read_columns(model, batch.x, batch.y, list(needed.values()))
+            rows = {name: extras[name](batch) for name in missing if name not in wanted}
+            rows |= {name: found[column] for name, column in needed.items()}
+            if group > 1:
+                rows = {k: v.reshape(-1, group, *v.shape[1:]).mean(1) for k, v in rows.items()}
+            for name, (_, pooling) in needed.items():
+                rows[name] = _halved(rows[name]) if pooling == UNPOOLED else rows[name].astype("f4")
+            yield rows
+            progress("collecting activations", index + 1, tasks.n_batches)
+
+    n_rows = tasks.n_tasks * tasks.realisations // group
+    store, request = store or Store(), (key, [*wanted, *extras], n_rows, compute)
+    stored = _unshared(store, *request) if is_edited(model) else store.columns(*request)
+    labels = dict(zip(key["labels"], np.array(stored.pop("labels")).T[1:], strict=True))
+    return {wanted.get(name, name): values for name, values in stored.items()}, labels
+
+
+def _halved(values: Array) -> Array:
+    largest, limit = np.abs(values[np.isfinite(values)]).max(initial=0), np.finfo("f2").max
+    if largest > limit:
+        raise InputError(
+            f"Unpooled activations are stored in half precision, which ends at {limit:,.0f}, and "
+            f"these reach {largest:.3g}. Pool them, or read them with run_with_cache."
+        )
+    return values.astype("f2")
+
+
+def _label_table(batch: Batch) -> Array:
+    """The noise comes first, so that a prior without params still has a column to store."""
+    return np.column_stack([batch.noise_std, *batch.params.values()])
+
+
+def collect(
+    model: Hooked | str | Path,
+    tasks: TaskSet | str,
+    sites: Iterable[str] | str = ("h", "v"),
+    pooling: str = "mean",
+    store: Store | None = None,
+    progress: Progress = in_notebook,
+) -> Activations:
+    """Activations at `sites` for every task: [tasks, width], or [tasks, points, width] in half
+    precision with `pooling="none"`. A second call reads them from the store.
+    """
+    hooked = as_model(model)
+    task_set = TaskSet.parse({"prior": tasks}) if isinstance(tasks, str) else tasks
+    names = [sites] if isinstance(sites, str) else sites
+    columns = {site: (hooked.hook_at(site), pooling) for site in names}
+    found, labels = collect_columns(hooked, task_set, columns.values(), None, store, progress)
+    return Activations({site: found[column] for site, column in columns.items()}, labels)

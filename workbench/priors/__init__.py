@@ -1,8 +1,0 @@
-"""Task generators that carry their true parameters."""
-
-# Importing a prior registers it.
-from workbench.priors import broad, gaussian, series, sinusoids, tabular, wide  # noqa: F401
-from workbench.priors.registry import Signal, prior_names, register_prior
-from workbench.priors.tasks import Batch, TaskSet
-
-__all__ = ["Batch", "Signal", "TaskSet", "prior_names", "register_prior"]

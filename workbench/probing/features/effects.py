@@ -1,0 +1,106 @@
+"""What a model predicts when a site is rebuilt from a dictionary, or one feature is changed."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.core.arrays import Array
+from workbench.core.errors import MissingPart
+from workbench.core.progress import Progress
+from workbench.core.statistics import SMALLEST_SCALE
+from workbench.models.hooked import Hooked
+from workbench.probing.features.dictionaries import Edit, Sparse, hook_function
+from workbench.tasks import Batch
+
+TASKS_AT_ONCE = 48
+EDITS = {"ablated": 0.0, "boosted": 2.0, "random": 0.0}
+"""The factor of each. "random" moves the rows as far as "ablated" does, in a random direction."""
+MEASURES = ("mean", "log_std", "loss")
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """Each is [task, n_query]."""
+
+    mean: Array
+    """In deviations of the context's y."""
+    log_std: Array
+    loss: Array
+    loss_name: str
+    """"NLL", or "MSE" for a model with no density."""
+
+
+@torch.no_grad()
+def _predict(model: Hooked, hook: str, batch: Batch, tasks: Array, edit: Edit | None) -> Predicted:
+    y, y_query = batch.y[tasks], batch.y_query[tasks]
+    with model.hooks([(hook, hook_function(edit))] if edit else []):
+        out = model(batch.x[tasks], y, batch.x_query[tasks])
+    mean, std = (part.cpu().numpy() for part in model.moments(out, y))
+    if mean.shape != y_query.shape:
+        raise MissingPart("This model has no prediction for each query, which a report needs.")
+    deviation = y.std(1, keepdims=True).clip(min=SMALLEST_SCALE)
+    try:
+        loss, name = model.nll(out, y, y_query).cpu().numpy(), "NLL"
+    except MissingPart:
+        loss, name = ((mean - y_query) / deviation) ** 2, "MSE"
+    return Predicted(mean / deviation, np.log(std), loss, name)
+
+
+def in_chunks(indices: Array) -> list[Array]:
+    return [
+        indices[start : start + TASKS_AT_ONCE] for start in range(0, len(indices), TASKS_AT_ONCE)
+    ]
+
+
+def predict(
+    model: Hooked, hook: str, batch: Batch, tasks: Array, edit: Edit | None = None
+) -> Predicted:
+    """For these tasks of the batch, with the site's rows edited."""
+    parts = [_predict(model, hook, batch, chunk, edit) for chunk in in_chunks(tasks)]
+    return Predicted(
+        mean=np.concatenate([part.mean for part in parts]),
+        log_std=np.concatenate([part.log_std for part in parts]),
+        loss=np.concatenate([part.loss for part in parts]),
+        loss_name=parts[0].loss_name,
+    )
+
+
+def feature_effects(
+    model: Hooked,
+    hook: str,
+    sparse: Sparse,
+    batch: Batch,
+    clean: Predicted,
+    features: Array,
+    tasks: Array,
+    progress: Progress,
+) -> dict[str, Array]:
+    """What each edit of `features[i]` does in `tasks[i]`, over that task's queries.
+
+    "EDIT_mean" is the root mean square change of the mean; "EDIT_log_std" and "EDIT_loss" are
+    mean changes. `clean` covers the whole batch.
+    """
+    directions = sparse.network.directions
+    drawn = torch.randn(len(tasks), directions.shape[1], generator=torch.Generator().manual_seed(0))
+    random: Tensor = torch.nn.functional.normalize(drawn).to(directions)
+    changes: dict[str, list[Array]] = {}
+    chunks = in_chunks(np.arange(len(tasks)))
+    for done, chunk in enumerate(chunks, 1):
+        own = tasks[chunk]
+        chosen = torch.as_tensor(features[chunk], device=directions.device)
+        for name, factor in EDITS.items():
+            along = random[chunk] if name == "random" else None
+            edit = partial(sparse.steered, features=chosen, factor=factor, along=along)
+            edited = _predict(model, hook, batch, own, edit)
+            moved = {
+                "mean": np.sqrt(((edited.mean - clean.mean[own]) ** 2).mean(1)),
+                "log_std": (edited.log_std - clean.log_std[own]).mean(1),
+                "loss": (edited.loss - clean.loss[own]).mean(1),
+            }
+            for measure, values in moved.items():
+                changes.setdefault(f"{name}_{measure}", []).append(values)
+        progress("ablating and boosting features", done, len(chunks))
+    return {name: np.concatenate(parts) for name, parts in changes.items()}

@@ -1,0 +1,111 @@
+"""What is true at each row of an activation: the candidates for what a feature stands for."""
+
+from dataclasses import fields
+
+import numpy as np
+
+from workbench.core.arrays import Array
+from workbench.core.statistics import SMALLEST_SCALE
+from workbench.kernels.families import Stationary
+from workbench.kernels.spectra import periodogram
+from workbench.models.hooked import Hooked
+from workbench.tasks import Batch, TaskSet
+
+MEANINGS = {
+    "frequency": "frequency of the strongest peak (Hz)",
+    "noise": "noise, as a share of y's deviation",
+    "phase": "phase of the strongest peak at the point (radians)",
+    "distance": "distance to the nearest other context point",
+    "value": "standardised y at the point",
+    "x": "x of the point",
+    "row": "frequency of the row (Hz)",
+    "offset": "frequency of the row less the strongest peak's (Hz)",
+    "power": "true share of the variance near the row",
+    "periodogram": "periodogram of the context at the row",
+}
+"""A prior's other parameters are quantities too, under their own names."""
+_NEAR_HZ = 0.25
+"""Half the resolution of a window two units wide."""
+
+
+def all_tasks(tasks: TaskSet) -> Batch:
+    """Every batch of a task set of fixed sizes, as one."""
+    batches = list(tasks.batches())
+    arrays = {
+        field.name: np.concatenate([getattr(batch, field.name) for batch in batches])
+        for field in fields(Batch)
+        if field.name not in ("params", "kernels")
+    }
+    params = {k: np.concatenate([batch.params[k] for batch in batches]) for k in batches[0].params}
+    return Batch(**arrays, params=params, kernels=[k for batch in batches for k in batch.kernels])
+
+
+def point_rows(model: Hooked, hook: str, n_context: int, n_query: int, n_rows: int) -> slice | None:
+    """Which of the context's points and then the queries the rows stand for, if any."""
+    spans = {
+        "context": slice(0, n_context),
+        "queries": slice(n_context, n_context + n_query),
+        "points": slice(0, n_context + n_query),
+    }
+    span = spans.get(model.rows(hook))
+    return span if span and span.stop - span.start == n_rows else None
+
+
+def _phases(x: Array, y: Array, frequency: Array) -> Array:
+    """Of the best-fitting sinusoid at each task's frequency: zero at a crest."""
+    angles = 2 * np.pi * frequency[:, None] * x
+    waves = np.stack([np.cos(angles), np.sin(angles), np.ones_like(x)], axis=2)
+    cosine, sine, _ = (np.linalg.pinv(waves) @ y[..., None]).transpose(1, 0, 2)
+    return np.angle(np.exp(1j * (angles - np.arctan2(sine, cosine))))
+
+
+def _distances(x: Array, n_context: int) -> Array:
+    """[task, point], for x of [task, point, n_inputs]."""
+    nearest = np.empty(x.shape[:2])
+    for task, points in enumerate(x):
+        gaps = np.linalg.norm(points[:, None] - points[:n_context], axis=2)
+        np.fill_diagonal(gaps, np.inf)
+        nearest[task] = gaps.min(1)
+    return nearest
+
+
+def _at_points(batch: Batch, deviation: Array) -> dict[str, Array]:
+    x = np.concatenate([batch.x, batch.x_query], axis=1)
+    y = np.concatenate([batch.y, batch.f_query], axis=1)
+    found = {
+        "distance": _distances(x.reshape(*y.shape, -1), batch.y.shape[1]),
+        "value": (y - batch.y.mean(1, keepdims=True)) / deviation,
+    }
+    if x.ndim == 2:
+        found["x"] = x
+        if "frequency" in batch.params:
+            found["phase"] = _phases(x, y, batch.params["frequency"])
+    return found
+
+
+def _at_frequencies(batch: Batch, rows: Array) -> dict[str, Array]:
+    found = {"row": rows, "periodogram": periodogram(batch.x, batch.y, rows)}
+    if "frequency" in batch.params:
+        found["offset"] = rows - batch.params["frequency"][:, None]
+    kernels = [kernel for kernel in batch.kernels if isinstance(kernel, Stationary)]
+    if len(kernels) == len(batch.kernels):
+        low, high = (rows - _NEAR_HZ).clip(0), rows + _NEAR_HZ
+        shares = [(k.power_below(high) - k.power_below(low)) / k.total_variance for k in kernels]
+        found["power"] = np.stack(shares)
+    return found
+
+
+def true_quantities(model: Hooked, hook: str, batch: Batch, n_rows: int) -> dict[str, Array]:
+    """[task, row] for each quantity that these tasks define and that varies among them."""
+    deviation = batch.y.std(1, keepdims=True).clip(min=SMALLEST_SCALE)
+    found = {name: values[:, None] for name, values in batch.params.items()}
+    if np.ptp(batch.noise_std):
+        found["noise"] = batch.noise_std[:, None] / deviation
+    if model.rows(hook) == "frequencies":
+        found |= _at_frequencies(batch, model.frequencies)
+    elif span := point_rows(model, hook, batch.y.shape[1], batch.y_query.shape[1], n_rows):
+        found |= {name: values[:, span] for name, values in _at_points(batch, deviation).items()}
+    shape = (len(batch.y), n_rows)
+    return {
+        name: np.broadcast_to(values, shape) for name, values in found.items() if np.ptp(values)
+    }

@@ -1,0 +1,99 @@
+"""Forecasts by `dva-series`, of one series or of thousands."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+import torch
+
+from workbench.core.arrays import Array
+from workbench.core.memory import POINTS_IN_CACHE
+from workbench.models import checkpoints
+from workbench.models.pfn.series import SeriesPFN
+from workbench.series.history import History, Recent
+
+FORECASTER = "dva-series"
+_MOST_CALENDAR_PERIODS = 4
+"""The hour, the day, the week and the year."""
+
+
+@dataclass(frozen=True)
+class _Realisation:
+    history: History
+    y: Array
+    """Its recent values."""
+    bounds: Array
+    """[(forecast, low, high), step]: its part of the result, to be filled in."""
+
+
+@lru_cache(maxsize=4)
+def _loaded(device: str) -> SeriesPFN:
+    model = checkpoints.load(FORECASTER, device)
+    assert isinstance(model, SeriesPFN)
+    return model
+
+
+def forecaster(device: str | None = None) -> SeriesPFN:
+    """Shared, so hook only a copy."""
+    return _loaded(str(checkpoints.resolve_device(device)))
+
+
+def recent_of(history: History) -> Recent:
+    assert history.recent, "the PFN was chosen for irregular times"
+    return history.recent
+
+
+@torch.no_grad()
+def _one_pass(
+    model: SeriesPFN, series: list[_Realisation], steps: int, levels: list[float]
+) -> Array:
+    """[series, level, step], for realisations that have as many points as each other."""
+    recents = [recent_of(own.history) for own in series]
+    x = np.stack([recent.steps for recent in recents])
+    y = np.stack([own.history.for_model(own.y) for own in series])
+    ahead = np.stack([recent.steps_ahead(steps) for recent in recents])
+    periods = np.zeros((len(series), _MOST_CALENDAR_PERIODS))
+    for row, own in zip(periods, series, strict=True):
+        told = own.history.calendar.periods
+        row[: len(told)] = told
+    out = model(x, y, ahead, periods)
+    return model.quantiles(out, y, levels).transpose(0, 1).cpu().numpy()
+
+
+def pfn_bounds(
+    histories: Sequence[History], steps: int, level: float, device: str | None = None
+) -> list[Array]:
+    """For each history, [realisation, (forecast, low, high), step]."""
+    model = forecaster(device)
+    levels = [0.5, (1 - level) / 2, (1 + level) / 2]
+    found = [np.empty((history.y.shape[1], len(levels), steps)) for history in histories]
+    by_length: dict[int, list[_Realisation]] = defaultdict(list)
+    for history, of_history in zip(histories, found, strict=True):
+        for y, bounds in zip(recent_of(history).y, of_history, strict=True):
+            by_length[len(y)].append(_Realisation(history, y, bounds))
+    for length, series in by_length.items():
+        count = max(POINTS_IN_CACHE // (length + steps), 1)
+        for start in range(0, len(series), count):
+            batch = series[start : start + count]
+            for own, quantiles in zip(batch, _one_pass(model, batch, steps, levels), strict=True):
+                own.bounds[:] = own.history.from_model(quantiles, own.y)
+    return found
+
+
+def bounds_table(x: object, bounds: Array, is_numbered: bool) -> pd.DataFrame:
+    """Columns x, forecast, low and high, and perhaps each realisation's number."""
+    tables = [
+        pd.DataFrame({"x": x, "forecast": forecast, "low": low, "high": high})
+        for forecast, low, high in bounds
+    ]
+    if not is_numbered:
+        return tables[0]
+    numbered = [table.assign(realisation=number) for number, table in enumerate(tables)]
+    return pd.concat(numbered, ignore_index=True)
+
+
+def next_labels(history: History, steps: int) -> object:
+    return history.calendar.axis.labels(history.calendar.following(steps))

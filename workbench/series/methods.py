@@ -1,0 +1,105 @@
+"""Whether the PFN or the GP makes a forecast. The choice needs no search for periods."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from workbench.core.arrays import Array
+from workbench.core.errors import InputError, unknown
+from workbench.models.pfn.steps import FEWEST_POINTS, LEAST_FILLED
+from workbench.series.events import find_events
+from workbench.series.history import History
+from workbench.tasks.priors.series_grid import MOST_STEPS, horizon
+
+METHODS = ("auto", "pfn", "gp")
+USUAL_LEVEL = 0.95
+"""The share of new values that a forecast's band should hold, unless another is asked for."""
+_MOST_LAGS = 16
+_POINTS_FOR_A_LAG = 4
+_LEAST_SURPRISE = 0.05
+"""Of a step's usual change. A series that is more predictable than this is a curve, which the GP
+continues more exactly.
+"""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which forecaster serves a request, and why."""
+
+    method: Literal["pfn", "gp"]
+    reason: str
+    """A sentence for the user."""
+
+
+def check_request(steps: int, method: str, level: float = USUAL_LEVEL) -> None:
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    if steps < 1:
+        raise InputError(f"The number of steps to forecast must be positive, not {steps}.")
+    check_level(level)
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"The level must lie between 0 and 1, such as 0.8, not {level:g}.")
+
+
+def _obstacle(history: History, steps: int) -> str | None:
+    """Why the PFN cannot forecast this at all."""
+    recent = history.recent
+    if recent is None:
+        return "the times are irregular"
+    if len(recent.x) < max(FEWEST_POINTS, LEAST_FILLED * recent.n_steps):
+        return "most of the recent points are missing"
+    reach = horizon(recent.n_steps) - recent.blank_steps
+    if steps > reach:
+        return f"the PFN forecasts at most {max(reach, 0)} steps of this series"
+    return None
+
+
+def check_pfn_can_forecast(history: History, steps: int) -> None:
+    if obstacle := _obstacle(history, steps):
+        raise InputError(f"The PFN cannot make this forecast: {obstacle}. The GP can.")
+
+
+def _is_noise_free(y: Array) -> bool:
+    """Whether its last few changes foretell each change, as they do for lines and sinusoids."""
+    changes = np.diff(y)
+    size = np.abs(changes).max()
+    if not size:
+        return True
+    n_lags = min(len(y) // _POINTS_FOR_A_LAG, _MOST_LAGS)
+    windows = sliding_window_view(changes / size, n_lags + 1)
+    before, after = windows[:, :-1], windows[:, -1]
+    surprise = after - before @ np.linalg.lstsq(before, after, rcond=None)[0]
+    return bool(surprise.std() <= _LEAST_SURPRISE * after.std() + 1e-9)
+
+
+def _weakness(history: History) -> str | None:
+    """What the GP would use, and the PFN would not."""
+    recent = history.recent
+    assert recent
+    if len(recent.x) < len(history.x):
+        return f"the PFN reads only the last {MOST_STEPS} steps"
+    if history.errors is not None:
+        return "the PFN does not use measurement errors"
+    if history.calendar.axis.is_dates and find_events(history.x, history.y):
+        return "the PFN is not told the days that stand out"
+    if all(_is_noise_free(history.for_model(y)) for y in recent.y):
+        return "the series has almost no noise, which the GP continues more exactly"
+    return None
+
+
+def choose(history: History, steps: int, method: str = "auto") -> Choice:
+    if method == "gp":
+        return Choice("gp", "The GP made the forecast, as asked.")
+    if method == "pfn":
+        check_pfn_can_forecast(history, steps)
+    against = _obstacle(history, steps) or _weakness(history)
+    if not against:
+        return Choice("pfn", "The PFN made the forecast.")
+    if method == "pfn":
+        return Choice("pfn", f"The PFN made the forecast, as asked, although {against}.")
+    return Choice("gp", f"The GP made the forecast, since {against}.")

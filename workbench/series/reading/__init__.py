@@ -1,0 +1,1 @@
+"""A user's file or DataFrame to the columns of a series."""

@@ -1,0 +1,1 @@
+"""Priors: each draws a task together with its true parameters."""
