@@ -21,8 +21,8 @@ from workbench.interventions.lenses import LENS_TASKS, exact_means, layer_means
 from workbench.interventions.weights import TWIN, tasks_with_kernels
 from workbench.kernels.families import Kernel
 from workbench.models.registry import Model, as_model
-from workbench.paper.evaluation.baselines import blind_kernel
 from workbench.tasks import Batch, TaskSet
+from workbench.tasks.priors.gaussian import blind_kernel
 
 Solver = Callable[[Array, Array], Iterator[Array]]
 NO_KERNEL = "none"

@@ -25,8 +25,8 @@ from workbench.kernels.families import Kernel
 from workbench.kernels.spectra import standardise
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
-from workbench.paper.evaluation.baselines import blind_kernel
 from workbench.tasks import Batch, TaskSet
+from workbench.tasks.priors.gaussian import blind_kernel
 
 TRUE, BLIND, TWIN = "true kernel", "blind kernel", "twin"
 _NOISE_CANDIDATES = np.geomspace(0.003, 10, 36)

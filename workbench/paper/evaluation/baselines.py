@@ -23,7 +23,6 @@ from workbench.kernels.families import (
     Sum,
 )
 from workbench.kernels.interop import import_gpytorch, to_gpytorch
-from workbench.tasks.priors.gaussian import PAPER_BAND
 
 GPYTORCH_STEPS = 300
 _DEEP_STEPS = 500
@@ -42,11 +41,6 @@ class FittedKernel:
 
 
 Predictor = Callable[[Array, Array, Array], Prediction]
-
-
-def blind_kernel() -> SpectralMixture:
-    """50 equal peaks over the paper's band: it has never seen the data."""
-    return SpectralMixture(np.full(50, 1 / 50), np.linspace(*PAPER_BAND, 50), np.full(50, 0.05))
 
 
 def lomb_scargle(x: Array, y: Array, frequencies: Array) -> Array:

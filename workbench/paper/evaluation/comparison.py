@@ -31,7 +31,7 @@ from workbench.paper.evaluation import baselines
 from workbench.paper.evaluation.baselines import FittedKernel, Predictor
 from workbench.paper.evaluation.suites import Row
 from workbench.tasks import Batch
-from workbench.tasks.priors.gaussian import PAPER_BAND
+from workbench.tasks.priors.gaussian import PAPER_BAND, blind_kernel
 
 TRUE, BLIND, FILTERBANK = "true kernel", "blind", "filterbank"
 DENSITY, DENSITY_REFINED = "density", "density, refined"
@@ -132,7 +132,7 @@ def _true_kernel(problem: Problem) -> FittedKernel | None:
 
 def _blind_kernel(problem: Problem) -> FittedKernel:
     """With several inputs, each gets an equal share of the variance."""
-    blind = baselines.blind_kernel()
+    blind = blind_kernel()
     if problem.x.ndim == 1:
         return FittedKernel(blind, problem.noise_std)
     n_inputs = problem.x.shape[1]

@@ -42,6 +42,11 @@ def random_mixture(
     return SpectralMixture(weights / weights.sum(), frequencies, rng.uniform(*bandwidths, count))
 
 
+def blind_kernel() -> SpectralMixture:
+    """50 equal peaks over the paper's band: it has never seen the data."""
+    return SpectralMixture(np.full(50, 1 / 50), np.linspace(*PAPER_BAND, 50), np.full(50, 0.05))
+
+
 def random_kernel(
     rng: Rng,
     family: str,
