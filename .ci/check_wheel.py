@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from urllib.request import ProxyHandler, build_opener
 
 ROOT = Path(__file__).resolve().parents[1]
-MOST_BYTES = 30_000_000
+MAX_BYTES = 30_000_000
 TINY_EXPERIMENT = """
 kind = "comparison"
 n_test_tasks = 4
@@ -40,7 +40,7 @@ def run(*command: object) -> str:
 def build_wheel() -> Path:
     run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", "dist", ROOT)
     (wheel,) = Path("dist").glob("*.whl")
-    require(wheel.stat().st_size < MOST_BYTES, f"the wheel is {wheel.stat().st_size / 1e6:.1f} MB")
+    require(wheel.stat().st_size < MAX_BYTES, f"the wheel is {wheel.stat().st_size / 1e6:.1f} MB")
     with zipfile.ZipFile(wheel) as archive:
         names = {Path(name).name for name in archive.namelist()}
     require({"LICENSE", "CREDITS.md"} <= names, "it has the licence and the data's credits")

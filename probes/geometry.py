@@ -11,8 +11,8 @@ from sklearn.decomposition import PCA
 from probes.arrays import Array, finite_array, plain_array, relative_rounding
 from probes.results import Result
 
-FEWEST_SAMPLES = {"pca": 3, "tsne": 10, "umap": 10}
-_MOST_FOR_DISTANCES = 3000
+MIN_SAMPLES = {"pca": 3, "tsne": 10, "umap": 10}
+_MAX_FOR_DISTANCES = 3000
 
 
 def _centred(features: ArrayLike, fewest: int, purpose: str) -> Array:
@@ -44,9 +44,9 @@ def _of_unit_size(centred: Array) -> Array:
 
 def embed(features: ArrayLike, method: str = "pca", seed: int = 0) -> Array:
     """[samples, 2]. Identical rows, such as Q and K on one grid, all land on the origin."""
-    if method not in FEWEST_SAMPLES:
-        raise ValueError(f"Unknown method {method!r}. Valid: {', '.join(FEWEST_SAMPLES)}.")
-    X = _centred(features, FEWEST_SAMPLES[method], method)
+    if method not in MIN_SAMPLES:
+        raise ValueError(f"Unknown method {method!r}. Valid: {', '.join(MIN_SAMPLES)}.")
+    X = _centred(features, MIN_SAMPLES[method], method)
     X = np.pad(X, [(0, 0), (0, max(2 - X.shape[1], 0))])
     if not X.any():
         return np.zeros((len(X), 2))
@@ -71,7 +71,7 @@ def distance_correlation(features: ArrayLike, target: ArrayLike) -> float:
     a, b = (_of_unit_size(_centred(v, 3, "a distance correlation")) for v in (features, target))
     if len(a) != len(b):
         raise ValueError(f"There are {len(a)} samples but {len(b)} targets.")
-    distances = np.stack([pdist(values[:_MOST_FOR_DISTANCES]) for values in (a, b)])
+    distances = np.stack([pdist(values[:_MAX_FOR_DISTANCES]) for values in (a, b)])
     if (np.ptp(distances, axis=1) <= relative_rounding(distances) * distances.max(1)).any():
         return 0.0
     return float(np.corrcoef(distances)[0, 1])

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-_MOST_ROWS_SHOWN = 16
-_MOST_COLUMNS_SHOWN = 12
+_MAX_ROWS_SHOWN = 16
+_MAX_COLUMNS_SHOWN = 12
 
 
 class Result:
@@ -26,8 +26,8 @@ class Result:
         table = self.table().to_html(
             index=False,
             border=0,
-            max_rows=_MOST_ROWS_SHOWN,
-            max_cols=_MOST_COLUMNS_SHOWN,
+            max_rows=_MAX_ROWS_SHOWN,
+            max_cols=_MAX_COLUMNS_SHOWN,
             float_format="{:.4g}".format,
         )
         caption = "<br>".join(map(escape, self._caption().splitlines()))

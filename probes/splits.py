@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from probes.arrays import Array, plain_array
 
 MIN_TASKS = 20
-_FEWEST_TO_HOLD_OUT = 8
+_MIN_TO_HOLD_OUT = 8
 _TRAIN_PERCENT, _VALIDATION_PERCENT = 65, 15
 _FITTED_PERCENT = _TRAIN_PERCENT + _VALIDATION_PERCENT
 
@@ -46,7 +46,7 @@ def split_tasks(n_rows: int, seed: int = 0, groups: ArrayLike | None = None) -> 
 
 def hold_out(X: Array, y: Array, seed: int) -> tuple[Array, Array, Array, Array]:
     """Training and validation parts in the ratio 65:15, for a `fit` that was given none."""
-    if len(X) < _FEWEST_TO_HOLD_OUT:
+    if len(X) < _MIN_TO_HOLD_OUT:
         raise ValueError(f"Too few samples to hold any out for validation: n_samples={len(X)}.")
     order = np.random.default_rng(seed).permutation(len(X))
     train, validation = np.split(order, [round(len(X) * _TRAIN_PERCENT / _FITTED_PERCENT)])

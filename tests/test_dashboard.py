@@ -336,8 +336,8 @@ def test_only_what_changed_is_sent_again(address):
 
 
 def test_nothing_holds_an_upload_or_its_table_beyond_the_caps(address, monkeypatch):
-    monkeypatch.setattr(uploads, "MOST_HELD_BYTES", 250_000)
-    monkeypatch.setattr(files.TABLES, "_most_bytes", 10_000)
+    monkeypatch.setattr(uploads, "MAX_HELD_BYTES", 250_000)
+    monkeypatch.setattr(files.TABLES, "_max_bytes", 10_000)
     alive, keep, read = [], uploads.Uploads.keep, files.read_table
 
     def watched(thing):

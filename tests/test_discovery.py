@@ -156,7 +156,7 @@ def test_the_approximation_for_long_series_agrees_with_the_exact_fit(rng, monkey
         + rng.normal(0, 0.01, len(x)).cumsum()
     )
     approximate = workbench.discover(x, y)
-    monkeypatch.setattr(draft, "MOST_POINTS_TO_FIT", len(x))
+    monkeypatch.setattr(draft, "MAX_POINTS_TO_FIT", len(x))
     exact = workbench.discover(x, y)
     assert ("approximate" in approximate.warnings[0], exact.warnings) == (True, [])
     for found in (approximate, exact):

@@ -55,10 +55,10 @@ def sweeping(folder):
     return workbench.sweep(spec | {"seeds": [0, 1]}, folder).to_csv()
 
 
-def on_a_full_disk(job, folder, most_bytes):
-    """No file may grow past `most_bytes`; the write then fails as it would on a full disk."""
+def on_a_full_disk(job, folder, max_bytes):
+    """No file may grow past `max_bytes`; the write then fails as it would on a full disk."""
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (max_bytes, max_bytes))
     try:
         job(folder)
     except OSError as error:

@@ -25,11 +25,11 @@ from workbench.dashboard.pages import features
 from workbench.models.checkpoints import PRETRAINED, fingerprint, save_model
 from workbench.probing.features import training
 from workbench.probing.features.quantities import all_tasks, true_quantities
-from workbench.probing.features.recipe import USUAL_TASKS, AutoencoderRecipe
+from workbench.probing.features.recipe import DEFAULT_TASKS, AutoencoderRecipe
 from workbench.probing.features.tuning import tune
 
 FIXTURE = Path(__file__).parent / "fixtures/autoencoder-v1"
-TASKS = USUAL_TASKS.replace(n_tasks=16, n_context=12, n_query=6)
+TASKS = DEFAULT_TASKS.replace(n_tasks=16, n_context=12, n_query=6)
 SMALL = {"tasks": TASKS, "n_features": 6, "k": 2, "steps": 30, "batch_size": 32}
 X = np.linspace(-1, 1, 16)
 Y = np.sin(5 * X)

@@ -11,7 +11,7 @@ from workbench.core.errors import InputError, MissingPart
 from workbench.decoders.series_targets import true_density
 from workbench.models.checkpoints import save_model
 from workbench.tasks.priors import series as prior
-from workbench.tasks.priors.series_grid import MOST_STEPS, horizon
+from workbench.tasks.priors.series_grid import MAX_STEPS, horizon
 from workbench.tasks.priors.series_laws import SeriesLaw
 
 STEPS = np.arange(40.0)
@@ -104,7 +104,7 @@ def test_what_it_cannot_read_is_refused(model, y, rng):
 
 
 def test_the_prior_stays_within_what_the_shipped_model_reads(shipped):
-    assert shipped.most_steps == MOST_STEPS
+    assert shipped.most_steps == MAX_STEPS
     tasks = workbench.TaskSet(prior="series", spacing="steps", n_context=(6, 80, 601), n_query=8)
     for index in range(40):
         batch = tasks.batch(index, 3)
@@ -112,7 +112,7 @@ def test_the_prior_stays_within_what_the_shipped_model_reads(shipped):
         for x, x_query in zip(batch.x, batch.x_query, strict=True):
             step = np.diff(x).min()
             n_steps = round(2 / step) + 1
-            assert n_steps <= MOST_STEPS
+            assert n_steps <= MAX_STEPS
             assert 0.99 < (x_query.min() - 1) / step <= (x_query.max() - 1) / step
             assert (x_query.max() - 1) / step < horizon(n_steps) + 0.01
 

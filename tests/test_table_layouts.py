@@ -291,8 +291,8 @@ def test_compressed_files(pack, monkeypatch):
     assert_series(read(content), DAYS)
     with pytest.raises(InputError, match="damaged"):
         read(content[:-40])
-    monkeypatch.setattr("workbench.series.reading.limits.MOST_BYTES", 1000)
-    monkeypatch.setattr(reading, "MOST_BYTES", 1000)
+    monkeypatch.setattr("workbench.series.reading.limits.MAX_BYTES", 1000)
+    monkeypatch.setattr(reading, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="limit"):
         read(content)
 

@@ -23,8 +23,8 @@ from workbench.models.hooked import Hooked
 from workbench.models.registry import load
 
 QUESTIONS = (("dva", "noise"), ("dva-spectral", "frequency"))
-_MOST_SHARE_OF_EDGES = 0.15
-_MOST_PATCHED = 1500
+_MAX_SHARE_OF_EDGES = 0.15
+_MAX_PATCHED = 1500
 """Of a larger graph, the strongest third of this many are patched, and the rest drawn at random."""
 _SEED = 1
 
@@ -53,7 +53,7 @@ def faithfulness(settings: Settings) -> Iterator[Measurement]:
         found = interventions.find_circuit(
             name, pairs, usual_metric(vary), progress=settings.progress
         )
-        small = found.at(max(s for s in found.sizes if s <= _MOST_SHARE_OF_EDGES * found.n_edges))
+        small = found.at(max(s for s in found.sizes if s <= _MAX_SHARE_OF_EDGES * found.n_edges))
         label = f"{name}, {vary}, {small.size} of {small.n_edges} edges"
         yield measured(f"{label}: faithfulness", astuple(small.faithfulness), at_least=0.8)
         yield measured(f"{label}: gap closed", small.gap_closed, at_least=0.8)
@@ -89,7 +89,7 @@ def _edges(settings: Settings, name: str, vary: str, reverse: bool) -> Iterator[
     options = {"reverse": reverse, "controls": False}
     found, quick = _cpu_timed(interventions.edge_attribution, model, pairs, metric, **options)
     table = found.table()
-    edges, weights = _sample(table["estimate"].to_numpy(), settings.size(_MOST_PATCHED, 12))
+    edges, weights = _sample(table["estimate"].to_numpy(), settings.size(_MAX_PATCHED, 12))
     exact, slow = _cpu_timed(lambda: np.array([runs.exact(edge) for edge in edges]))
 
     question = f"{name}, {vary}, reversed" if reverse else f"{name}, {vary}"

@@ -30,7 +30,7 @@ _TOLERANCE = 0.03
 _DAYS_IN = {**DAYS_IN, "seconds": 1 / SECONDS_A_DAY}
 _SHARE_TO_FIND = {"discover": 25 / 27, "decoder alone": 24 / 27}
 _N_PEAKS = 5
-_MOST_FOR_GPYTORCH = 1000
+_MAX_FOR_GPYTORCH = 1000
 _SCALING = """
 import time, pathlib, numpy as np, workbench
 from workbench.tables.columns import Selection, read_file
@@ -102,7 +102,7 @@ def _gpytorch(x: Array, y: Array, x_new: Array, steps: int) -> tuple[Array, Arra
     cycles, power = _periodogram_peaks(x, y)
     weights, hertz = np.append(power.clip(0.01), 1.0), np.append(cycles / 2, 0.01)
     start = SpectralMixture(weights, hertz, np.append(np.full(len(cycles), 0.05), 0.15))
-    rows = np.sort(np.random.default_rng(0).permutation(len(x))[:_MOST_FOR_GPYTORCH])
+    rows = np.sort(np.random.default_rng(0).permutation(len(x))[:_MAX_FOR_GPYTORCH])
     points, centred = _window(x)[rows], (y - y.mean())[rows]
     fitted = gpytorch_mixture(points, centred[None], start, steps)
     assert isinstance(fitted.kernel, SpectralMixture)
@@ -192,7 +192,7 @@ def _seasonal_naive(known: Known, cut: int) -> Array:
 
 
 def forecasts(settings: Settings) -> Iterator[Measurement]:
-    series, rows = [s for s in known_series(settings) if len(s.x) <= _MOST_FOR_GPYTORCH], []
+    series, rows = [s for s in known_series(settings) if len(s.x) <= _MAX_FOR_GPYTORCH], []
     discover(series[0].x, series[0].y)
     for number, known in enumerate(series):
         settings.progress(known.name, number, len(series))

@@ -28,7 +28,7 @@ from workbench.series.groups import Request, analyse_all
 from workbench.series.history import History
 from workbench.series.pipeline import discover
 from workbench.series.reading.columns import Dataset
-from workbench.series.series import FEWEST_ROWS
+from workbench.series.series import MIN_ROWS
 
 _LEVEL = 0.95
 _MONTHS_A_STEP = {"yearly": 12, "quarterly": 3, "monthly": 1}
@@ -82,7 +82,7 @@ def _by_discover(data: _Set) -> Array:
     bounds = []
     for outcome in analyse_all(datasets, Request(steps, level=_LEVEL, needs_periods=False)):
         x, y = outcome.data.x, outcome.data.y
-        if len(y) < FEWEST_ROWS:
+        if len(y) < MIN_ROWS:
             history = History(x, y[:, None], Calendar.of(x, DATES))
             bounds.append(pfn_bounds([history], steps, _LEVEL)[0][0])
         else:

@@ -28,7 +28,7 @@ _CHROMIUM_FLAGS = [
     "--disable-component-update",
 ]
 _OPENER = build_opener(ProxyHandler({}))
-_MOST_POLLS = 2000
+_MAX_POLLS = 2000
 
 
 @contextmanager
@@ -102,7 +102,7 @@ class Client:
     def views(self, page: str, keys: list[str], values: dict[str, Any]) -> dict[str, Any]:
         """The finished answer of each view. It raises unless all could be drawn."""
         answers: dict[str, Any] = {}
-        for _ in range(_MOST_POLLS):
+        for _ in range(_MAX_POLLS):
             waiting = {key: self._held.get(page + key, []) for key in keys if key not in answers}
             if not waiting:
                 return answers

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from workbench.sweeps.analysis_spec import AnalysisSpec
 
 _FILES = ("circuit.json", "edges.csv", "curve.csv", "graph.html", "curve.html")
-_MOST_EDGES_SHOWN = 15
+_MAX_EDGES_SHOWN = 15
 _OTHER_ANALYSES = (
     "Or one of a sweep's: patching, attribution, ablation, direct, edges, paths, erasure, weights, "
     "implied-kernel, solver or autoencoder."
@@ -73,7 +73,7 @@ def _find(
         print(found.to_json())
         return
     table = found.table()
-    strongest = table.loc[table["effect"].abs().nlargest(_MOST_EDGES_SHOWN).index]
+    strongest = table.loc[table["effect"].abs().nlargest(_MAX_EDGES_SHOWN).index]
     print(f"{found}\n\nIts strongest edges:")
     print(strongest.to_string(index=False, float_format="{:.3f}".format))
     if out:

@@ -13,7 +13,7 @@ from workbench.series.examples import EXAMPLES, example_path
 if TYPE_CHECKING:
     from workbench.series.groups import Outcome
 
-_MOST_GROUPS_DESCRIBED = 100
+_MAX_GROUPS_DESCRIBED = 100
 
 
 def _option(text: str, **options: Any) -> Any:
@@ -98,7 +98,7 @@ def discover(
     options = {"log": log, "min_period": min_period, "max_period": max_period, "device": device}
     level = level / 100 if 1 < level < 100 else level
     wants_only_forecasts = bool(forecast) and not (as_json or save or plot or fill_gaps)
-    is_brief = wants_only_forecasts and len(datasets) > _MOST_GROUPS_DESCRIBED
+    is_brief = wants_only_forecasts and len(datasets) > _MAX_GROUPS_DESCRIBED
     request = Request(forecast, method, level, needs_periods=not is_brief, options=options)
     with progress_bar() as progress:
         outcomes = _succeeded(analyse_all(datasets, request, jobs, scheduler, progress))

@@ -18,7 +18,7 @@ from workbench.series.findings import (
 from workbench.series.groups import Outcome
 
 _LONGEST_LABEL = 40
-_MOST_GROUPS_NAMED = 5
+_MAX_GROUPS_NAMED = 5
 
 
 def prediction_table(outcome: Outcome, fill_gaps: bool, level: float) -> pd.DataFrame:
@@ -89,8 +89,8 @@ def print_totals(outcomes: list[Outcome]) -> None:
     reasons = [outcome.choice.reason if outcome.choice else "" for outcome in outcomes]
     for reason, count in Counter(reasons).most_common():
         groups = [o.data.group for o, own in zip(outcomes, reasons, strict=True) if own == reason]
-        named = ", ".join(map(repr, groups[:_MOST_GROUPS_NAMED]))
-        more = ", …" if count > _MOST_GROUPS_NAMED else ""
+        named = ", ".join(map(repr, groups[:_MAX_GROUPS_NAMED]))
+        more = ", …" if count > _MAX_GROUPS_NAMED else ""
         warn(f"{count:,} group(s) ({named}{more}): {reason}", "Note")
     for outcome in outcomes:
         print_warnings(outcome)

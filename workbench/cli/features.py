@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from workbench.probing.features.autoencoder import Autoencoder
     from workbench.probing.features.report import FeatureReport
 
-_MOST_FEATURES_SHOWN = 15
+_MAX_FEATURES_SHOWN = 15
 _SHOWN_COLUMNS = [
     *("feature", "quantity", "match", "firing"),
     *("ablated_mean", "random_mean", "ablated_log_std", "random_log_std"),
@@ -37,7 +37,7 @@ def _text(table: "pd.DataFrame") -> str:
 
 
 def _print_report(found: "Autoencoder", report: "FeatureReport") -> None:
-    best = report.features.nlargest(_MOST_FEATURES_SHOWN, "match")[_SHOWN_COLUMNS]
+    best = report.features.nlargest(_MAX_FEATURES_SHOWN, "match")[_SHOWN_COLUMNS]
     print(f"{found}\n{report}\n\nThe features that follow a true quantity best:\n{_text(best)}")
 
 

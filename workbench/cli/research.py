@@ -21,8 +21,8 @@ from workbench.cli.console import (
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_ROWS_SHOWN = 60
-_USUAL_SITES = ["h", "v"]
+_MAX_ROWS_SHOWN = 60
+_DEFAULT_SITES = ["h", "v"]
 
 
 def probe(
@@ -61,7 +61,7 @@ def probe(
     tasks = TaskSet.parse({"prior": task, "seed": seed, "spacing": spacing, **sizes})
     settings = {"layer": layer, "head": head, "pooling": pooling, "probe": kind, "alpha": alpha}
     hooked = load(model, device)
-    sites = site or [name for name in _USUAL_SITES if name in hooked.sites] or _USUAL_SITES
+    sites = site or [name for name in _DEFAULT_SITES if name in hooked.sites] or _DEFAULT_SITES
     readings = [Reading.parse({"site": name, **settings}) for name in sites]
     with progress_bar() as progress:
         study = ProbeStudy(hooked, tasks, progress=progress)
@@ -99,7 +99,7 @@ def print_sweep(table: "pd.DataFrame") -> None:
     if len(scored):
         wide = scored.pivot_table(score, varied, "source", sort=False)
         digits = "{:.3f}" if score == "r2" else "{:.3g}"
-        print(wide.to_string(float_format=digits.format, na_rep="", max_rows=_MOST_ROWS_SHOWN))
+        print(wide.to_string(float_format=digits.format, na_rep="", max_rows=_MAX_ROWS_SHOWN))
 
 
 def sweep(
@@ -145,7 +145,7 @@ def experiment(
     if results.record["spec"].get("tables") and not data:
         warn("The real tables were left out; give their folder with --data.")
     first = next(iter(results.tables.values()))
-    print(first.to_string(index=False, float_format="{:.3g}".format, max_rows=_MOST_ROWS_SHOWN))
+    print(first.to_string(index=False, float_format="{:.3g}".format, max_rows=_MAX_ROWS_SHOWN))
     print(f"Results in {out}: {', '.join(f'{name}.csv' for name in results.tables)}")
 
 

@@ -24,13 +24,13 @@ class _Slot:
 
 
 class Memo:
-    """The last `size` results, and beyond the newest only as many as fit in `most_bytes`."""
+    """The last `size` results, and beyond the newest only as many as fit in `max_bytes`."""
 
     def __init__(
-        self, size: int, most_bytes: float = math.inf, weigh: Callable[[Any], int] = lambda _: 0
+        self, size: int, max_bytes: float = math.inf, weigh: Callable[[Any], int] = lambda _: 0
     ) -> None:
         self._size = size
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
         self._weigh = weigh
         self._slots: OrderedDict[Hashable, _Slot] = OrderedDict()
         self._guard = threading.Lock()
@@ -64,7 +64,7 @@ class Memo:
 
     def _forget_oldest(self, keeping: Hashable) -> None:
         with self._guard:
-            while len(self._slots) > self._size or self.n_bytes > self._most_bytes:
+            while len(self._slots) > self._size or self.n_bytes > self._max_bytes:
                 oldest = next((key for key in self._slots if key != keeping), None)
                 if oldest is None:
                     return

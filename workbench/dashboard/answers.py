@@ -22,7 +22,7 @@ from workbench.dashboard.wire import Parts, plain_figure
 Answer = dict[str, Any]
 _PATIENCE_SECONDS = 0.25
 """How long a request waits for background work before it reports progress instead."""
-_MOST_TABLE_ROWS = 200
+_MAX_TABLE_ROWS = 200
 
 
 def _results(page: Page, view: View, settings: Settings, progress: Progress) -> list[Any]:
@@ -39,7 +39,7 @@ def _results(page: Page, view: View, settings: Settings, progress: Progress) -> 
 
 
 def _summary_slot(summary: Summary, reword: Callable[[str], str]) -> Answer:
-    table = summary.table.head(_MOST_TABLE_ROWS)
+    table = summary.table.head(_MAX_TABLE_ROWS)
     sentences = list(map(reword, summary.sentences))
     if len(summary.table) > len(table):
         sentences.append(f"These are the first {len(table)} rows; the CSV has them all.")

@@ -18,7 +18,7 @@ Changes = dict[str, Any]
 """New values of controls, by key."""
 Props = dict[str, Any]
 _LONGEST_TEXT = 200
-_MOST_CHOSEN = 40
+_MAX_CHOSEN = 40
 
 
 def plain(*values: object) -> Options:
@@ -132,7 +132,7 @@ class Choice(_Listing):
 class Choices(_Listing):
     def clean(self, raw: Any, settings: Settings) -> Any:
         values = [raw] if isinstance(raw, str) else raw if isinstance(raw, list) else self.default
-        return tuple(v for v in values[:_MOST_CHOSEN] if v != "-" and self.allows(v, settings))
+        return tuple(v for v in values[:_MAX_CHOSEN] if v != "-" and self.allows(v, settings))
 
     def component(self, id: str, value: Any, props: Props) -> Any:
         return dmc.MultiSelect(id=id, label=self.label, value=list(value), size="xs", **props)
@@ -253,7 +253,7 @@ class Remembered(Control):
     is_in_address = False
 
     def clean(self, raw: Any, settings: Settings) -> Any:
-        pairs = raw[:_MOST_CHOSEN] if isinstance(raw, list) else []
+        pairs = raw[:_MAX_CHOSEN] if isinstance(raw, list) else []
         return [p for p in pairs if isinstance(p, list) and len(p) == 2 and all(map(_is_text, p))]
 
     def component(self, id: str, value: Any, props: Props) -> Any:

@@ -7,7 +7,7 @@ from workbench.core.errors import InputError
 from workbench.dashboard.controls import Hidden
 from workbench.dashboard.settings import Settings
 
-MOST_EDITS = 400
+MAX_EDITS = 400
 """More would make the address too long to pass on."""
 _LARGEST_VALUE = 1e4
 Edit = tuple[float, ...]
@@ -18,12 +18,12 @@ def _parse(raw: Any) -> list[Edit]:
         edits = [tuple(map(float, edit.split(":")))[:3] for edit in raw.split("_") if edit]
     except (AttributeError, ValueError):
         return []
-    return [edit for edit in edits if all(abs(v) < _LARGEST_VALUE for v in edit)][:MOST_EDITS]
+    return [edit for edit in edits if all(abs(v) < _LARGEST_VALUE for v in edit)][:MAX_EDITS]
 
 
 def spell(edits: tuple[Edit, ...] | list[Edit]) -> str:
-    if len(edits) > MOST_EDITS:
-        raise InputError(f"A signal takes {MOST_EDITS} clicks; undo some to make more.")
+    if len(edits) > MAX_EDITS:
+        raise InputError(f"A signal takes {MAX_EDITS} clicks; undo some to make more.")
     return "_".join(":".join(f"{value:g}" for value in edit) for edit in edits)
 
 

@@ -11,7 +11,7 @@ from workbench.core.progress import Progress
 
 Work = Callable[[Progress], Any]
 JOB_THREAD = "workbench job"
-_MOST_RUNNING = 64
+_MAX_RUNNING = 64
 _ABANDONED_AFTER_SECONDS = 20
 """Long enough for a page to be reloaded and find its job again."""
 
@@ -78,7 +78,7 @@ class Jobs:
             self._watching[watcher] = (key, time.monotonic())
             self._forget_unwatched()
             if key not in self._jobs or self._jobs[key].is_cancelled:
-                if sum(not job.finished.is_set() for job in self._jobs.values()) >= _MOST_RUNNING:
+                if sum(not job.finished.is_set() for job in self._jobs.values()) >= _MAX_RUNNING:
                     raise InputError("The server is busy; try again in a moment.")
                 self._jobs[key] = Job(work, lambda: key in self._watched())
             return self._jobs[key]

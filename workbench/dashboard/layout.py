@@ -11,9 +11,9 @@ from workbench.dashboard.answers import control_states
 from workbench.dashboard.controls import Button, Control, Slider, UploadButton
 from workbench.dashboard.page import Group, Page, View
 from workbench.dashboard.settings import quoted
-from workbench.dashboard.uploads import MOST_UPLOAD_BYTES, too_large
+from workbench.dashboard.uploads import MAX_UPLOAD_BYTES, too_large
 
-_MOST_UNKNOWN_KEYS = 5
+_MAX_UNKNOWN_KEYS = 5
 
 
 def shell(pages: list[Page]) -> Any:
@@ -67,7 +67,7 @@ def _description(page: Page) -> dict[str, Any]:
         "intro": page.intro,
         "views": [_view_description(page, view) for view in page.views],
         "controls": [_control_description(page, control) for control in page.controls.values()],
-        "upload": {"mostBytes": MOST_UPLOAD_BYTES, "tooLarge": too_large("{name}")},
+        "upload": {"mostBytes": MAX_UPLOAD_BYTES, "tooLarge": too_large("{name}")},
     }
 
 
@@ -92,7 +92,7 @@ def page_layout(page: Page, query: Mapping[str, Any]) -> Any:
             return html.Div(component, id=f"{id}-box", className="control")
         return html.H2(entry) if isinstance(entry, str) else _button(page, entry)
 
-    unknown = [key for key in query if key not in page.controls][:_MOST_UNKNOWN_KEYS]
+    unknown = [key for key in query if key not in page.controls][:_MAX_UNKNOWN_KEYS]
     notices = settings.notices() + [f"This page has no control {quoted(key)}." for key in unknown]
     description: dict[str, Any] = _description(page) | {"states": states, "notices": notices}
     return html.Div(

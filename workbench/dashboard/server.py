@@ -26,7 +26,7 @@ from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.jobs import Jobs
 from workbench.dashboard.page import Page
 from workbench.dashboard.pages import PAGES
-from workbench.dashboard.uploads import MOST_UPLOAD_BYTES
+from workbench.dashboard.uploads import MAX_UPLOAD_BYTES
 from workbench.dashboard.views.geometry import stop_umap, warm_umap
 
 _YEAR_SECONDS = 365 * 24 * 3600
@@ -34,7 +34,7 @@ _PACKAGE = Path(__file__).parents[1]
 _PAGES = "workbench.pages"
 _THREADS = 24
 """A tab has up to three requests open, and most only wait for background work."""
-_MOST_REQUEST_BYTES = MOST_UPLOAD_BYTES + 1_000_000
+_MAX_REQUEST_BYTES = MAX_UPLOAD_BYTES + 1_000_000
 
 
 def is_loopback(host: str) -> bool:
@@ -89,7 +89,7 @@ def create_app(
         layout.bind(app, page)
     app.layout = layout.shell(pages)
     server: flask.Flask = app.server
-    server.config["MAX_CONTENT_LENGTH"] = _MOST_REQUEST_BYTES
+    server.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST_BYTES
     server.config["SEND_FILE_MAX_AGE_DEFAULT"] = _YEAR_SECONDS  # each address has a version
     by_name = {page.id(): page for page in pages}
     server.register_blueprint(routes.blueprint(by_name, Jobs(), catalogue.uploads))
@@ -137,8 +137,8 @@ def listen(app: dash.Dash, host: str, port: int) -> Any:
         app.server,
         sockets=[listener],
         threads=_THREADS,
-        max_request_body_size=_MOST_REQUEST_BYTES,
-        inbuf_overflow=_MOST_REQUEST_BYTES,  # or an upload would pass through a file on disk
+        max_request_body_size=_MAX_REQUEST_BYTES,
+        inbuf_overflow=_MAX_REQUEST_BYTES,  # or an upload would pass through a file on disk
     )
 
 

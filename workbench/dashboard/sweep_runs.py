@@ -12,7 +12,7 @@ from workbench.dashboard.catalogue import OWN_SWEEP, Catalogue
 from workbench.dashboard.jobs import Job
 from workbench.sweeps.grid import RECORD_FILE, SweepSpec, sweep
 
-_MOST_RUNNING = 8
+_MAX_RUNNING = 8
 
 
 def _work(spec: SweepSpec, folder: str, progress: Progress) -> None:
@@ -36,7 +36,7 @@ class SweepRuns:
         with self._lock:
             if self.is_running(key):
                 return
-            if sum(map(self.is_running, self._jobs)) >= _MOST_RUNNING:
+            if sum(map(self.is_running, self._jobs)) >= _MAX_RUNNING:
                 raise InputError("The server is busy with other sweeps; try again later.")
             self._jobs[key] = Job(partial(_work, spec, self._catalogue.sweep_folder(key)))
 

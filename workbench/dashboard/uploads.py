@@ -10,15 +10,15 @@ from workbench.core.memory import return_freed_memory
 from workbench.series.files import Upload, table_of
 
 UPLOAD = "upload-"
-MOST_UPLOAD_BYTES = 50_000_000
-MOST_HELD_BYTES = 200_000_000
+MAX_UPLOAD_BYTES = 50_000_000
+MAX_HELD_BYTES = 200_000_000
 _OVERHEAD_BYTES = 100_000
 """Counted for each upload, which bounds their number too."""
 _LONGEST_NAME = 100
 
 
 class Uploads:
-    """When they outgrow `MOST_HELD_BYTES`, the one that has gone longest unused is dropped."""
+    """When they outgrow `MAX_HELD_BYTES`, the one that has gone longest unused is dropped."""
 
     def __init__(self) -> None:
         self._held: OrderedDict[str, Upload] = OrderedDict()
@@ -29,7 +29,7 @@ class Uploads:
         key = key or UPLOAD + secrets.token_hex(16)
         with self._lock:
             self._held[key] = upload
-            while self._n_bytes() > MOST_HELD_BYTES:
+            while self._n_bytes() > MAX_HELD_BYTES:
                 self._held.popitem(last=False)
         return key
 
@@ -58,7 +58,7 @@ class Uploads:
     def receive(self, name: str, content: bytes, open_key: str) -> dict[str, str]:
         """The file's key and a message for its sender. A file that cannot be read is not kept."""
         upload = Upload(name[:_LONGEST_NAME], content)
-        if len(content) > MOST_UPLOAD_BYTES:
+        if len(content) > MAX_UPLOAD_BYTES:
             raise InputError(too_large(upload.name))
         if self.find(open_key) == upload:
             message = f"{upload.name} is already open, and has not changed."
@@ -75,6 +75,4 @@ class Uploads:
 
 
 def too_large(name: str) -> str:
-    return (
-        f"{name} is over {MOST_UPLOAD_BYTES // 10**6} MB; run `workbench discover` on it instead."
-    )
+    return f"{name} is over {MAX_UPLOAD_BYTES // 10**6} MB; run `workbench discover` on it instead."

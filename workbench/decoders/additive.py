@@ -13,12 +13,12 @@ from workbench.kernels.exact import cholesky
 DecodeInput = Callable[[Array, Array, bool], DecodedKernel]
 """From one input's x, y as [M, points] and whether to refine."""
 _BACKFITTING_ROUNDS = 3
-_MOST_POINTS_TO_BACKFIT = 1000
+_MAX_POINTS_TO_BACKFIT = 1000
 
 
 def backfit(decode_input: DecodeInput, x: Array, y: Array, refine: bool) -> DecodedKernel:
     """Decode each input with the others as noise, subtract the others' fits, and decode again."""
-    x, y = thin(x, y, _MOST_POINTS_TO_BACKFIT)
+    x, y = thin(x, y, _MAX_POINTS_TO_BACKFIT)
     y = y - y.mean(1, keepdims=True)
     residuals = [y] * x.shape[1]
     for round_ in range(_BACKFITTING_ROUNDS):

@@ -16,7 +16,7 @@ _LEAKAGE_HZ = 1.0
 """A peak at the band's edge spills this far over it."""
 _CELLS_PER_POINT = 4
 _RUN_GROWTH = 4
-_LEAST_SHARE = 0.1
+_MIN_SHARE = 0.1
 """Of the variance; less is not worth a warning."""
 _FALSE_ALARM_RATE = 1e-4
 _CHANCE_PEAK = 8.0
@@ -82,7 +82,7 @@ def warn_beyond_band(x: Array, y: Array, top_hz: float, decoder: str) -> None:
     """For grids [tasks, points] in the data's units, and y [tasks, M, points]."""
     window, stretch = onto_window(x)
     shares = share_beyond(window, y, top_hz)
-    affected = np.flatnonzero(shares >= _LEAST_SHARE)
+    affected = np.flatnonzero(shares >= _MIN_SHARE)
     if not len(affected):
         return
     first = affected[0]

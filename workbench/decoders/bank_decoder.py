@@ -11,7 +11,7 @@ from workbench.core.errors import InputError
 from workbench.core.progress import Progress, silent
 from workbench.core.statistics import NORMAL_95
 from workbench.decoders.additive import backfit
-from workbench.decoders.base import MOST_POINTS, Decoder, Loss, Stored, pick
+from workbench.decoders.base import MAX_POINTS, Decoder, Loss, Stored, pick
 from workbench.decoders.spectra import Estimate, Spectra, spectrum_error, uncertainty_loss
 from workbench.decoders.windows import kept_points, onto_window
 from workbench.kernels import bank
@@ -29,7 +29,7 @@ class BankDecoder(Decoder):
     gives_kernel = True
     can_refine = True
     top_hz = float(bank.FREQUENCIES[-1])
-    most_points: int | None = MOST_POINTS
+    most_points: int | None = MAX_POINTS
     """It reads a random choice of this many, or every point."""
 
     def estimate(self, x: Array, y: Array) -> Estimate:
@@ -94,7 +94,7 @@ class BankDecoder(Decoder):
         stored = [self.store(tasks, progress) for tasks in sets]
         self.fit_normalisation(stored[0])
         # Each step through the GP factors a Gram matrix, so long contexts are left out of those.
-        short = [one for one in stored if np.max(one.tasks.n_context) <= MOST_POINTS] or stored
+        short = [one for one in stored if np.max(one.tasks.n_context) <= MAX_POINTS] or stored
 
         def loss_at(step: int) -> torch.Tensor:
             rng = np.random.default_rng([self.cfg.seed, step])
@@ -151,7 +151,7 @@ def _thinned(x: Array, y: Array, most: int | None) -> tuple[Array, Array]:
 def _refined(windows: Array, y: Array, start: Spectra) -> Spectra:
     from workbench.decoders.loading import refine_from  # which imports every decoder
 
-    windows, kept = _thinned(windows, y, MOST_POINTS)  # each step factors a Gram matrix
+    windows, kept = _thinned(windows, y, MAX_POINTS)  # each step factors a Gram matrix
     refined = refine_from(windows[0], kept, start.in_band())
     return refined.scaled(kept.var(2).mean(1) / y.var(2).mean(1))
 

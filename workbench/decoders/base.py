@@ -24,7 +24,7 @@ from workbench.models.activations.power import POWER, PowerPooling
 from workbench.models.pfn.model import HookedPFN
 from workbench.tasks import Batch, TaskSet
 
-MOST_POINTS = 256
+MAX_POINTS = 256
 PFN_LOCK = threading.RLock()
 """Hooks are shared state: hold this while running a model that other threads may use."""
 _PERIODOGRAM_HZ = np.concatenate([np.arange(0.05, 6, 0.05), np.arange(6, 48, 0.5)])

@@ -11,7 +11,7 @@ from probes.learned_pooling import MultiQueryPooling
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress, silent
-from workbench.decoders.base import MOST_POINTS, PFN_LOCK, Decoder, DecoderConfig, Loss, Stored
+from workbench.decoders.base import MAX_POINTS, PFN_LOCK, Decoder, DecoderConfig, Loss, Stored
 from workbench.decoders.windows import onto_window, thin
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.families import Additive, SpectralMixture
@@ -122,7 +122,7 @@ class FilterBank(Decoder):
         n_inputs = self.model.cfg.n_inputs
         if x.shape[1] != n_inputs:
             raise InputError(f"Decoder {self.name!r} takes {n_inputs} input(s), not {x.shape[1]}.")
-        points, values = thin(x, y, MOST_POINTS)
+        points, values = thin(x, y, MAX_POINTS)
         stretch = np.ones(())
         if n_inputs == 1:
             points, stretch = onto_window(points[:, 0])

@@ -23,7 +23,7 @@ from workbench.tasks.priors.gaussian import PAPER_BAND
 
 STEPS = 8
 _N_INPUTS = 12
-_USUAL_RATE = 0.3
+_DEFAULT_RATE = 0.3
 """The share of the log ratio that a step takes before training."""
 _LOG_WEIGHT_RANGE = (-25, 5)
 _DEFAULT_LOG_NOISE = np.log(0.1)
@@ -75,10 +75,12 @@ class Refiner(Decoder):
             for layer in self.layers:
                 stream = layer(stream, shares)
             out = self.head(stream)
-            shift, rate = out[..., 0], _USUAL_RATE + out[..., 1]
+            shift, rate = out[..., 0], _DEFAULT_RATE + out[..., 1]
             noise_shift, noise_rate = (shares @ out[..., 2:])[:, 0].T
             log_weights = now.log_weights + shift + rate * ratio[:, :-1]
-            log_noise = now.log_noise_std + noise_shift + (_USUAL_RATE + noise_rate) * ratio[:, -1]
+            log_noise = (
+                now.log_noise_std + noise_shift + (_DEFAULT_RATE + noise_rate) * ratio[:, -1]
+            )
             now = Spectra(log_weights.clamp(*_LOG_WEIGHT_RANGE), log_noise.clamp(*LOG_NOISE_RANGE))
             path.append(now)
         return path

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from probes.arrays import without_mask
 from workbench.decoders.decoding import decode
-from workbench.decoders.windows import FEWEST_POINTS
+from workbench.decoders.windows import MIN_POINTS
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.families import SpectralMixture
 
@@ -29,7 +29,7 @@ class SpectralRegressor(RegressorMixin, BaseEstimator):
         self.X_train_, self.y_train_ = validate_data(
             self, X, y, y_numeric=True, dtype=np.float64, ensure_min_samples=2, copy=True
         )
-        if len(self.y_train_) >= FEWEST_POINTS:
+        if len(self.y_train_) >= MIN_POINTS:
             self.kernel_ = decode(
                 self.X_train_, self.y_train_, self.refine, decoder=self.decoder, device=self.device
             )

@@ -29,7 +29,7 @@ _REACHES = (1, 2, 4)
 _ROWS_PER_STEP = 4000
 _PEAK_WEIGHT = 30.0
 """Against the spectrum's loss. Few rows hold a peak."""
-_LEAST_PROBABILITY = 0.15
+_MIN_PROBABILITY = 0.15
 _STORED_STRETCH = 1.25
 """Gaps give a task more rows than its points would. The store keeps this many times as many."""
 
@@ -49,7 +49,7 @@ class SeriesSpectrum(Result):
         """Columns frequency, period and probability; the likeliest first."""
         mass = np.convolve(self.peak_probability, np.ones(3), "same")
         moment = np.convolve(self.peak_probability * self.frequencies, np.ones(3), "same")
-        rows = find_peaks(np.append(mass, 0), height=_LEAST_PROBABILITY, distance=2)[0]
+        rows = find_peaks(np.append(mass, 0), height=_MIN_PROBABILITY, distance=2)[0]
         rows = rows[np.argsort(-mass[rows], kind="stable")]
         frequency = moment[rows] / mass[rows]
         columns = {"period": 1 / frequency, "probability": mass[rows].clip(max=1)}

@@ -12,7 +12,7 @@ from workbench.tasks.priors.series_laws import SeriesLaw
 
 _STRONG_HARMONIC = 0.25
 """Of the season's standard deviation."""
-_FEWEST_CYCLES_REMEMBERED = 1.0
+_MIN_CYCLES_REMEMBERED = 1.0
 
 
 def _remembering(cycles: Array, memory: complex) -> Array:
@@ -51,7 +51,7 @@ def true_peaks(law: SeriesLaw) -> list[float]:
     peaks = [centre for centre, _, share in _lines(law) if share >= _STRONG_HARMONIC]
     if law.cycle_std:
         decay_a_cycle = -np.log(law.cycle_memory) * law.cycle_period
-        if decay_a_cycle < 1 / _FEWEST_CYCLES_REMEMBERED:
+        if decay_a_cycle < 1 / _MIN_CYCLES_REMEMBERED:
             peaks.append(1 / law.cycle_period)
     return peaks
 

@@ -7,13 +7,13 @@ import numpy as np
 from workbench.core.arrays import Array, as_finite, as_points
 from workbench.core.errors import InputError
 
-FEWEST_POINTS = 12
+MIN_POINTS = 12
 _SHORTEST_UNSTRETCHED_SPAN = 1.2
 
 
 def _require_enough(n_points: int) -> None:
-    if n_points < FEWEST_POINTS:
-        raise InputError(f"Decoding needs at least {FEWEST_POINTS} points, not {n_points}.")
+    if n_points < MIN_POINTS:
+        raise InputError(f"Decoding needs at least {MIN_POINTS} points, not {n_points}.")
 
 
 def as_one_task(x: Any, y: Any) -> tuple[Array, Array]:

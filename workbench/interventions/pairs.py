@@ -16,7 +16,7 @@ from workbench.tasks import TaskSet
 QUERIES = ("inside", "beyond", "both", "context")
 _HELD_OUT = ("x_query", "base_query", "donor_query")
 _ARRAYS = ("x", "base", "donor", *_HELD_OUT)
-_USUAL_INPUTS = 4
+_DEFAULT_INPUTS = 4
 """Of pairs that differ in an input's relevance."""
 _FARTHEST_QUERY = 1.5
 """With several inputs: the half-width of the cube that holds the queries beyond the context."""
@@ -227,7 +227,7 @@ def make_pairs(
         if count < 1:
             raise InputError(f"{name} must be 1 or more, not {count}.")
     if n_inputs is None:
-        n_inputs = _USUAL_INPUTS if vary == "relevance" else 1
+        n_inputs = _DEFAULT_INPUTS if vary == "relevance" else 1
     prior = task or (VARIATIONS[vary].task if vary else "frequency")
     settings = {"prior": prior, "n_context": n_context, "n_inputs": n_inputs, "seed": seed}
     tasks = TaskSet.parse(settings)

@@ -26,7 +26,7 @@ from workbench.interventions.editing import Outcome
 from workbench.interventions.erasing import NOTHING
 from workbench.interventions.lenses import FrequencyResponses
 
-_LEAST_REACH = {"effect": 0.25, "mse_rise": 1e-4}
+_MIN_REACH = {"effect": 0.25, "mse_rise": 1e-4}
 """A map's scale reaches at least this far on each side, so that a null looks like one."""
 CONTROL_NAMES = {"twin": "untrained twin", "random": "random direction"}
 """By their column in a map's table."""
@@ -68,7 +68,7 @@ def head_map_figure(table: pd.DataFrame, column: str, title: str) -> go.Figure:
     if table["head"].isna().all():
         return with_table(_layer_bars(table, column, title), table)
     grid = table.pivot(index="layer", columns="head", values=column)
-    reach = max(table[column].abs().max(), _LEAST_REACH.get(column, _LEAST_REACH["effect"]))
+    reach = max(table[column].abs().max(), _MIN_REACH.get(column, _MIN_REACH["effect"]))
     trace = heatmap(grid, title, True, zmin=-reach, zmax=reach)
     return with_table(figure([trace], axis("head", dtick=1), axis("layer", dtick=1)), table)
 

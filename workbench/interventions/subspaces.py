@@ -27,7 +27,7 @@ _DAS_PAIRS = 24
 _RANDOM_DRAWS = 5
 _SAME_DIRECTION = 1e-6
 """Unit columns that differ by less are one direction, up to the rounding of float32."""
-_USUAL_COUNTS = (1, 2, 4, 8, 32)
+_DEFAULT_COUNTS = (1, 2, 4, 8, 32)
 
 
 def _swap(run: PatchRun, hook: str, basis: Tensor) -> dict[str, Edit]:
@@ -150,7 +150,7 @@ def subspace_curve(
     test_pairs: Pairs,
     site: str = "h",
     layer: int | None = None,
-    counts: Sequence[int] = _USUAL_COUNTS,
+    counts: Sequence[int] = _DEFAULT_COUNTS,
     methods: Sequence[str] = METHODS,
     progress: Progress = in_notebook,
     *,
@@ -191,7 +191,7 @@ def subspace_study(
     n_fit: int = 300,
     n_test: int = 64,
     n_context: int = 100,
-    counts: Sequence[int] = _USUAL_COUNTS,
+    counts: Sequence[int] = _DEFAULT_COUNTS,
     learned: bool = True,
     seed: int = 1,
     progress: Progress = in_notebook,

@@ -32,7 +32,7 @@ BANDWIDTHS_HZ = (0.02, 0.4)
 PHASES = (0.0, np.pi / 2)
 OUTLIER_SIZES = (0.0, 3.0)
 """In standard deviations of the signal."""
-_LEAST_NOISE = 0.01
+_MIN_NOISE = 0.01
 """Of the signal's deviation. The exact GP of a pure tone needs some noise."""
 _WAVES_PER_PEAK = 32
 _NAMES_A_FREQUENCY = re.compile(r"frequency|f\d+")
@@ -253,7 +253,7 @@ def _side(samples: Sequence[_Sample]) -> Side:
     clean = np.stack([task.f + task.outliers for task in tasks])
     labels = {name: np.array([task.labels[name] for task in tasks]) for name in tasks[0].labels}
     truths = tuple(
-        (task.kernel, task.noise_std or _LEAST_NOISE * _signal_std(task))
+        (task.kernel, task.noise_std or _MIN_NOISE * _signal_std(task))
         for task in tasks
         if task.kernel
     )

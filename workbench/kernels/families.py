@@ -19,7 +19,7 @@ LOWEST_EXPONENT = -200
 """exp of less would be a denormal number or near one, and those are a hundred times slower."""
 NARROWEST_PEAK = 1e-100
 """Stands in for a bandwidth of zero as a divisor."""
-_FEWEST_LINES, _MOST_LINES = 64, 2**16
+_MIN_LINES, _MAX_LINES = 64, 2**16
 _LINE_DEVIATIONS = 4.5
 """A periodic kernel's lines fall off as a Gaussian of deviation 1/ℓ. Beyond these lies 1e-5."""
 _FAINTEST_LINE = 1e-9
@@ -233,12 +233,12 @@ class Periodic(Stationary):
     def _lines(self) -> tuple[Array, Array]:
         """Their frequencies and variances."""
         needed = _LINE_DEVIATIONS / self.lengthscale
-        if needed > _MOST_LINES:
+        if needed > _MAX_LINES:
             raise InputError(
                 f"A periodic lengthscale of {self.lengthscale:g} has too many harmonics to list; "
-                f"it must be at least {_LINE_DEVIATIONS / _MOST_LINES:.1g}."
+                f"it must be at least {_LINE_DEVIATIONS / _MAX_LINES:.1g}."
             )
-        harmonics = np.arange(max(math.ceil(needed), _FEWEST_LINES))
+        harmonics = np.arange(max(math.ceil(needed), _MIN_LINES))
         sides = np.where(harmonics == 0, 1, 2)
         return harmonics / self.period, self.variance * sides * ive(harmonics, self.lengthscale**-2)
 

@@ -24,7 +24,7 @@ from workbench.models.tracing import Task, Trace, usual_example
 from workbench.models.twins import untrained_copy
 
 Function = Callable[..., Any]
-_MOST_NAMES_SHOWN = 8
+_MAX_NAMES_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -146,10 +146,10 @@ class Attached(Foreign):
         twin = self._around(module)
         twin.kept = kept
         if kept:
-            more = ", …" if len(kept) > _MOST_NAMES_SHOWN else ""
+            more = ", …" if len(kept) > _MAX_NAMES_SHOWN else ""
             warnings.warn(
                 f"The untrained twin keeps {len(kept)} of the model's tensors, which no "
-                f"reset_parameters reaches: {', '.join(kept[:_MOST_NAMES_SHOWN])}{more}. If they "
+                f"reset_parameters reaches: {', '.join(kept[:_MAX_NAMES_SHOWN])}{more}. If they "
                 "were trained, it is no fair control.",
                 InputWarning,
                 stacklevel=2,

@@ -14,7 +14,7 @@ from workbench.core.files import read_bytes, read_versioned, write_bytes, write_
 from workbench.core.specs import Spec, digest
 from workbench.models.cards import CARD_FILE
 from workbench.models.devices import resolve_device
-from workbench.models.domain import USUAL_DOMAIN, Domain
+from workbench.models.domain import DEFAULT_DOMAIN, Domain
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
 
@@ -119,7 +119,7 @@ def _trained_domain(folder: Path) -> Domain:
     with suppress(ValueError, LookupError, TypeError):
         low, high = read_versioned(run / CARD_FILE, "card")["recipe"]["tasks"]["domain"]
         return float(low), float(high)
-    return USUAL_DOMAIN
+    return DEFAULT_DOMAIN
 
 
 def load(name: str | Path = "dva", device: str | torch.device | None = None) -> HookedPFN:

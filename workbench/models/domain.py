@@ -8,10 +8,10 @@ from torch import Tensor
 from workbench.core.errors import InputWarning
 
 Domain = tuple[float, float]
-USUAL_DOMAIN = (-1.0, 1.0)
-_MOST_OVERHANG = 0.5
+DEFAULT_DOMAIN = (-1.0, 1.0)
+_MAX_OVERHANG = 0.5
 """How far a context may reach beyond either end, in widths of the domain."""
-_LEAST_SPAN, _MOST_SPAN = 0.05, 1.5
+_MIN_SPAN, _MAX_SPAN = 0.05, 1.5
 """Of a context's widest input, in widths of the domain."""
 _TO_THE_USERS_CALL = 4  # past this function, predict and torch.no_grad
 
@@ -23,7 +23,7 @@ def warn_if_far(x: Tensor, domain: Domain) -> None:
     least, most = x.amin(1), x.amax(1)
     overhang = torch.maximum(low - least, most - high).amax(1) / width
     span = (most - least).amax(1) / width
-    is_far = (overhang > _MOST_OVERHANG) | (span > _MOST_SPAN) | ((span > 0) & (span < _LEAST_SPAN))
+    is_far = (overhang > _MAX_OVERHANG) | (span > _MAX_SPAN) | ((span > 0) & (span < _MIN_SPAN))
     if is_far.any():
         task = int(is_far.nonzero()[0])
         warnings.warn(
@@ -37,7 +37,7 @@ def warn_if_far(x: Tensor, domain: Domain) -> None:
 
 def onto_domain(x: Tensor, x_query: Tensor, domain: Domain | None) -> tuple[Tensor, Tensor]:
     """Shift and stretch each input so that the context spans the domain."""
-    low, high = domain or USUAL_DOMAIN
+    low, high = domain or DEFAULT_DOMAIN
     least, most = x.amin(1, keepdim=True), x.amax(1, keepdim=True)
     span = torch.where(most > least, most - least, high - low)
     stretch = (high - low) / span

@@ -35,7 +35,7 @@ from workbench.models.activations.collection import Activations
 
 _SHARE_OF_VARIANCE_SHOWN = 0.999
 _N_BINS = 400
-_MOST_TASKS = 7
+_MAX_TASKS = 7
 _PANELS_WIDTH_PX = 800
 
 
@@ -63,7 +63,7 @@ def kernel_figure(kernel: DecodedKernel) -> go.Figure:
 def prediction_figure(prediction: Prediction) -> go.Figure:
     """The first few tasks, each with two deviations on either side."""
     table = prediction.table()
-    table = table[table.task < _MOST_TASKS]
+    table = table[table.task < _MAX_TASKS]
     traces = []
     for colour, (task, own) in zip(COLOURS, table.groupby("task"), strict=False):
         name = f"task {task}"

@@ -25,7 +25,7 @@ from workbench.paper.tables import interval, number
 from workbench.paper.verdicts import Claim, error_within, of_parts, verdict
 
 _FIGURES = ["value", "low", "high"]
-_MOST_OVER_THE_ORACLE = 1.15
+_MAX_OVER_THE_ORACLE = 1.15
 _Interval = tuple[float, float, float]
 
 
@@ -184,7 +184,7 @@ def _context_growth(run: Run) -> Iterator[Claim]:
             f"{method} {_at_both_ends(_over_the_oracle(noisy, 'noisy_mse', method))}"
             for method in (BLIND, STREAM_FILTERBANK, results.own_label(run))
         ).capitalize(),
-        of_parts(*(low <= _MOST_OVER_THE_ORACLE for _, low, _ in ratios.values())),
+        of_parts(*(low <= _MAX_OVER_THE_ORACLE for _, low, _ in ratios.values())),
         noisy["task"].nunique(),
         "Noise 0.01: {}; noise-free targets: {}".format(*harder),
     )

@@ -36,7 +36,7 @@ ITERATIVE = (DEEP_KERNEL, RANDOM_FEATURES)
 _BANDWIDTHS = (0.01, 0.03, 0.05)
 STREAM_MODEL = "dva-spectral"
 MORE_NOISE = 0.1
-_MOST_POINTS_TO_FIT = 100
+_MAX_POINTS_TO_FIT = 100
 """Beyond this, the iterative methods would take longer than on all smaller contexts together."""
 
 
@@ -140,7 +140,7 @@ def _growing_context(run: Run, n_slow: int, chosen: dict[str, Method], **task: A
     for size in run.size((20, 50, 100, 200), (20, 100), (12, 20)):
         settings = {"n_context": size, "n_query": 50, "spacing": "random", "draw": "exact"}
         tasks = TaskSet.parse({"batch_size": 1, "seed": 7500, **settings, **task})
-        slow = n_slow if size <= _MOST_POINTS_TO_FIT else 0
+        slow = n_slow if size <= _MAX_POINTS_TO_FIT else 0
         lines = scored(run, suites.Row(tasks.prior, tasks), run.size(30, 6, 2), slow, chosen)
         tables.append(lines.assign(n_context=size))
     return pd.concat(tables)

@@ -17,13 +17,13 @@ from workbench.core.plotting.theme import (
 )
 from workbench.probing.study import CONTROLS, MODEL, ProbeResult
 
-_USUAL_LOWEST_R2 = -0.15
+_DEFAULT_LOWEST_R2 = -0.15
 _IN_HERTZ = ("frequency", "bandwidth", "f1", "f2", "f3")
 
 
 def r2_axis(table: pd.DataFrame) -> dict[str, object]:
     """The same for most figures, and longer where a score would fall off it."""
-    lowest = min(_USUAL_LOWEST_R2, 1.1 * table["r2"].min())
+    lowest = min(_DEFAULT_LOWEST_R2, 1.1 * table["r2"].min())
     return axis("test R²", range=[float(lowest), 1.05])
 
 

@@ -7,19 +7,19 @@ import pandas as pd
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
-from workbench.series.diagnostics import MOST_SHOWN
+from workbench.series.diagnostics import MAX_SHOWN
 from workbench.series.forecasting import bounds_table, pfn_bounds
 from workbench.series.history import History
 from workbench.series.methods import check_pfn_can_forecast
 from workbench.series.pipeline import discover
 from workbench.series.result import Discovery
-from workbench.series.series import FEWEST_ROWS
+from workbench.series.series import MIN_ROWS
 
-_MOST_ORIGINS = {"pfn": 5, "gp": 3}
+_MAX_ORIGINS = {"pfn": 5, "gp": 3}
 """The GP searches afresh at each."""
-_LEAST_SEEN = 0.5
+_MIN_SEEN = 0.5
 """The share of the points that lie before the earliest origin."""
-_FEWEST_ORIGINS = 2
+_MIN_ORIGINS = 2
 _WHOLE_CYCLE_SLACK = 1e-3
 """So that rounding does not send a point one whole cycle ahead back by two."""
 
@@ -71,11 +71,11 @@ def back_test(found: Discovery, steps: int, method: str, level: float) -> BackTe
     history = found.single_history()
     x, y = history.x, history.y[:, 0]
     forecast = _by_pfn if method == "pfn" else _by_gp
-    first = max(FEWEST_ROWS, round(_LEAST_SEEN * len(x)))
-    n_points = min(steps, max((len(x) - first) // _FEWEST_ORIGINS, 1))
+    first = max(MIN_ROWS, round(_MIN_SEEN * len(x)))
+    n_points = min(steps, max((len(x) - first) // _MIN_ORIGINS, 1))
     if method == "pfn":  # whose reach is half of what it has seen
         n_points = min(n_points, max(first // 2, 1))
-    origins = range(len(x) - n_points, first - 1, -n_points)[: _MOST_ORIGINS[method]]
+    origins = range(len(x) - n_points, first - 1, -n_points)[: _MAX_ORIGINS[method]]
     seen = x[first - 1] - x[0] if origins else 0
     period = next((p for p in found.seasons() if p <= seen), None)
     tables: list[pd.DataFrame] = []
@@ -94,7 +94,7 @@ def back_test(found: Discovery, steps: int, method: str, level: float) -> BackTe
         return None
     table = pd.concat(tables, ignore_index=True)
     return BackTest(
-        table.iloc[:: len(table) // MOST_SHOWN + 1],
+        table.iloc[:: len(table) // MAX_SHOWN + 1],
         n_origins=len(tables),
         n_points=n_points,
         error=float((table.forecast - table.observed).abs().mean()),

@@ -11,13 +11,13 @@ from workbench.series.periods import Period
 
 CALENDAR = "calendar"
 NO_COMPONENT = -1
-_FEWEST_CYCLES_WHILE_OPEN = 2.5
+_MIN_CYCLES_WHILE_OPEN = 2.5
 """A period that fits fewer times between two closures may be the closures' doing."""
 _SIDEBAND_SHARE = 0.2
 """Of the weight of the peak that it flanks, at most."""
 _STANDARD_ERRORS = 4
-_LEAST_SLACK = 0.005
-_MOST_SLACK = 0.05
+_MIN_SLACK = 0.005
+_MAX_SLACK = 0.05
 """A ratio counts as whole within so many standard errors, kept between these two."""
 _SAME_PERIOD = 0.01
 
@@ -26,7 +26,7 @@ def _multiple(cycle: float, peak: Period) -> int:
     """How many times `peak` fits into `cycle`, or 0 if not a whole number of times."""
     ratio = cycle / peak.period
     slack = np.clip(
-        _STANDARD_ERRORS * ratio * peak.period_std / peak.period, _LEAST_SLACK, _MOST_SLACK
+        _STANDARD_ERRORS * ratio * peak.period_std / peak.period, _MIN_SLACK, _MAX_SLACK
     )
     return round(ratio) if abs(ratio - round(ratio)) <= slack else 0
 
@@ -40,7 +40,7 @@ def _multiples(periods: list[Period], cycle: float) -> dict[Period, int]:
 def _gathered(periods: list[Period], cycle: float, open_span: float) -> list[Period]:
     """With the fractions of `cycle` as its harmonics, unless one is plainly a cycle itself."""
     multiples = _multiples(periods, cycle)
-    mimics = [peak for peak in multiples if open_span < _FEWEST_CYCLES_WHILE_OPEN * peak.period]
+    mimics = [peak for peak in multiples if open_span < _MIN_CYCLES_WHILE_OPEN * peak.period]
     whole = next((peak for peak, k in multiples.items() if k == 1), None)
     stand_in = whole or next(iter(mimics), None)
     if stand_in is None:
@@ -67,7 +67,7 @@ def _is_sideband(peak: Period, periods: list[Period], cycle: float, span: float)
         return False
     for strong in (other for other in periods if peak.weight < _SIDEBAND_SHARE * other.weight):
         error = np.hypot(peak.period_std / peak.period**2, strong.period_std / strong.period**2)
-        slack = min(cycle * max(_STANDARD_ERRORS * error, 1 / span), _MOST_SLACK)
+        slack = min(cycle * max(_STANDARD_ERRORS * error, 1 / span), _MAX_SLACK)
         for sign in (1, -1):
             turns = cycle * (1 / peak.period + sign / strong.period)
             if round(turns) and abs(turns - round(turns)) <= slack:

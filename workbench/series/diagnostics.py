@@ -12,10 +12,10 @@ from workbench.series.result import Discovery
 from workbench.series.sampling import Sampling
 from workbench.series.structure import N_BACKGROUND
 
-MOST_SHOWN = 4000
+MAX_SHOWN = 4000
 """Points in one line of a figure."""
 _SPECTRUM_BINS = 500
-_MOST_CYCLES_APART = 4
+_MAX_CYCLES_APART = 4
 """Cycles that get a panel of their own among the components."""
 _KERNEL_LAGS = 600
 _KERNEL_PERIODS = 5
@@ -38,7 +38,7 @@ class Diagnostics:
 
 
 def _spread(count: int) -> Array:
-    return np.unique(np.linspace(0, count - 1, MOST_SHOWN).astype(int))
+    return np.unique(np.linspace(0, count - 1, MAX_SHOWN).astype(int))
 
 
 def _shown(found: Discovery, table: pd.DataFrame, x: Array) -> pd.DataFrame:
@@ -76,7 +76,7 @@ def _components(found: Discovery, x: Array) -> pd.DataFrame:
     for peak in found.periods:
         if peak.component != NO_COMPONENT:
             groups.setdefault(peak.harmonic_of or peak.period, []).append(peak.component)
-    shown = dict(list(groups.items())[:_MOST_CYCLES_APART])
+    shown = dict(list(groups.items())[:_MAX_CYCLES_APART])
     taken = [index for indices in shown.values() for index in indices]
     rest = [i for i in range(N_BACKGROUND + len(fit.structure.lines)) if i not in taken]
     columns = {"trend and the rest": (fit.mean(x, np.array(rest)) + fit.level(x))[:, 0]}
@@ -99,7 +99,7 @@ def diagnose(found: Discovery, steps: int, method: str, level: float) -> Diagnos
     rows = _spread(len(y))
     errors = fit.structure.covariance(fit.series).whiten(fit.series.z)[:, 0]
     residual = np.interp(fit.units.to_t(found.x[rows]), fit.series.t, errors)
-    grid = np.linspace(found.x[0], found.x[-1], MOST_SHOWN)
+    grid = np.linspace(found.x[0], found.x[-1], MAX_SHOWN)
     return Diagnostics(
         observed=pd.DataFrame(
             {"x": found.axis.shown(found.x[rows]), "y": y[rows], "residual": residual}

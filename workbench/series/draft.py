@@ -10,19 +10,19 @@ import numpy as np
 from workbench.core.arrays import Array
 from workbench.series.fitting import Fitter
 from workbench.series.proposals import DECODER, PERIODOGRAM, Proposal, is_proposed
-from workbench.series.sampling import FEWEST_CYCLES, Sampling
+from workbench.series.sampling import MIN_CYCLES, Sampling
 from workbench.series.series import Series
 from workbench.series.structure import N_BACKGROUND, Family, Line, Structure
 from workbench.series.trials import Trial, try_lines
 
-MOST_POINTS_TO_FIT = 2500
+MAX_POINTS_TO_FIT = 2500
 BRIEF_FIT = 15
 """Iterations for a small change to a model that is already fitted."""
 WORTH_A_LOOK = 0.5
 """Nats under which a trial is not followed up."""
-_FEWEST_LINES_ALLOWED = 6
-_MOST_LINES = 24
-_MOST_LINE_POINTS = 2e7
+_MIN_LINES_ALLOWED = 6
+_MAX_LINES = 24
+_MAX_LINE_POINTS = 2e7
 """Each line costs memory for every point."""
 _POINTS_FOR_A_LINE = 4
 _WIDEST_CLEARANCE = 0.02
@@ -44,14 +44,14 @@ class Draft:
         # A peak outside the band must still be modelled, or it would mask those inside. Where
         # sampling leaves aliases, the band serves to choose among them instead.
         lowest, highest = (0, np.inf) if sampling.is_dense_grid else band
-        self.low = max(lowest, FEWEST_CYCLES)
+        self.low = max(lowest, MIN_CYCLES)
         self.high = min(highest, sampling.top)
         # Off a grid there is no Nyquist limit, and a harmonic left out would return as an alias.
         self.highest_harmonic = min(highest, sampling.top + 0.5) if sampling.on_grid else highest
         n_points = len(series.t)
-        most = min(_MOST_LINES, n_points // _POINTS_FOR_A_LINE + _FEWEST_LINES_ALLOWED)
-        self.most_lines = int(np.clip(_MOST_LINE_POINTS / n_points, _FEWEST_LINES_ALLOWED, most))
-        self.subset = series.thinned(MOST_POINTS_TO_FIT)
+        most = min(_MAX_LINES, n_points // _POINTS_FOR_A_LINE + _MIN_LINES_ALLOWED)
+        self.most_lines = int(np.clip(_MAX_LINE_POINTS / n_points, _MIN_LINES_ALLOWED, most))
+        self.subset = series.thinned(MAX_POINTS_TO_FIT)
         self.fitter = Fitter(self.subset, sampling, n_points)
         self.structure, self.log_likelihood = self.fitter.fit_background()
 

@@ -25,8 +25,8 @@ from workbench.series.calendars.civil import (
 from workbench.series.calendars.closures import date_keys
 
 _BASELINE_DAYS = 7
-_FEWEST_DAYS = 60
-_MOST_EVENTS = 24
+_MIN_DAYS = 60
+_MAX_EVENTS = 24
 _FALSE_ALARM = 0.001
 """For each rule, over all its days and both signs."""
 _GLARING = 6
@@ -35,8 +35,8 @@ _FALSE_ALARM_IF_GLARING = 0.01
 """Ranks alone cannot vouch for a date seen twice, but such days would be dropped as outliers."""
 _MISSES_ALLOWED = 0.2
 """The share of its days on which an event may fail to show."""
-_USUAL_STEP_QUANTILE = 0.7
-_LEAST_SIZE = 1.0
+_TYPICAL_STEP_QUANTILE = 0.7
+_MIN_SIZE = 1.0
 """In usual steps from one day to the next. A smooth cycle's crest is far less."""
 
 
@@ -109,7 +109,7 @@ def _excess(days: Array, y: Array) -> tuple[Array, float]:
 
     weekly = pd.DataFrame(y - baseline(y)).groupby(weekday(days)).transform("median").to_numpy()
     adjusted = y - weekly
-    usual_step = np.quantile(np.abs(np.diff(adjusted.mean(1))), _USUAL_STEP_QUANTILE)
+    usual_step = np.quantile(np.abs(np.diff(adjusted.mean(1))), _TYPICAL_STEP_QUANTILE)
     return adjusted - baseline(adjusted), float(usual_step)
 
 
@@ -140,14 +140,14 @@ def find_events(x: Array, y: Array) -> list[Event]:
     """In ascending dates, and y as [points, realisations]; strongest first."""
     dates = to_dates(x).astype("datetime64[D]").astype(np.int64)
     days, first, counts = np.unique(dates, return_index=True, return_counts=True)
-    if len(days) < _FEWEST_DAYS or np.median(np.diff(days)) > 1:
+    if len(days) < _MIN_DAYS or np.median(np.diff(days)) > 1:
         return []
     daily = np.add.reduceat(y, first) / counts[:, None]
     keys = {rule: rule.key(days) for rule in _RULES}
     events: list[Event] = []
-    while len(events) < _MOST_EVENTS:
+    while len(events) < _MAX_EVENTS:
         excess, usual_step = _excess(days, daily)
-        least = max(_LEAST_SIZE * usual_step, 1e-9 * np.ptp(y))
+        least = max(_MIN_SIZE * usual_step, 1e-9 * np.ptp(y))
         taken = {(event.rule, event.key) for event in events}
         found = [
             _event(rule, key, keys[rule] == key, excess)

@@ -22,10 +22,10 @@ from workbench.series.history import History
 
 PARTS = ("points", "frequencies", "muted")
 FORECAST = "forecast"
-_MOST_STEPS_WEIGHED = 24
+_MAX_STEPS_WEIGHED = 24
 _BINS_MUTED = 1.5
 """To either side of a harmonic, in the finest steps of frequency that the series resolves."""
-_MOST_SPACING_MUTED = 0.25
+_MAX_SPACING_MUTED = 0.25
 """Of the distance between two harmonics, so that what lies between them stays."""
 
 
@@ -88,7 +88,7 @@ def muted_forecasts(model: SeriesPFN, x: Array, y: Array, ahead: Array, muted: A
 def season_rows(cycles: Array, period: float, n_steps: int) -> Array:
     """Which rows, given in cycles a step, lie on a harmonic of `period` as far as can be told."""
     number = np.rint(cycles * period)
-    reach = min(_BINS_MUTED / n_steps, _MOST_SPACING_MUTED / period)
+    reach = min(_BINS_MUTED / n_steps, _MAX_SPACING_MUTED / period)
     return (number >= 1) & (np.abs(cycles - number / period) <= reach)
 
 
@@ -101,7 +101,7 @@ def explain(
     x, y = recent.steps.astype(float), recent.y[0]
     ahead = recent.steps_ahead(steps)
 
-    weighed = np.unique(np.linspace(0, steps - 1, _MOST_STEPS_WEIGHED).round().astype(int))
+    weighed = np.unique(np.linspace(0, steps - 1, _MAX_STEPS_WEIGHED).round().astype(int))
     found = effective_weights(model, x, history.for_model(y), ahead[weighed], controls=False)
     weights = found.weights
     if history.log:  # the chain rule, back to y's own units

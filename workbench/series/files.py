@@ -56,7 +56,7 @@ def _weigh(table: Table | str) -> int:
     return n_bytes
 
 
-TABLES = Memo(8, most_bytes=200_000_000, weigh=_weigh)
+TABLES = Memo(8, max_bytes=200_000_000, weigh=_weigh)
 
 
 def table_of(file: str | Upload, decimal: str | None = None, sheet: str | None = None) -> Table:

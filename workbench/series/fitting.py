@@ -6,20 +6,20 @@ import numpy as np
 from scipy.optimize import minimize
 
 from workbench.core.arrays import Array
-from workbench.series.sampling import FEWEST_CYCLES, Sampling
+from workbench.series.sampling import MIN_CYCLES, Sampling
 from workbench.series.series import Series
 from workbench.series.structure import N_BACKGROUND, SHARPEST, Family, Structure
 
 _WIDEST = 0.4
 """The most bandwidth, as a share of the frequency."""
 _LOG_WEIGHT_BOUNDS = (-30.0, 8.0)
-_MOST_LOG_NOISE_VAR = 2.0
-_LEAST_NOISE_SHARE = 3e-4
+_MAX_LOG_NOISE_VAR = 2.0
+_MIN_NOISE_SHARE = 3e-4
 """Of the variance of a step. With no floor, a noise-free curve's rounding would be evidence."""
 _REVIVED_SHARE = 0.02
 """Of the variance of a step: enough for a faded component to have a slope again."""
 _GROWTH_BOUNDS = (0.0, 2.0)
-_FREQUENCY_FLOOR = 0.8 * FEWEST_CYCLES
+_FREQUENCY_FLOOR = 0.8 * MIN_CYCLES
 """A little under the slowest period that is reported, so that none is held at the bound."""
 _FAILURE_NATS = 1e3
 """How much worse than the start a failed factorisation counts, so that the search backs off."""
@@ -84,7 +84,7 @@ class Fitter:
         self.top = sampling.top
         self.is_subset = n_all > len(series.t)
         self.step_var = float(np.median(np.diff(series.z, axis=0) ** 2)) or 1e-4
-        self.least_noise = max(_LEAST_NOISE_SHARE * self.step_var, 1e-10)
+        self.least_noise = max(_MIN_NOISE_SHARE * self.step_var, 1e-10)
         fastest = max(0.2 / sampling.typical_step, 1.0)
         trend, smooth, rough = (0.03, 1.5), (0.5, fastest), (0.05, fastest)
         self.bandwidth_bounds = np.array([trend, smooth, rough])
@@ -140,7 +140,7 @@ class Fitter:
         noise = _Parameter(
             np.log(structure.noise_var),
             np.log(self.least_noise),
-            _MOST_LOG_NOISE_VAR,
+            _MAX_LOG_NOISE_VAR,
             typical_step=0.5,
         )
         weights = [_Parameter(w, *_LOG_WEIGHT_BOUNDS) for w in np.log(structure.kernel.weights)]

@@ -16,7 +16,7 @@ from workbench.models.pfn.series import SeriesPFN
 from workbench.series.history import History, Recent
 
 FORECASTER = "dva-series"
-_MOST_CALENDAR_PERIODS = 4
+_MAX_CALENDAR_PERIODS = 4
 """The hour, the day, the week and the year."""
 
 
@@ -55,7 +55,7 @@ def _one_pass(
     x = np.stack([recent.steps for recent in recents])
     y = np.stack([own.history.for_model(own.y) for own in series])
     ahead = np.stack([recent.steps_ahead(steps) for recent in recents])
-    periods = np.zeros((len(series), _MOST_CALENDAR_PERIODS))
+    periods = np.zeros((len(series), _MAX_CALENDAR_PERIODS))
     for row, own in zip(periods, series, strict=True):
         told = own.history.calendar.periods
         row[: len(told)] = told

@@ -13,7 +13,7 @@ from workbench.core.parallel import run_each
 from workbench.core.progress import Progress, in_notebook
 from workbench.series.forecasting import bounds_table, next_labels, pfn_bounds
 from workbench.series.history import History
-from workbench.series.methods import USUAL_LEVEL, Choice, check_request, choose
+from workbench.series.methods import DEFAULT_LEVEL, Choice, check_request, choose
 from workbench.series.pipeline import check_options, discover_dataset, prepare
 from workbench.series.reading.columns import Dataset
 from workbench.series.result import Discovery
@@ -27,7 +27,7 @@ class Request:
     steps: int | None = None
     """How far to forecast, if at all."""
     method: str = "auto"
-    level: float = USUAL_LEVEL
+    level: float = DEFAULT_LEVEL
     needs_periods: bool = True
     """If not, only series that the GP forecasts are searched, and that is the slow part."""
     options: dict[str, Any] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from workbench.series.polishing import KEEP_HARMONIC, REPORT_HARMONIC, needed_ev
 from workbench.series.structure import SHARPEST, Family
 from workbench.series.trials import Trial
 
-_MOST_ROUNDS = 4
+_MAX_ROUNDS = 4
 _MULTIPLES_AHEAD = 6
 _DIVISORS = np.arange(2, 9)
 _LARGEST_LIKELY_DIVISOR = 3
@@ -26,7 +26,7 @@ _LEAKAGE_RATIO = 3
 
 def add_harmonics(draft: Draft, index: int) -> None:
     """Grow family `index` for as long as it gains."""
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         is_lowered = _lower_fundamental(draft, index)
         is_extended = _add_multiples(draft, index)
         if not (is_lowered or is_extended):

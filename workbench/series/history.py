@@ -8,7 +8,7 @@ import numpy as np
 from workbench.core.arrays import Array
 from workbench.series.calendars.calendar import Calendar
 from workbench.series.rows import Rows
-from workbench.tasks.priors.series_grid import MOST_STEPS
+from workbench.tasks.priors.series_grid import MAX_STEPS
 
 
 @dataclass(frozen=True)
@@ -72,12 +72,12 @@ class History:
     @cached_property
     def recent(self) -> Recent | None:
         """None if the times are irregular."""
-        near = self.x[-MOST_STEPS:]
-        near = near[near > near[-1] - 2 * MOST_STEPS * self.calendar.step]
+        near = self.x[-MAX_STEPS:]
+        near = near[near > near[-1] - 2 * MAX_STEPS * self.calendar.step]
         steps = self.calendar.steps(near)
         if steps is None:
             return None
         steps, end = steps[:-1], steps[-1]
-        steps = steps[steps > steps[-1] - MOST_STEPS]
+        steps = steps[steps > steps[-1] - MAX_STEPS]
         last = slice(-len(steps), None)
         return Recent(self.x[last], self.y[last].T, steps - steps[0], int(end - steps[-1]))

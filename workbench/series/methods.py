@@ -8,17 +8,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, unknown
-from workbench.models.pfn.steps import FEWEST_POINTS, LEAST_FILLED
+from workbench.models.pfn.steps import MIN_FILLED, MIN_POINTS
 from workbench.series.events import find_events
 from workbench.series.history import History
-from workbench.tasks.priors.series_grid import MOST_STEPS, horizon
+from workbench.tasks.priors.series_grid import MAX_STEPS, horizon
 
 METHODS = ("auto", "pfn", "gp")
-USUAL_LEVEL = 0.95
+DEFAULT_LEVEL = 0.95
 """The share of new values that a forecast's band should hold, unless another is asked for."""
-_MOST_LAGS = 16
+_MAX_LAGS = 16
 _POINTS_FOR_A_LAG = 4
-_LEAST_SURPRISE = 0.05
+_MIN_SURPRISE = 0.05
 """Of a step's usual change. A series that is more predictable than this is a curve, which the GP
 continues more exactly.
 """
@@ -33,7 +33,7 @@ class Choice:
     """A sentence for the user."""
 
 
-def check_request(steps: int, method: str, level: float = USUAL_LEVEL) -> None:
+def check_request(steps: int, method: str, level: float = DEFAULT_LEVEL) -> None:
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     if steps < 1:
@@ -51,7 +51,7 @@ def _obstacle(history: History, steps: int) -> str | None:
     recent = history.recent
     if recent is None:
         return "the times are irregular"
-    if len(recent.x) < max(FEWEST_POINTS, LEAST_FILLED * recent.n_steps):
+    if len(recent.x) < max(MIN_POINTS, MIN_FILLED * recent.n_steps):
         return "most of the recent points are missing"
     reach = horizon(recent.n_steps) - recent.blank_steps
     if steps > reach:
@@ -70,11 +70,11 @@ def _is_noise_free(y: Array) -> bool:
     size = np.abs(changes).max()
     if not size:
         return True
-    n_lags = min(len(y) // _POINTS_FOR_A_LAG, _MOST_LAGS)
+    n_lags = min(len(y) // _POINTS_FOR_A_LAG, _MAX_LAGS)
     windows = sliding_window_view(changes / size, n_lags + 1)
     before, after = windows[:, :-1], windows[:, -1]
     surprise = after - before @ np.linalg.lstsq(before, after, rcond=None)[0]
-    return bool(surprise.std() <= _LEAST_SURPRISE * after.std() + 1e-9)
+    return bool(surprise.std() <= _MIN_SURPRISE * after.std() + 1e-9)
 
 
 def _weakness(history: History) -> str | None:
@@ -82,7 +82,7 @@ def _weakness(history: History) -> str | None:
     recent = history.recent
     assert recent
     if len(recent.x) < len(history.x):
-        return f"the PFN reads only the last {MOST_STEPS} steps"
+        return f"the PFN reads only the last {MAX_STEPS} steps"
     if history.errors is not None:
         return "the PFN does not use measurement errors"
     if history.calendar.axis.is_dates and find_events(history.x, history.y):

@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.core.arrays import Array
 from workbench.series.polishing import REPORT_HARMONIC
-from workbench.series.sampling import FEWEST_CYCLES, Sampling
+from workbench.series.sampling import MIN_CYCLES, Sampling
 from workbench.series.series import Series, Units
 from workbench.series.structure import N_BACKGROUND, Family, Structure
 from workbench.series.trials import try_aliases
@@ -17,17 +17,17 @@ FAINTEST = 1e-12
 
 # Marking harmonics
 _STANDARD_ERRORS = 3
-_MOST_SLACK = 0.05
+_MAX_SLACK = 0.05
 """A ratio of periods counts as whole within so many standard errors, but no farther than this."""
 _LAST_LOW_HARMONIC = 4
-_MOST_RISE_IF_LOW = 30
+_MAX_RISE_IF_LOW = 30
 """How many times stronger than all before it a low harmonic may be."""
 _NEAR_HARMONICS = 3
-_MOST_RISE_IF_HIGH = 3
+_MAX_RISE_IF_HIGH = 3
 """How many times stronger than the near ones before it a high harmonic may be."""
 
 # Naming aliases
-_MOST_ALIASES = 3
+_MAX_ALIASES = 3
 _ALIAS_SHARE = 0.8
 _ALIAS_NATS = 10
 """An alias has at least that share of the line's gain, and falls short of it by less than this."""
@@ -37,7 +37,7 @@ _LONGEST_FOR_ALIASES = 20_000
 _FLANK_SHARE = 0.3
 _NARROWEST_FLANK = 6
 """A flank's width is that share of the frequency, and at least so many cycles per span."""
-_FEWEST_FLANK_BINS = 8
+_MIN_FLANK_BINS = 8
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _multiple(base: Period, peak: Period) -> int:
     """How many times `peak` fits into `base`, or 0 if not a whole number of times."""
     ratio = base.period / peak.period
     error = np.hypot(base.period_std / base.period, peak.period_std / peak.period)
-    slack = min(_STANDARD_ERRORS * ratio * error + 1e-6, _MOST_SLACK)
+    slack = min(_STANDARD_ERRORS * ratio * error + 1e-6, _MAX_SLACK)
     return round(ratio) if abs(ratio - round(ratio)) <= slack else 0
 
 
@@ -88,10 +88,10 @@ def _is_harmonic(peak: Period, base: Period, others: list[Period]) -> bool:
     weights = {_multiple(base, other): other.weight for other in others}
     lower = {k: weight for k, weight in weights.items() if 0 < k < multiple}
     if multiple <= _LAST_LOW_HARMONIC:
-        return bool(lower) and peak.weight < _MOST_RISE_IF_LOW * max(lower.values())
+        return bool(lower) and peak.weight < _MAX_RISE_IF_LOW * max(lower.values())
     # A day is a seventh of a week, but not its harmonic: it towers over the ones before it.
     near = [weight for k, weight in lower.items() if k >= multiple - _NEAR_HARMONICS]
-    return bool(near) and peak.weight < _MOST_RISE_IF_HIGH * max(near)
+    return bool(near) and peak.weight < _MAX_RISE_IF_HIGH * max(near)
 
 
 def _fundamental(peak: Period, others: list[Period]) -> float | None:
@@ -104,7 +104,7 @@ def _aliases(structure: Structure, index: int, series: Series, sampling: Samplin
         return []
     own, rivals = try_aliases(structure, index, series, sampling)
     enough = max(_ALIAS_SHARE * own.gain, own.gain - _ALIAS_NATS)
-    return [rival.frequency for rival in rivals[:_MOST_ALIASES] if rival.gain > enough]
+    return [rival.frequency for rival in rivals[:_MAX_ALIASES] if rival.gain > enough]
 
 
 def _stands_out(family: Family, contrast: Contrast) -> bool:
@@ -118,7 +118,7 @@ def _stands_out(family: Family, contrast: Contrast) -> bool:
         far = near + max(_FLANK_SHARE * centre, _NARROWEST_FLANK)
         cuts = np.searchsorted(contrast.frequencies, centre + np.array([-far, -near, near, far]))
         _, left, peak, right, _ = np.split(contrast.power, cuts)
-        floors = [np.median(side) for side in (left, right) if len(side) >= _FEWEST_FLANK_BINS]
+        floors = [np.median(side) for side in (left, right) if len(side) >= _MIN_FLANK_BINS]
         if peak.max(initial=0) > contrast.factor * max(floors, default=0):
             return True
     return False
@@ -133,7 +133,7 @@ def report_periods(
     contrast: Contrast,
 ) -> list[Period]:
     """The true peaks within `band` (cycles per span), strongest first."""
-    low, high = max(band[0], FEWEST_CYCLES), band[1]
+    low, high = max(band[0], MIN_CYCLES), band[1]
     if sampling.on_grid:  # at Nyquist's frequency itself a period cannot be told from its alias
         high = min(high, sampling.top - 0.5)
     total = max(sum(line.share for line in structure.lines), 1.0)

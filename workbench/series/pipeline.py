@@ -23,18 +23,18 @@ from workbench.series.periods import FAINTEST, Period, report_periods
 from workbench.series.proposals import DECODER, PERIODOGRAM, propose
 from workbench.series.reading.columns import Dataset
 from workbench.series.reading.hints import hint, hints_for_python
-from workbench.series.result import MOST_ROWS_ADDITIVE, Discovery, Fit
+from workbench.series.result import MAX_ROWS_ADDITIVE, Discovery, Fit
 from workbench.series.rows import Rows, prepare_rows
 from workbench.series.sampling import Sampling
 from workbench.series.search import Search
-from workbench.series.series import FEWEST_ROWS, find_level_shifts, find_outliers, standardise
+from workbench.series.series import MIN_ROWS, find_level_shifts, find_outliers, standardise
 from workbench.series.structure import N_BACKGROUND, Structure
 
 SOURCES = (DECODER, PERIODOGRAM)
 _SEARCH_OPTIONS = ("log", "min_period", "max_period", "sources", "device")
 _BACKFITTING_ROUNDS = 3
-_MOST_PLACES_NAMED = 3
-_NO_LEAST_PERIOD = 1e-160
+_MAX_PLACES_NAMED = 3
+_NO_MIN_PERIOD = 1e-160
 """Shorter than any that can be resolved, and yet safe to divide a span by."""
 
 
@@ -71,13 +71,13 @@ def _fit_input(x: Array, y: Array, errors: Array, settings: _Settings) -> _Searc
     series, units = standardise(x, y, errors)
     band = (
         units.span / (settings.max_period or np.inf),
-        units.span / (settings.min_period or _NO_LEAST_PERIOD),
+        units.span / (settings.min_period or _NO_MIN_PERIOD),
     )
     sampling = Sampling.of(series.t, band[1] if settings.min_period else None)
     if not series.z.any():  # y is constant, so its scale is zero and any structure serves
         ones = np.ones(N_BACKGROUND)
         return _Searched(Fit(series, units, Structure(ones, ones, noise_var=1.0)))
-    if len(series.t) < FEWEST_ROWS:  # an input with a few levels
+    if len(series.t) < MIN_ROWS:  # an input with a few levels
         structure, _ = Fitter(series, sampling, len(series.t)).fit_background()
         return _Searched(Fit(series, units, structure))
     proposals = propose(series, sampling, settings.device) if DECODER in settings.sources else []
@@ -99,15 +99,15 @@ def _fit_input(x: Array, y: Array, errors: Array, settings: _Settings) -> _Searc
 
 
 def _places(x: Array, axis: Axis) -> str:
-    listed = ", ".join(map(str, axis.shown(x[:_MOST_PLACES_NAMED]))).replace("T00:00:00.000", "")
-    return f"{listed} and others" if len(x) > _MOST_PLACES_NAMED else listed
+    listed = ", ".join(map(str, axis.shown(x[:_MAX_PLACES_NAMED]))).replace("T00:00:00.000", "")
+    return f"{listed} and others" if len(x) > _MAX_PLACES_NAMED else listed
 
 
 def _shared_x_warnings(x: Array, data: Dataset) -> list[str]:
     shared = x[1:][np.diff(x) == 0]
     distinct = len(x) - len(shared)
-    if distinct < FEWEST_ROWS:
-        raise InputError(f"x needs at least {FEWEST_ROWS} distinct values; it has {distinct}.")
+    if distinct < MIN_ROWS:
+        raise InputError(f"x needs at least {MIN_ROWS} distinct values; it has {distinct}.")
     if data.axis.zone:
         shared = shared[~data.axis.zone.is_repeated(shared)]
     if data.aggregate or not len(shared):
@@ -191,10 +191,8 @@ def _fit_additive(
         for peak in own.periods
     ]
     warnings = list(dict.fromkeys(text for own in by_input.values() for text in own.warnings))
-    if len(x) > MOST_ROWS_ADDITIVE:
-        warnings.append(
-            f"Predictions of an additive kernel use {MOST_ROWS_ADDITIVE:,} of the rows."
-        )
+    if len(x) > MAX_ROWS_ADDITIVE:
+        warnings.append(f"Predictions of an additive kernel use {MAX_ROWS_ADDITIVE:,} of the rows.")
     parts = tuple(_part(by_input[d].fit) if d in by_input else ZERO for d in range(n_inputs))
     # Averaging an input's repeated levels hides their scatter, which the residual still shows.
     residual_std = (centred - effects.sum(0)).std()

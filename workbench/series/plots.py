@@ -25,12 +25,12 @@ from workbench.series.diagnostics import Diagnostics
 from workbench.series.explanation import FORECAST, Explanation
 from workbench.series.result import Discovery
 
-_MOST_DOTS = 1000
+_MAX_DOTS = 1000
 
 
 def _observations(x: Any, y: Any, name: str, colour: str) -> theme.Trace:
     """Thousands of dots would be a smear, and slow to draw."""
-    if len(x) > _MOST_DOTS:
+    if len(x) > _MAX_DOTS:
         return line(x, y, name, colour, width=0.7)
     return dots(x, y, name, colour, size=4)
 

@@ -15,13 +15,13 @@ REPORT_HARMONIC = 5.0
 _NEWTON_STEPS = 3
 _LARGEST_STEP = 0.08
 """Of the frequency, for finite differences."""
-_MOST_STEPS_MOVED = 3
+_MAX_STEPS_MOVED = 3
 """In one Newton step. So many of the largest must not reach zero."""
 _SETTLED = 0.5
 """Nats under which a Newton step is the last."""
 _NEW_PEAK = 4.5
 """Nats, beyond the logarithm of the frequency."""
-_MOST_POINTS_WEIGHED = 20_000
+_MAX_POINTS_WEIGHED = 20_000
 _STEADY_BANDWIDTH = 0.05
 """In cycles per span: a narrower line does not wander within the series."""
 _LEEWAY = 2.0
@@ -76,7 +76,7 @@ def sharpen(structure: Structure, series: Series) -> Structure:
             if not np.isfinite(below + above):
                 break
             curvature = max((2 * centre - below - above) / step**2, (1 + family.bandwidth) ** -2)
-            reach = _MOST_STEPS_MOVED * step
+            reach = _MAX_STEPS_MOVED * step
             shift = float(np.clip((above - below) / (2 * step * curvature), -reach, reach))
             gain = _shifted(structure, index, shift).log_likelihood(series) - centre
             structure = _shifted(structure, index, shift if gain > 0 else 0.0, curvature**-0.5)
@@ -94,7 +94,7 @@ def weigh(structure: Structure, series: Series) -> Structure:
     """
     kernel = structure.kernel
     alpha = structure.covariance(series).solve(series.z)
-    at = series.thinned(_MOST_POINTS_WEIGHED).t
+    at = series.thinned(_MAX_POINTS_WEIGHED).t
     parts = (kernel.take(slice(i, i + 1)) for i in range(N_BACKGROUND, len(kernel.weights)))
     shares = (float(posterior_mean(part, series.t, alpha, at).var()) for part in parts)
     for index, family in enumerate(structure.families):

@@ -9,17 +9,17 @@ from workbench.core.arrays import Array
 from workbench.decoders.loading import as_decoder
 from workbench.decoders.series import SeriesDecoder, SeriesSpectrum
 from workbench.series.sampling import Sampling
-from workbench.series.series import FEWEST_ROWS, Series
+from workbench.series.series import MIN_ROWS, Series
 from workbench.series.uneven_proposals import uneven_bands
 
 DECODER = "decoder"
 PERIODOGRAM = "periodogram"
 _WINDOW_CELLS = 512
-_MOST_WINDOWS = 4
+_MAX_WINDOWS = 4
 _SCALE_RATIO = 4
-_LEAST_FILLED = 0.6
-_FEWEST_IF_SPARSE = 24
-_LEAST_MARGIN = 1.0
+_MIN_FILLED = 0.6
+_MIN_IF_SPARSE = 24
+_MIN_MARGIN = 1.0
 """In cycles a window: what a window resolves."""
 _RELATIVE_MARGIN = 0.02
 
@@ -62,14 +62,14 @@ def _windows(steps: Array, z: Array, cell_size: int) -> list[tuple[Array, Array]
     cells, first, counts = np.unique(steps // cell_size, return_index=True, return_counts=True)
     means = np.add.reduceat(z, first) / counts[:, None]
     last = np.searchsorted(cells, cells[-1] - _WINDOW_CELLS + 1)
-    count = min(int(np.ceil((cells[-1] + 1) / _WINDOW_CELLS)) * z.shape[1], _MOST_WINDOWS)
+    count = min(int(np.ceil((cells[-1] + 1) / _WINDOW_CELLS)) * z.shape[1], _MAX_WINDOWS)
     windows = []
     for number, start in enumerate(np.linspace(0, last, count).astype(int)):
         inside = slice(start, np.searchsorted(cells, cells[start] + _WINDOW_CELLS))
         x, y = cells[inside], means[inside, number % z.shape[1]]
-        if len(x) >= max(FEWEST_ROWS, _LEAST_FILLED * (np.ptp(x) + 1)):
+        if len(x) >= max(MIN_ROWS, _MIN_FILLED * (np.ptp(x) + 1)):
             windows.append((x.astype(float), y))
-        elif len(x) >= _FEWEST_IF_SPARSE:
+        elif len(x) >= _MIN_IF_SPARSE:
             windows.append(_filled_with_trend(x, y))
     return windows
 
@@ -96,7 +96,7 @@ def _even_proposals(series: Series, step: float, device: str | None) -> list[Pro
         windows_in_span = cells_in_span / max(np.ptp(x) for x, _ in windows)
         for frequency, probability in zip(peaks.frequency, peaks.probability, strict=True):
             centre = frequency * cells_in_span
-            margin = max(_LEAST_MARGIN * windows_in_span, _RELATIVE_MARGIN * centre)
+            margin = max(_MIN_MARGIN * windows_in_span, _RELATIVE_MARGIN * centre)
             found.append(Proposal(centre - margin, centre + margin, probability))
     return found
 

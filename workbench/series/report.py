@@ -13,11 +13,11 @@ from workbench.series import plots as figures
 from workbench.series.backtest import BackTest, back_test
 from workbench.series.diagnostics import Diagnostics, diagnose
 from workbench.series.findings import describe_input, periods_table, table_legend
-from workbench.series.methods import USUAL_LEVEL
+from workbench.series.methods import DEFAULT_LEVEL
 from workbench.series.reading.columns import Dataset
 from workbench.series.result import Discovery
 
-_FEWEST_STEPS, _MOST_STEPS = 6, 100_000
+_MIN_STEPS, _MAX_STEPS = 6, 100_000
 _EXPLANATIONS = {
     "points": (
         "Points that the forecast leans on",
@@ -53,7 +53,7 @@ def usual_steps(found: Discovery) -> int:
     """How far a report forecasts unless it is told: a tenth of the series."""
     history = found.single_history()
     n_steps = (history.x[-1] - history.x[0]) / history.calendar.step
-    return int(min(max(n_steps / 10, _FEWEST_STEPS), _MOST_STEPS))
+    return int(min(max(n_steps / 10, _MIN_STEPS), _MAX_STEPS))
 
 
 def overview_figure(found: Discovery) -> go.Figure:
@@ -61,7 +61,7 @@ def overview_figure(found: Discovery) -> go.Figure:
     if found.fit is None:
         return found.kernel.plot()
     steps = usual_steps(found)
-    seen = diagnose(found, steps, found.forecast_method(steps).method, USUAL_LEVEL)
+    seen = diagnose(found, steps, found.forecast_method(steps).method, DEFAULT_LEVEL)
     return figures.fit_figure(seen, "x", "y")
 
 
@@ -93,7 +93,7 @@ def sections(
     data: Dataset,
     steps: int | None = None,
     method: str = "auto",
-    level: float = USUAL_LEVEL,
+    level: float = DEFAULT_LEVEL,
 ) -> list[Section]:
     if found.fit is None or not found.kernel.total_variance:
         return []

@@ -21,7 +21,7 @@ from workbench.series.events import Event, event_levels
 from workbench.series.forecasting import bounds_table, next_labels, pfn_bounds
 from workbench.series.history import History
 from workbench.series.methods import (
-    USUAL_LEVEL,
+    DEFAULT_LEVEL,
     Choice,
     check_level,
     check_pfn_can_forecast,
@@ -36,8 +36,8 @@ from workbench.series.wording import every, length, percent
 if TYPE_CHECKING:
     from workbench.series.explanation import Explanation
 
-MOST_ROWS_ADDITIVE = 2000
-_MOST_SEASONS_MUTED = 3
+MAX_ROWS_ADDITIVE = 2000
+_MAX_SEASONS_MUTED = 3
 _NEAR_THE_CALENDAR = 0.03
 """The relative distance within which a period is taken for the calendar's own."""
 _NOTABLY_MORE = 1.5
@@ -132,7 +132,7 @@ class Discovery(Result):
     def _gaussian(self, x_new: Any) -> Prediction:
         points = as_finite(self.axis.numbers(x_new), "x_new")
         if self.fit is None:
-            rows = np.linspace(0, len(self.x) - 1, min(len(self.x), MOST_ROWS_ADDITIVE)).astype(int)
+            rows = np.linspace(0, len(self.x) - 1, min(len(self.x), MAX_ROWS_ADDITIVE)).astype(int)
             return self.kernel.predict(self.x[rows], self.y[..., rows], points)
         if points.size != len(points):
             raise InputError(f"x_new must be one column of points, not {list(points.shape)}.")
@@ -152,7 +152,7 @@ class Discovery(Result):
     def _in_units_of_y(self, values: Array) -> Array:
         return np.exp(values) if self.log else values.clip(self._least)
 
-    def table_at(self, x_new: Array, level: float = USUAL_LEVEL) -> pd.DataFrame:
+    def table_at(self, x_new: Array, level: float = DEFAULT_LEVEL) -> pd.DataFrame:
         """The GP's columns x, forecast (the median), low and high; realisations are numbered."""
         check_level(level)
         found = self._gaussian(x_new)
@@ -179,7 +179,7 @@ class Discovery(Result):
         return choose(self.single_history(), steps, method)
 
     def forecast(
-        self, steps: int, method: str = "auto", level: float = USUAL_LEVEL
+        self, steps: int, method: str = "auto", level: float = DEFAULT_LEVEL
     ) -> pd.DataFrame:
         """The calendar's next `steps` points, with the columns of `table_at`.
 
@@ -216,13 +216,13 @@ class Discovery(Result):
         check_request(steps, "pfn")
         history = self.single_history()
         check_pfn_can_forecast(history, steps)
-        given = self.seasons()[:_MOST_SEASONS_MUTED] if mute is None else as_finite(mute, "mute")
+        given = self.seasons()[:_MAX_SEASONS_MUTED] if mute is None else as_finite(mute, "mute")
         periods = np.ravel(given).tolist()
         if mute is not None and min(periods, default=np.inf) < 2 * history.calendar.step:
             raise InputError(f"A period to mute must be two steps or more, in {self.x_unit}.")
         return explain(history, steps, {self.describe(p): p for p in periods}, self.device)
 
-    def fill_gaps(self, level: float = USUAL_LEVEL) -> pd.DataFrame:
+    def fill_gaps(self, level: float = DEFAULT_LEVEL) -> pd.DataFrame:
         """`table_at` the calendar's points that the series lacks."""
         return self.table_at(self.single_history().calendar.gaps(np.unique(self.x)), level)
 

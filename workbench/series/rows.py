@@ -8,9 +8,9 @@ import numpy as np
 from workbench.core.arrays import Array, as_floats
 from workbench.core.errors import InputError
 from workbench.series.reading.hints import hint
-from workbench.series.reading.limits import MOST_ROWS
+from workbench.series.reading.limits import MAX_ROWS
 from workbench.series.reading.selection import Aggregate
-from workbench.series.series import CONSTANT_X, FEWEST_ROWS
+from workbench.series.series import CONSTANT_X, MIN_ROWS
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ def _checked(x: Array, y: Array, error: Any) -> Rows:
             "x must be [rows] or [rows, inputs], and y [rows] or [realisations, rows], not "
             f"{list(x.shape)} and {list(y.shape)}."
         )
-    if len(x) > MOST_ROWS:
-        raise InputError(f"There are {len(x):,} rows; the limit is {MOST_ROWS:,}.")
+    if len(x) > MAX_ROWS:
+        raise InputError(f"There are {len(x):,} rows; the limit is {MAX_ROWS:,}.")
     errors = np.zeros(()) if error is None else as_floats(error, "error")
     if errors.shape not in ((), (len(x),)) or (errors < 0).any():
         raise InputError("Measurement errors must be one non-negative number for each row.")
@@ -93,13 +93,13 @@ def prepare_rows(x: Array, y: Array, error: Any, log: bool, aggregate: Aggregate
     """Rows that still share an x are averaged by the fit, which then counts them."""
     rows = _complete(_checked(x, y, error))
     if not (np.diff(rows.x[:, 0]) > 0).all():
-        if len(rows.x) >= FEWEST_ROWS and not np.ptp(rows.x, axis=0).any():
+        if len(rows.x) >= MIN_ROWS and not np.ptp(rows.x, axis=0).any():
             raise InputError(CONSTANT_X)
         rows = rows.take(np.lexsort(np.column_stack([rows.x, rows.y, rows.errors]).T[::-1]))
         if aggregate is None:
             rows = _without_copies(rows)
         elif aggregate == "sum":
             rows = _summed(rows)
-    if len(rows.x) < FEWEST_ROWS:
-        raise InputError(f"At least {FEWEST_ROWS} usable rows are needed; there are {len(rows.x)}.")
+    if len(rows.x) < MIN_ROWS:
+        raise InputError(f"At least {MIN_ROWS} usable rows are needed; there are {len(rows.x)}.")
     return _logarithms(rows) if log else rows

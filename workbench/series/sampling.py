@@ -9,17 +9,17 @@ from scipy.signal import find_peaks
 
 from workbench.core.arrays import Array
 
-FEWEST_CYCLES = 1.5
+MIN_CYCLES = 1.5
 _OVERSAMPLING = 4
 _LONGEST_FOR_LOMB_SCARGLE = 20_000
 _AFFORDABLE_TOP = 2e5
-_MOST_USUAL_TOP = 5e4
+_MAX_DEFAULT_TOP = 5e4
 """For uneven times, unless a shorter period is asked for."""
-_MOST_WOBBLE = 0.3
+_MAX_WOBBLE = 0.3
 """Of a step: times that stray no more from their grid need no finer cells."""
-_LEAST_WINDOW_PEAK = 0.5
+_MIN_WINDOW_PEAK = 0.5
 """Of the spectral window's amplitude at zero."""
-_MOST_WINDOW_PEAKS = 6
+_MAX_WINDOW_PEAKS = 6
 
 # Finding the grid that the times lie on
 _NEARLY_MEDIAN = 0.8
@@ -89,7 +89,7 @@ class Sampling:
             return cls(t, rate / 2, on_grid=True, is_capped=False)
         steps = np.diff(t)
         # Uneven times resolve periods well under their typical gap.
-        usual = min(max(4 / np.quantile(steps, 0.25), 5.0 * len(t)), _MOST_USUAL_TOP)
+        usual = min(max(4 / np.quantile(steps, 0.25), 5.0 * len(t)), _MAX_DEFAULT_TOP)
         top = max(wanted_top or usual, 0.5 / np.median(steps))
         return cls(t, min(top, ceiling), on_grid=False, is_capped=top > ceiling)
 
@@ -105,7 +105,7 @@ class Sampling:
         """Frequencies, and the periodogram of [points, columns]; white noise gives its variance."""
         if self.on_grid or len(self.t) > _LONGEST_FOR_LOMB_SCARGLE:
             cells = self.t * 2 * self.top
-            is_exact = self.on_grid and np.ptp(cells - np.rint(cells - cells[0])) < _MOST_WOBBLE
+            is_exact = self.on_grid and np.ptp(cells - np.rint(cells - cells[0])) < _MAX_WOBBLE
             per_cycle = 2 if is_exact else 4
             frequencies, power = _gridded_power(self.t, values, self.top, per_cycle)
             return frequencies, power / len(self.t)
@@ -132,5 +132,5 @@ class Sampling:
         frequencies, power = _gridded_power(
             self.t, np.ones((len(self.t), 1)), self.top, per_cycle=4
         )
-        peaks, _ = find_peaks(np.sqrt(power) / len(self.t), height=_LEAST_WINDOW_PEAK)
-        return frequencies[peaks[np.argsort(-power[peaks])[:_MOST_WINDOW_PEAKS]]]
+        peaks, _ = find_peaks(np.sqrt(power) / len(self.t), height=_MIN_WINDOW_PEAK)
+        return frequencies[peaks[np.argsort(-power[peaks])[:_MAX_WINDOW_PEAKS]]]

@@ -28,14 +28,14 @@ from workbench.series.series import Series
 from workbench.series.structure import SHARPEST, Structure
 from workbench.series.trials import Trial, best_harmonics, try_aliases, try_lines
 
-_MOST_FAILURES = 2
+_MAX_FAILURES = 2
 _TRUSTED_PROPOSALS = 4
 _TRUSTED_PROBABILITY = 0.35
 
 # Choosing the next peak
 _WILDEST_RESIDUAL = 10
 """In standard deviations. Larger ones would flood the periodogram."""
-_MOST_RANKED = 5000
+_MAX_RANKED = 5000
 _TRIALS_ON_GRID = 2
 _TRIALS_OFF_GRID = 8
 """Uneven times have aliases to choose among."""
@@ -47,22 +47,22 @@ _FAINT_MARGIN = 2
 # Starting a family
 _STARTING_WIDTHS = np.array([0, 0.003, 0.015, 0.06])
 """Bandwidths as shares of the frequency."""
-_LEAST_STARTING_WIDTH = 0.03
+_MIN_STARTING_WIDTH = 0.03
 _SHARP_START = 0.01
 _ITERATIONS_IF_PASSED = 10
 """A peak that passes before any fit needs no exact one yet: the last fit settles all."""
 _ITERATIONS_IF_DOUBTFUL = 30
-_MOST_ALIAS_MOVES = 3
+_MAX_ALIAS_MOVES = 3
 _SPLITTABLE_WIDTHS = (0.1, 5)
 _SPLIT_SPACING = 0.15
 
 # Sets of harmonics
 _PLAIN_PEAK = 60
 """A periodogram peak this high goes first: sets of harmonics would form from its leakage."""
-_FEWEST_CYCLES_OF_A_SET = 3
-_LEAST_SHARE_SEEN = 0.5
+_MIN_CYCLES_OF_A_SET = 3
+_MIN_SHARE_SEEN = 0.5
 """Of a set's harmonics, in their trials."""
-_FEWEST_WITHOUT_FUNDAMENTAL = 5
+_MIN_WITHOUT_FUNDAMENTAL = 5
 
 # Telling a peak from a plateau
 _PREDICTABLE = 0.01
@@ -126,7 +126,7 @@ class Search:
             progress("testing peaks", len(draft.structure.lines), draft.most_lines)
             if self._add_set_of_harmonics(at_least=3):
                 continue
-            if failures < _MOST_FAILURES:
+            if failures < _MAX_FAILURES:
                 if not self._add_peak(draft.proposals, anywhere=draft.uses_periodogram):
                     failures += 1
             elif trusted:
@@ -152,7 +152,7 @@ class Search:
         peaks = peaks[self.draft.in_band(frequencies[peaks])]
         n_realisations = self.series.z.shape[1]
         promise = n_realisations * (power[peaks] - 1) - np.log(frequencies[peaks])
-        ranked = frequencies[peaks[np.argsort(-promise)[:_MOST_RANKED]]]
+        ranked = frequencies[peaks[np.argsort(-promise)[:_MAX_RANKED]]]
         return ranked[self.draft.is_free(ranked) & _is_new(ranked, self._tried_peaks)]
 
     def _best_trial(self, proposals: list[Proposal], *, anywhere: bool) -> Trial | None:
@@ -192,7 +192,7 @@ class Search:
         """Try the best set, if `at_least` of its lines show and no one line beats them."""
         draft = self.draft
         frequencies, power = self._residual_periodogram()
-        lowest = max(draft.low, _FEWEST_CYCLES_OF_A_SET)
+        lowest = max(draft.low, _MIN_CYCLES_OF_A_SET)
         harmonics = best_harmonics(frequencies, power, lowest, draft.high, KEEP_HARMONIC)
         if len(harmonics) < at_least or power.max() > _PLAIN_PEAK:
             return False
@@ -203,9 +203,9 @@ class Search:
         tried = draft.try_free(harmonics, are_harmonics=has_proposal)
         trials = [trial for trial in tried if trial.gain > WORTH_A_LOOK][: draft.room]
         multiples = [round(trial.frequency / fundamental) for trial in trials]
-        if len(trials) < max(at_least, _LEAST_SHARE_SEEN * len(harmonics)):
+        if len(trials) < max(at_least, _MIN_SHARE_SEEN * len(harmonics)):
             return False
-        if 1 not in multiples and len(trials) < _FEWEST_WITHOUT_FUNDAMENTAL:
+        if 1 not in multiples and len(trials) < _MIN_WITHOUT_FUNDAMENTAL:
             return False
         if np.gcd.reduce(multiples) > 1:  # they belong to a faster fundamental
             return False
@@ -218,7 +218,7 @@ class Search:
         draft = self.draft
         index = len(draft.structure.families)
         before = draft.log_likelihood
-        widths = np.unique(np.maximum(_STARTING_WIDTHS * frequency, _LEAST_STARTING_WIDTH))
+        widths = np.unique(np.maximum(_STARTING_WIDTHS * frequency, _MIN_STARTING_WIDTH))
         starts = [draft.structure.plus(draft.family(frequency, w, trials)) for w in widths]
         gains = [start.log_likelihood(draft.subset) - before for start in starts]
         iterations = _ITERATIONS_IF_PASSED if max(gains) > needed else _ITERATIONS_IF_DOUBTFUL
@@ -249,7 +249,7 @@ class Search:
         draft = self.draft
         if not len(self.sampling.window_peaks):
             return
-        for _ in range(_MOST_ALIAS_MOVES):
+        for _ in range(_MAX_ALIAS_MOVES):
             own, rivals = try_aliases(draft.structure, index, draft.subset, self.sampling)
             if not rivals or rivals[0].gain <= own.gain or not draft.in_band(rivals[0].frequency):
                 return

@@ -8,13 +8,13 @@ from scipy.ndimage import median_filter
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 
-FEWEST_ROWS = 12
+MIN_ROWS = 12
 _RUN = 20
 _SCALE_BOUNDS = (1e-140, 1e140)
 """Squares of these stay well within a float's range."""
 CONSTANT_X = "x is constant, so there is nothing to find a period along."
 _NEIGHBOURS = 5
-_USUAL_STEP_QUANTILE = 0.85
+_TYPICAL_STEP_QUANTILE = 0.85
 
 # Outliers
 _OUTLIER_STEPS = 4
@@ -29,7 +29,7 @@ _SAME_DISTANCE = 0.05
 
 # Shifts of level
 _SHIFT_STEPS = 5
-_MOST_SHIFTS = 2
+_MAX_SHIFTS = 2
 _LASTING_SHARE = 0.7
 """Of the jump: how far the level must stay moved."""
 _BURST_SHARE = 0.4
@@ -81,7 +81,7 @@ class Units:
 
 
 def _usual_step(steps: Array) -> float:
-    return float(np.quantile(np.abs(steps), _USUAL_STEP_QUANTILE))
+    return float(np.quantile(np.abs(steps), _TYPICAL_STEP_QUANTILE))
 
 
 def _recur(spikes: Array) -> bool:
@@ -133,7 +133,7 @@ def find_level_shifts(x: Array, y: Array) -> Array:
         steps = np.diff(column) - np.median(np.diff(column))
         usual = _usual_step(steps)
         large = np.flatnonzero((np.abs(steps) > _SHIFT_STEPS * usual) & is_close)
-        if not usual or len(large) > _MOST_SHIFTS:
+        if not usual or len(large) > _MAX_SHIFTS:
             continue
         for i in large[(large >= _NEIGHBOURS) & (large < len(y) - 1 - _NEIGHBOURS)]:
             if _is_level_shift(column, steps, i):

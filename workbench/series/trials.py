@@ -7,19 +7,19 @@ from scipy.ndimage import maximum_filter1d
 
 from workbench.core.arrays import Array
 from workbench.kernels.linear_time import Covariance
-from workbench.series.sampling import FEWEST_CYCLES, Sampling
+from workbench.series.sampling import MIN_CYCLES, Sampling
 from workbench.series.series import Series
 from workbench.series.structure import Structure
 
 _CELLS_AT_ONCE = 4e6
-_MOST_HARMONICS = 24
-_MOST_FUNDAMENTALS = 20_000
+_MAX_HARMONICS = 24
+_MAX_FUNDAMENTALS = 20_000
 _SLOW_FUNDAMENTALS_END = 60
 _SLOW_SPACING = 0.03
 """Slow fundamentals have many harmonics under Nyquist's limit, and so need a finer grid."""
-_MOST_GAIN = 8
+_MAX_GAIN = 8
 """Nats from one harmonic, so that no single strong line carries a set."""
-_MOST_LOSS = 0.5
+_MAX_LOSS = 0.5
 """Nats lost to an absent harmonic: a square wave lacks every other one."""
 
 
@@ -63,7 +63,7 @@ def try_aliases(
     """A family's first line and its aliases, best first, each tried in the family's place."""
     frequency = structure.families[index].frequencies[0]
     rivals = np.abs(frequency + np.concatenate([-sampling.window_peaks, sampling.window_peaks]))
-    rivals = rivals[(rivals > FEWEST_CYCLES) & (np.abs(rivals - frequency) > 0.5)]
+    rivals = rivals[(rivals > MIN_CYCLES) & (np.abs(rivals - frequency) > 0.5)]
     rivals = rivals[rivals < sampling.top] if sampling.on_grid else rivals
     covariance = structure.with_family(index, None).covariance(series)
     own, *trials = try_lines(covariance, series, np.array([frequency, *rivals]))
@@ -77,18 +77,18 @@ def best_harmonics(frequencies: Array, power: Array, low: float, high: float, co
     significant alone. `power` is a periodogram of unit mean, and each harmonic pays `cost` nats.
     """
     step = frequencies[1] - frequencies[0]
-    fast = _SLOW_FUNDAMENTALS_END + step / 2 * np.arange(_MOST_FUNDAMENTALS)
+    fast = _SLOW_FUNDAMENTALS_END + step / 2 * np.arange(_MAX_FUNDAMENTALS)
     fundamentals = np.concatenate([np.arange(0, _SLOW_FUNDAMENTALS_END, _SLOW_SPACING), fast])
     highest = min(high, frequencies[-1] / 2)
     fundamentals = fundamentals[(fundamentals >= low) & (fundamentals < highest)]
     if not len(fundamentals):
         return np.empty(0)
-    power = power[: int(fundamentals[-1] * _MOST_HARMONICS / step) + 2]
+    power = power[: int(fundamentals[-1] * _MAX_HARMONICS / step) + 2]
     nearby = maximum_filter1d(power, 3).clip(1)
     gain_by_bin = np.append(nearby - 1 - np.log(nearby), 0).astype(np.float32)
-    harmonics = np.outer(fundamentals, np.arange(1, _MOST_HARMONICS + 1))
+    harmonics = np.outer(fundamentals, np.arange(1, _MAX_HARMONICS + 1))
     bins = np.rint((harmonics - frequencies[0]) / step).astype(int).clip(0, len(power))
-    net_gains = (gain_by_bin[bins].clip(max=_MOST_GAIN) - cost).clip(-_MOST_LOSS)
+    net_gains = (gain_by_bin[bins].clip(max=_MAX_GAIN) - cost).clip(-_MAX_LOSS)
     # The faster the fundamental, the more rivals it had to be lucky among.
     totals = np.cumsum(net_gains, axis=1) - np.log(fundamentals)[:, None]
     best, last = np.unravel_index(totals.argmax(), totals.shape)

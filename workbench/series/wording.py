@@ -39,7 +39,7 @@ _UNITS = (
     _Unit("minutes", 1 / MINUTES_A_DAY, 3),
     _Unit("seconds", 1 / SECONDS_A_DAY, 3),
 )
-_FEWEST_OF_A_UNIT = 1.5
+_MIN_OF_A_UNIT = 1.5
 """So that a year is told as 365.1 days, and not as 1 year."""
 
 
@@ -48,7 +48,7 @@ def length(period: float, unit: str) -> str:
     if unit not in DAYS_IN:
         return f"{period:.4g} {unit}" if period < 1e4 else f"{period:.6g} {unit}"
     days = period * DAYS_IN[unit]
-    best = next((u for u in _UNITS if days >= _FEWEST_OF_A_UNIT * u.days), _UNITS[-1])
+    best = next((u for u in _UNITS if days >= _MIN_OF_A_UNIT * u.days), _UNITS[-1])
     count = days / best.days
     digits = best.digits if count < 999 else 6  # with fewer, it would get an exponent
     return f"{count:.{digits}g} {best.name}"

@@ -21,7 +21,7 @@ from workbench.interventions.runs import TWIN
 from workbench.interventions.weights import NOISY_TASKS, tasks_with_kernels
 from workbench.kernels.families import Kernel
 from workbench.models.hooked import Hooked
-from workbench.probing.features.recipe import USUAL_TASKS
+from workbench.probing.features.recipe import DEFAULT_TASKS
 from workbench.probing.features.training import train_autoencoder
 from workbench.sweeps.analysis_spec import AnalysisSpec
 from workbench.tasks import TaskSet
@@ -186,8 +186,8 @@ def _solver(model: Hooked, asked: Question) -> Tables:
 
 
 def _autoencoder(model: Hooked, asked: Question) -> Tables:
-    count = asked.spec.n_tasks or USUAL_TASKS.n_tasks
-    tasks = (asked.tasks() or USUAL_TASKS).replace(n_tasks=count, seed=asked.seed)
+    count = asked.spec.n_tasks or DEFAULT_TASKS.n_tasks
+    tasks = (asked.tasks() or DEFAULT_TASKS).replace(n_tasks=count, seed=asked.seed)
     settings = {**asked.spec.autoencoder, "seed": asked.seed, **asked.options}
     for layer in asked.layers(model):
         table = train_autoencoder(model, asked.site, layer, tasks, **settings).report().table()

@@ -16,7 +16,7 @@ from workbench.sweeps.grid import RECORD_FILE, SETTINGS, read_results
 AXES = (*SETTINGS, "source", "target")
 FINAL = "final"
 """The step of a model that is no snapshot."""
-_MOST_FAILURES = 3
+_MAX_FAILURES = 3
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Scores:
     def warnings(self) -> list[str]:
         share = f"{self.n_finished} of its {self.n_cells} cells"
         unfinished = f"This sweep is unfinished: only {share} are in these means."
-        failures = [f"A cell failed: {error}" for error in self.failures[:_MOST_FAILURES]]
+        failures = [f"A cell failed: {error}" for error in self.failures[:_MAX_FAILURES]]
         return [unfinished, *failures] if self.is_unfinished else failures
 
 

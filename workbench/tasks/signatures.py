@@ -21,7 +21,7 @@ Signature = dict[str, list[float]]
 """For each named array: its length as a vector, and its part along a fixed random one."""
 Signatures = dict[str, Signature]
 """By `signature_key`. Shipped priors never change, and have no entry."""
-_MOST_TASKS = 2000
+_MAX_TASKS = 2000
 _TOLERANCE = 1e-5
 """As a share of an array's length."""
 
@@ -49,7 +49,7 @@ def signature_of(batches: Iterable[Mapping[str, Array]]) -> Signature:
 
 def signature(tasks: TaskSet) -> Signature:
     """Of the values and the parameters of the first 2,000 tasks."""
-    batches = tasks.replace(n_tasks=min(tasks.n_tasks, _MOST_TASKS)).batches()
+    batches = tasks.replace(n_tasks=min(tasks.n_tasks, _MAX_TASKS)).batches()
     return signature_of(
         {"y": batch.y, "y_query": batch.y_query}
         | {f"params.{name}": values for name, values in batch.params.items()}

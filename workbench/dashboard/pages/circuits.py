@@ -25,9 +25,9 @@ def page(catalogue: Catalogue) -> Page:
         Choice(
             "metric",
             "Metric",
-            shared.USUAL,
+            shared.DEFAULT,
             shared.METRICS,
-            convert=lambda metric: None if metric == shared.USUAL else metric,
+            convert=lambda metric: None if metric == shared.DEFAULT else metric,
             resets=anew,
         ),
         Slider("size", "Size (−1 fewest, 0 as found, 1 all)", 0.0, -1, 1, 0.1),

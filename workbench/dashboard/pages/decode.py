@@ -27,7 +27,7 @@ def page(catalogue: Catalogue) -> Page:
             "Realisations, M",
             usual.realisations,
             1,
-            decoding.MOST_REALISATIONS,
+            decoding.MAX_REALISATIONS,
             1,
             is_live=False,
         ),

@@ -28,17 +28,17 @@ from workbench.dashboard.page import Download, Group, Link, Page, View
 from workbench.dashboard.pages.shared import DEFAULT_MODEL
 from workbench.dashboard.settings import Settings
 from workbench.dashboard.views import series
-from workbench.dashboard.views.signals import MOST_POINTS, OWN
+from workbench.dashboard.views.signals import MAX_POINTS, OWN
 from workbench.series.examples import EXAMPLES
 from workbench.series.files import Upload, sheets_of, table_of
 from workbench.series.report import EXPLANATION_TITLES
 
 _OF_THE_FORECAST = ("Fit and forecast", *EXPLANATION_TITLES, "Back-test")
 _OF_THE_KERNEL = ("Spectrum", "Kernel", "Components", "Residuals")
-_USUAL_FORECAST = {"steps": None, "method": "auto", "level": 0.95}
+_DEFAULT_FORECAST = {"steps": None, "method": "auto", "level": 0.95}
 _METHODS = {"auto": "The PFN where it serves", "pfn": "The PFN", "gp": "The GP"}
-_MOST_STEPS = 10_000
-_MOST_LISTED = 500
+_MAX_STEPS = 10_000
+_MAX_LISTED = 500
 _SHELL_WORD = r"""(?:'[^']*'|"'"|[\w@%+=:,./-])+"""
 
 
@@ -81,14 +81,14 @@ def _files(catalogue: Catalogue, settings: Settings) -> Options:
 
 def _columns(settings: Settings) -> Options:
     table = table_of(settings["file"], settings["decimal"], settings["sheet"])
-    return plain(*table.names[:_MOST_LISTED])
+    return plain(*table.names[:_MAX_LISTED])
 
 
 def _members(settings: Settings) -> Options:
     if not settings["group"]:
         return {}
     others = Settings(settings.controls, {**settings.raw, "member": None})
-    return plain(*(data.group for data in series.datasets_of(_spec(others))[:_MOST_LISTED]))
+    return plain(*(data.group for data in series.datasets_of(_spec(others))[:_MAX_LISTED]))
 
 
 def _unused(*reasons: tuple[str, bool, str]) -> Callable[[Settings], str | None]:
@@ -159,7 +159,7 @@ def _in_explore(catalogue: Catalogue, settings: Settings) -> str | None:
     data = series.dataset_of(_spec(settings))
     if data.x.ndim > 1:
         return None
-    last = np.argsort(data.x, kind="stable")[-MOST_POINTS:]
+    last = np.argsort(data.x, kind="stable")[-MAX_POINTS:]
     y = np.atleast_2d(data.y)[0][last]
     points = np.column_stack([data.x[last], np.log(y) if settings["log"] else y])
     key = catalogue.uploads.keep_once(Upload("points", json.dumps(points.tolist()).encode()))
@@ -168,7 +168,7 @@ def _in_explore(catalogue: Catalogue, settings: Settings) -> str | None:
 
 
 def _section(index: int, title: str) -> View:
-    fixed = {"title": title, **(_USUAL_FORECAST if title in _OF_THE_KERNEL else {})}
+    fixed = {"title": title, **(_DEFAULT_FORECAST if title in _OF_THE_KERNEL else {})}
     return View(f"section{index}", title, "", series.section, is_wide=not index, fixed=fixed)
 
 
@@ -188,7 +188,7 @@ def page(catalogue: Catalogue) -> Page:
         ),
         UploadButton("file", "Upload a CSV, xlsx or Parquet file"),
         "Forecast",
-        Count("steps", "Points to forecast", None, "a tenth of the series", _MOST_STEPS),
+        Count("steps", "Points to forecast", None, "a tenth of the series", _MAX_STEPS),
         Choice("method", "Method", "auto", _METHODS),
         Slider("level", "Share that the band holds", 0.95, 0.5, 0.99, 0.01, is_live=False),
         *reading,

@@ -12,7 +12,7 @@ from workbench.dashboard.pages import shared
 from workbench.dashboard.settings import Settings
 from workbench.dashboard.views import explore
 from workbench.dashboard.views import stream as stream_views
-from workbench.dashboard.views.signals import MOST_POINTS, OWN, SINUSOIDS, SignalSpec
+from workbench.dashboard.views.signals import MAX_POINTS, OWN, SINUSOIDS, SignalSpec
 from workbench.series.examples import EXAMPLES
 
 _SITES = {
@@ -24,7 +24,7 @@ _SITES = {
     "h": "H",
     **shared.FREQUENCY_SITES,
 }
-_FEWEST_POINTS = 12
+_MIN_POINTS = 12
 _NEW_POINTS = ("edits",)
 """What is reset by a control that draws the points anew."""
 
@@ -56,8 +56,8 @@ def _own_points(catalogue: Catalogue, key: str) -> tuple[tuple[float, ...], ...]
 
 
 def _point_limits(settings: Settings) -> tuple[int, int]:
-    most = len(settings["points"]) if settings["signal"] == OWN else MOST_POINTS
-    return min(_FEWEST_POINTS, most), most
+    most = len(settings["points"]) if settings["signal"] == OWN else MAX_POINTS
+    return min(_MIN_POINTS, most), most
 
 
 def _is_series(settings: Settings) -> bool:
@@ -100,8 +100,8 @@ def _sidebar(catalogue: Catalogue) -> list[object]:
             "n_context",
             "Points",
             usual.n_context,
-            _FEWEST_POINTS,
-            MOST_POINTS,
+            _MIN_POINTS,
+            MAX_POINTS,
             1,
             limits=_point_limits,
             resets=_NEW_POINTS,

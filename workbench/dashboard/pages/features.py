@@ -12,13 +12,13 @@ from workbench.models.checkpoints import shipped
 from workbench.probing.features.measuring import N_TOP_TASKS
 from workbench.probing.features.report import NO_MATCH
 
-_MOST_TELLING = "auto"
+_MAX_TELLING = "auto"
 
 
 def _features(settings: Settings) -> Options:
     """Those that follow a quantity best come first."""
     table = features.report_of(settings["autoencoder"]).features
-    options = {_MOST_TELLING: "The most telling"}
+    options = {_MAX_TELLING: "The most telling"}
     for row in table.sort_values("match", ascending=False).itertuples():
         match = "no match" if row.quantity == NO_MATCH else f"{row.quantity}, R² {row.match:.2f}"
         options[str(row.feature)] = f"{row.feature}: {match}"
@@ -51,7 +51,7 @@ def page(catalogue: Catalogue) -> Page:
         Choice(
             "feature",
             "Feature",
-            _MOST_TELLING,
+            _MAX_TELLING,
             _features,
             convert=lambda value: int(value) if value.isdecimal() else None,
             resets=("task",),

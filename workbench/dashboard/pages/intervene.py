@@ -24,7 +24,7 @@ _SITES = {
 _UNRELATED = "unrelated"
 _VARIED = {**shared.VARIED, _UNRELATED: "Everything"}
 _TARGETS = {"donor": "The model on the donor", "gp": "The exact GP"}
-_MOST_STEERING_HZ = 4.0
+_MAX_STEERING_HZ = 4.0
 _DIRECTIONS = {"own": "This signal's own", "shared": "One for all signals"}
 
 
@@ -83,7 +83,7 @@ def _patching(catalogue: Catalogue) -> list[object]:
 def _steering_limits(settings: Settings) -> tuple[float, float]:
     """It stops at 0 Hz, below which a frequency would rise again."""
     to_zero = math.floor(round(10 * settings["frequency"], 6)) / 10
-    return -min(to_zero, _MOST_STEERING_HZ), _MOST_STEERING_HZ
+    return -min(to_zero, _MAX_STEERING_HZ), _MAX_STEERING_HZ
 
 
 def page(catalogue: Catalogue) -> Page:

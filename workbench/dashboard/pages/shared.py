@@ -34,9 +34,9 @@ SITES = {
     "z": "Heads' output",
     **FREQUENCY_SITES,
 }
-USUAL_PLACE = "paper"
+DEFAULT_PLACE = "paper"
 """For a layer: the encoders' Q, K and V, and the last layer's other sites."""
-USUAL = "usual"
+DEFAULT = "usual"
 VARIED = {
     "frequency": "One frequency",
     "noise": "Noise",
@@ -45,7 +45,7 @@ VARIED = {
     "outlier": "One outlier",
 }
 METRICS = {
-    USUAL: "What that moves most",
+    DEFAULT: "What that moves most",
     "mean": "Mean",
     "log_std": "Log deviation",
     "nll": "NLL of held-out points",
@@ -107,8 +107,8 @@ def fewest(counts: list[int]) -> int:
     return min(filter(None, counts), default=0)
 
 
-def layer_choice(default: str = USUAL_PLACE, allow_default: bool = True) -> Choice:
-    """With `allow_default`, a view's `layer` may be None, which means `USUAL_PLACE`."""
+def layer_choice(default: str = DEFAULT_PLACE, allow_default: bool = True) -> Choice:
+    """With `allow_default`, a view's `layer` may be None, which means `DEFAULT_PLACE`."""
 
     def n_layers(settings: Settings) -> int:
         return fewest([parts.n_layers for parts in chosen_parts(settings)])
@@ -116,14 +116,17 @@ def layer_choice(default: str = USUAL_PLACE, allow_default: bool = True) -> Choi
     def options(settings: Settings) -> Options:
         if not allow_default:
             return plain(*range(max(n_layers(settings), 1)))
-        return {USUAL_PLACE: "Encoder for Q, K, V; else last", **plain(*range(n_layers(settings)))}
+        return {
+            DEFAULT_PLACE: "Encoder for Q, K, V; else last",
+            **plain(*range(n_layers(settings))),
+        }
 
     return Choice(
         "layer",
         "Layer",
         default,
         options,
-        convert=lambda value: None if value == USUAL_PLACE else int(value),
+        convert=lambda value: None if value == DEFAULT_PLACE else int(value),
         unused=lambda settings: None if n_layers(settings) else "This model shows no layers.",
     )
 

@@ -28,7 +28,7 @@ from workbench.sweeps.scores import read_scores
 
 _SPEC_KEYS = ("tasks", "sites", "poolings", "probes", "layers", "n_tasks")
 _N_CONTEXT = 100
-_MOST_REMEMBERED = 20
+_MAX_REMEMBERED = 20
 
 
 def _folder(catalogue: Catalogue, runs: SweepRuns, key: str) -> str:
@@ -80,7 +80,7 @@ def _start(catalogue: Catalogue, runs: SweepRuns, settings: Settings) -> Changes
     values |= {"models": _models(catalogue, settings), "n_context": _N_CONTEXT}
     key = runs.start(SweepSpec.parse(values, "The sweep"))
     newest = [key, f"yours, started {time.strftime('%d %b %H:%M:%S')}"]
-    return {"folder": key, "mine": [newest, *settings["mine"]][:_MOST_REMEMBERED]}
+    return {"folder": key, "mine": [newest, *settings["mine"]][:_MAX_REMEMBERED]}
 
 
 def _button(label: str, action: Callable[[str], None]) -> Button:

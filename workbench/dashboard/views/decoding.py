@@ -17,7 +17,7 @@ from workbench.kernels.families import Stationary
 from workbench.kernels.spectra import alignment, wasserstein
 from workbench.tasks.priors.gaussian import random_kernel
 
-MOST_REALISATIONS = 64
+MAX_REALISATIONS = 64
 _GRID = np.linspace(-1, 2, 200)
 
 
@@ -36,7 +36,7 @@ class DecodeSpec:
 def _case(decoder: str, spec: DecodeSpec) -> tuple[Array, Array, Stationary, DecodedKernel]:
     rng = np.random.default_rng(spec.seed)
     truth, x = random_kernel(rng, spec.family), np.sort(rng.uniform(-1, 1, spec.n_context))
-    f = draw_exact(truth, x, rng, MOST_REALISATIONS)  # always all, so that raising M only adds
+    f = draw_exact(truth, x, rng, MAX_REALISATIONS)  # always all, so that raising M only adds
     y = (f + spec.noise * rng.standard_normal(f.shape))[: spec.realisations]
     network = as_decoder(decoder)
     refine = spec.refine and network.can_refine

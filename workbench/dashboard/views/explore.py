@@ -32,7 +32,7 @@ GRID = np.linspace(-1.1, 1.5, 105)
 _N_LEVELS = 90
 _NOISE_REACH = 4
 """Standard deviations."""
-_USUAL_TOP_HZ = 6.0
+_DEFAULT_TOP_HZ = 6.0
 _SHOWN_POWER = 0.9
 """The frequency axis reaches a little beyond this share of the signal's power."""
 _ENCODER_HOOKS = ("hook_q", "hook_k", "hook_v")
@@ -182,7 +182,7 @@ def frequency_stream(model: str, spec: SignalSpec) -> go.Figure:
     spectrum, name = _reference_spectrum(seen.sample, frequencies)
     strong = frequencies[np.searchsorted(spectrum.cumsum(), _SHOWN_POWER * spectrum.sum())]
     # The row at 0 Hz carries the mean, which is no cycle, and would outshine the rest.
-    shown = (frequencies > 0) & (frequencies <= max(_USUAL_TOP_HZ, 1.2 * strong))
+    shown = (frequencies > 0) & (frequencies <= max(_DEFAULT_TOP_HZ, 1.2 * strong))
     activity = distance[:, shown] / distance[:, shown].max(1, keepdims=True).clip(1e-9)
     maps = {"stream": activity, "gain": gains[:, shown]}
     drawn = figures.stream_figure(frequencies[shown], maps, spectrum[shown], name)

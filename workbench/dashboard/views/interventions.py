@@ -31,7 +31,7 @@ _FLAT = 0.1
 """The amplitude, where the signal's is 1, below which a prediction is called flat."""
 _ONE_FREQUENCY = 0.6
 """The share of the variance that one sinusoid must explain for a prediction to be called one."""
-_FEWEST_CYCLES = 0.9
+_MIN_CYCLES = 0.9
 _PROBED_HZ = (0.5, 5.0)
 _ROUNDING = 1e-4
 
@@ -76,7 +76,7 @@ def _shape(outcome: Outcome) -> str:
     if shares.max() < _ONE_FREQUENCY:
         return f"has no one frequency (amplitude {amplitude:.2f})"
     frequency = candidates[np.argmax(shares)]
-    if frequency * np.ptp(x) < _FEWEST_CYCLES:
+    if frequency * np.ptp(x) < _MIN_CYCLES:
         return "makes less than a cycle"
     return f"oscillates at {frequency:.2f} Hz (amplitude {amplitude:.2f})"
 

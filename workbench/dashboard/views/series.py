@@ -28,7 +28,7 @@ from workbench.series.result import Discovery
 
 _BYTES_A_VALUE = 400
 """Generous, for all that an analysis keeps for each value of y."""
-_MOST_BYTES = 64_000_000
+_MAX_BYTES = 64_000_000
 """For each of the three kinds of result that are remembered."""
 
 
@@ -98,9 +98,9 @@ def _weigh_datasets(datasets: list[Dataset]) -> int:
     return _BYTES_A_VALUE * sum(data.y.size for data in datasets)
 
 
-_DATASETS = Memo(8, _MOST_BYTES, _weigh_datasets)
-_ANALYSES = Memo(16, _MOST_BYTES, lambda analysis: _weigh_datasets([analysis.data]))
-_SECTIONS = Memo(8, _MOST_BYTES, lambda report: _weigh_datasets([report.data]))
+_DATASETS = Memo(8, _MAX_BYTES, _weigh_datasets)
+_ANALYSES = Memo(16, _MAX_BYTES, lambda analysis: _weigh_datasets([analysis.data]))
+_SECTIONS = Memo(8, _MAX_BYTES, lambda report: _weigh_datasets([report.data]))
 
 
 def datasets_of(spec: SeriesSpec) -> list[Dataset]:

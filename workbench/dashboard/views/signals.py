@@ -15,8 +15,8 @@ from workbench.tasks import TaskSet
 from workbench.tasks.priors.sinusoids import sinusoids
 
 SINUSOIDS, OWN = "sinusoids", "own"
-MOST_POINTS = 256
-_FEWEST_LEFT = 3
+MAX_POINTS = 256
+_MIN_LEFT = 3
 _SAME_X = 1e-4
 
 
@@ -60,7 +60,7 @@ def _example(name: str) -> tuple[Array, Array]:
 def _window(x: Array, y: Array, n_points: int) -> Sample:
     """A series' last points, in the units that the models were trained on."""
     x, y = x[-n_points:], y[-n_points:]
-    if len(x) < _FEWEST_LEFT or not np.ptp(x):
+    if len(x) < _MIN_LEFT or not np.ptp(x):
         raise InputError("There is no series to show; open one from the Discover page.")
     return Sample(2 * (x - x[0]) / np.ptp(x) - 1, standardise(y), 0.0, None)
 
@@ -77,7 +77,7 @@ def _clean(spec: SignalSpec, rng: np.random.Generator) -> Sample:
         number, row = divmod(spec.index, tasks.batch_size)
         batch = tasks.batch(number, row + 1)
         return Sample(batch.x[row], batch.y[row], batch.noise_std[row], batch.kernels[row])
-    x = np.linspace(-1, 1, n) if spec.spacing == "even" else rng.uniform(-1, 1, MOST_POINTS)[:n]
+    x = np.linspace(-1, 1, n) if spec.spacing == "even" else rng.uniform(-1, 1, MAX_POINTS)[:n]
     frequencies, amplitudes = np.array([[spec.f1, spec.f2, spec.f3], [1, spec.a2, spec.a3]])
     kernel = SpectralMixture(amplitudes**2 / 2, frequencies, np.full(3, 0.01))
     return Sample(x, sinusoids(frequencies, amplitudes, [spec.phase, 1, 2])(x), 0.0, kernel)
@@ -100,10 +100,10 @@ def build(spec: SignalSpec) -> Sample:
     for edit in spec.edits:
         if len(edit) == 2:
             x, y = np.append(x, edit[0]), np.append(y, edit[1])
-        elif len(x) > _FEWEST_LEFT:
+        elif len(x) > _MIN_LEFT:
             kept = np.arange(len(x)) != _removed(x, y, edit)
             x, y = x[kept], y[kept]
         else:
-            raise InputError(f"At least {_FEWEST_LEFT} points must stay. Undo the edits.")
+            raise InputError(f"At least {_MIN_LEFT} points must stay. Undo the edits.")
     order = np.argsort(x)
     return Sample(x[order], y[order], float(np.hypot(clean.noise_std, spec.noise)), clean.kernel)

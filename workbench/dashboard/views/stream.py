@@ -38,7 +38,7 @@ _GAIN_STEP = 0.1
 _SHADE = "rgba(134, 142, 150, 0.15)"
 _CLOSEST_TONES_HZ = 0.3
 """A forecast of one unit cannot tell the amplitudes of closer tones apart."""
-_LEAST_NOISE_STD = 0.01
+_MIN_NOISE_STD = 0.01
 
 
 def query_weights(model: str, spec: SignalSpec, query: float) -> go.Figure:
@@ -46,7 +46,7 @@ def query_weights(model: str, spec: SignalSpec, query: float) -> go.Figure:
     sample = seen.sample
     if seen.grid is not GRID:  # a forecaster answers only at its steps
         query = float(seen.grid[np.abs(seen.grid - query).argmin()])
-    truth = (sample.kernel, max(sample.noise_std, _LEAST_NOISE_STD)) if sample.kernel else ()
+    truth = (sample.kernel, max(sample.noise_std, _MIN_NOISE_STD)) if sample.kernel else ()
     with borrow(model) as pfn:
         found = effective_weights(pfn, sample.x, sample.y, [query], *truth, controls=False)
     weights, note = (

@@ -17,7 +17,7 @@ from workbench.interventions.pairs import Pairs
 from workbench.interventions.runs import pairs_for
 from workbench.models.hooked import Hooked
 
-_MOST_LEAK = 0.05
+_MAX_LEAK = 0.05
 """How far y may move the output when every edge is cut, as a share of the way."""
 _STEPS = 3
 """Of the quadrature in `integrated`, each a forward and a backward pass."""
@@ -44,7 +44,7 @@ class EdgeRuns:
 
     def _require_whole_graph(self) -> None:
         leak = self.ruler.score(self.keeping(self.gates([]))).item()
-        if not abs(leak) <= _MOST_LEAK:  # so that NaN is refused too
+        if not abs(leak) <= _MAX_LEAK:  # so that NaN is refused too
             raise MissingPart(
                 "This model has no graph that holds its computation: with every edge cut, y "
                 f"still moves the output {leak:.0%} of the way, by a path outside its layers."

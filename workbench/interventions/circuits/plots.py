@@ -39,9 +39,9 @@ from workbench.interventions.circuits.names import (
 )
 from workbench.interventions.plots import bars, effect_axis
 
-_MOST_EDGES_DRAWN = 400
-_MOST_EDGES_LISTED = 20
-_MOST_TICKS = 8
+_MAX_EDGES_DRAWN = 400
+_MAX_EDGES_LISTED = 20
+_MAX_TICKS = 8
 
 
 class _Stroke(NamedTuple):
@@ -152,7 +152,7 @@ def graph_figure(circuit: Circuit, marked: str | None = None) -> go.Figure:
     every = [node_of(name) for name in dict.fromkeys(edge.target for edge in circuit.ranking)]
     n_layers = 1 + max(node.layer or 0 for node in every)
     n_heads = 1 + max(node.head or 0 for node in every)
-    edges = list(circuit.edges[:_MOST_EDGES_DRAWN])
+    edges = list(circuit.edges[:_MAX_EDGES_DRAWN])
     names = {INPUT, OUTPUT, *(name for edge in edges for name in edge[:2])}
     places = {node: _place(node, n_layers, n_heads) for node in map(node_of, sorted(names))}
 
@@ -167,7 +167,7 @@ def graph_figure(circuit: Circuit, marked: str | None = None) -> go.Figure:
             traces.append(_joined([*map(arc, chain)], "always on", PINK, dash="dot"))
     traces += _edge_traces(edges, np.array(circuit.effects[: len(edges)]), [*map(arc, edges)])
     x = axis("layer", tickvals=list(range(n_layers)), range=[-1.2, n_layers + 0.5], showgrid=False)
-    heads = list(range(0, n_heads, -(-n_heads // _MOST_TICKS))) if n_heads > 1 else []
+    heads = list(range(0, n_heads, -(-n_heads // _MAX_TICKS))) if n_heads > 1 else []
     y = axis("head" if heads else "", tickvals=heads, showgrid=False)
     traces += _node_traces(places)
     spots = {node.name: place for node, place in places.items()}
@@ -196,7 +196,7 @@ def curve_figure(circuit: Circuit) -> go.Figure:
 
 
 def edges_figure(found: EdgeEffects) -> go.Figure:
-    table = found.strongest(_MOST_EDGES_LISTED)
+    table = found.strongest(_MAX_EDGES_LISTED)
     names = [text(Edge(*row).name) for row in table[list(Edge._fields)].to_numpy()]
     traces = [bars(names, table["effect"], "model", BLUE)]
     if "twin" in table:

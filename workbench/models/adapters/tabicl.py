@@ -23,7 +23,7 @@ with importing("TabICL", "tabicl"):
     from tabicl._model import TabICL as Network
 
 _BLOCKS = "icl_predictor.tf_icl.blocks"
-_LEAST_SPREAD, _MOST_DEVIATIONS = 1e-6, 100  # as the package scales x
+_MIN_SPREAD, _MAX_DEVIATIONS = 1e-6, 100  # as the package scales x
 
 
 @contextmanager
@@ -68,8 +68,8 @@ class TabICL(Adapter):
 
     def _run(self, x: Tensor, y: Tensor, x_query: Tensor) -> Tensor:
         spread, centre = torch.std_mean(x, dim=1, correction=0, keepdim=True)
-        table = (torch.cat([x, x_query], dim=1) - centre) / (spread + _LEAST_SPREAD)
-        table = table.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        table = (torch.cat([x, x_query], dim=1) - centre) / (spread + _MIN_SPREAD)
+        table = table.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
         with _differentiable(self.module):
             return self.module(self._typed(table), self._typed(y))
 

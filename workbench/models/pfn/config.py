@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from workbench.core.specs import Spec
 
 Rule = Literal["cross", "strict", "stationary", "relevance", "spectral", "series", "vanilla"]
-MOST_FREQUENCIES = 2048
+MAX_FREQUENCIES = 2048
 _PROJECTED = ("cross", "strict", "vanilla")  # the rules that have matrices for Q and K
 _GRID_TO_18_HZ = ((3.3, 0.1), (5.4, 0.15), (18.0, 0.3))
 
@@ -102,8 +102,8 @@ class ModelConfig(Spec):
                 raise ValueError("each part of frequency_grid must end above the one before")
             n_rows += (top - start) / step
             start = top
-        if not 1 <= n_rows <= MOST_FREQUENCIES:
-            raise ValueError(f"frequency_grid must give 2 to {MOST_FREQUENCIES} frequencies")
+        if not 1 <= n_rows <= MAX_FREQUENCIES:
+            raise ValueError(f"frequency_grid must give 2 to {MAX_FREQUENCIES} frequencies")
 
     def takes(self, n_inputs: int) -> bool:
         if self.attention == "relevance":

@@ -13,7 +13,7 @@ from workbench.core.errors import InputWarning
 
 _N_CELLS = 40
 """Across [-1, 1]; each is about one period of the stream's highest frequency."""
-_MOST_PAIRS = 2.2
+_MAX_PAIRS = 2.2
 """Of points that share a cell, as a multiple of what uniform x gives."""
 _FULLEST_CELL = 0.09
 """As a share of the points."""
@@ -29,7 +29,7 @@ def is_crowded(x: Array) -> Array:
     counts = np.bincount(places.ravel(), minlength=_N_CELLS * n_tasks).reshape(n_tasks, -1)
     pairs = (counts * (counts - 1)).sum(1) / 2
     usual_pairs = n_points * (n_points - 1) / 2 / _N_CELLS
-    most_pairs = _MOST_PAIRS * usual_pairs + _CHANCE * (usual_pairs**0.5 + 1)
+    most_pairs = _MAX_PAIRS * usual_pairs + _CHANCE * (usual_pairs**0.5 + 1)
     most_in_cell = _FULLEST_CELL * n_points + _CHANCE * max(n_points / _N_CELLS, 1) ** 0.5
     n_distinct = 1 + np.count_nonzero(np.diff(np.sort(x)), axis=1)
     has_few_values = n_distinct <= min(_N_CELLS, n_points / 2)

@@ -11,7 +11,7 @@ from probes.seeding import seeded
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.core.memory import require_memory
-from workbench.models.domain import USUAL_DOMAIN
+from workbench.models.domain import DEFAULT_DOMAIN
 from workbench.models.hooked import Hooked, Step
 from workbench.models.inputs import (
     as_task_tensors,
@@ -60,7 +60,7 @@ class HookedPFN(HeadWeights, Hooked):
         self.n_heads = cfg.n_heads
         if cfg.attention != "relevance":  # which takes any number of inputs, in any units
             self.n_inputs = cfg.n_inputs
-            self.domain = USUAL_DOMAIN
+            self.domain = DEFAULT_DOMAIN
         with seeded(cfg.seed):
             self.x_encoder, self.y_encoder = self._make_encoders()
             layers = [BLOCKS[cfg.attention](cfg, layer) for layer in range(cfg.n_layers)]

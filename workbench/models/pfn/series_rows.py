@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-MOST_PERIODS = 2
-MOST_HARMONICS = 26
+MAX_PERIODS = 2
+MAX_HARMONICS = 26
 N_ROW_FEATURES = 10
 N_POOLS = 3
 _LONGEST_PERIOD = 1.25
@@ -35,7 +35,7 @@ class SeriesRows:
 
     @classmethod
     def of(cls, last_step: Tensor, periods: Tensor, spacing: float) -> "SeriesRows":
-        """`last_step` is [batch, 1], and `periods` [batch, MOST_PERIODS] as `usable` gives."""
+        """`last_step` is [batch, 1], and `periods` [batch, MAX_PERIODS] as `usable` gives."""
         nyquist = last_step / 4
         top = (nyquist / spacing).round()
         index = torch.arange(int(top.max()) + 1).to(last_step)
@@ -47,7 +47,7 @@ class SeriesRows:
             fundamental = last_step / (2 * period.clamp(min=1))
             number = (index * spacing / fundamental).round()
             is_nearest = (number * fundamental / spacing).round() == index
-            is_harmonic = (number >= 1) & (number <= (period / 2).clamp(max=MOST_HARMONICS))
+            is_harmonic = (number >= 1) & (number <= (period / 2).clamp(max=MAX_HARMONICS))
             is_of_period = is_nearest & is_harmonic & is_alive
             hertz = torch.where(is_of_period, number * fundamental, hertz)
             is_marked = is_marked | is_of_period
@@ -71,8 +71,8 @@ class SeriesRows:
 
 
 def usable(periods: Tensor, last_step: Tensor) -> Tensor:
-    """[batch, MOST_PERIODS]: the shortest periods that the context can show; zero for none."""
+    """[batch, MAX_PERIODS]: the shortest periods that the context can show; zero for none."""
     is_usable = (periods >= 2) & (periods <= _LONGEST_PERIOD * last_step)
     kept = torch.where(is_usable, periods, torch.inf)
-    padded = torch.nn.functional.pad(kept, (0, MOST_PERIODS), value=torch.inf)
-    return padded.sort(dim=1).values[:, :MOST_PERIODS].nan_to_num(posinf=0)
+    padded = torch.nn.functional.pad(kept, (0, MAX_PERIODS), value=torch.inf)
+    return padded.sort(dim=1).values[:, :MAX_PERIODS].nan_to_num(posinf=0)

@@ -8,8 +8,8 @@ from torch import Tensor
 from workbench.core.errors import InputError, MissingPart
 from workbench.core.statistics import SMALLEST_SCALE
 
-FEWEST_POINTS = 6
-LEAST_FILLED = 0.5
+MIN_POINTS = 6
+MIN_FILLED = 0.5
 """The share of a context's steps that must have a point."""
 _OFF_STEP = 0.25
 """How far x may lie from a whole step: calendar months wobble by a tenth of one."""
@@ -25,8 +25,8 @@ _LARGEST_WARPED = 50.0
 
 def whole_steps(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each point's step, counted from the first, and one step's size [batch, 1]."""
-    if x.shape[1] < FEWEST_POINTS:
-        raise InputError(f"This model needs {FEWEST_POINTS} or more points, not {x.shape[1]}.")
+    if x.shape[1] < MIN_POINTS:
+        raise InputError(f"This model needs {MIN_POINTS} or more points, not {x.shape[1]}.")
     distances = x.diff(dim=1)
     if (distances > 0).all():
         is_single = distances < _LONGEST_SINGLE_STEP * distances.amin(1, keepdim=True)
@@ -34,7 +34,7 @@ def whole_steps(x: Tensor) -> tuple[Tensor, Tensor]:
         steps = torch.nn.functional.pad((distances / single).round().cumsum(1), (1, 0))
         size = (x[:, -1:] - x[:, :1]) / steps[:, -1:]
         is_on_steps = ((x - x[:, :1]) / size - steps).abs().max() < _OFF_STEP
-        if is_on_steps and x.shape[1] >= LEAST_FILLED * (steps.max() + 1):
+        if is_on_steps and x.shape[1] >= MIN_FILLED * (steps.max() + 1):
             return steps.long(), size
     raise MissingPart(
         "This model has no use for uneven x: it needs ascending, evenly spaced x, "

@@ -26,8 +26,8 @@ from workbench.series.reading.regression import read_numbers
 from workbench.tasks import TaskSet
 
 _PROBED_INPUTS = 8
-_LEAST_RELEVANCE = 1e-3
-_LEAST_SHARE = 1e-6
+_MIN_RELEVANCE = 1e-3
+_MIN_SHARE = 1e-6
 """Both are added before a logarithm, since an input may not matter at all."""
 
 
@@ -79,7 +79,7 @@ def _marginal_fits(x: Array, y: Array) -> Array:
     shares = coefficients**2 / sum_of_squares[:, None, None]
     total = shares.sum(-1, keepdims=True)
     features = np.concatenate([shares, total, total / total.sum(1, keepdims=True)], axis=-1)
-    return np.concatenate([np.sqrt(features), np.log(features + _LEAST_SHARE)], axis=-1)
+    return np.concatenate([np.sqrt(features), np.log(features + _MIN_SHARE)], axis=-1)
 
 
 def relevance_probe(
@@ -94,7 +94,7 @@ def relevance_probe(
         collect(network, tasks, hooks, UNPOOLED, progress=progress)
         for network in (model, model.untrained_twin())
     )
-    labels = np.log10(np.column_stack([*found.labels.values()]).ravel() + _LEAST_RELEVANCE)
+    labels = np.log10(np.column_stack([*found.labels.values()]).ravel() + _MIN_RELEVANCE)
     task_of_row = np.arange(len(labels)) // _PROBED_INPUTS
     split = probes.split_tasks(len(labels), spec.seed, task_of_row)
     marginal = np.concatenate([_marginal_fits(batch.x, batch.y) for batch in tasks.batches()])

@@ -27,15 +27,15 @@ from workbench.tasks.priors.gaussian import PAPER_BANDWIDTHS
 
 EVEN_ODDS = POSITIVE_WEIGHT / (POSITIVE_WEIGHT + 1)
 """What a classifier trained with that weight gives a bin that is as likely as not."""
-_LEAST_HEIGHT = 0.1
+_MIN_HEIGHT = 0.1
 """Of the highest peak. It is above the window's side lobes."""
-_LEAST_SHARE = 0.01
+_MIN_SHARE = 0.01
 
 
 def periodogram_peaks(x: Array, y: Array) -> Array:
     """The local maxima of the mean periodogram of y, [M, points]."""
     power = y.var(1) @ periodogram(x[None], y, BIN_CENTRES)
-    peaks, _ = find_peaks(np.pad(power, 1), height=_LEAST_HEIGHT * power.max())
+    peaks, _ = find_peaks(np.pad(power, 1), height=_MIN_HEIGHT * power.max())
     return np.isin(np.arange(len(power)), peaks - 1)
 
 
@@ -48,7 +48,7 @@ def covariance_fit(x: Array, y: Array) -> Array:
     bank = envelope[:, None] * np.cos(2 * np.pi * np.outer(lags, BIN_CENTRES))
     trust = np.sqrt(n_pairs)
     weights, _ = nnls(bank * trust[:, None], covariance * trust, maxiter=100 * len(BIN_CENTRES))
-    return weights > _LEAST_SHARE * weights.sum()
+    return weights > _MIN_SHARE * weights.sum()
 
 
 BASELINES: dict[str, Callable[[Array, Array], Array]] = {

@@ -35,7 +35,7 @@ Hook = tuple[str, Callable[[Tensor, Any], Tensor]]
 KIND = "autoencoder"
 REPORT_FILE = "report.json"
 REPORT_TASKS = 480
-_LEAST_REPORT_TASKS = 8
+_MIN_REPORT_TASKS = 8
 
 
 class _Config(Spec):
@@ -98,13 +98,13 @@ class Autoencoder(Result):
         if tasks is None:
             if self._report is None:
                 trained = self.recipe.tasks
-                n_tasks = max(min(REPORT_TASKS, trained.n_tasks), _LEAST_REPORT_TASKS)
+                n_tasks = max(min(REPORT_TASKS, trained.n_tasks), _MIN_REPORT_TASKS)
                 fresh = trained.replace(n_tasks=n_tasks, seed=trained.seed + 1)
                 self._report = self.report(fresh, progress)
             return self._report
         tasks = self.recipe.replace(tasks=tasks).tasks  # with the recipe's checks
-        if tasks.n_tasks < _LEAST_REPORT_TASKS:
-            raise InputError(f"A report needs {_LEAST_REPORT_TASKS} tasks or more.")
+        if tasks.n_tasks < _MIN_REPORT_TASKS:
+            raise InputError(f"A report needs {_MIN_REPORT_TASKS} tasks or more.")
         return measure(self.model, self.hook, self.sparse, self.of_twin, tasks, progress)
 
     def example(self, feature: int, rank: int = 0, factor: float = 1.0) -> Example:

@@ -24,7 +24,7 @@ from workbench.probing.features.tuning import Tuning, tune
 from workbench.tasks import Batch, TaskSet
 
 N_TOP_TASKS = 6
-_LEAST_MATCH = 0.05
+_MIN_MATCH = 0.05
 """An R² below this names no quantity."""
 _WORKING_COPIES = 3
 
@@ -95,7 +95,7 @@ def _best_quantity(tunings: dict[str, Tuning], feature: int) -> tuple[str, float
         return NO_MATCH, 0.0
     name = max(tunings, key=lambda quantity: tunings[quantity].fitted[feature])
     match = float(tunings[name].match[feature])
-    return (name if match >= _LEAST_MATCH else NO_MATCH), match
+    return (name if match >= _MIN_MATCH else NO_MATCH), match
 
 
 def _feature_tables(

@@ -13,10 +13,10 @@ from workbench.core.plotting.theme import BLUE, GREY, INK, ORANGE, Trace, axis, 
 from workbench.probing.features.examples import Example, TopExamples
 from workbench.probing.features.report import NO_MATCH, FeatureReport
 
-_MOST_CURVES = 4
+_MAX_CURVES = 4
 _LOG_AXIS_RATIO = 30
 """A quantity that spans this factor gets a logarithmic axis."""
-_MOST_DECADES_NAMED = 3
+_MAX_DECADES_NAMED = 3
 _AXIS_TITLES = {
     "frequency": "frequency (Hz)",
     "row": "row (Hz)",
@@ -107,14 +107,14 @@ def map_figure(report: FeatureReport, chosen: int | None = None) -> go.Figure:
 
 
 def tuning_figure(table: pd.DataFrame) -> go.Figure:
-    shown = table[table["quantity"].isin(table["quantity"].unique()[:_MOST_CURVES])]
+    shown = table[table["quantity"].isin(table["quantity"].unique()[:_MAX_CURVES])]
     reach = [0, 1.1 * shown["activity"].max()]
     panels: list[Panel] = []
     for name, own in shown.groupby("quantity", sort=False):
         curve = line(own["at"], own["activity"], text(name), BLUE, mode="lines+markers")
         title = f"{text(_AXIS_TITLES.get(name, name))}: R² {own['match'].iloc[0]:.2f}"
         is_wide = own["at"].max() > _LOG_AXIS_RATIO * own["at"].min() > 0
-        x = theme.log_axis(title, nticks=_MOST_DECADES_NAMED) if is_wide else axis(title)
+        x = theme.log_axis(title, nticks=_MAX_DECADES_NAMED) if is_wide else axis(title)
         panels.append(([curve], x, axis("mean activity", range=reach)))
     return with_table(_two_columns(panels, 380), shown)
 

@@ -11,7 +11,7 @@ from workbench.kernels.families import Rng
 from workbench.models.hooked import Hooked
 from workbench.tasks import TaskSet
 
-USUAL_TASKS = TaskSet(
+DEFAULT_TASKS = TaskSet(
     prior="spectral-mixture",
     options={"peaks": [1, 2], "band": [0.5, 5.0], "noise": [0.01, 0.3]},
     n_tasks=4000,
@@ -45,7 +45,7 @@ class AutoencoderRecipe(Spec):
     """A name for `load`; None for a model that was given as an object."""
     site: str = "h"
     layer: int | None = None
-    tasks: TaskSet = USUAL_TASKS
+    tasks: TaskSet = DEFAULT_TASKS
     n_features: PositiveInt = 128
     k: PositiveInt = 8
     """How many features may be active in a row."""

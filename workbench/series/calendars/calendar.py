@@ -13,13 +13,13 @@ from workbench.series.calendars.closures import closed_keys, date_keys, weekly_s
 from workbench.series.calendars.months import monthly_schedule, yearly_schedule
 from workbench.series.calendars.schedules import Even, Monthly, Schedule, Weekly, month_count
 from workbench.series.calendars.steps import even_dates, even_numbers
-from workbench.series.reading.limits import MOST_ROWS
+from workbench.series.reading.limits import MAX_ROWS
 
 HOUR, DAY, WEEK = 1 / 24, 1.0, 7.0
 _LONGEST_FOR_CLOSURES = 30 * DAYS_A_YEAR
 _LAST_DAY = 2_932_896
 """The end of the year 9999."""
-_FEWEST_SAMPLES = 2
+_MIN_SAMPLES = 2
 _OFF_STEP = 0.25
 """Of a step: a row that lies farther from an even schedule is not on it."""
 _ALWAYS_OPEN = 0.999
@@ -74,7 +74,7 @@ class Calendar:
         if self.closed_dates and step > WEEK:
             samples[DAYS_A_YEAR] = round(samples[DAYS_A_YEAR])
         rounded = {round(float(count), 2) for count in samples.values()}
-        return tuple(sorted(count for count in rounded if count >= _FEWEST_SAMPLES))
+        return tuple(sorted(count for count in rounded if count >= _MIN_SAMPLES))
 
     @property
     def open_spans(self) -> dict[float, float]:
@@ -105,8 +105,8 @@ class Calendar:
 
     def following(self, count: int) -> Array:
         """The `count` points after the last row."""
-        if count > MOST_ROWS:
-            raise InputError(f"That would be {count:,} new rows; the limit is {MOST_ROWS:,}.")
+        if count > MAX_ROWS:
+            raise InputError(f"That would be {count:,} new rows; the limit is {MAX_ROWS:,}.")
         ahead = (count + 1) * self.step
         while not (self.axis.is_dates and self.end + ahead > _LAST_DAY):
             points = self._open(self._between(self.end, self.end + ahead)[0])
@@ -117,8 +117,8 @@ class Calendar:
 
     def gaps(self, x: Array) -> Array:
         """The points missing from ascending, distinct `x`, up to the last row."""
-        if (total := round((self.end - x[0]) / self.step) - len(x)) > MOST_ROWS:
-            raise InputError(f"The gaps hold {total:,} points; the limit is {MOST_ROWS:,}.")
+        if (total := round((self.end - x[0]) / self.step) - len(x)) > MAX_ROWS:
+            raise InputError(f"The gaps hold {total:,} points; the limit is {MAX_ROWS:,}.")
         if isinstance(self.schedule, Even):
             return self._open(_even_gaps(self.schedule, x, self.end, self.axis.is_dates))
         points, reach = self._between(x[0], self.end)

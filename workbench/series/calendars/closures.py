@@ -9,11 +9,11 @@ from workbench.series.calendars.civil import SECONDS_A_DAY, to_index, weekday
 from workbench.series.calendars.schedules import Weekly
 
 _RARE = 0.2
-_USUAL = 0.6
+_MIN_OPEN_SHARE = 0.6
 """Shares of its chances: a slot with rows on so few may be closed, and on so many is open."""
 _NEARLY_ALL = 0.9
 _FALSE_ALARM = 0.003
-_FEWEST_CHANCES = 1.9
+_MIN_CHANCES = 1.9
 """For each slot of a run, on average: one outage is no closure."""
 _RECENT_WEEKS = 53
 _RECENT_ROWS = 2_000_000
@@ -28,13 +28,13 @@ _JITTERY_STEP = 240
 def _closed(seen: Array, chances: Array) -> Array:
     """The slots that lack rows too steadily for chance; neighbours are judged together."""
     rare = seen <= _RARE * chances
-    if seen[~rare].sum() <= _USUAL * chances[~rare].sum():
+    if seen[~rare].sum() <= _MIN_OPEN_SHARE * chances[~rare].sum():
         return np.zeros(len(seen), bool)
     runs, _ = label(rare)
     run_seen, run_chances = (np.bincount(runs, counts).astype(int) for counts in (seen, chances))
     rate_elsewhere = (seen.sum() - run_seen + 1) / (chances.sum() - run_chances + 2)
     by_chance = bdtr(run_seen, run_chances, rate_elsewhere)
-    recurs = run_chances >= _FEWEST_CHANCES * np.bincount(runs, chances > 0)
+    recurs = run_chances >= _MIN_CHANCES * np.bincount(runs, chances > 0)
     return rare & (recurs & (by_chance * len(seen) < _FALSE_ALARM))[runs]
 
 
@@ -79,7 +79,7 @@ def _opening_hours(stamps: Array) -> list[Array] | None:
     times = np.unique(seconds)
     seen, chances = _attendance(times, days, seconds, span)
     usual = seen > _RARE * chances
-    if seen[usual].sum() < _USUAL * max(chances[usual].sum(), len(stamps)):
+    if seen[usual].sum() < _MIN_OPEN_SHARE * max(chances[usual].sum(), len(stamps)):
         return None
     spacing = np.gcd.reduce([SECONDS_A_DAY, *np.diff(times[usual])])
     slots = np.arange(times[usual][0] % spacing, SECONDS_A_DAY, spacing)
@@ -90,7 +90,7 @@ def _opening_hours(stamps: Array) -> list[Array] | None:
     for number in range(7):
         own = weekday(days) == number
         seen, chances = _attendance(slots, days[own], seconds[own], span)
-        is_open_today = (chances >= 2) & (seen >= _USUAL * chances)
+        is_open_today = (chances >= 2) & (seen >= _MIN_OPEN_SHARE * chances)
         is_open_today[is_open] = ~_closed(seen[is_open], chances[is_open])
         hours.append(slots[is_open_today])
     return hours

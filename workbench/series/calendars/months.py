@@ -11,7 +11,7 @@ _RECENT = 120
 _MOSTLY = 0.6
 """Holidays move some business days."""
 _NEARLY_ALL = 0.9
-_MOST_A_MONTH = 4
+_MAX_A_MONTH = 4
 _WIDEST_SPREAD = 6
 """Days within which "the middle of the month" and the like may fall."""
 _LAST_DAY = 31
@@ -67,7 +67,7 @@ def monthly_schedule(x: Array) -> Monthly | None:
     days, time_of_day = _split_time(x[-_RECENT:])
     months = month_count(days)
     distinct, rows_a_month = np.unique(months, return_counts=True)
-    if len(distinct) < 3 or _mode(rows_a_month) > _MOST_A_MONTH or not np.diff(days).all():
+    if len(distinct) < 3 or _mode(rows_a_month) > _MAX_A_MONTH or not np.diff(days).all():
         return None
     find = _single_anchor if _mode(rows_a_month) == 1 else _several_anchors
     anchors, share = find(days, months)

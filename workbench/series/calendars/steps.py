@@ -15,7 +15,7 @@ _MOSTLY = 0.7
 _JITTER_RATIO = 100
 """A step of so many seconds, or milliseconds, is rounded to whole ones."""
 _EXACT = 1e-6
-_MOST_DECIMALS = 9
+_MAX_DECIMALS = 9
 _RECENT = 24
 _CLOCK_UNITS = (SECONDS_A_DAY, 3600, 60, 1, 1e-3)
 
@@ -40,7 +40,7 @@ def _decimals(x: Array) -> int | None:
     """The fewest with which the numbers could have been written."""
     recent = x[-1000:]
     slack = 4 * np.spacing(np.abs(recent).max())
-    for decimals in range(_MOST_DECIMALS + 1):
+    for decimals in range(_MAX_DECIMALS + 1):
         if np.abs(recent.round(decimals) - recent).max() <= slack < 10.0**-decimals / 100:
             return decimals
     return None

@@ -15,7 +15,7 @@ Row = list[str]
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 """Where several fit, the earlier is likelier."""
 _NEARLY_AS_GOOD = 0.7
-_LEAST_MERIT = 0.3
+_MIN_MERIT = 0.3
 _FIRST_LINES, _LAST_LINES = 400, 200
 """How many are judged."""
 _COMMENT = ("#", "%", "//", "```", "*", "!")
@@ -60,7 +60,7 @@ def _merit(sample: list[str], separator: str) -> float:
 def _find_separator(lines: list[str]) -> str:
     sample = _sample(lines)
     merits = {separator: _merit(sample, separator) for separator in _SEPARATORS}
-    enough = max(_NEARLY_AS_GOOD * max(merits.values()), _LEAST_MERIT)
+    enough = max(_NEARLY_AS_GOOD * max(merits.values()), _MIN_MERIT)
     good = [separator for separator in _SEPARATORS if merits[separator] >= enough]
     if good:
         return good[0]

@@ -25,7 +25,7 @@ from workbench.series.reading.finding_time import find_time
 from workbench.series.reading.finding_y import choose_y, refuse_split_decimals
 from workbench.series.reading.hints import hint
 from workbench.series.reading.joining import join_by_hand
-from workbench.series.reading.limits import MOST_BYTES, check_size
+from workbench.series.reading.limits import MAX_BYTES, check_size
 from workbench.series.reading.notes import dropped_notes, sentinel_notes, spelling_notes
 from workbench.series.reading.reading import read_table
 from workbench.series.reading.reshaping import is_sideways, turn_upright, unfold_grid
@@ -274,7 +274,7 @@ def read_file(path: Path, selection: Selection) -> list[Dataset]:
     name = "Standard input" if path == STANDARD_INPUT else str(path)
     try:
         if path == STANDARD_INPUT:
-            content = sys.stdin.buffer.read(MOST_BYTES + 1)
+            content = sys.stdin.buffer.read(MAX_BYTES + 1)
         else:
             check_size(path.stat().st_size if path.is_file() else 0)
             content = read_bytes(path)

@@ -14,7 +14,7 @@ _CLEARLY_MORE_REVERSALS = 1.5
 """An order is ruled out by so many times the best order's sparseness, or its reversals."""
 _NEARLY_FULL = 1.6
 """The sparseness of weekdays with their holidays."""
-_FEWEST_DATES = 13
+_MIN_DATES = 13
 """Up to twelve days pass for months, and twelve months for days."""
 _NEARLY_ALL = 0.98
 _CLEARLY_FEWER = 0.9
@@ -36,7 +36,7 @@ def _reversals(times: Array) -> int:
 
 def _likeliest(times: dict[str, Array]) -> list[str]:
     """The orders that give the evenest steps and keep the rows in sequence."""
-    if len(np.unique(next(iter(times.values())))) < _FEWEST_DATES:
+    if len(np.unique(next(iter(times.values())))) < _MIN_DATES:
         return list(times)
     sparseness = {order: _sparseness(days) for order, days in times.items()}
     reversals = {order: _reversals(days) for order, days in times.items()}

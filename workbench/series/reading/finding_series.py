@@ -13,9 +13,9 @@ from workbench.series.reading.roles import are_whole, is_identifier_heading
 from workbench.series.reading.table import EMPTY, NUMBER, TEXT, Table
 
 _SOME_ROWS = 0.02
-_MOST_KEYS = 4
-_MOST_UNSHARED_LEVELS = 20
-_FEWEST_ROWS_A_SERIES = 12
+_MAX_KEYS = 4
+_MAX_UNSHARED_LEVELS = 20
+_MIN_ROWS_A_SERIES = 12
 _CALENDAR_NAME = re.compile(rf"(mon|tue|wed|thu|fri|sat|sun)\w*|{MONTH_NAME}", re.IGNORECASE)
 
 
@@ -47,7 +47,7 @@ def find_keys(table: Table, x: Array, free: list[int]) -> list[int]:
     codes = {index: pd.factorize(table.columns[index])[0] for index in free}
     candidates = [i for i in free if _could_name_series(table, i, codes[i], most_at_once)]
     keys: list[int] = []
-    while candidates and len(keys) < _MOST_KEYS:
+    while candidates and len(keys) < _MAX_KEYS:
         refined = {index: _paired(seen, codes[index]) for index in candidates}
         best = max(candidates, key=lambda i: (refined[i].max(), table.kinds[i] == TEXT))
         if refined[best].max() - seen.max() <= enough:
@@ -87,7 +87,7 @@ def describe_keys(table: Table, keys: list[int]) -> str:
 
 def mixture_notes(table: Table, free: list[int]) -> list[str]:
     """Series may take turns, as a telescope's filters do, and so never share an x."""
-    most = min(_MOST_UNSHARED_LEVELS, len(table.lines) / _FEWEST_ROWS_A_SERIES)
+    most = min(_MAX_UNSHARED_LEVELS, len(table.lines) / _MIN_ROWS_A_SERIES)
     for index in table.of_kind(TEXT, free):
         levels = set(table.columns[index]) - {""}
         if 1 < len(levels) <= most and not all(map(_CALENDAR_NAME.fullmatch, levels)):

@@ -21,7 +21,7 @@ from workbench.series.reading.table import CLOCK, DATE, HEAD_ROWS, NUMBER, TEXT,
 from workbench.series.reading.times import Time, read_column, row_numbers
 
 _NEARLY_ALL = 0.9
-_FEWEST_TIMES = 3
+_MIN_TIMES = 3
 
 
 def _may_be_packed(table: Table, index: int) -> bool:
@@ -80,7 +80,7 @@ def _is_finer(new: Time, old: Time) -> bool:
     """Whether `new` tells more rows apart, as another spelling of the same time would."""
     if old.n_distinct >= _NEARLY_ALL * new.n_distinct:
         return False
-    if old.n_distinct < _FEWEST_TIMES:  # such as the date of the download
+    if old.n_distinct < _MIN_TIMES:  # such as the date of the download
         return True
     old_in_new_order = old.values[np.argsort(new.values, kind="stable")]
     steps = np.diff(old_in_new_order)

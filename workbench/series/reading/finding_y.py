@@ -25,7 +25,7 @@ from workbench.series.reading.times import Time
 from workbench.series.reading.values import is_missing, spread_sample
 
 _FEW_LEVELS = 10
-_MOST_NAMED = 8
+_MAX_NAMED = 8
 _CALENDAR_FIELDS = (
     "year",
     "quarter",
@@ -42,7 +42,7 @@ _IN_STEP = 0.995
 _WITHIN_A_YEAR = 1.01
 """With room for leap days."""
 _ROWS_TO_JUDGE = 300
-_MOST_DISTINCT_WHOLES = 0.8
+_MAX_DISTINCT_WHOLES = 0.8
 """Of the rows. The whole parts of measurements repeat, and an x does not."""
 _STRAIGHT = 1e-4
 """Of a column's range: how far another spelling of the time may stray from a straight line."""
@@ -136,9 +136,9 @@ def choose_y(table: Table, free: list[int], time: Time) -> tuple[int, list[str]]
     ]
     if not rivals:
         return best, []
-    more = f" and {len(rivals) - _MOST_NAMED} more" if len(rivals) > _MOST_NAMED else ""
+    more = f" and {len(rivals) - _MAX_NAMED} more" if len(rivals) > _MAX_NAMED else ""
     return best, [
-        f"y is {table.names[best]!r}, but could be {', '.join(map(repr, rivals[:_MOST_NAMED]))}"
+        f"y is {table.names[best]!r}, but could be {', '.join(map(repr, rivals[:_MAX_NAMED]))}"
         f"{more}: {hint('y', rivals[0])} picks another."
     ]
 
@@ -149,7 +149,7 @@ def refuse_split_decimals(table: Table) -> None:
         return
     whole, fraction = (column[:_ROWS_TO_JUDGE] for column in table.columns)
     are_integers = all(re.fullmatch(r"-?\d+,\d*", cells) for cells in whole + "," + fraction)
-    wholes_repeat = len(set(whole)) < _MOST_DISTINCT_WHOLES * len(whole)
+    wholes_repeat = len(set(whole)) < _MAX_DISTINCT_WHOLES * len(whole)
     if are_integers and wholes_repeat and not rises(table.head(0)):
         raise InputError(
             f"Line {table.lines[0]}, {whole[0]},{fraction[0]}, could be two columns or one number "

@@ -5,7 +5,7 @@ from collections import Counter
 
 from workbench.series.reading.values import is_missing, is_number
 
-_FEWEST_ALIGNED = 3
+_MIN_ALIGNED = 3
 _ALIGNED_SHARE = 0.8
 _TOUCHING_STARS = re.compile(r"\*{3}[-\d]|\d\*{3}")
 
@@ -21,7 +21,7 @@ def right_edges(lines: list[str]) -> tuple[int, ...]:
         return ()
     edges, count = Counter(found).most_common(1)[0]
     as_wide = sum(len(other) == len(edges) for other in found)
-    return edges if count >= max(_FEWEST_ALIGNED, _ALIGNED_SHARE * as_wide) else ()
+    return edges if count >= max(_MIN_ALIGNED, _ALIGNED_SHARE * as_wide) else ()
 
 
 def _cut_at(line: str, edges: tuple[int, ...]) -> list[str] | None:

@@ -14,7 +14,7 @@ _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?")
 _UNIT = re.compile(r"units?|m?s|m?m|kg|%|ppm|hz|v|(°|deg ?)\w?|\w{1,3}/\w{1,3}|yyyy-mm-dd", re.I)
 _NOT_A_NAME = re.compile(r"[(\[].*[)\]]|[-=_: ]*")
 _YEAR_HEADING = re.compile(r"(?:[a-z]{1,2}_?)?((?:1[5-9]|2[01])\d\d)(?: ?\[.*\]| ?[*pe])?", re.I)
-_FEWEST_TIME_HEADINGS = 8
+_MIN_TIME_HEADINGS = 8
 _YEAR_STEPS = (1, 2, 5, 10)
 _MOSTLY = 0.7
 _UNIT_PENALTY = 0.1
@@ -28,17 +28,17 @@ def is_comment(row: Row) -> bool:
 
 def time_headings(row: Row) -> dict[int, str]:
     """The years or dates that run along a header, by column; none if it is an ordinary row."""
-    if len(row) < _FEWEST_TIME_HEADINGS:
+    if len(row) < _MIN_TIME_HEADINGS:
         return {}
     years = {i: found[1] for i, cell in enumerate(row) if (found := _YEAR_HEADING.fullmatch(cell))}
-    if len(years) >= _FEWEST_TIME_HEADINGS:
+    if len(years) >= _MIN_TIME_HEADINGS:
         steps = np.diff([int(year) for year in years.values()])
         usual = np.median(steps)
         is_even = abs(usual) in _YEAR_STEPS and (steps == usual).mean() > _MOSTLY
         return years if is_even and (steps * usual > 0).all() else {}
     dates = {index: cell for index, cell in enumerate(row) if is_date(cell)}
     is_mostly_dates = len(set(dates.values())) > sum(map(bool, row)) / 2
-    return dates if len(dates) >= _FEWEST_TIME_HEADINGS and is_mostly_dates else {}
+    return dates if len(dates) >= _MIN_TIME_HEADINGS and is_mostly_dates else {}
 
 
 def _is_remark(cells: Row, separator: str) -> bool:

@@ -23,12 +23,12 @@ from workbench.series.reading.values import is_missing
 
 _ROWS_TO_JUDGE = 1000
 _CELLS_TO_JUDGE = 20_000
-_MOST_TITLE_ROWS = 40
+_MAX_TITLE_ROWS = 40
 _COMMON_WIDTH = 0.2
 """Of the count of the commonest."""
-_MOST_TOO_WIDE = 0.1
+_MAX_TOO_WIDE = 0.1
 """Of the rows that were kept."""
-_FEWEST_VOTERS = 10
+_MIN_VOTERS = 10
 _LATE_VOTERS = 20
 """Cells that settle the kind of a column which starts empty."""
 _RUN = 3
@@ -53,7 +53,7 @@ def _column_kinds(rows: list[Row]) -> list[str]:
         raise InputError("The file has no rows of numbers or dates.")
     widths = Counter(map(len, valued))
     width = max(w for w, count in widths.items() if count >= _COMMON_WIDTH * max(widths.values()))
-    n_voters = max(_CELLS_TO_JUDGE // width, _FEWEST_VOTERS)
+    n_voters = max(_CELLS_TO_JUDGE // width, _MIN_VOTERS)
     usual = [row for row in valued if len(row) == width][:n_voters]
     return [column_kind(cells) for cells in zip(*usual, strict=True)]
 
@@ -126,14 +126,14 @@ def _read_body(rows: Iterable[Row], first_line: int, kinds: list[str]) -> _Body:
             column.append(cell)
     if not body.lines:
         raise InputError("The file has no rows under its header.")
-    if len(body.too_wide) > _MOST_TOO_WIDE * len(body.lines):
+    if len(body.too_wide) > _MAX_TOO_WIDE * len(body.lines):
         raise InputError(f"Line {body.too_wide[0]} and many others have more fields than the rest.")
     return body
 
 
 def _sideways_header(rows: list[Row]) -> int | None:
     """The row along which years or dates run, unless it is one of many such rows of data."""
-    top = [index for index, row in enumerate(rows) if any(row)][:_MOST_TITLE_ROWS]
+    top = [index for index, row in enumerate(rows) if any(row)][:_MAX_TITLE_ROWS]
     timed = list(islice((index for index in top if time_headings(rows[index])), 3))
     return timed[-1] if 0 < len(timed) < 3 and timed[-1] != top[-1] else None
 

@@ -2,16 +2,16 @@
 
 from workbench.core.errors import InputError
 
-MOST_BYTES = 500_000_000
-MOST_ROWS = 5_000_000
-_MOST_OTHER_LINES = 1000
+MAX_BYTES = 500_000_000
+MAX_ROWS = 5_000_000
+_MAX_OTHER_LINES = 1000
 
 
 def check_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise InputError(f"The file holds over {MOST_BYTES // 10**6} MB, which is the limit.")
+    if size > MAX_BYTES:
+        raise InputError(f"The file holds over {MAX_BYTES // 10**6} MB, which is the limit.")
 
 
 def check_lines(count: int) -> None:
-    if count > MOST_ROWS + _MOST_OTHER_LINES:
-        raise InputError(f"The file has {count:,} lines; the limit is {MOST_ROWS:,} rows.")
+    if count > MAX_ROWS + _MAX_OTHER_LINES:
+        raise InputError(f"The file has {count:,} lines; the limit is {MAX_ROWS:,} rows.")

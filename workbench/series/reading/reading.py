@@ -14,7 +14,7 @@ from workbench.core.errors import InputError
 from workbench.series.reading.cells import read_cells
 from workbench.series.reading.frames import read_parquet
 from workbench.series.reading.layout import find_table
-from workbench.series.reading.limits import MOST_BYTES, check_size
+from workbench.series.reading.limits import MAX_BYTES, check_size
 from workbench.series.reading.table import Table
 
 _ZIP = b"PK\x03\x04"
@@ -45,7 +45,7 @@ def _unpacked(content: bytes) -> bytes:
         for start, opener in _COMPRESSIONS.items():
             if re.match(start, content):
                 with opener(io.BytesIO(content)) as stream:
-                    return stream.read(MOST_BYTES + 1)
+                    return stream.read(MAX_BYTES + 1)
         return _out_of_zip(content) if content.startswith(_ZIP) else content
     except _DAMAGE as error:
         raise InputError(f"The file is a damaged archive or xlsx workbook: {error}.") from None

@@ -17,7 +17,7 @@ from workbench.series.reading.values import is_missing, is_number, to_numbers
 NUMBER, DATE, CLOCK, TEXT, EMPTY = "number", "date", "clock", "text", "empty"
 VALUE_KINDS = (NUMBER, DATE, CLOCK)
 HEAD_ROWS = 2000
-_MOST_NAMES_LISTED = 40
+_MAX_NAMES_LISTED = 40
 
 
 def cell_kind(cell: str) -> str:
@@ -83,8 +83,8 @@ class Table:
         return index
 
     def listing(self) -> str:
-        more = " and others" if len(self.names) > _MOST_NAMES_LISTED else ""
-        return ", ".join(self.names[:_MOST_NAMES_LISTED]) + more
+        more = " and others" if len(self.names) > _MAX_NAMES_LISTED else ""
+        return ", ".join(self.names[:_MAX_NAMES_LISTED]) + more
 
     def is_named(self, index: int) -> bool:
         return self.names[index] != f"column {index + 1}"

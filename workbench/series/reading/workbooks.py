@@ -18,7 +18,7 @@ from workbench.series.reading.roles import is_label, is_time_heading, rises
 from workbench.series.reading.sheets import read_sheet
 from workbench.series.reading.table import CLOCK, DATE, NUMBER, TEXT, Table
 
-_FEWEST_ROWS = 12
+_MIN_ROWS = 12
 
 
 def _holds_series(table: Table) -> bool:
@@ -32,7 +32,7 @@ def _holds_series(table: Table) -> bool:
     times = [i for i in numbers if is_time_heading(table.names[i])] + clocks
     times += table.of_kind(DATE, every)
     times += [index for index in numbers if rises(table.head(index))]
-    if len(table.lines) < _FEWEST_ROWS or not measured:
+    if len(table.lines) < _MIN_ROWS or not measured:
         return False
     return TEXT not in table.kinds or bool(times and len({*times, *measured}) > 1)
 

@@ -14,7 +14,7 @@ from workbench.tasks.registry import Signal, log_uniform, register_prior
 
 TOLD = ("told_period", "told_long_period")
 """The params that a model may be told."""
-MOST_HARMONICS = 12
+MAX_HARMONICS = 12
 _WEEK_AND_DAY = (7, 24, 48)
 """In steps: a shop is closed for a part of these."""
 _SHARES = {
@@ -47,7 +47,7 @@ def _complex_normal(rng: Rng, *shape: int) -> Array:
 
 def harmonic_sizes(period: float, decay: float) -> Array:
     """Each harmonic's usual share of a season's standard deviation."""
-    sizes = np.arange(1.0, min(int(period / 2), MOST_HARMONICS) + 1) ** -decay
+    sizes = np.arange(1.0, min(int(period / 2), MAX_HARMONICS) + 1) ** -decay
     return sizes / np.linalg.norm(sizes)
 
 

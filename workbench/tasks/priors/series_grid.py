@@ -5,11 +5,11 @@ import numpy as np
 from workbench.core.arrays import Array
 from workbench.kernels.families import Rng
 
-MOST_STEPS = 601
+MAX_STEPS = 601
 """Gaps never stretch a context beyond this."""
 _SHORTEST_HORIZON = 12
 _GAPPY_SHARE = 0.15
-_MOST_MISSING = 0.8
+_MAX_MISSING = 0.8
 """For each point that is there."""
 
 
@@ -20,7 +20,7 @@ def horizon(n_steps: int) -> int:
 
 def _with_gaps(rng: Rng, n: int) -> Array:
     """The steps of n points. A few places share the missing ones, so some gaps are long."""
-    n_missing = min(1 + int(_MOST_MISSING * n * rng.random() ** 3), max(MOST_STEPS - n, 0))
+    n_missing = min(1 + int(_MAX_MISSING * n * rng.random() ** 3), max(MAX_STEPS - n, 0))
     places = rng.integers(1, n, size=rng.integers(1, n // 3 + 2))
     skipped = np.bincount(rng.choice(places, n_missing), minlength=n)
     return np.arange(n) + skipped.cumsum()
