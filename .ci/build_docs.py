@@ -84,17 +84,15 @@ def public_names() -> list[str]:
 
 
 def returned_objects() -> list[str]:
-    """With their recorded members alone, and no constructor, since users never call it."""
+    """With no constructor, since users never call it."""
     sys.path.insert(0, str(ROOT / "tests"))
-    from public_api import RETURNED, recorded
+    from public_api import RETURNED, members
 
     parts = ["## What they return\n"]
     for kind in RETURNED:
-        prefix = f"{kind.__name__}."
-        names = [name.removeprefix(prefix) for name in recorded() if name.startswith(prefix)]
-        members = [name for name in names if not is_inherited_from(RETURNED, kind, name)]
+        shown = [name for name in members(kind) if not is_inherited_from(RETURNED, kind, name)]
         parts.append(
-            entry(kind, members=members, inherited_members=True, merge_init_into_class=False)
+            entry(kind, members=shown, inherited_members=True, merge_init_into_class=False)
         )
     return parts
 

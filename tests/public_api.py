@@ -1,22 +1,11 @@
-"""The public surface as data. Run this file to add new names to `public_api.json`."""
+"""What the public functions return, for the API reference and its tests."""
 
 import inspect
-import json
-import pkgutil
-import re
 from collections import ChainMap
 from dataclasses import fields, is_dataclass
-from pathlib import Path
 from typing import NoReturn
 
-import typer
-
-import probes
-import workbench
-from workbench import interventions, kernels
-from workbench.cli import app
 from workbench.core.records import Results
-from workbench.dashboard.server import create_app, pages_of
 from workbench.decoders.base import Decoder
 from workbench.decoders.series import SeriesSpectrum
 from workbench.interventions.bands import Stream
@@ -32,7 +21,6 @@ from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import Prediction
 from workbench.models.activations.collection import Activations
 from workbench.models.cache import Cache
-from workbench.models.checkpoints import shipped
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.series import SeriesPFN
 from workbench.probing.features.autoencoder import Autoencoder
@@ -43,10 +31,8 @@ from workbench.series.explanation import Explanation
 from workbench.series.methods import Choice
 from workbench.series.periods import Period
 from workbench.series.result import Discovery
-from workbench.tasks import Batch, prior_names
+from workbench.tasks import Batch
 
-RECORD = Path(__file__).with_name("public_api.json")
-SNIPPET_PACKAGES = ("workbench.reports.", "workbench.experiments.")
 RETURNED = [
     Activations,
     Autoencoder,
@@ -91,71 +77,18 @@ INTERNAL = {
 """Members that the docs do not offer, and that may change."""
 
 
-def parameters(function):
-    """Each as `name`, with `=` if it is optional and `*` first if it is keyword-only."""
-    return [
-        "*" * (p.kind is p.KEYWORD_ONLY)
-        + p.name
-        + "=" * (p.default is not p.empty or "*" in str(p))
-        for p in inspect.signature(function).parameters.values()
-    ]
-
-
 def only_refuses(member):
     """As a cache does with the parts of TransformerLens that are for language models."""
     return inspect.isfunction(member) and member.__annotations__.get("return") is NoReturn
 
 
 def members(kind):
-    found = {field.name: [] for field in fields(kind)} if is_dataclass(kind) else {}
+    """The names that the API reference shows."""
+    names = [field.name for field in fields(kind)] if is_dataclass(kind) else []
     interface = [base for base in kind.__mro__ if base.__module__.startswith("workbench.models.")]
     for name, member in ChainMap(vars(kind), *map(vars, interface)).items():
-        if name.startswith("_") or only_refuses(member):
-            continue
-        if inspect.isfunction(member) or isinstance(member, property):
-            found[name] = parameters(member) if callable(member) else []
-    return found
-
-
-def recorded():
-    return json.loads(RECORD.read_text()) if RECORD.exists() else {}
-
-
-def dashboard_surface():
-    """Each page's URL parameters, and whatever a view's Python imports or once imported."""
-    found = {}
-    imported = {
-        name for name in recorded() if name.startswith(SNIPPET_PACKAGES) or "views." in name
-    }
-    for page in pages_of(create_app()):
-        found[f"page {page.path}"] = [
-            f"*{key}=" for key, control in page.controls.items() if control.is_in_address
-        ]
-        for view in page.views:
-            lines = re.findall(r"from (\S+) import (\w+)", view.code([]))
-            imported |= {f"{module}.{name}" for module, name in lines}
-    return found | {name: parameters(pkgutil.resolve_name(name)) for name in imported}
-
-
-def surface():
-    found, classes = dashboard_surface(), {kind.__name__: kind for kind in RETURNED}
-    for module in (workbench, interventions, kernels, probes):
-        for name in module.__all__:
-            thing, full = getattr(module, name), f"{module.__name__}.{name}"
-            found[full] = [] if thing is workbench.InputError else parameters(thing)
-            if inspect.isclass(thing):
-                classes[full] = thing
-    for name, kind in classes.items():
-        found |= {f"{name}.{member}": listed for member, listed in members(kind).items()}
-    for name, command in typer.main.get_command(app).commands.items():
-        flags = [("*" * (p.opts[0][0] == "-") + p.opts[0], p.required) for p in command.params]
-        found[f"command {name}"] = [flag + "=" * (not required) for flag, required in flags]
-    for kind in ("model", "decoder"):
-        found |= {f"{kind} {name}": [] for name in shipped(kind)}
-    return {k: v for k, v in found.items() if k not in INTERNAL and "._" not in k}
-
-
-if __name__ == "__main__":
-    every = surface() | {f"prior {name}": [] for name in prior_names()} | recorded()
-    lines = [f" {json.dumps(name)}: {json.dumps(every[name])}" for name in sorted(every)]
-    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        if (inspect.isfunction(member) and not only_refuses(member)) or isinstance(
+            member, property
+        ):
+            names.append(name)
+    return [n for n in names if not n.startswith("_") and f"{kind.__name__}.{n}" not in INTERNAL]

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import typer
 from conftest import ROOT
-from public_api import INTERNAL, RETURNED, members
+from public_api import RETURNED, members
 
 import probes
 import workbench
@@ -79,7 +79,7 @@ def test_the_api_reference_has_words_for_every_name_and_method():
             is_method = inspect.isfunction(member) or isinstance(member, property)
             if is_method and not inspect.getdoc(member):
                 silent.append(f"{kind.__name__}.{name}")
-    assert not set(silent) - INTERNAL
+    assert not silent
 
 
 def test_the_api_reference_lists_what_the_functions_return():

@@ -72,7 +72,7 @@ def main(arguments: list[str] | None = None) -> None:
         with plain_warnings():
             app(arguments, prog_name="workbench")
     except InputError as error:
-        warn(str(error), "Error")
+        warn(error, "Error")
         sys.exit(2)
     except (MemoryError, RuntimeError) as error:
         if not _is_out_of_memory(error):

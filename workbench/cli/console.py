@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import shlex
 import sys
 import time
 import warnings
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workbench.core.errors import InputError, InputWarning
+from workbench.core.errors import InputError, InputWarning, Setting, worded
 from workbench.core.progress import Progress
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ Plugins = Annotated[
     typer.Option("--plugin", help="A Python file to run first, to register priors or models."),
 ]
 _SECONDS_BETWEEN_LINES = 10
+_FLAG_NAMES = {"time": "x"}
+"""The keywords whose flag has another name."""
 
 
 def printable(text: str) -> str:
@@ -37,8 +40,21 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else " " for c in text)
 
 
-def warn(message: str, label: str = "Warning") -> None:
-    print(f"{label}: {printable(message)}", file=sys.stderr)
+def as_flag(setting: Setting) -> str:
+    """Such as `--where 'Entity=New Zealand'`, in a form that works when pasted."""
+    flag = "--" + _FLAG_NAMES.get(setting.name, setting.name).replace("_", "-")
+    if setting.value is None or setting.value is True:
+        return flag
+    values = setting.value if isinstance(setting.value, list | tuple) else [setting.value]
+    words = []
+    for value in map(str, values):
+        joint = "=" if value.startswith("-") else " "  # or it would look like another flag
+        words.append(f"{flag}{joint}{shlex.quote(value)}")
+    return " ".join(words)
+
+
+def warn(message: object, label: str = "Warning") -> None:
+    print(f"{label}: {printable(worded(message, as_flag))}", file=sys.stderr)
 
 
 @contextmanager
@@ -52,7 +68,7 @@ def plain_warnings() -> Iterator[None]:
             show_in_full(message, category, *where, **more)
         elif str(message) not in said:
             said.add(str(message))
-            warn(str(message))
+            warn(message)
 
     with warnings.catch_warnings(action="always", category=InputWarning):
         warnings.showwarning = show

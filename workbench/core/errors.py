@@ -1,11 +1,52 @@
 """The one exception and the one warning that mean "the input is at fault"."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Any
 
 
-class InputError(ValueError):
+@dataclass(frozen=True)
+class Setting:
+    """A keyword argument that a message names, with the value that it speaks of, if any.
+
+    Each front end words it its own way: Python as a keyword, the command as a flag, and the
+    dashboard as a control.
+    """
+
+    name: str
+    value: Any = None
+
+    def __str__(self) -> str:
+        return f"{self.name}=" if self.value is None else f"{self.name}={self.value!r}"
+
+
+Wording = Callable[[Setting], str]
+
+
+class Message:
+    """Text and settings, in order: `Message("Choose one with ", Setting("y", "sales"))`."""
+
+    def __init__(self, *parts: "str | Setting | Message") -> None:
+        self.parts = parts
+
+    def worded(self, wording: Wording) -> str:
+        return "".join(
+            wording(part) if isinstance(part, Setting) else worded(part, wording)
+            for part in self.parts
+        )
+
+    def __str__(self) -> str:
+        return self.worded(str)
+
+
+def worded(message: object, wording: Wording) -> str:
+    """Any message, error or warning as text, with its settings in a front end's own words."""
+    return message.worded(wording) if isinstance(message, Message) else str(message)
+
+
+class InputError(Message, ValueError):
     """A mistake the user can mend; the command line prints it as one line and exits with 2."""
 
 
@@ -13,8 +54,8 @@ class MissingPart(InputError):
     """The model lacks something that was asked of it."""
 
 
-class InputWarning(UserWarning):
-    """Input that is accepted but doubtful; the command line prints it as one line."""
+class InputWarning(Message, UserWarning):
+    """A remark on a result that is right; the command line prints it as one line."""
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:

@@ -1,4 +1,4 @@
-"""CSV output in which text stays text."""
+"""Tables of results: the kind that each carries, and CSV output in which text stays text."""
 
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,12 @@ import pandas as pd
 from workbench.core.files import write_text
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def of_kind(table: pd.DataFrame, kind: str) -> pd.DataFrame:
+    """Mark a plain DataFrame for `workbench.plot`. pandas keeps the mark when it is filtered."""
+    table.attrs["kind"] = kind
+    return table
 
 
 def _as_text(value: Any) -> Any:
