@@ -27,7 +27,7 @@ _TASKS = ("frequency", "mixing-weight", "two-frequencies", "two-with-amplitudes"
 _SITES = ("h", "v", "q", "k")
 _COLLECT = """
 import pathlib, workbench
-from workbench.activations.store import Store
+from workbench.models.activations.store import Store
 tasks = workbench.TaskSet(prior="frequency", n_tasks={n_tasks}, n_context=32)
 workbench.collect("dva", tasks, "h", store=Store(pathlib.Path({folder!r})))
 """

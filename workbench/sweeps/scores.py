@@ -10,7 +10,7 @@ import pandas as pd
 
 from workbench.core.files import read_versioned
 from workbench.core.memo import memoised
-from workbench.core.names import short_names
+from workbench.models.names import short_names
 from workbench.sweeps.grid import RECORD_FILE, SETTINGS, read_results
 
 AXES = (*SETTINGS, "source", "target")

@@ -13,12 +13,12 @@ from joblib.externals.loky import ProcessPoolExecutor
 import probes
 from workbench.core.arrays import Array
 from workbench.core.memo import memoised
-from workbench.core.names import short_names
 from workbench.core.plotting.data import with_note
 from workbench.core.progress import Progress, silent
 from workbench.dashboard.views.explore import main_sites, site_name
 from workbench.dashboard.views.signals import SignalSpec, build
 from workbench.models.hooked import Hooked
+from workbench.models.names import short_names
 from workbench.models.pool import borrow
 from workbench.probing.geometry import layouts as geometry
 from workbench.probing.geometry import plots as figures

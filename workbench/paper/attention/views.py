@@ -7,11 +7,11 @@ import plotly.graph_objects as go
 
 from workbench.core.errors import InputError
 from workbench.core.memo import memoised
-from workbench.core.names import short_names
 from workbench.core.plotting.data import with_note
 from workbench.core.progress import Progress, silent
 from workbench.core.records import Results, read_results
 from workbench.interventions.lenses import LENS_TASKS
+from workbench.models.names import short_names
 from workbench.models.pool import borrow
 from workbench.paper.attention import plots as figures
 from workbench.paper.attention import power_flow_plots as power_flow
