@@ -11,6 +11,9 @@ _MAX_COLUMNS_SHOWN = 12
 
 
 class Result:
+    notes: tuple[str, ...] = ()
+    """What a reader should know beside the numbers, such as why a control is left out."""
+
     def table(self) -> pd.DataFrame:
         """The result's numbers."""
         raise NotImplementedError
@@ -30,6 +33,6 @@ class Result:
             max_cols=_MAX_COLUMNS_SHOWN,
             float_format="{:.4g}".format,
         )
-        caption = "<br>".join(map(escape, self._caption().splitlines()))
+        caption = "<br>".join(map(escape, [*self._caption().splitlines(), *self.notes]))
         # The classes keep Jupyter from reading a user's dollar signs as LaTeX.
         return f'<div class="tex2jax_ignore mathjax_ignore"><p>{caption}</p>{table}</div>'

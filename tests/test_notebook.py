@@ -196,15 +196,11 @@ def test_a_long_call_shows_a_bar_that_goes_with_its_cell(tmp_path):
 
     source = """
 import time
-from IPython.display import DisplayHandle
-from workbench.support.progress import in_notebook
-shown, update = [], DisplayHandle.update
-DisplayHandle.update = lambda self, bar: (shown.append(bar.data), update(self, bar))
+from workbench.core.progress import in_notebook
 for done in range(3):
-    in_notebook("<working>", done, 3)
+    in_notebook("working", done, 3)
     time.sleep(0.55)
 """
-    cells = [v4.new_code_cell(source), v4.new_code_cell("print(shown)")]
-    working, after = executed(v4.new_notebook(cells=cells), tmp_path).cells
-    assert '<progress value="2" max="3"></progress> &lt;working&gt;' in after.outputs[0].text
-    assert working.outputs[0].data["text/html"] == ""
+    (cell,) = executed(v4.new_notebook(cells=[v4.new_code_cell(source)]), tmp_path).cells
+    *_, last_bar, blank = filter(None, "".join(o.text for o in cell.outputs).split("\r"))
+    assert (last_bar[:8], "2/3" in last_bar, blank.strip()) == ("working:", True, "")

@@ -33,7 +33,7 @@ _N_PEAKS = 5
 _MAX_FOR_GPYTORCH = 1000
 _SCALING = """
 import time, pathlib, numpy as np, workbench
-from workbench.tables.columns import Selection, read_file
+from workbench.series.reading.columns import Selection, read_file
 workbench.discover(np.arange(99), np.sin(np.arange(99)))
 start = time.perf_counter()
 data = read_file(pathlib.Path({path!r}), Selection())[0]

@@ -5,17 +5,16 @@ import os
 import runpy
 import shlex
 import sys
-import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from workbench.core.errors import InputError, InputWarning, Setting, worded
-from workbench.core.progress import Progress
+from workbench.core.progress import Bar
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +29,7 @@ Plugins = Annotated[
     list[Path] | None,
     typer.Option("--plugin", help="A Python file to run first, to register priors or models."),
 ]
-_SECONDS_BETWEEN_LINES = 10
+_AS_LINES = {"bar_format": "{desc}: {n}/{total}\n", "delay": 10, "mininterval": 10}
 _FLAG_NAMES = {"time": "x"}
 """The keywords whose flag has another name."""
 
@@ -99,25 +98,6 @@ def run_plugins(paths: list[Path] | None) -> None:
         runpy.run_path(str(path))
 
 
-@contextmanager
-def progress_bar() -> Iterator[Progress]:
+def progress_bar() -> closing[Bar]:
     """A bar on a terminal; elsewhere, a line now and then."""
-    if not sys.stderr.isatty():
-        last = time.monotonic()
-
-        def log(what: str, done: int, total: int) -> None:
-            nonlocal last
-            if time.monotonic() - last > _SECONDS_BETWEEN_LINES:
-                last = time.monotonic()
-                print(f"{what}: {done}/{total}", file=sys.stderr)
-
-        yield log
-        return
-    from rich import console, progress
-
-    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
-    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("starting", total=None)
-        yield lambda what, done, total: bar.update(
-            task, description=what, completed=done, total=total
-        )
+    return closing(Bar() if sys.stderr.isatty() else Bar(**_AS_LINES))

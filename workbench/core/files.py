@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -17,6 +17,9 @@ from filelock import FileLock, Timeout
 from workbench.core.errors import InputError
 
 FORMAT_VERSION = 1
+"""Of every format that has never changed."""
+Migration = Callable[[dict[str, Any]], dict[str, Any]]
+"""Takes the body of a file from one version to the next."""
 _ANYONE_WRITES = 0o222
 _BYTES_SNIFFED = 2000
 
@@ -139,14 +142,16 @@ def _checksum(body: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def versioned_json(kind: str, body: dict[str, Any]) -> str:
-    header = {"format": f"pfn-workbench/{kind}", "version": FORMAT_VERSION}
+def versioned_json(kind: str, body: dict[str, Any], version: int = FORMAT_VERSION) -> str:
+    header = {"format": f"pfn-workbench/{kind}", "version": version}
     whole = {**header, "checksum": _checksum(body), **body}
     return json.dumps(whole, indent=1, allow_nan=False) + "\n"
 
 
-def write_versioned(path: Path, kind: str, body: dict[str, Any]) -> None:
-    write_text(path, versioned_json(kind, body))
+def write_versioned(
+    path: Path, kind: str, body: dict[str, Any], version: int = FORMAT_VERSION
+) -> None:
+    write_text(path, versioned_json(kind, body, version))
 
 
 def is_ours(path: Path, kind: str) -> bool:
@@ -166,8 +171,13 @@ def refuse_foreign(paths: Iterable[Path]) -> None:
         )
 
 
-def read_versioned(path: Path, kind: str, *required: str) -> dict[str, Any]:
-    """The body of a file that `write_versioned` wrote, with at least the `required` keys."""
+def read_versioned(
+    path: Path, kind: str, *required: str, migrations: Sequence[Migration] = ()
+) -> dict[str, Any]:
+    """The body of a file that `write_versioned` wrote, with at least the `required` keys.
+
+    `migrations` lead from version 1 to the newest, which is the one that is returned.
+    """
     text = read_text(path)
     try:
         body = json.loads(text)
@@ -175,16 +185,18 @@ def read_versioned(path: Path, kind: str, *required: str) -> dict[str, Any]:
         raise InputError(f"{path} is damaged or not JSON: {error}.") from None
     if not isinstance(body, dict) or body.pop("format", None) != f"pfn-workbench/{kind}":
         raise InputError(f"{path} is not a PFN Workbench {kind} file.")
-    version = body.pop("version", None)
-    if version != FORMAT_VERSION:
+    version, newest = body.pop("version", None), FORMAT_VERSION + len(migrations)
+    if not (isinstance(version, int) and FORMAT_VERSION <= version <= newest):
         raise InputError(
-            f"{path} has format version {version!r} and this release reads version "
-            f"{FORMAT_VERSION}. If a newer release wrote it, upgrade PFN Workbench."
+            f"{path} has format version {version!r} and this release reads up to version "
+            f"{newest}. If a newer release wrote it, upgrade PFN Workbench."
         )
-    if absent := [key for key in required if key not in body]:
+    if absent := [key for key in required if body.get(key) is None]:
         raise InputError(f"{path} is damaged: it lacks {', '.join(absent)}.")
     if (checksum := body.pop("checksum", None)) and checksum != _checksum(body):
         raise InputError(
             f'{path} was edited or damaged. If the edit is deliberate, delete its "checksum" line.'
         )
+    for migrate in migrations[version - FORMAT_VERSION :]:
+        body = migrate(body)
     return body

@@ -1,12 +1,13 @@
 """Remembering results, so that threads asking for the same one compute it once."""
 
-import math
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, TypeVar, cast
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
 
 from workbench.core.progress import Progress, in_notebook, silent
 
@@ -15,11 +16,10 @@ _RELAY_SECONDS = 0.1
 
 
 @dataclass
-class _Slot:
+class _Work:
+    """One result that is being computed, and how far it has got."""
+
     lock: threading.Lock = field(default_factory=threading.Lock)
-    is_done: bool = False
-    result: Any = None
-    n_bytes: int = 0
     status: tuple[str, int, int] = ("working", 0, 1)
 
 
@@ -27,48 +27,39 @@ class Memo:
     """The last `size` results, and beyond the newest only as many as fit in `max_bytes`."""
 
     def __init__(
-        self, size: int, max_bytes: float = math.inf, weigh: Callable[[Any], int] = lambda _: 0
+        self, size: int, max_bytes: int = 1, weigh: Callable[[Any], int] = lambda _: 0
     ) -> None:
-        self._size = size
-        self._max_bytes = max_bytes
-        self._weigh = weigh
-        self._slots: OrderedDict[Hashable, _Slot] = OrderedDict()
-        self._guard = threading.Lock()
+        def room(result: Any) -> int:
+            """In units of 1/size bytes. Each takes at least an equal share, and at most all."""
+            return min(max(size * weigh(result), max_bytes), size * max_bytes)
 
-    @property
-    def n_bytes(self) -> int:
-        return sum(slot.n_bytes for slot in list(self._slots.values()))
+        self._results: LRUCache[Hashable, Any] = LRUCache(size * max_bytes, room)
+        self._running: WeakValueDictionary[Hashable, _Work] = WeakValueDictionary()
+        self._guard = threading.Lock()
 
     def get(
         self, key: Hashable, compute: Callable[[Progress], Any], progress: Progress = in_notebook
     ) -> Any:
         """A thread that waits for another's result hears its progress, and can be cancelled."""
         with self._guard:
-            slot = self._slots[key] = self._slots.pop(key, _Slot())
+            work = self._running.setdefault(key, _Work())
 
         def report(what: str, done: int, total: int) -> None:
-            slot.status = (what, done, total)
+            work.status = (what, done, total)
             progress(what, done, total)
 
-        while not slot.lock.acquire(timeout=_RELAY_SECONDS):
-            progress(*slot.status)
+        while not work.lock.acquire(timeout=_RELAY_SECONDS):
+            progress(*work.status)
         try:
-            if not slot.is_done:
-                slot.result = compute(report)
-                slot.is_done = True
-                slot.n_bytes = self._weigh(slot.result)
-            return slot.result
+            with self._guard:
+                if key in self._results:
+                    return self._results[key]
+            result = compute(report)
+            with self._guard:
+                self._results[key] = result
+            return result
         finally:
-            slot.lock.release()
-            self._forget_oldest(keeping=key)
-
-    def _forget_oldest(self, keeping: Hashable) -> None:
-        with self._guard:
-            while len(self._slots) > self._size or self.n_bytes > self._max_bytes:
-                oldest = next((key for key in self._slots if key != keeping), None)
-                if oldest is None:
-                    return
-                del self._slots[oldest]
+            work.lock.release()
 
 
 def memoised(size: int) -> Callable[[_Function], _Function]:

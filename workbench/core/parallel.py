@@ -1,12 +1,33 @@
 """Running independent pieces of work in local processes, or on a Dask cluster."""
 
+import os
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import TypeVar
+
+import psutil
 
 from workbench.core.errors import InputError, missing_extra
 
 _Piece = TypeVar("_Piece")
 _Result = TypeVar("_Result")
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+def _end_with(parent_id: int) -> None:
+    """In a worker. A parent that is killed cannot stop its workers, so they watch for it."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(parent_id)
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+        os._exit(1)
+
+    if os.getpid() != parent_id:
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def run_each(
@@ -16,7 +37,8 @@ def run_each(
     if scheduler is None:
         from joblib import Parallel, delayed
 
-        parallel = Parallel(jobs, return_as="generator_unordered", batch_size=1)
+        watching = {"initializer": _end_with, "initargs": (os.getpid(),)}
+        parallel = Parallel(jobs, return_as="generator_unordered", batch_size=1, **watching)
         yield from parallel(delayed(work)(piece) for piece in pieces)
         return
     try:

@@ -2,56 +2,50 @@
 
 import sys
 import threading
-import time
 from collections.abc import Callable
-from html import escape
 from typing import Any
+
+from tqdm import tqdm
 
 Progress = Callable[[str, int, int], None]
 """Called with (what, done, total). It may raise to cancel the work."""
-_SECONDS_BETWEEN_UPDATES = 0.5
+_SECONDS_BEFORE_SHOWING = 0.5
 
 
 def silent(what: str, done: int, total: int) -> None:
     """Report nothing."""
 
 
-class _CellBar:
-    """One bar for a running cell. It shows once the cell has taken a while, and goes with it."""
+class Bar:
+    """A `Progress` on stderr. It shows once the work has taken a while, and goes when closed."""
 
-    def __init__(self) -> None:
-        self._updated: float | None = None
-        self._handle: Any = None
+    def __init__(self, **options: Any) -> None:
+        usual = {"delay": _SECONDS_BEFORE_SHOWING, "leave": False, "miniters": 0}
+        self._bar = tqdm(**usual | options)
 
-    def report(self, shell: Any, what: str, done: int, total: int) -> None:
-        from IPython.display import HTML, display
+    def __call__(self, what: str, done: int, total: int) -> None:
+        self._bar.total = total
+        self._bar.set_description_str(what, refresh=False)
+        self._bar.update(done - self._bar.n)
 
-        now = time.monotonic()
-        if self._updated is None:
-            self._updated = now
-            shell.events.register("post_execute", self._clear)
-        if now - self._updated < _SECONDS_BETWEEN_UPDATES:
-            return
-        self._updated = now
-        bar = HTML(f'<progress value="{done}" max="{total}"></progress> {escape(what)}')
-        if self._handle is None:
-            self._handle = display(bar, display_id=True)
-        else:
-            self._handle.update(bar)
-
-    def _clear(self) -> None:
-        from IPython.display import HTML
-
-        if self._handle is not None:
-            self._handle.update(HTML(""))
-        self._updated = self._handle = None
+    def close(self) -> None:
+        self._bar.close()
 
 
-_BAR = _CellBar()
+_cell_bars: list[Bar] = []
+"""The running cell's, if it has reported anything."""
+
+
+def _end_cell() -> None:
+    while _cell_bars:
+        _cell_bars.pop().close()
 
 
 def in_notebook(what: str, done: int, total: int) -> None:
     """The default: a bar in Jupyter, and nothing elsewhere."""
     shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
-    if hasattr(shell, "kernel") and threading.current_thread() is threading.main_thread():
-        _BAR.report(shell, what, done, total)
+    if shell and hasattr(shell, "kernel") and threading.current_thread() is threading.main_thread():
+        if not _cell_bars:
+            _cell_bars.append(Bar())
+            shell.events.register("post_execute", _end_cell)
+        _cell_bars[0](what, done, total)

@@ -1,5 +1,6 @@
 """Tables of results: the kind that each carries, and CSV output in which text stays text."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,12 @@ from workbench.core.files import write_text
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def of_kind(table: pd.DataFrame, kind: str) -> pd.DataFrame:
-    """Mark a plain DataFrame for `workbench.plot`. pandas keeps the mark when it is filtered."""
-    table.attrs["kind"] = kind
+def of_kind(table: pd.DataFrame, kind: str, notes: Iterable[str] = ()) -> pd.DataFrame:
+    """Mark a plain DataFrame for `workbench.plot`, and give it a `Result`'s notes.
+
+    pandas keeps both when the table is filtered.
+    """
+    table.attrs = {"kind": kind, "notes": list(notes)}
     return table
 
 

@@ -26,8 +26,8 @@ def _section(entry: Item, out: Path, failure: str | None) -> str:
     if failure:
         parts.append(f'<p class="failed">Failed in the last run: {escape(failure)}</p>')
     try:
-        record = read_versioned(out / f"{name}.json", "figure", "caption", "notes", "size_px")
-        width, height = map(int, record["size_px"] or (0, 0))
+        record = read_versioned(out / f"{name}.json", "figure", "caption", "notes")
+        width, height = map(int, record.get("size_px") or (0, 0))
         if not width:
             parts.append(read_text(out / f"{name}.html").partition("</style>")[2])
         elif (out / f"{name}.png").exists():
