@@ -20,7 +20,7 @@ class Result:
 
     def plot(self) -> Any:
         """The result as a Plotly figure."""
-        return import_module("workbench.notebook.drawing").draw(self)
+        return import_module("workbench.figures").draw(self)
 
     def _caption(self) -> str:
         return type(self).__name__

@@ -16,7 +16,7 @@ from workbench.benchmarks.planted import PLANTED, planted_model
 from workbench.models.checkpoints import save_model
 from workbench.sweeps import analysis_cells
 from workbench.sweeps.analyses import RUNS
-from workbench.sweeps.analysis_spec import ANALYSES
+from workbench.sweeps.analysis import ANALYSES
 from workbench.sweeps.grid import read_results, read_spec
 
 SMALL = {"n_pairs": 2, "n_context": 12}

@@ -20,7 +20,7 @@ _EXPORTS = {
     "load_kernel": "kernels.decoded",
     "discover": "series.pipeline",
     "train": "decoders.recipes",
-    "plot": "notebook.drawing",
+    "plot": "figures",
     "save_figure": "notebook.saving",
     "register_prior": "tasks",
     "Signal": "tasks",

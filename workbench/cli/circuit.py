@@ -22,7 +22,7 @@ from workbench.core.errors import InputError
 from workbench.core.files import check_writable
 
 if TYPE_CHECKING:
-    from workbench.sweeps.analysis_spec import AnalysisSpec
+    from workbench.sweeps.analysis import AnalysisSpec
 
 _FILES = ("circuit.json", "edges.csv", "curve.csv", "graph.html", "curve.html")
 _MAX_EDGES_SHOWN = 15
@@ -132,7 +132,7 @@ def circuit(
     force: Force = False,
 ) -> None:
     """Find the edges that carry one change of the data to the prediction."""
-    from workbench.sweeps.analysis_spec import AnalysisSpec
+    from workbench.sweeps.analysis import AnalysisSpec
 
     run_plugins(plugin)
     axes = {"analyses": analysis, "models": model, "vary": vary, "tasks": task, "seeds": seed}

@@ -11,7 +11,7 @@ from workbench.core.errors import InputError, unknown
 from workbench.core.files import check_writable, write_bytes
 from workbench.core.plotting.export import BROWSER_ADVICE, STATIC_FORMATS, Exporter
 from workbench.core.plotting.layout import COLUMN_WIDTHS_PX, for_print
-from workbench.notebook.drawing import plot
+from workbench.figures import plot
 
 _FORMATS = (*STATIC_FORMATS, "html")
 

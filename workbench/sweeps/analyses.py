@@ -23,7 +23,7 @@ from workbench.kernels.families import Kernel
 from workbench.models.hooked import Hooked
 from workbench.probing.features.recipe import DEFAULT_TASKS
 from workbench.probing.features.training import train_autoencoder
-from workbench.sweeps.analysis_spec import AnalysisSpec
+from workbench.sweeps.analysis import AnalysisSpec
 from workbench.tasks import TaskSet
 
 Tables = Iterator[pd.DataFrame]

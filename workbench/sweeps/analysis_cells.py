@@ -7,7 +7,7 @@ from itertools import product
 from workbench.interventions.variations import VARIATIONS
 from workbench.probing.study import Reading
 from workbench.sweeps.analyses import Question, rows_of
-from workbench.sweeps.analysis_spec import ANALYSES, AnalysisSpec
+from workbench.sweeps.analysis import ANALYSES, AnalysisSpec
 from workbench.sweeps.cells import Group, failure
 from workbench.sweeps.folder import Origin, Rows, Settings
 from workbench.sweeps.planning import Subjects, require_repeatable, sites_by_model

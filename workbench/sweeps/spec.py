@@ -10,7 +10,7 @@ from workbench.core.errors import InputError
 from workbench.core.specs import OneOrMore, Spec, read_toml
 from workbench.models.checkpoints import config_path
 from workbench.probing.study import CONTROLS, Pooling, ProbeKind, check_controls
-from workbench.sweeps.analysis_spec import AnalysisSpec
+from workbench.sweeps.analysis import AnalysisSpec
 from workbench.tasks.registry import get_prior
 
 
