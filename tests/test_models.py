@@ -8,7 +8,7 @@ from conftest import stirred, tiny_model
 from transformer_lens import HookedRootModule
 
 import workbench
-from workbench.models.checkpoints import fingerprint, save_checkpoint, shipped
+from workbench.models.checkpoints import fingerprint, save_checkpoint, save_model, shipped
 from workbench.models.stopping import run_until
 from workbench.models.training import ModelRecipe, evaluate, train_model
 from workbench.tasks import TaskSet
@@ -225,3 +225,18 @@ def test_a_stopped_pass_gives_the_cached_activation_and_runs_nothing_later():
         found = run_until(model, name, *task)
     assert not any(point.has_hooks() for point in model.hook_points())
     torch.testing.assert_close(found, model.run_with_cache(*task, names_filter=name)[1][name])
+
+
+def test_training_starts_from_a_checkpoints_weights(tmp_path):
+    start = stirred(tiny_model())
+    save_model(start, tmp_path / "start")
+    schedule = {"steps": 1, "learning_rate": 1e-9}
+    values = tomllib.loads(TINY_CONFIG) | {"schedule": schedule}
+    recipe = ModelRecipe.parse(values | {"start_from": str(tmp_path / "start")})
+    trained = train_model(recipe, tmp_path / "run")
+    torch.testing.assert_close(trained.state_dict(), start.state_dict())
+    save_model(tiny_model(), tmp_path / "start")
+    with pytest.raises(workbench.InputError, match="other settings"):
+        train_model(recipe, tmp_path / "run")
+    with pytest.raises(workbench.InputError, match="'dva' do not fit"):
+        train_model(recipe.replace(start_from="dva"), tmp_path / "other")

@@ -17,6 +17,7 @@ from workbench.models.devices import resolve_device
 from workbench.models.domain import DEFAULT_DOMAIN, Domain
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
+from workbench.models.pfn.series import SeriesPFN
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "weights.safetensors"
@@ -109,6 +110,11 @@ def locate(name: str | Path, kind: str) -> Path:
     raise unknown(f"{kind} or folder", str(name), shipped(kind))
 
 
+def build(cfg: ModelConfig) -> HookedPFN:
+    """An untrained network, of the class that its attention needs."""
+    return SeriesPFN(cfg) if cfg.attention == "series" else HookedPFN(cfg)
+
+
 def save_model(model: HookedPFN, folder: Path) -> None:
     save_checkpoint(model.state_dict(), model.cfg, "model", folder)
 
@@ -126,7 +132,7 @@ def load(name: str | Path = "dva", device: str | torch.device | None = None) -> 
     """One of our own networks, frozen. `registry.load` opens any model."""
     folder = locate(name, "model")
     values, weights = read_checkpoint(folder, "model")
-    model = HookedPFN(ModelConfig.parse(values, folder / CONFIG_FILE))
+    model = build(ModelConfig.parse(values, folder / CONFIG_FILE))
     install_weights(model, weights, folder)
     if model.domain:
         model.domain = _trained_domain(folder)

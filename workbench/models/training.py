@@ -11,6 +11,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validat
 from torch import Tensor
 
 from workbench.core.arrays import Array
+from workbench.core.errors import InputError
 from workbench.core.files import check_writable, refuse_foreign
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec, digest
@@ -20,6 +21,9 @@ from workbench.models.checkpoints import (
     CONFIG_FILE,
     SNAPSHOTS_FOLDER,
     WEIGHTS_FILE,
+    build,
+    fingerprint,
+    load,
     resolve_device,
     save_model,
 )
@@ -65,6 +69,8 @@ class ModelRecipe(Spec):
     name: str
     description: str = ""
     model: ModelConfig = ModelConfig()
+    start_from: str | None = None
+    """A shipped name or a folder, whose weights training starts from. They must fit `model`."""
     tasks: TaskSet
     schedule: Schedule
     objective: Objective = _PLAIN_NLL
@@ -142,11 +148,32 @@ def _write_card(model: HookedPFN, recipe: ModelRecipe, history: History, folder:
     write_card(folder, recipe.plain(), facts, validation)
 
 
+def _starting_model(recipe: ModelRecipe) -> HookedPFN:
+    model = build(recipe.model)
+    if recipe.start_from is None:
+        return model
+    source = load(recipe.start_from, "cpu")
+    try:
+        model.load_state_dict(source.state_dict())
+    except RuntimeError:
+        raise InputError(
+            f"The weights of {recipe.start_from!r} do not fit this recipe's model. "
+            f"Its own settings are {source.cfg.identity()}."
+        ) from None
+    return model
+
+
+def _run_key(recipe: ModelRecipe, start: HookedPFN) -> str:
+    """A run resumes only with the same settings, and from the same weights."""
+    start_from = recipe.start_from and fingerprint(start)
+    return digest(recipe.replace(description="", start_from=start_from).identity())
+
+
 def train_model(
     recipe: ModelRecipe, folder: Path, device: str | None = None, progress: Progress = in_notebook
 ) -> HookedPFN:
     """Train or resume in `folder`, and leave the checkpoint and its card there."""
-    model = HookedPFN(recipe.model).to(resolve_device(device))
+    model = _starting_model(recipe).to(resolve_device(device))
     tasks = recipe.tasks
     if model.domain:
         model.domain = tasks.domain
@@ -155,7 +182,7 @@ def train_model(
         if step in recipe.snapshots:
             save_model(model, folder / SNAPSHOTS_FOLDER / str(step))
 
-    run_key = digest(recipe.replace(description="").identity())
+    run_key = _run_key(recipe, model)
     loss_at = partial(loss_on, model, tasks, objective=recipe.objective)
     history = fit(model, loss_at, recipe.schedule, folder, run_key, progress, snapshot, [tasks])
     save_model(model, folder)

@@ -45,16 +45,10 @@ _SURELY_FITS = 10**7
 class HookedPFN(HeadWeights, Hooked):
     """Gaussian-process regression in one forward pass, with every activation named."""
 
-    def __new__(cls, cfg: ModelConfig | None = None, *args: Any, **kwargs: Any) -> "HookedPFN":
-        """A config for series attention gives the subclass that forecasts."""
-        if cls is HookedPFN and cfg is not None and cfg.attention == "series":
-            from workbench.models.pfn.series import SeriesPFN
-
-            return super().__new__(SeriesPFN)
-        return super().__new__(cls)
-
     def __init__(self, cfg: ModelConfig) -> None:
         super().__init__()
+        if (cfg.attention == "series") != self.is_forecaster:
+            raise InputError(f"{type(self).__name__} has no {cfg.attention} attention; use build.")
         self.cfg = cfg
         self.n_layers = cfg.n_layers
         self.n_heads = cfg.n_heads
@@ -101,7 +95,7 @@ class HookedPFN(HeadWeights, Hooked):
 
     def untrained_twin(self) -> "HookedPFN":
         """This network as it was before its first training step."""
-        return self._alike(HookedPFN(self.cfg))
+        return self._alike(type(self)(self.cfg))
 
     def _alike(self, other: "HookedPFN") -> "HookedPFN":
         other.domain = self.domain
@@ -113,7 +107,7 @@ class HookedPFN(HeadWeights, Hooked):
             raise InputError(
                 f"The model has {self.cfg.n_layers} layers, so it cannot keep {count}."
             )
-        short = HookedPFN(self.cfg.replace(n_layers=count))
+        short = type(self)(self.cfg.replace(n_layers=count))
         weights = self.state_dict()
         short.load_state_dict({name: weights[name] for name in short.state_dict()})
         return self._alike(short)
