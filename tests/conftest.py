@@ -14,6 +14,7 @@ import workbench
 from probes.seeding import seeded
 from workbench.cli import main
 from workbench.models import registry
+from workbench.models.checkpoints import build
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
 
@@ -45,7 +46,7 @@ def tiny_model(attention="stationary", **changes):
     sizes = {"d_model": 16, "n_layers": 2, "n_heads": 2, "d_mlp": 16}
     if attention == "series":
         sizes |= {"output": "skewed", "frequency_grid": ((25, 1 / 3),)}
-    model = HookedPFN(ModelConfig(attention=attention, **sizes | changes))
+    model = build(ModelConfig(attention=attention, **sizes | changes))
     return model.eval().requires_grad_(False)
 
 

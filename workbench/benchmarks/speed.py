@@ -22,7 +22,7 @@ from workbench.core.words import counted
 from workbench.decoders.decoding import decode, decode_many
 from workbench.models.activations.collection import collect
 from workbench.models.activations.store import Store
-from workbench.models.checkpoints import config_path, load
+from workbench.models.checkpoints import build, config_path, load
 from workbench.models.devices import resolve_device
 from workbench.models.loop import fit
 from workbench.models.pfn.model import HookedPFN
@@ -102,7 +102,7 @@ def long_series(settings: Settings) -> Iterator[Measurement]:
 
 def _train(name: str, steps: int) -> None:
     recipe = ModelRecipe.parse(read_toml(config_path(name, "configs", "config")))
-    model = HookedPFN(recipe.model).to(resolve_device(None))
+    model = build(recipe.model).to(resolve_device(None))
     with TemporaryDirectory() as folder:
         loss_at = partial(loss_on, model, recipe.tasks)
         fit(model, loss_at, recipe.schedule.replace(steps=steps), Path(folder), name)
