@@ -31,8 +31,6 @@ Plugins = Annotated[
     typer.Option("--plugin", help="A Python file to run first, to register priors or models."),
 ]
 _SECONDS_BETWEEN_LINES = 10
-_FLAG_NAMES = {"time": "x"}
-"""The keywords whose flag has another name."""
 
 
 def printable(text: str) -> str:
@@ -42,7 +40,7 @@ def printable(text: str) -> str:
 
 def as_flag(setting: Setting) -> str:
     """Such as `--where 'Entity=New Zealand'`, in a form that works when pasted."""
-    flag = "--" + _FLAG_NAMES.get(setting.name, setting.name).replace("_", "-")
+    flag = "--" + setting.name.replace("_", "-")
     if setting.value is None or setting.value is True:
         return flag
     values = setting.value if isinstance(setting.value, list | tuple) else [setting.value]

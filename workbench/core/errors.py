@@ -46,6 +46,13 @@ def worded(message: object, wording: Wording) -> str:
     return message.worded(wording) if isinstance(message, Message) else str(message)
 
 
+class Note(Message, str):
+    """A message in a result: a string in Python's wording, which a front end can word anew."""
+
+    def __new__(cls, *parts: str | Setting | Message) -> "Note":
+        return str.__new__(cls, Message(*parts))
+
+
 class InputError(Message, ValueError):
     """A mistake the user can mend; the command line prints it as one line and exits with 2."""
 
