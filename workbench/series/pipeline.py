@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError, unknown
+from workbench.core.errors import InputError, Note, Setting, unknown
 from workbench.core.progress import Progress, in_notebook
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.families import ZERO, SpectralMixture
@@ -22,7 +22,6 @@ from workbench.series.inputs import as_dataset
 from workbench.series.periods import FAINTEST, Period, report_periods
 from workbench.series.proposals import DECODER, PERIODOGRAM, propose
 from workbench.series.reading.columns import Dataset
-from workbench.series.reading.hints import hint, hints_for_python
 from workbench.series.result import MAX_ROWS_ADDITIVE, Discovery, Fit
 from workbench.series.rows import Rows, prepare_rows
 from workbench.series.sampling import Sampling
@@ -113,8 +112,11 @@ def _shared_x_warnings(x: Array, data: Dataset) -> list[str]:
     if data.aggregate or not len(shared):
         return []
     return [
-        f"{len(shared)} row(s) share an x with another, and were averaged; "
-        f"{hint('aggregate', 'sum')} adds them up."
+        Note(
+            f"{len(shared)} row(s) share an x with another, and were averaged; ",
+            Setting("aggregate", "sum"),
+            " adds them up.",
+        )
     ]
 
 
@@ -284,13 +286,12 @@ def discover(
     `error` name columns, and `time`, `where`, `missing`, `date_order`, `decimal` and `grid` act
     as the flags do. `axis` is for x that is already in days. Bad input raises ValueError.
     """
-    with hints_for_python():
-        return discover_dataset(
-            as_dataset(x, y, error, axis, choices),
-            log=log,
-            min_period=min_period,
-            max_period=max_period,
-            sources=sources,
-            device=device,
-            progress=progress,
-        )
+    return discover_dataset(
+        as_dataset(x, y, error, axis, choices),
+        log=log,
+        min_period=min_period,
+        max_period=max_period,
+        sources=sources,
+        device=device,
+        progress=progress,
+    )

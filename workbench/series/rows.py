@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.arrays import Array, as_floats
-from workbench.core.errors import InputError
-from workbench.series.reading.hints import hint
+from workbench.core.errors import InputError, Note, Setting
 from workbench.series.reading.limits import MAX_ROWS
 from workbench.series.reading.selection import Aggregate
 from workbench.series.series import CONSTANT_X, MIN_ROWS
@@ -65,8 +64,13 @@ def _without_copies(rows: Rows) -> Rows:
     if not is_copy.any():
         return rows
     return rows.take(~is_copy).warning(
-        f"Dropped {is_copy.sum()} row(s) that repeat another exactly; "
-        f"{hint('aggregate', 'mean')} or {hint('aggregate', 'sum')} counts them."
+        Note(
+            f"Dropped {is_copy.sum()} row(s) that repeat another exactly; ",
+            Setting("aggregate", "mean"),
+            " or ",
+            Setting("aggregate", "sum"),
+            " counts them.",
+        )
     )
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.errors import InputError, MissingPart, Note, Setting, unknown
 from workbench.core.memo import Memo
 from workbench.core.plotting.data import figure_data, with_note, with_table
 from workbench.core.plotting.summary import Summary
@@ -22,7 +22,6 @@ from workbench.series.files import Upload, opened, table_of
 from workbench.series.findings import describe_input, named_realisations, periods_table
 from workbench.series.pipeline import discover_dataset
 from workbench.series.reading.columns import Dataset, Selection, select
-from workbench.series.reading.hints import hint
 from workbench.series.report import EXPLANATION_TITLES, Section, sections, usual_steps, write_report
 from workbench.series.result import Discovery
 
@@ -187,8 +186,8 @@ def section(
     advice = ""
     with suppress(InputError):
         found.forecast_method(steps, "pfn")
-        advice = f" To ask it all the same, pass {hint('method', 'pfn')}"
-    raise MissingPart(f"Only the PFN's forecast is explained. {choice.reason}{advice}")
+        advice = Note(" To ask it all the same, pass ", Setting("method", "pfn"))
+    raise MissingPart(f"Only the PFN's forecast is explained. {choice.reason}", advice)
 
 
 def kernel_json(spec: SeriesSpec) -> str:
