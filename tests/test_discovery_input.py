@@ -57,7 +57,7 @@ def test_pandas_objects_give_what_the_arrays_give(given, options):
 def test_hints_in_python_are_keyword_arguments():
     shops = pd.concat([FRAME.assign(shop="a"), FRAME.assign(shop="b")])
     found = discover(shops)
-    assert "where='shop=a'" in found.warnings[0]
+    assert "where=['shop=a']" in found.warnings[0]
     assert found.rows_used == 280  # equal rows of two shops are no copies
     for arguments, options in [((T,), {}), ((T, WEEKLY), {"where": "a=1"}), ((FRAME,), {"ys": 1})]:
         with pytest.raises(workbench.InputError):

@@ -18,6 +18,8 @@ from openpyxl.styles import Font
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
 from workbench import InputError
+from workbench.cli.console import as_flag
+from workbench.core.errors import worded
 from workbench.series.reading import reading
 from workbench.series.reading.columns import Selection, select
 from workbench.series.reading.reading import read_table
@@ -58,7 +60,10 @@ def assert_series(data, times, values=VALUES):
 def pasted(message, flag):
     """The values that a message's hints give `flag`, as a shell would read them."""
     word = r"""(?:'[^']*'|"[^"]*"|[^\s'"])+"""
-    return [shlex.split(value)[0] for value in re.findall(f"--{flag} ({word})", message)]
+    return [
+        shlex.split(value)[0]
+        for value in re.findall(f"--{flag} ({word})", worded(message, as_flag))
+    ]
 
 
 def decimal_year(t):
@@ -220,7 +225,7 @@ def test_in_a_table_of_several_series_neither_their_number_nor_a_rising_value_is
     frame["years at school"] = frame["store"] / 7 + np.sqrt(frame["Year"] - 1989).round(3)
     data = read(frame.to_csv(index=False) + "Total,,99\n")
     assert (data.x_names, data.y_names) == (["Year"], ["years at school"])
-    assert "--group store" in data.notes[1]
+    assert "group=['store']" in data.notes[1]
 
 
 def test_series_told_apart_by_two_columns():
@@ -239,7 +244,7 @@ def test_years_along_the_header(heading):
     with pytest.raises(InputError, match="sideways") as refusal:
         read(text)
     alone = read(f"{header}\n{lines[0]}")
-    for data in (read(text, where=pasted(str(refusal.value), "where")), alone):
+    for data in (read(text, where=pasted(refusal.value, "where")), alone):
         np.testing.assert_array_equal(data.y, VALUES)
         assert str(data.axis.shown(data.x)[-1]).startswith("2055")
 

@@ -118,7 +118,7 @@ def check(case):
     try:
         (data,) = select(table, Selection())
     except InputError as error:
-        assert f"--date-order {case.answers['date_order']}" in str(error), case.story
+        assert f"date_order={case.answers['date_order']!r}" in str(error), case.story
         (data,), asked = select(table, Selection(**case.answers)), True
     order = np.argsort(data.x)
     assert list(data.axis.shown(data.x[order])) == list(case.times), case.story

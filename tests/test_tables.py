@@ -117,18 +117,18 @@ def test_a_single_column_counts_rows(text):
     [
         (
             "".join(f"0{d}/04/2020,{d}\n" for d in range(1, 10)),
-            "--date-order",
+            "date_order=",
             {"date_order": "dmy"},
             (18353, 1),
         ),
-        ("".join(f"{i}\t1,23{i}\n" for i in range(9)), "--decimal", {"decimal": "."}, (0, 1230)),
+        ("".join(f"{i}\t1,23{i}\n" for i in range(9)), "decimal=", {"decimal": "."}, (0, 1230)),
         (
             "".join(f"{year}" + ",1.5" * 12 + "\n" for year in range(1970, 1975)),
-            "--grid",
+            "grid=True",
             {"grid": True},
             (0, 1.5),
         ),
-        ("3,5\n4,25\n3,1\n" * 9, "--decimal", {"decimal": ","}, (0, 3.5)),
+        ("3,5\n4,25\n3,1\n" * 9, "decimal=", {"decimal": ","}, (0, 3.5)),
     ],
 )
 def test_an_ambiguous_file_names_the_flag_that_settles_it(text, flag, settled, first):
@@ -157,7 +157,7 @@ def test_dropped_rows_and_sentinels_are_reported():
     dropped, sentinel = read(text).notes
     assert "Dropped 4 row(s)" in dropped
     assert "line 5" in dropped
-    assert "--missing=-99.99" in sentinel
+    assert "missing='-99.99'" in sentinel
     assert read(text, missing=("-99.99",)).y.min() == 300
 
 
@@ -165,7 +165,7 @@ def test_columns_are_chosen_and_rows_filtered():
     text = "T,mag,err,band\n" + "".join(f"{i},{i * i},0.5,{'gr'[i % 2]}\n" for i in range(30))
     data = read(text, where=("band=r",), error="3", x=("t",))
     assert (data.x[1], data.y[1], data.error[1]) == (3, 9, 0.5)
-    assert "--where" in read(text).notes[0]
+    assert "where=" in read(text).notes[0]
     for options, message in (
         ({"y": ("flux",)}, "T, mag"),
         ({"where": ("band=z",)}, "g, r"),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench.cli.console import AsJson, Device, print_json, progress_bar, warn
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Message
 from workbench.core.files import check_writable
 from workbench.series.examples import EXAMPLES, example_path
 
@@ -140,7 +140,7 @@ def _succeeded(outcomes: list["Outcome"]) -> list["Outcome"]:
         if outcome.fault and outcome.data.group is None:
             raise InputError(outcome.fault)
         if outcome.fault:
-            warn(f"Skipped group {outcome.data.group!r}: {outcome.fault}")
+            warn(Message(f"Skipped group {outcome.data.group!r}: ", outcome.fault))
     if all(outcome.fault for outcome in outcomes):
         raise InputError("No group could be analysed.")
     return [outcome for outcome in outcomes if not outcome.fault]

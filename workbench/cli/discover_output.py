@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.cli.console import printable, warn
+from workbench.cli.console import as_flag, printable, warn
+from workbench.core.errors import Message, worded
 from workbench.series.findings import (
     describe_columns,
     describe_rows,
@@ -39,6 +40,7 @@ def as_json(outcome: Outcome, table: pd.DataFrame | None) -> dict[str, Any]:
     found, group = outcome.found, outcome.data.group
     assert found
     entry = found.to_dict() if group is None else {"group": group, **found.to_dict()}
+    entry["warnings"] = [worded(warning, as_flag) for warning in found.warnings]
     if outcome.choice:
         entry["forecast_method"] = outcome.choice.method
     if table is not None:
@@ -59,7 +61,7 @@ def save_kernels(outcomes: list[Outcome], path: Path) -> None:
 def print_warnings(outcome: Outcome) -> None:
     group = outcome.data.group
     for warning in outcome.warnings:
-        warn(warning if group is None else f"Group {group!r}: {warning}")
+        warn(warning if group is None else Message(f"Group {group!r}: ", warning))
 
 
 def print_findings(outcome: Outcome, aside: bool) -> None:

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from xml.etree import ElementTree
 
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Note
 from workbench.core.files import read_bytes
 from workbench.core.memo import Memo
 from workbench.series.examples import EXAMPLES, example_path
@@ -66,7 +66,7 @@ def table_of(file: str | Upload, decimal: str | None = None, sheet: str | None =
         try:
             return read_table(upload.content, sheet, decimal)
         except InputError as error:  # remembered too, since every control and view asks
-            return str(error)
+            return Note(error)
 
     found = TABLES.get((upload.digest, decimal, sheet), table_or_fault)
     if isinstance(found, str):

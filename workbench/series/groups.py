@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Message, Note
 from workbench.core.parallel import run_each
 from workbench.core.progress import Progress, in_notebook
 from workbench.series.forecasting import bounds_table, next_labels, pfn_bounds
@@ -79,7 +79,7 @@ def _analysed(data: Dataset, request: Request, progress: Progress) -> Outcome:
         quick = None if request.needs_periods else _without_search(data, request)
         return quick or _with_search(data, request, progress)
     except InputError as fault:
-        return Outcome(data, fault=" ".join([str(fault), *data.notes]))
+        return Outcome(data, fault=Note(fault, *(Message(" ", note) for note in data.notes)))
 
 
 def _with_pfn_forecasts(outcomes: list[Outcome], request: Request) -> list[Outcome]:
@@ -97,7 +97,7 @@ def _with_pfn_forecasts(outcomes: list[Outcome], request: Request) -> list[Outco
         try:
             x = next_labels(history, request.steps)
         except InputError as fault:
-            done[index] = Outcome(done[index].data, fault=str(fault))
+            done[index] = Outcome(done[index].data, fault=Note(fault))
         else:
             table = bounds_table(x, bounds, is_numbered=done[index].data.y.ndim == 2)
             done[index] = replace(done[index], forecast=table)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Message, Note, Setting
 from workbench.core.files import read_bytes
 from workbench.series.calendars.axis import Axis
 from workbench.series.calendars.civil import MINUTES_A_DAY, SECONDS_A_DAY
@@ -23,7 +23,6 @@ from workbench.series.reading.finding_series import (
 )
 from workbench.series.reading.finding_time import find_time
 from workbench.series.reading.finding_y import choose_y, refuse_split_decimals
-from workbench.series.reading.hints import hint
 from workbench.series.reading.joining import join_by_hand
 from workbench.series.reading.limits import MAX_BYTES, check_size
 from workbench.series.reading.notes import dropped_notes, sentinel_notes, spelling_notes
@@ -80,7 +79,7 @@ def _split_condition(table: Table, condition: str) -> tuple[int, str]:
     """The column and the value; either may hold an equals sign itself."""
     cuts = [position for position, letter in enumerate(condition) if letter == "="]
     if not cuts:
-        raise InputError(f"{hint('where', 'COLUMN=VALUE')} is the form, not {condition!r}.")
+        raise InputError(Setting("where", "COLUMN=VALUE"), f" is the form, not {condition!r}.")
     cut = next((cut for cut in cuts if table.find(condition[:cut]) is not None), cuts[0])
     return table.index(condition[:cut]), condition[cut + 1 :].strip()
 
@@ -152,15 +151,19 @@ def _may_be_part_of_time(table: Table, time: Time, key: int) -> str:
     if table.kinds[key] == NUMBER and not is_identifier_heading(table.names[key]):
         with suppress(InputError):
             join_by_hand(table, Selection(time=tuple(names)))
-            return f" If it is a part of the time, {hint('time', *names)} joins it."
+            return Note(" If it is a part of the time, ", Setting("time", names), " joins it.")
     return ""
 
 
 def _shared_x_note(table: Table, keys: list[int], time: Time) -> str:
-    return (
+    return Note(
         f"Rows that share an x were averaged, but they differ in {describe_keys(table, keys)}. "
-        f"For separate series, {how_to_separate(table, keys)}; {hint('aggregate', 'sum')} adds "
-        f"them up.{_may_be_part_of_time(table, time, keys[0])}"
+        "For separate series, ",
+        how_to_separate(table, keys),
+        "; ",
+        Setting("aggregate", "sum"),
+        " adds them up.",
+        _may_be_part_of_time(table, time, keys[0]),
     )
 
 
@@ -171,7 +174,9 @@ def _series_notes(
     if keys and sideways:
         raise InputError(
             "The table is laid out sideways: time runs along the header, and each row is a "
-            f"series. {how_to_separate(table, keys)}."
+            "series. ",
+            how_to_separate(table, keys),
+            ".",
         )
     if keys:
         return [_shared_x_note(table, keys, columns.times[0])]
@@ -253,7 +258,7 @@ def _select(table: Table, selection: Selection) -> list[Dataset]:
         try:
             dataset = _dataset(table, columns, rows, selection, sideways)
         except InputError as error:
-            faults.append(str(error) if label is None else f"Skipped group {label!r}: {error}")
+            faults.append(Note("" if label is None else f"Skipped group {label!r}: ", error))
         else:
             datasets.append(replace(dataset, group=label))
     if not datasets:
@@ -267,7 +272,7 @@ def select(table: Table, selection: Selection) -> list[Dataset]:
     try:
         return _select(table, selection)
     except InputError as error:  # how the file was read may be the cause
-        raise InputError(" ".join([*table.notes, str(error)])) from None
+        raise InputError(*(Message(note, " ") for note in table.notes), error) from None
 
 
 def read_file(path: Path, selection: Selection) -> list[Dataset]:
@@ -281,4 +286,4 @@ def read_file(path: Path, selection: Selection) -> list[Dataset]:
         return select(read_table(content, selection.sheet, selection.decimal), selection)
     except InputError as error:
         is_named = str(error).startswith(f"Cannot read {name}")
-        raise InputError(str(error) if is_named else f"{name}: {error}") from None
+        raise InputError("" if is_named else f"{name}: ", error) from None

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Message, Setting
 from workbench.series.calendars.civil import from_parts, full_years
-from workbench.series.reading.hints import hint
 
 _MEANINGS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _CLEARLY_SPARSER = 2.5
@@ -84,5 +83,7 @@ def read_ambiguous(parts: pd.DataFrame, time_of_day: Array, order: str | None, n
     raise InputError(
         f"Dates in column {name!r}, such as {example}, could be "
         f"{' or '.join(_MEANINGS[o] for o in orders)}. "
-        f"Say which with {' or '.join(hint('date_order', o) for o in orders)}"
+        "Say which with ",
+        Setting("date_order", orders[0]),
+        *(Message(" or ", Setting("date_order", other)) for other in orders[1:]),
     )

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from workbench.core.arrays import Array
+from workbench.core.errors import Note, Setting
 from workbench.series.calendars.civil import MONTH_NAME
-from workbench.series.reading.hints import hint, in_python
 from workbench.series.reading.roles import are_whole, is_identifier_heading
 from workbench.series.reading.table import EMPTY, NUMBER, TEXT, Table
 
@@ -75,8 +75,9 @@ def how_to_separate(table: Table, keys: list[int]) -> str:
     rows = zip(*(table.columns[index] for index in keys), strict=True)
     values = Counter(rows).most_common(1)[0][0]
     conditions = [f"{name}={value}" for name, value in zip(names, values, strict=True)]
-    each = "" if in_python() else f"{hint('group', *names)} analyses each, and "
-    return f"{each}{hint('where', *conditions)} keeps one"
+    return Note(
+        Setting("group", names), " analyses each, and ", Setting("where", conditions), " keeps one"
+    )
 
 
 def describe_keys(table: Table, keys: list[int]) -> str:
@@ -92,7 +93,10 @@ def mixture_notes(table: Table, free: list[int]) -> list[str]:
         levels = set(table.columns[index]) - {""}
         if 1 < len(levels) <= most and not all(map(_CALENDAR_NAME.fullmatch, levels)):
             return [
-                f"Column {describe_keys(table, [index])} may mark different series. "
-                f"If so, {how_to_separate(table, [index])}."
+                Note(
+                    f"Column {describe_keys(table, [index])} may mark different series. If so, ",
+                    how_to_separate(table, [index]),
+                    ".",
+                )
             ]
     return []

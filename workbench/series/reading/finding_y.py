@@ -5,10 +5,9 @@ import re
 import numpy as np
 
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Note, Setting
 from workbench.series.calendars.civil import DAYS_A_YEAR, to_index
 from workbench.series.reading.finding_series import numbered_keys
-from workbench.series.reading.hints import hint
 from workbench.series.reading.roles import (
     are_whole,
     count_levels,
@@ -98,7 +97,8 @@ def _no_y(table: Table, free: list[int], passed_over: list[int]) -> InputError:
         name = table.names[passed_over[-1]]
         return InputError(
             f"y is missing: {name!r} looks like a counter, an identifier or the time, and no "
-            f"other column holds numbers. If it is y, pass {hint('y', name)}"
+            "other column holds numbers. If it is y, pass ",
+            Setting("y", name),
         )
     texts = [(i, next(filter(None, table.columns[i]), "")) for i in table.of_kind(TEXT, free)]
     samples = "".join(f" {table.names[i]!r} holds {cell[:30]!r}." for i, cell in texts[:3])
@@ -138,8 +138,12 @@ def choose_y(table: Table, free: list[int], time: Time) -> tuple[int, list[str]]
         return best, []
     more = f" and {len(rivals) - _MAX_NAMED} more" if len(rivals) > _MAX_NAMED else ""
     return best, [
-        f"y is {table.names[best]!r}, but could be {', '.join(map(repr, rivals[:_MAX_NAMED]))}"
-        f"{more}: {hint('y', rivals[0])} picks another."
+        Note(
+            f"y is {table.names[best]!r}, but could be {', '.join(map(repr, rivals[:_MAX_NAMED]))}"
+            f"{more}: ",
+            Setting("y", rivals[0]),
+            " picks another.",
+        )
     ]
 
 
@@ -153,6 +157,9 @@ def refuse_split_decimals(table: Table) -> None:
     if are_integers and wholes_repeat and not rises(table.head(0)):
         raise InputError(
             f"Line {table.lines[0]}, {whole[0]},{fraction[0]}, could be two columns or one number "
-            f"with a decimal comma. Pass {hint('x', '1')} for two columns, or "
-            f"{hint('decimal', ',')} for one."
+            "with a decimal comma. Pass ",
+            Setting("decimal", "."),
+            " for two columns, or ",
+            Setting("decimal", ","),
+            " for one.",
         )

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from workbench.core.arrays import Array
-from workbench.series.reading.hints import hint
+from workbench.core.errors import Note, Setting
 from workbench.series.reading.table import Table
 from workbench.series.reading.values import first_with_suffix, is_missing, may_be_thousands
 
@@ -32,15 +32,18 @@ def dropped_notes(table: Table, used: list[int], values: Array) -> list[str]:
 
 
 def sentinel_notes(y: Array, name: str) -> list[str]:
-    notes = []
+    notes: list[str] = []
     for extreme in {float(y.min()), float(y.max())}:
         rest = y[y != extreme]
         if len(rest) and _SENTINEL.fullmatch(repr(extreme)):
             distance = np.abs(rest - extreme).min()
             if distance > _FAR_OUT * np.ptp(rest):
                 notes.append(
-                    f"{extreme:g} occurs {len(y) - len(rest)} time(s) in {name!r} and looks like a "
-                    f"mark for missing values; if so, pass {hint('missing', f'{extreme:.12g}')}"
+                    Note(
+                        f"{extreme:g} occurs {len(y) - len(rest)} time(s) in {name!r} and looks "
+                        "like a mark for missing values; if so, pass ",
+                        Setting("missing", f"{extreme:.12g}"),
+                    )
                 )
     return notes
 
@@ -48,11 +51,13 @@ def sentinel_notes(y: Array, name: str) -> list[str]:
 def spelling_notes(table: Table, index: int, decimal: str | None) -> list[str]:
     """How numbers were read that could also mean something else."""
     cells, name = table.columns[index], table.names[index]
-    notes = []
+    notes: list[str] = []
     if not decimal and may_be_thousands(cells, table.separator):
         notes.append(
-            f"Points in {name!r} were read as decimal marks; "
-            f"if they group thousands, pass {hint('decimal', ',')}"
+            Note(
+                f"Points in {name!r} were read as decimal marks; if they group thousands, pass ",
+                Setting("decimal", ","),
+            )
         )
     if example := first_with_suffix(cells):
         notes.append(

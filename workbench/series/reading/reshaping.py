@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Setting
 from workbench.series.calendars.civil import MONTH_NAME, month_numbers
 from workbench.series.reading.headers import time_headings
-from workbench.series.reading.hints import hint
 from workbench.series.reading.selection import Selection
 from workbench.series.reading.table import DATE, EMPTY, NUMBER, TEXT, Table, unique_names
 from workbench.series.reading.values import is_missing, is_number
@@ -58,15 +57,20 @@ def unfold_grid(table: Table, selection: Selection) -> Table:
     if not selection.grid:
         if months and not selection.y:
             raise InputError(
-                f"This looks like a year-by-month grid. Pass {hint('grid')} to read it as one "
-                f"monthly series, or {hint('y', table.names[min(months)])} to choose one column."
+                "This looks like a year-by-month grid. Pass ",
+                Setting("grid", True),
+                " to read it as one monthly series, or ",
+                Setting("y", table.names[min(months)]),
+                " to choose one column.",
             )
         return table
     others = [index for index in range(len(table.names)) if index not in months]
     years = [table.index(name) for name in selection.x + selection.time]
     years += [index for index in others if _YEAR.fullmatch(table.columns[index][0])]
     if not (months and years):
-        raise InputError(f"{hint('grid')} needs a column of years and twelve columns of months.")
+        raise InputError(
+            Setting("grid", True), " needs a column of years and twelve columns of months."
+        )
     # Headers that repeat, and notes below the table, are no rows of the grid.
     table = table.take(np.array([is_number(year) for year in table.columns[years[0]]]))
     dates = [[f"{year}-{month}" for month in months.values()] for year in table.columns[years[0]]]

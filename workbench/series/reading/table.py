@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 
 import numpy as np
+import pandas as pd
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
@@ -85,6 +86,11 @@ class Table:
     def listing(self) -> str:
         more = " and others" if len(self.names) > _MAX_NAMES_LISTED else ""
         return ", ".join(self.names[:_MAX_NAMES_LISTED]) + more
+
+    def preview(self, n_rows: int) -> pd.DataFrame:
+        """The first rows, as text."""
+        pairs = zip(self.names, self.columns, strict=True)
+        return pd.DataFrame({name: column[:n_rows] for name, column in pairs})
 
     def is_named(self, index: int) -> bool:
         return self.names[index] != f"column {index + 1}"

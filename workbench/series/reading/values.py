@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError
-from workbench.series.reading.hints import hint
+from workbench.core.errors import InputError, Setting
 
 _CELLS_TO_JUDGE = 2000
 _MISSING = re.compile(
@@ -93,7 +92,10 @@ def _decimal_mark(cells: list[str], separator: str, name: str) -> str:
         return mark
     raise InputError(
         f"In column {name!r}, the {mark!r} of {marked[0]} could mark decimals or thousands. "
-        f"Say which mark is the decimal one with {hint('decimal', '.')} or {hint('decimal', ',')}"
+        "Say which mark is the decimal one with ",
+        Setting("decimal", "."),
+        " or ",
+        Setting("decimal", ","),
     )
 
 

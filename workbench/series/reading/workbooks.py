@@ -8,9 +8,8 @@ from typing import Any
 import openpyxl
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Note, Setting
 from workbench.series.reading.headers import time_headings
-from workbench.series.reading.hints import hint
 from workbench.series.reading.layout import find_table
 from workbench.series.reading.numbered_dates import SERIAL_1900, SERIAL_1904
 from workbench.series.reading.reshaping import month_columns
@@ -42,7 +41,7 @@ def _read_page(page: Any, decimal: str | None) -> Table:
     try:
         table = find_table(rows)
     except InputError as error:
-        raise InputError(" ".join([str(error), *notes])) from None
+        raise InputError(error, *(f" {note}" for note in notes)) from None
     day_zero = SERIAL_1904 if page.parent.epoch == CALENDAR_MAC_1904 else SERIAL_1900
     return replace(table, notes=notes + table.notes, day_zero=day_zero)
 
@@ -51,12 +50,12 @@ def _first_series(book: Any, decimal: str | None) -> Table:
     """Of the visible sheets; failing a series, the longest table."""
     visible = [page for page in book.worksheets if page.sheet_state == "visible"]
     tables: dict[str, Table] = {}
-    faults = []
+    faults: list[str] = []
     for page in visible:
         try:
             tables[page.title] = _read_page(page, decimal)
         except InputError as error:
-            faults.append(str(error))
+            faults.append(Note(error))
             continue
         if _holds_series(tables[page.title]):
             chosen = page.title
@@ -67,13 +66,13 @@ def _first_series(book: Any, decimal: str | None) -> Table:
     advice = ""
     if len(book.sheetnames) > 1:
         advice = f"The sheets are {', '.join(map(repr, book.sheetnames))}: "
-        advice += f"{hint('sheet', others[0])} picks one."
+        advice = Note(advice, Setting("sheet", others[0]), " picks one.")
     if not chosen:
-        raise InputError(" ".join([*faults[:1], advice]).strip() or "The workbook is empty.")
+        raise InputError(faults[0] if faults else "The workbook is empty.", " ", advice)
     notes = [note for title in tables if title != chosen for note in tables[title].notes]
     notes = [note for note in notes + faults if "formula" in note]
     if advice:
-        notes.append(f"Read sheet {chosen!r}. {advice}")
+        notes.append(Note(f"Read sheet {chosen!r}. ", advice))
     return replace(tables[chosen], notes=tables[chosen].notes + notes)
 
 
