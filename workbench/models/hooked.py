@@ -40,8 +40,6 @@ class Hooked(NamedHooks):
     """The range of x in training, if that is known and matters."""
     is_forecaster: bool = False
     """Whether it needs evenly spaced x, and predicts only at `forecast_points`."""
-    kept: tuple[str, ...] = ()
-    """Of an untrained twin: the tensors that it still shares with its model."""
 
     @property
     def device(self) -> torch.device:
@@ -185,6 +183,14 @@ class Hooked(NamedHooks):
     def readout(self, x: Any, y: Any, x_query: Any) -> Tensor:
         """The differentiable output that interventions compare."""
         return self.output_readout(self(x, y, x_query))
+
+    def in_units_of(self, base: Any, out: Any, x: Any, y: Any, x_query: Any) -> Any:
+        """`out`, the output for (x, y, x_query), as it would be at the level and scale of `base`.
+
+        A patch moves a stream and no statistic of y, so this is what a whole patch can reach. Most
+        models' outputs are those of standardised y, and stay as they are.
+        """
+        return out
 
     def moments(self, out: Any, y: Any) -> tuple[Tensor, Tensor]:
         """Predictive mean and standard deviation, [batch, n_query], in the units of `y`."""
