@@ -1,6 +1,5 @@
 import copy
 import re
-import threading
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from probes.seeding import seeded
 from workbench import interventions
 from workbench.models import registry
 from workbench.models.checkpoints import fingerprint, save_model
-from workbench.models.pool import borrow
+from workbench.models.twins import twin_or_reason
 
 PAIRS = interventions.make_pairs(n_pairs=4, n_context=12)
 TASK = tuple(torch.tensor(v).float() for v in (PAIRS.x, PAIRS.base, PAIRS.x[:, :5] + 0.05))
@@ -152,11 +151,9 @@ def test_a_twin_redraws_what_has_no_reset_and_names_what_it_keeps():
     twin = workbench.attach(network).untrained_twin()
     pairs = zip(twin.module.parameters(), network.parameters(), strict=True)
     assert not any((new == old).any() or new.isnan().any() for new, old in pairs)
-    assert twin.kept == ()
     network.temperature = nn.Parameter(torch.tensor(0.3))
-    network.register_buffer("codebook", torch.randn(3))
-    with pytest.warns(UserWarning, match="temperature, codebook"):
-        assert workbench.attach(network).untrained_twin().kept == ("temperature", "codebook")
+    twin, reason = twin_or_reason(workbench.attach(network))
+    assert (twin, "temperature" in reason) == (None, True)
 
 
 def test_a_twin_leaves_hooks_on_its_model_and_takes_none():
@@ -203,24 +200,11 @@ def test_a_factory_gives_the_same_weights_wherever_it_runs():
     assert fingerprint(first) == fingerprint(workbench.load("mine"))
 
 
-def test_threads_never_share_a_registered_module():
-    one = workbench.attach(Transformer())
-    workbench.register_model("one", lambda: one)
-    seen = []
-    with borrow("one") as held, held.hooks([("h", lambda h, hook: seen.append(h))]):
-
-        def elsewhere():
-            with borrow("one") as other:
-                other(*TASK)
-
-        thread = threading.Thread(target=elsewhere)
-        thread.start()
-        thread.join()
-        held(*TASK)
-    assert len(seen) == 1
+def test_a_name_is_loaded_once_until_it_is_registered_anew():
+    workbench.register_model("one", Transformer)
+    assert registry.loaded("one") is registry.loaded("one")
     workbench.register_model("one", lambda: workbench.attach(Twice(), ["shared"]))
-    with borrow("one") as anew:
-        assert anew.n_layers == 0
+    assert registry.loaded("one").n_layers == 0
 
 
 def test_a_folders_snapshot_is_named_by_its_step(tmp_path, dva):

@@ -1,6 +1,5 @@
 """Hook points for a PyTorch model that has none."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from workbench.core.arrays import as_finite
-from workbench.core.errors import InputError, InputWarning, MissingPart
+from workbench.core.errors import InputError, MissingPart
 from workbench.models.attention_taps import AttentionTap
 from workbench.models.foreign import Foreign
 from workbench.models.hooked import Step
@@ -24,7 +23,6 @@ from workbench.models.tracing import Task, Trace, usual_example
 from workbench.models.twins import untrained_copy
 
 Function = Callable[..., Any]
-_MAX_NAMES_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -141,20 +139,14 @@ class Attached(Foreign):
         )
 
     def untrained_twin(self) -> "Attached":
-        """A copy with new weights. It warns of any that it had to keep, and lists them."""
+        """A copy with new weights."""
         module, kept = untrained_copy(self.module)
-        twin = self._around(module)
-        twin.kept = kept
         if kept:
-            more = ", …" if len(kept) > _MAX_NAMES_SHOWN else ""
-            warnings.warn(
-                f"The untrained twin keeps {len(kept)} of the model's tensors, which no "
-                f"reset_parameters reaches: {', '.join(kept[:_MAX_NAMES_SHOWN])}{more}. If they "
-                "were trained, it is no fair control.",
-                InputWarning,
-                stacklevel=2,
+            raise MissingPart(
+                f"This model has no untrained twin: no reset_parameters reaches {kept[0]}, which "
+                "may have been trained."
             )
-        return twin
+        return self._around(module)
 
     def _add(self, name: str, spot: Spot, trace: Trace | None) -> None:
         n_calls = trace.n_calls(spot.place) if trace else 0

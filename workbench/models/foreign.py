@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from threading import RLock
 from typing import Self
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from workbench.models.attention_taps import Heads
 from workbench.models.hooked import Hooked
 from workbench.models.layouts import AS_IT_IS, Layout
-from workbench.models.points import HookPoint, is_hooked
+from workbench.models.points import HookPoint, is_hooked, lock_of
 from workbench.models.sites import Rows, layer_hook
 from workbench.models.taps import ONLY_CALL, Call, QueryTap, Side, Sizes, Tap, TensorTap
 
@@ -39,6 +40,11 @@ class Foreign(Hooked):
         self.mod_dict = {}
         self._rows: dict[str, Rows] = {}
 
+    @property
+    def lock(self) -> RLock:
+        """The module's, since several models may be attached to one."""
+        return lock_of(self.module)
+
     def rows(self, name: str) -> Rows:
         return self._rows[self.hook_name(name).removesuffix("_grad")]
 
@@ -48,7 +54,9 @@ class Foreign(Hooked):
 
     def _around(self, module: nn.Module) -> Self:
         """The same sites on another copy of the module, with no hook attached."""
-        other = copy.deepcopy(self, {id(self.module): module})
+        with self.lock:
+            other = copy.deepcopy(self, {id(self.module): module})
+        other.context_level = 0
         other.reset_hooks(including_permanent=True)
         return other
 
@@ -100,7 +108,7 @@ class Foreign(Hooked):
     @contextmanager
     def _tapped(self, sizes: Sizes) -> Iterator[None]:
         """One pass, in evaluation mode."""
-        with ExitStack() as undo, evaluating(self.module):
+        with self.lock, ExitStack() as undo, evaluating(self.module):
             wanted = [tap for tap in self.taps if is_hooked(*tap.points)]
             checks = [tap.install(self.module, sizes, undo) for tap in wanted]
             yield

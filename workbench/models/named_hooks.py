@@ -1,7 +1,9 @@
 """TransformerLens's hooks, with short names and no silent misspelling."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from threading import RLock
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from transformer_lens.utilities import Slice
 
 from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.models.cache import Cache, without_batch
+from workbench.models.points import lock_of
 from workbench.models.sites import Rows, row_axis
 
 Names = str | Iterable[str] | Callable[[str], bool] | None
@@ -21,6 +24,26 @@ class NamedHooks(HookedRootModule):
     """A module whose hook points can be cached and patched by name."""
 
     aliases: dict[str, str]
+
+    @property
+    def lock(self) -> RLock:
+        """Hooks are shared state, so threads take turns: a pass holds this, and so does `hooks`."""
+        return lock_of(self)
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        if torch.is_grad_enabled() and torch.is_inference_mode_enabled():
+            raise InputError(
+                "This needs gradients, and there are none inside torch.inference_mode(). "
+                "Call it outside, or under torch.no_grad()."
+            )
+        with self.lock:
+            return super().__call__(*inputs, **options)
+
+    @contextmanager
+    def hooks(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        """As in TransformerLens. Other threads wait for the model until the block ends."""
+        with self.lock, super().hooks(*args, **kwargs):
+            yield self
 
     def rows(self, name: str) -> Rows:
         raise NotImplementedError

@@ -1,4 +1,7 @@
-"""Hook points that cost next to nothing while no hook is attached."""
+"""Hook points, which cost next to nothing while no hook is attached, and their lock."""
+
+from threading import RLock
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +12,12 @@ _FOR_ALL_FORWARD = torch_modules._global_forward_hooks, torch_modules._global_fo
 _FOR_ALL_BACKWARD = torch_modules._global_backward_hooks, torch_modules._global_backward_pre_hooks
 _FOR_ALL = _FOR_ALL_FORWARD + _FOR_ALL_BACKWARD
 """Torch's tables of the hooks that run on every module."""
+_LOCKS: WeakKeyDictionary[nn.Module, RLock] = WeakKeyDictionary()
+"""Kept outside the modules, since a lock can be neither copied nor pickled."""
+
+
+def lock_of(module: nn.Module) -> RLock:
+    return _LOCKS.setdefault(module, RLock())
 
 
 def has_forward_hooks(module: nn.Module) -> bool:

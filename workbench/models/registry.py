@@ -16,6 +16,7 @@ from torch import nn
 
 from probes.seeding import seeded
 from workbench.core.errors import InputError, unknown
+from workbench.core.memo import memoised
 from workbench.models import checkpoints
 from workbench.models.attached import attach
 from workbench.models.hooked import Hooked
@@ -105,6 +106,16 @@ def load(name: str | Path = "dva", device: Device = None) -> Hooked:
     FAMILY:LOCATION for another package's, such as "chronos:amazon/chronos-bolt-tiny".
     """
     return loader(name)(device)
+
+
+@memoised(size=16)
+def _loaded(source: Loader) -> Hooked:
+    return source()
+
+
+def loaded(name: str | Path) -> Hooked:
+    """`load`, remembered: one model that a server's threads share, and must leave as it is."""
+    return _loaded(loader(name))
 
 
 def as_model(model: Model, device: Device = None) -> Hooked:

@@ -1,4 +1,4 @@
-"""An untrained copy of a module whose constructor is not at hand."""
+"""The untrained twin: the same network without its training, and the control for every analysis."""
 
 import copy
 from itertools import chain
@@ -7,6 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from probes.seeding import seeded
+from workbench.core.errors import MissingPart
+from workbench.models.hooked import Hooked
+
+TWIN = "untrained twin"
+
+
+def twin_or_reason(model: Hooked) -> tuple[Hooked | None, str]:
+    """The twin and "", or None and a sentence for the result that says why there is none."""
+    try:
+        return model.untrained_twin(), ""
+    except MissingPart as reason:
+        return None, str(reason)
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:

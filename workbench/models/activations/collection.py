@@ -122,8 +122,9 @@ def collect_columns(
             raise InputError("Attention patterns are not stored; read them with run_with_cache.")
         if pooling == UNPOOLED and isinstance(tasks.n_context, tuple):
             raise InputError("Unpooled activations need one fixed n_context.")
-    if any(point.has_hooks() for point in model.hook_points()):
-        raise InputError("The model has hooks attached, and the store keeps only plain runs.")
+    with model.lock:
+        if any(point.has_hooks() for point in model.hook_points()):
+            raise InputError("The model has hooks attached, and the store keeps only plain runs.")
     key = store_key(model, tasks, [hook for hook, _ in wanted.values()])
     key["average"] = average
     group = tasks.realisations if average else 1

@@ -38,15 +38,16 @@ def _overrides_a_method(part: nn.Module) -> bool:
     return not _method_names(kind).isdisjoint(own)
 
 
-def is_edited(model: nn.Module) -> bool:
+def is_edited(model: Hooked) -> bool:
     """Whether a hook or a replaced method may do anything at all, on any task."""
-    parts = [model]
-    while parts:  # much quicker than `modules()`, and every decoding asks
-        part = parts.pop()
-        if has_forward_hooks(part) or _overrides_a_method(part):
-            return True
-        if part._modules:
-            parts += [child for child in part._modules.values() if child is not None]
+    parts: list[nn.Module] = [model]
+    with model.lock:  # another thread's hooks are no edit
+        while parts:  # much quicker than `modules()`, and every decoding asks
+            part = parts.pop()
+            if has_forward_hooks(part) or _overrides_a_method(part):
+                return True
+            if part._modules:
+                parts += [child for child in part._modules.values() if child is not None]
     return False
 
 

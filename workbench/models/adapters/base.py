@@ -119,8 +119,3 @@ class BarAdapter(Adapter):
         location, scale = self._units(y)
         z = (as_tensor(y_query, "y_query", self.device) - location) / scale
         return self.bars(out, z.to(out).expand(out.shape[:-1]).clone()) + scale.log().to(out)
-
-    def untrained_twin(self) -> Self:
-        twin = super().untrained_twin()
-        twin.kept = ("bars.borders",)
-        return twin

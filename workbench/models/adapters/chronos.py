@@ -132,6 +132,8 @@ def _network(settings: dict[str, Any]) -> nn.Module:
     # A config may name an attention kernel to download, which would be code.
     plain = {key: value for key, value in settings.items() if "implementation" not in key}
     plain["attn_implementation"] = "sdpa"
+    # The published 0.05 shrinks every norm and matrix, and new layers then write next to nothing.
+    plain["initializer_factor"] = 1.0
     return ChronosBoltModelForForecasting(T5Config(**plain))
 
 
