@@ -9,7 +9,7 @@ from transformer_lens import HookedRootModule
 
 import workbench
 from workbench.models.checkpoints import fingerprint, save_checkpoint, shipped
-from workbench.models.stopping import run_until
+from workbench.models.named_hooks import run_until
 from workbench.models.training import ModelRecipe, evaluate, train_model
 from workbench.tasks import TaskSet
 

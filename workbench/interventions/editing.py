@@ -21,7 +21,7 @@ from workbench.models.activations.collection import collect, read_columns
 from workbench.models.activations.identity import is_edited
 from workbench.models.checkpoints import fingerprint
 from workbench.models.hooked import Hooked
-from workbench.models.stopping import run_until
+from workbench.models.named_hooks import run_until
 from workbench.tasks import TaskSet
 
 _FREQUENCY_TASKS = TaskSet(prior="frequency", n_tasks=600, n_context=100, seed=11)

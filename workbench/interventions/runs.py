@@ -12,8 +12,7 @@ from workbench.core.errors import InputError, MissingPart
 from workbench.interventions.metrics import Effect, Metric, NoDifference, Ruler
 from workbench.interventions.pairs import Pairs, ahead_only
 from workbench.models.hooked import Hooked
-from workbench.models.sites import layer_hook
-from workbench.models.wiring import Resumed
+from workbench.models.sites import Resumed, layer_hook
 
 Edit = Callable[[Tensor], Tensor]
 Edits = dict[str, Edit]

@@ -17,8 +17,15 @@ from workbench.kernels.exact import Prediction
 from workbench.models.domain import Domain, onto_domain, warn_if_far
 from workbench.models.inputs import as_task_tensors, count_inputs
 from workbench.models.named_hooks import NamedHooks
-from workbench.models.sites import LAYER_SITES, Rows, axis_of_heads, layer_hook, row_axis
-from workbench.models.wiring import HeadWiring, Resumed
+from workbench.models.sites import (
+    LAYER_SITES,
+    HeadWiring,
+    Resumed,
+    RowKind,
+    axis_of_heads,
+    layer_hook,
+    row_axis,
+)
 
 Step = str | nn.Module
 """What a layer does to the stream: it adds the output at this site, or applies this norm."""
@@ -124,9 +131,9 @@ class Hooked(NamedHooks):
         """Whether this hook is known to depend on x alone."""
         return False
 
-    # Rows
+    # RowKind
 
-    def rows(self, name: str) -> Rows:
+    def rows(self, name: str) -> RowKind:
         """What the activation at this hook has a row for."""
         return "other"
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from workbench.core.errors import InputError, MissingPart
 from workbench.interventions.circuits.names import INPUT, OUTPUT, Edge, head_name, part_name
 from workbench.models.hooked import Hooked
-from workbench.models.wiring import HeadInput, HeadWiring
+from workbench.models.sites import HeadInput, HeadWiring
 
 
 @dataclass(frozen=True, eq=False)

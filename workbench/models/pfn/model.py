@@ -32,8 +32,7 @@ from workbench.models.pfn.spectral import BY_FREQUENCY, FrequencyStream, Spectru
 from workbench.models.pfn.weights import HeadWeights
 from workbench.models.pfn.wiring import wiring_of
 from workbench.models.points import HookPoint, is_hooked
-from workbench.models.sites import PATTERNS, Rows
-from workbench.models.wiring import HeadWiring, Resumed
+from workbench.models.sites import PATTERNS, HeadWiring, Resumed, RowKind
 from workbench.tasks import Batch
 
 _BY_INPUT = ("hook_inputs", "hook_relevance")
@@ -209,7 +208,7 @@ class HookedPFN(HeadWeights, Hooked):
         # In these rules, y reaches the affinities only through the layers before.
         return rule in ("cross", "relevance") and name.startswith("blocks.0.")
 
-    def rows(self, name: str) -> Rows:
+    def rows(self, name: str) -> RowKind:
         name = self.hook_name(name).removesuffix("_grad")
         if name.endswith(BY_FREQUENCY):
             return "frequencies"

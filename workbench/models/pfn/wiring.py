@@ -1,4 +1,4 @@
-"""Our network's wiring, as `workbench.models.wiring` asks for it."""
+"""Our network's wiring, as `workbench.models.sites` asks for it."""
 
 import torch
 from einops import rearrange
@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from workbench.models.pfn.block import Block
 from workbench.models.pfn.config import ModelConfig
-from workbench.models.wiring import HeadInput, HeadWiring
+from workbench.models.sites import HeadInput, HeadWiring
 
 
 def _reading(site: str, norm: nn.Module, linear: nn.Linear, n_heads: int) -> HeadInput:

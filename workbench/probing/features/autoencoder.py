@@ -19,7 +19,7 @@ from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec
 from workbench.kernels.spectra import periodogram
 from workbench.models import checkpoints
-from workbench.models.activations.held_out import read_rows
+from workbench.models.activations.collection import read_rows
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.probing.features.dictionaries import Sparse, hook_function

@@ -12,7 +12,7 @@ from probes.sparse import typical_size
 from probes.sparse_network import TopK
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
-from workbench.models.activations.held_out import as_rows
+from workbench.models.activations.collection import as_rows
 
 Edit = Callable[[Tensor], Tensor]
 """From [batch, row, width] to the same."""

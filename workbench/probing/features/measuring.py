@@ -13,7 +13,7 @@ from workbench.core.errors import as_input_errors
 from workbench.core.memory import require_memory
 from workbench.core.progress import Progress
 from workbench.core.statistics import mean_interval
-from workbench.models.activations.held_out import read_rows
+from workbench.models.activations.collection import read_rows
 from workbench.models.hooked import Hooked
 from workbench.probing.features import effects
 from workbench.probing.features.dictionaries import Dictionary, Neurons, Principal, Sparse

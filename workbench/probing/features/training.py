@@ -16,7 +16,7 @@ from workbench.core.errors import InputError
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import digest
 from workbench.models import checkpoints
-from workbench.models.activations.held_out import collect_rows
+from workbench.models.activations.collection import collect_rows
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.probing.features.autoencoder import (
