@@ -15,10 +15,9 @@ from workbench.models.attention_taps import AttentionTap
 from workbench.models.foreign import Foreign
 from workbench.models.hooked import Step
 from workbench.models.inputs import as_tensor, widened
-from workbench.models.layouts import AS_IT_IS, Layout
 from workbench.models.paths import CALL_MARK, Spot, find_layers, layer_spots, spot_at
 from workbench.models.sites import PATTERNS, axis_of_heads, layer_hook
-from workbench.models.taps import Call
+from workbench.models.taps import AS_IT_IS, Call, Layout
 from workbench.models.tracing import Task, Trace, usual_example
 from workbench.models.twins import untrained_copy
 

@@ -15,9 +15,8 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode, redispatch_function
 
 from workbench.core.errors import MissingPart
-from workbench.models.layouts import Layout
 from workbench.models.points import HookPoint, is_hooked
-from workbench.models.taps import Sizes, Tap, through
+from workbench.models.taps import Layout, Sizes, Tap, through
 
 
 @dataclass(frozen=True)

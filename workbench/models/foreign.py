@@ -11,10 +11,19 @@ from torch import Tensor, nn
 
 from workbench.models.attention_taps import Heads
 from workbench.models.hooked import Hooked
-from workbench.models.layouts import AS_IT_IS, Layout
 from workbench.models.points import HookPoint, is_hooked, lock_of
-from workbench.models.sites import Rows, layer_hook
-from workbench.models.taps import ONLY_CALL, Call, QueryTap, Side, Sizes, Tap, TensorTap
+from workbench.models.sites import RowKind, layer_hook
+from workbench.models.taps import (
+    AS_IT_IS,
+    ONLY_CALL,
+    Call,
+    Layout,
+    QueryTap,
+    Side,
+    Sizes,
+    Tap,
+    TensorTap,
+)
 
 
 @contextmanager
@@ -38,14 +47,14 @@ class Foreign(Hooked):
         self.aliases = {}
         self.hook_dict = {}
         self.mod_dict = {}
-        self._rows: dict[str, Rows] = {}
+        self._rows: dict[str, RowKind] = {}
 
     @property
     def lock(self) -> RLock:
         """The module's, since several models may be attached to one."""
         return lock_of(self.module)
 
-    def rows(self, name: str) -> Rows:
+    def rows(self, name: str) -> RowKind:
         return self._rows[self.hook_name(name).removesuffix("_grad")]
 
     def _a_weight(self) -> Tensor:
@@ -60,7 +69,7 @@ class Foreign(Hooked):
         other.reset_hooks(including_permanent=True)
         return other
 
-    def _point(self, name: str, rows: Rows) -> HookPoint:
+    def _point(self, name: str, rows: RowKind) -> HookPoint:
         point = HookPoint()
         point.name = name
         self.points.append(point)
@@ -72,7 +81,7 @@ class Foreign(Hooked):
         self,
         name: str,
         path: str,
-        rows: Rows,
+        rows: RowKind,
         layout: Layout = AS_IT_IS,
         side: Side = "output",
         call: Call = ONLY_CALL,
@@ -80,7 +89,12 @@ class Foreign(Hooked):
         self.taps.append(TensorTap(path, self._point(name, rows), layout, side, call))
 
     def _tap_h(
-        self, layer: int, path: str, rows: Rows, layout: Layout = AS_IT_IS, call: Call = ONLY_CALL
+        self,
+        layer: int,
+        path: str,
+        rows: RowKind,
+        layout: Layout = AS_IT_IS,
+        call: Call = ONLY_CALL,
     ) -> None:
         """H of a layer whose output, at `path`, has these rows."""
         name = layer_hook("h", layer)
@@ -89,14 +103,14 @@ class Foreign(Hooked):
         self.taps.append(QueryTap(path, point, layout, "output", call, has_context))
         self.aliases["h"] = name
 
-    def _tap_stream(self, layer: int, path: str, rows: Rows, layout: Layout = AS_IT_IS) -> None:
+    def _tap_stream(self, layer: int, path: str, rows: RowKind, layout: Layout = AS_IT_IS) -> None:
         """The stream as it enters and leaves the block at `path`."""
         self._tap(layer_hook("resid_pre", layer), path, rows, layout, "input")
         self._tap(layer_hook("resid_post", layer), path, rows, layout)
         self._tap_h(layer, path, rows, layout)
 
     def _heads(
-        self, name: str, rows: Rows, key_rows: Rows, fold: str = "batch", along: str = "pos"
+        self, name: str, rows: RowKind, key_rows: RowKind, fold: str = "batch", along: str = "pos"
     ) -> Heads:
         """The hook points of an attention, such as "blocks.0.attn"; see `Heads`."""
         points = {

@@ -1,7 +1,7 @@
 """TransformerLens's hooks, with short names and no silent misspelling."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from threading import RLock
 from typing import Any
@@ -15,7 +15,7 @@ from transformer_lens.utilities import Slice
 from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.models.cache import Cache, without_batch
 from workbench.models.points import lock_of
-from workbench.models.sites import Rows, row_axis
+from workbench.models.sites import RowKind, row_axis
 
 Names = str | Iterable[str] | Callable[[str], bool] | None
 
@@ -45,7 +45,7 @@ class NamedHooks(HookedRootModule):
         with self.lock, super().hooks(*args, **kwargs):
             yield self
 
-    def rows(self, name: str) -> Rows:
+    def rows(self, name: str) -> RowKind:
         raise NotImplementedError
 
     def output_readout(self, out: Any) -> Tensor:
@@ -171,3 +171,22 @@ class NamedHooks(HookedRootModule):
                     raise InputError("The output does not depend on any of the cached hooks.")
                 total.backward()
         return out, Cache(entries, self, not remove_batch_dim, Slice.unwrap(pos_slice))
+
+
+class _Reached(Exception):
+    """Torch has no other way to leave a forward pass."""
+
+
+def run_until(model: NamedHooks, name: str, *inputs: Any) -> Tensor:
+    """The activation at the hook `name`, after any hooks that are already there."""
+    found = []
+
+    def stop(activation: Tensor, hook: Any) -> None:
+        found.append(activation.detach())
+        raise _Reached
+
+    with suppress(_Reached), model.hooks([(name, stop)]):
+        model(*inputs)
+    if not found:
+        raise MissingPart(f"The forward pass never reaches {name}.")
+    return found[0]

@@ -1,7 +1,11 @@
-"""One vocabulary for places in any model: a site, a layer, a head, and what its rows stand for."""
+"""One vocabulary for places in any model: sites, what their rows stand for, and heads' wiring."""
 
 import re
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from torch import Tensor
 
 LAYER_SITES = {
     "h": "hook_h",
@@ -30,7 +34,7 @@ HEAD_AXIS = {"pattern": 1, "attn_scores": 1} | dict.fromkeys(
     ("q", "k", "v", "z", "result", "gain", "relevance"), 2
 )
 
-Rows = Literal["points", "context", "queries", "frequencies", "inputs", "patches", "other"]
+RowKind = Literal["points", "context", "queries", "frequencies", "inputs", "patches", "other"]
 """What an activation has a row for. "points" is the context, then the queries."""
 
 
@@ -45,3 +49,29 @@ def row_axis(hook: str) -> int:
 def axis_of_heads(hook: str) -> int | None:
     inside_attention = re.search(r"attn\d*\.hook_(\w+)$", hook)
     return HEAD_AXIS.get(inside_attention[1]) if inside_attention else None
+
+
+Resumed = Callable[[int, Sequence[Callable[[Tensor], Tensor]]], Iterator[Any]]
+"""From a layer and several edits of its z, the model's output under each edit alone."""
+
+
+@dataclass(frozen=True)
+class HeadInput:
+    """A site through which each head of a layer reads something."""
+
+    site: str
+    project: Callable[[Tensor], Tensor] | None = None
+    """If it reads the stream: the site, from each head's own [head, batch, pos, d_model]."""
+    origin: str = "stream"
+    """Otherwise what it is computed from: the "input", or the layer's "spectrum"."""
+
+
+@dataclass(frozen=True)
+class HeadWiring:
+    """All the ways in which y reaches a layer's heads, and how they write to the stream."""
+
+    inputs: Sequence[HeadInput]
+    write: Tensor
+    """[head, d_head, d_model]: z times this is a head's part of attn_out."""
+    has_spectrum: bool = False
+    """Whether a frequency stream hears the heads' values, and writes the rest of attn_out."""

@@ -1,19 +1,46 @@
 """Taps lead a foreign module's tensors through hook points, for the length of one pass."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from workbench.core.errors import InputError
-from workbench.models.layouts import AS_IT_IS, Layout
 from workbench.models.points import HookPoint, is_hooked
 
 Sizes = Mapping[str, int]
 """The lengths of a pass's axes: batch, and n_query where the model knows it."""
 Side = Literal["input", "output"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Two einops patterns, such as "pos (batch cell) d" and "batch pos cell d"."""
+
+    theirs: str = "..."
+    ours: str = "..."
+
+    def shown(self, tensor: Tensor, sizes: Mapping[str, int]) -> Tensor:
+        """`sizes` has the lengths that unfold an axis, such as the batch's."""
+        if self.theirs == self.ours:
+            return tensor
+        folded = " ".join(re.findall(r"\((.*?)\)", self.theirs)).split()
+        known = {axis: size for axis, size in sizes.items() if axis in folded}
+        return rearrange(tensor, f"{self.theirs} -> {self.ours}", **known)
+
+    def restored(self, tensor: Tensor) -> Tensor:
+        """A copy, so that a later operation in place cannot rewrite what a hook kept."""
+        if self.theirs != self.ours:
+            tensor = rearrange(tensor, f"{self.ours} -> {self.theirs}")
+        return tensor.clone(memory_format=torch.contiguous_format)
+
+
+AS_IT_IS = Layout()
 
 
 def through(point: HookPoint, layout: Layout, tensor: Tensor, sizes: Sizes) -> Tensor:

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from probes.seeding import seeded
 from workbench.models.attention_taps import AttentionCall, CatchAttention
 from workbench.models.foreign import evaluating
-from workbench.models.layouts import AS_IT_IS, Layout
-from workbench.models.sites import Rows
-from workbench.models.taps import Side, intercept
+from workbench.models.sites import RowKind
+from workbench.models.taps import AS_IT_IS, Layout, Side, intercept
 
 Place = tuple[str, Side]
 Task = tuple[Tensor, Tensor, Tensor]
@@ -97,21 +96,21 @@ class Trace:
     def attentions(self, path: str) -> list[AttentionCall]:
         return self._few.attentions[path]
 
-    def rows_of(self, length: int) -> Rows:
-        known: dict[int, Rows] = {
+    def rows_of(self, length: int) -> RowKind:
+        known: dict[int, RowKind] = {
             self._n_context: "context",
             self._n_query: "queries",
             self._n_context + self._n_query: "points",
         }
         return known.get(length, "other")
 
-    def _rows_among(self, lengths: Sequence[int], is_pattern: bool) -> Rows:
+    def _rows_among(self, lengths: Sequence[int], is_pattern: bool) -> RowKind:
         """From the lengths of the axes after the batch's. One axis alone is a width."""
         if len(lengths) < 2:
             return "other"
         return self.rows_of(lengths[-2] if is_pattern else lengths[0])
 
-    def layout(self, place: Place, call: int, is_pattern: bool = False) -> tuple[Layout, Rows]:
+    def layout(self, place: Place, call: int, is_pattern: bool = False) -> tuple[Layout, RowKind]:
         """Batch first. Where that moves an axis, the one that has the points comes second."""
         few, more = (run.tensors[place][call] for run in (self._few, self._more))
         axis, pattern = _batch_axis(few, more) or (0, "batch")
@@ -129,7 +128,7 @@ class Trace:
         rows = self._rows_among([lengths[name] for name in ours], is_pattern)
         return Layout(" ".join(theirs), " ".join(["batch", *ours])), rows
 
-    def attention_layout(self, path: str, call: int) -> tuple[Rows, Rows, str, str]:
+    def attention_layout(self, path: str, call: int) -> tuple[RowKind, RowKind, str, str]:
         """The rows of its queries and of its keys, and `fold` and `along` as `Heads` has them."""
         few, more = (run.attentions[path][call] for run in (self._few, self._more))
         _, fold = _batch_axis(few.v, more.v) or (0, "batch")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from probes.pooling import POOLINGS, pool
 from probes.results import Result
@@ -19,7 +20,7 @@ from workbench.core.memory import POINTS_IN_CACHE
 from workbench.core.progress import Progress, in_notebook
 from workbench.models.activations.identity import is_edited, require_batch_first, store_key
 from workbench.models.activations.power import POWER, PowerPooling
-from workbench.models.activations.store import Rows, Store
+from workbench.models.activations.store import ColumnBatches, Store
 from workbench.models.hooked import Hooked
 from workbench.models.registry import as_model
 from workbench.models.sites import PATTERNS
@@ -130,7 +131,7 @@ def collect_columns(
     group = tasks.realisations if average else 1
     extras = {**(derived or {}), "labels": _label_table}
 
-    def compute(missing: list[str]) -> Rows:
+    def compute(missing: list[str]) -> ColumnBatches:
         needed = {name: wanted[name] for name in missing if name in wanted}
         for index, batch in enumerate(tasks.batches()):
             found = read_columns(model, batch.x, batch.y, list(needed.values()))
@@ -182,3 +183,39 @@ def collect(
     columns = {site: (hooked.hook_at(site), pooling) for site in names}
     found, labels = collect_columns(hooked, task_set, columns.values(), None, store, progress)
     return Activations({site: found[column] for site, column in columns.items()}, labels)
+
+
+def as_rows(activation: Tensor) -> Tensor:
+    """[batch, row, width]. Heads, or a table's cells, lie side by side in a row."""
+    if activation.ndim < 3:
+        return activation.reshape(len(activation), 1, -1)
+    return activation.flatten(2)
+
+
+@torch.no_grad()
+def read_rows(model: Hooked, hook: str, x: Array, y: Array, x_query: Array) -> Tensor:
+    """[batch, row, width] for a batch of tasks."""
+    activation = model.run_with_cache(x, y, x_query, names_filter=hook)[1][hook]
+    require_batch_first(hook, activation, len(y))
+    return as_rows(activation).float()
+
+
+def collect_rows(
+    model: Hooked,
+    tasks: TaskSet,
+    hook: str,
+    store: Store | None = None,
+    progress: Progress = in_notebook,
+) -> Array:
+    """[task, row, width], memory-mapped. A second call reads them from the store."""
+    if hook.endswith(PATTERNS):
+        raise InputError("Attention patterns are not stored; choose another site.")
+
+    def read(batch: Batch) -> Array:
+        rows = read_rows(model, hook, batch.x, batch.y, batch.x_query).cpu().numpy()
+        if not np.isfinite(rows).all():
+            raise InputError(f"The activations at {hook} hold NaN or infinity.")
+        return rows
+
+    name = f"{hook}.held-out"
+    return collect_columns(model, tasks, [], {name: read}, store, progress)[0][name]

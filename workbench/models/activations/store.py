@@ -22,7 +22,7 @@ from workbench.core.specs import digest
 MANIFEST = "manifest.json"
 _CHECKSUM_BYTES, _BLOCK_BYTES = 4, 1 << 20
 _ENTRY_NAME = re.compile("[0-9a-f]{20}")
-Rows = Iterable[dict[str, Array]]
+ColumnBatches = Iterable[dict[str, Array]]
 
 
 def _default_cap() -> int:
@@ -56,7 +56,7 @@ class Store:
         key: dict[str, Any],
         names: Sequence[str],
         n_rows: int,
-        compute: Callable[[list[str]], Rows],
+        compute: Callable[[list[str]], ColumnBatches],
     ) -> dict[str, Array]:
         """Memory-mapped columns under `key`; `compute(missing)` yields those not yet stored."""
         folder = self._entries_folder / digest(key)
@@ -78,7 +78,7 @@ class Store:
         folder.parent.mkdir(parents=True, exist_ok=True)
         return FileLock(folder.with_suffix(".lock"), timeout=timeout)
 
-    def _write(self, paths: dict[str, Path], n_rows: int, batches: Rows) -> None:
+    def _write(self, paths: dict[str, Path], n_rows: int, batches: ColumnBatches) -> None:
         """Append batch by batch, so that memory does not grow with the number of rows."""
         with ExitStack() as renames, ExitStack() as handles:
             files: dict[str, BinaryIO] = {}

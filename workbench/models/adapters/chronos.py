@@ -21,7 +21,7 @@ from workbench.models.adapters.files import file_in_folder
 from workbench.models.attention_taps import AttentionTap
 from workbench.models.hooked import Step
 from workbench.models.points import is_hooked
-from workbench.models.sites import Rows, layer_hook
+from workbench.models.sites import RowKind, layer_hook
 
 with importing("Chronos", "chronos"):
     from chronos.chronos_bolt import ChronosBoltModelForForecasting, ChronosBoltPipeline
@@ -57,7 +57,7 @@ class ChronosBolt(Adapter):
             self._tap_layer(layer)
 
     def _tap_layer(self, layer: int) -> None:
-        rows: Rows
+        rows: RowKind
         if layer < self._n_encoder_layers:
             block, rows = f"encoder.block.{layer}", "patches"
             attention, mlp = f"{block}.layer.0.SelfAttention", f"{block}.layer.1"

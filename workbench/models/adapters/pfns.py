@@ -22,10 +22,9 @@ from workbench.models.adapters.base import BarAdapter, Build, importing, reading
 from workbench.models.adapters.files import checkpoint_file, read_pickled
 from workbench.models.attention_taps import Heads, as_call
 from workbench.models.hooked import Step
-from workbench.models.layouts import AS_IT_IS, Layout
 from workbench.models.points import HookPoint, is_hooked
 from workbench.models.sites import layer_hook
-from workbench.models.taps import Sizes, Tap, through
+from workbench.models.taps import AS_IT_IS, Layout, Sizes, Tap, through
 
 with importing("pfns", "pfns"):
     from pfns.model.bar_distribution import BarDistributionConfig

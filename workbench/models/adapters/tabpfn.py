@@ -21,10 +21,9 @@ from workbench.models.adapters.base import BarAdapter, Build, importing, reading
 from workbench.models.adapters.files import checkpoint_file, read_pickled
 from workbench.models.attention_taps import AttentionCall, CatchAttention, Heads
 from workbench.models.hooked import Step
-from workbench.models.layouts import Layout
 from workbench.models.points import HookPoint
-from workbench.models.sites import Rows, layer_hook
-from workbench.models.taps import Sizes, Tap, TensorTap, intercept
+from workbench.models.sites import RowKind, layer_hook
+from workbench.models.taps import Layout, Sizes, Tap, TensorTap, intercept
 
 with importing("TabPFN", "tabpfn"):
     from tabpfn.architectures import ARCHITECTURES
@@ -87,7 +86,7 @@ class TabPFN(BarAdapter):
     def _tap_attention(self, layer: int, name: str, path: str, fold: str, along: str) -> None:
         attention = self.module.get_submodule(path)
         self.n_heads = attention.num_heads
-        key_rows: Rows = "context" if along == "pos" else "points"
+        key_rows: RowKind = "context" if along == "pos" else "points"
         heads = self._heads(f"blocks.{layer}.{name}", "points", key_rows, fold, along)
         cell = "cell" if self._is_table else ""
         by_head = Layout(f"{fold} {along} (head d)", f"batch pos head {cell} d")
