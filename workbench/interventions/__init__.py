@@ -1,10 +1,12 @@
-"""Does the model use it? Patching, ablation, erasure, steering and lenses."""
-
-from importlib import import_module
-from typing import Any
+"""Does the model use it? Patching, ablation, erasure, steering, lenses and circuits."""
 
 from workbench.interventions.ablation import ablation_map
 from workbench.interventions.bands import read_stream
+from workbench.interventions.circuits.attribution import edge_attribution, patch_path
+from workbench.interventions.circuits.circuit import load_circuit
+from workbench.interventions.circuits.direct import direct_attribution
+from workbench.interventions.circuits.messages import carried
+from workbench.interventions.circuits.search import find_circuit
 from workbench.interventions.directions import erasure, steering
 from workbench.interventions.erasing import erasure_effect
 from workbench.interventions.lenses import frequency_responses, layer_lens
@@ -15,15 +17,6 @@ from workbench.interventions.solvers import solver_lens
 from workbench.interventions.subspaces import find_directions, patch_subspace, subspace_curve
 from workbench.interventions.weights import effective_weights, weight_lens
 
-_OF_CIRCUITS = {
-    "carried": "messages",
-    "direct_attribution": "direct",
-    "edge_attribution": "attribution",
-    "find_circuit": "search",
-    "load_circuit": "circuit",
-    "patch_path": "attribution",
-}
-"""They build on this package, so they load on first use."""
 __all__ = [
     "Effect",
     "Pairs",
@@ -51,13 +44,3 @@ __all__ = [
     "subspace_curve",
     "weight_lens",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _OF_CIRCUITS:
-        raise AttributeError(f"module 'workbench.interventions' has no attribute {name!r}")
-    return getattr(import_module(f"workbench.interventions.circuits.{_OF_CIRCUITS[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__

@@ -84,4 +84,4 @@ def ablation_map(
 
     rise, low, high = rises(model, "").T
     twin = on_twin(model, lambda twin: rises(twin, " in the twin")[:, 0]) if controls else None
-    return place_table(model, "z", mse_rise=rise, low=low, high=high, twin=twin)
+    return place_table("ablation", model, "z", mse_rise=rise, low=low, high=high, twin=twin)

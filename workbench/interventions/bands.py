@@ -75,6 +75,11 @@ class Stream(Result):
         columns = {"frequency": self.frequencies[row], "strength": strength.ravel()}
         return pd.DataFrame({"layer": layer, **columns})
 
+    def plot(self) -> Any:
+        from workbench.interventions import plots
+
+        return plots.stream_figure(self.table())
+
     def _band(self, low: float, high: float) -> Tensor:
         inside = rows_in_band(self.frequencies, low, high)
         if not inside.any():

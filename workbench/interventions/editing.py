@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ from torch import Tensor
 
 import probes
 from probes.pooling import pool
+from probes.results import Result
 from workbench.core.arrays import Array
+from workbench.core.errors import MissingPart
 from workbench.decoders.base import PFN_LOCK
 from workbench.decoders.decoding import decode
 from workbench.decoders.loading import as_decoder
@@ -53,6 +56,37 @@ class Outcome:
         if self.spectrum is None:
             return np.nan
         return float(self.spectrum["frequency"][self.spectrum["density"].idxmax()])
+
+
+@dataclass(frozen=True, eq=False)
+class Steered(Result):
+    """One signal through the model, as it is and edited."""
+
+    before: Outcome
+    after: Outcome
+
+    def table(self) -> pd.DataFrame:
+        """Columns series, x and y: the context, and the predicted mean of each run."""
+        series = {
+            "context": (self.before.x, self.before.y),
+            "as it is": (self.before.x_query, self.before.mean),
+            "edited": (self.after.x_query, self.after.mean),
+        }
+        parts = [pd.DataFrame({"series": name, "x": x, "y": y}) for name, (x, y) in series.items()]
+        return pd.concat(parts, ignore_index=True)
+
+    def plot(self) -> Any:
+        from workbench.interventions import plots
+
+        return plots.steered_prediction_figure(self.table())
+
+    def plot_spectrum(self) -> Any:
+        """The spectrum that the density decoder reads from each run."""
+        from workbench.interventions import plots
+
+        if self.before.spectrum is None or self.after.spectrum is None:
+            raise MissingPart("The density decoder reads dva alone; choose that model to see this.")
+        return plots.steered_spectrum_figure(self.before.spectrum, self.after.spectrum)
 
 
 class FrequencyEditor:

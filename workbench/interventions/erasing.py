@@ -1,7 +1,6 @@
 """Erase a concept, and see whether the prediction minds more than it minds any erasure."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +42,9 @@ class ErasureEffect(Result):
         return self._rows.copy()
 
     def plot(self) -> Any:
-        return import_module("workbench.interventions.plots").erasure_figure(self.table())
+        from workbench.interventions import plots
+
+        return plots.erasure_figure(self.table())
 
     def __repr__(self) -> str:
         return self._rows.round(3).to_string(index=False)

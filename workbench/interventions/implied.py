@@ -1,7 +1,6 @@
 """The kernel that a model behaves as if it had, fitted to its effective weights."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -55,7 +54,9 @@ class ImpliedKernel(Result):
         return pd.DataFrame(columns)
 
     def plot(self) -> Any:
-        return import_module("workbench.interventions.weight_plots").implied_figure(self)
+        from workbench.interventions import plots
+
+        return plots.implied_figure(self.table(), self.explained)
 
 
 @torch.enable_grad()

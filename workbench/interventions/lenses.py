@@ -1,6 +1,7 @@
 """What each layer would predict, and what each head lets through."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import torch
 from probes.results import Result
 from workbench.core.arrays import Array
 from workbench.core.statistics import SMALLEST_DIVISOR, mean_interval
+from workbench.core.tables import of_kind
 from workbench.interventions.weights import tasks_with_kernels
 from workbench.kernels.exact import posterior
 from workbench.kernels.families import Kernel
@@ -50,7 +52,7 @@ def layer_lens(
     batch, kernels = tasks_with_kernels(tasks, n_tasks, seed)
     errors = ((layer_means(model, batch) - exact_means(batch, kernels)[:, None]) ** 2).mean(2)
     rows = [(layer, *mean_interval(by_task)) for layer, by_task in enumerate(errors.T)]
-    return pd.DataFrame(rows, columns=["layer", "mse", "low", "high"])
+    return of_kind(pd.DataFrame(rows, columns=["layer", "mse", "low", "high"]), "lens")
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,11 @@ class FrequencyResponses(Result):
             peak = self.frequencies[rise.argmax()] if is_band else np.nan
             rows.append((layer, head, "band-pass" if is_band else "low-pass", cutoff, peak))
         return pd.DataFrame(rows, columns=["layer", "head", "kind", "cutoff_hz", "peak_hz"])
+
+    def plot(self) -> Any:
+        from workbench.interventions import plots
+
+        return plots.responses_figure(self.frequencies, self.gain)
 
 
 @torch.no_grad()

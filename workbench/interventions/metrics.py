@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import InitVar, dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -57,7 +56,9 @@ class Effect(Result):
         return pd.DataFrame(rows, columns=["source", "effect", "low", "high"])
 
     def plot(self) -> Any:
-        return import_module("workbench.interventions.plots").effect_figure(self.table())
+        from workbench.interventions import plots
+
+        return plots.effect_figure(self.table())
 
     def __str__(self) -> str:
         controls = "".join(f"; {name} {one.value:.2f}" for name, one in self.controls.items())

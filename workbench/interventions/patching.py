@@ -11,6 +11,7 @@ from torch import Tensor
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress, in_notebook
+from workbench.core.tables import of_kind
 from workbench.interventions.metrics import Effect, Metric
 from workbench.interventions.pairs import Pairs
 from workbench.interventions.places import Heads, Positions, Rows, head_mask
@@ -113,12 +114,12 @@ def places_of(model: Hooked, site: str) -> tuple[list[str], Sequence[int | None]
     return hooks, model.heads if axis_of_heads(hooks[0]) else [None]
 
 
-def place_table(model: Hooked, site: str, **columns: Any) -> pd.DataFrame:
+def place_table(kind: str, model: Hooked, site: str, **columns: Any) -> pd.DataFrame:
     """A row for each layer and, where the site has them, each head."""
     hooks, heads = places_of(model, site)
     places = [(layer, head) for layer in range(len(hooks)) for head in heads]
     given = {name: values for name, values in columns.items() if values is not None}
-    return pd.DataFrame(places, columns=["layer", "head"]).assign(**given)
+    return of_kind(pd.DataFrame(places, columns=["layer", "head"]).assign(**given), kind)
 
 
 def patching_map(
@@ -159,7 +160,8 @@ def patching_map(
     if controls:
         twin = on_twin(model, lambda twin: effects(twin, _donor, " in the twin")[:, 0])
         random = effects(model, _scrambled, " in random directions")[:, 0]
-    return place_table(model, site, effect=effect, low=low, high=high, twin=twin, random=random)
+    columns = {"effect": effect, "low": low, "high": high, "twin": twin, "random": random}
+    return place_table("patching", model, site, **columns)
 
 
 def attribution_map(
@@ -191,4 +193,4 @@ def attribution_map(
 
     effect = effects(model)
     twin = on_twin(model, effects) if controls else None
-    return place_table(model, site, effect=effect, twin=twin)
+    return place_table("attribution", model, site, effect=effect, twin=twin)

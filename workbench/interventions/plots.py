@@ -1,4 +1,4 @@
-"""Figures of patching, steering and lenses."""
+"""Figures of patching, steering, lenses and effective weights."""
 
 from typing import Any
 
@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.core.plotting.data import grid_table, stacked, with_table
+from workbench.core.arrays import Array
+from workbench.core.plotting.data import grid_table, stacked, with_note, with_table
 from workbench.core.plotting.theme import (
     BLUE,
     COLOURS,
+    GREEN,
     GREY,
     INK,
     ORANGE,
@@ -22,15 +24,22 @@ from workbench.core.plotting.theme import (
     line,
     log_axis,
 )
-from workbench.interventions.editing import Outcome
-from workbench.interventions.erasing import NOTHING
-from workbench.interventions.lenses import FrequencyResponses
 
 _MIN_REACH = {"effect": 0.25, "mse_rise": 1e-4}
 """A map's scale reaches at least this far on each side, so that a null looks like one."""
 CONTROL_NAMES = {"twin": "untrained twin", "random": "random direction"}
 """By their column in a map's table."""
 _CONTROL_COLOURS = {"twin": ORANGE, "random": GREY}
+_WEIGHT_STYLES = {
+    "model": (BLUE, "solid"),
+    "true kernel": (INK, "dash"),
+    "blind kernel": (ORANGE, "dot"),
+    "twin": (GREY, "dot"),
+}
+_METHOD_COLOURS = {"model": BLUE, "twin": GREY, "Richardson": ORANGE, "conjugate gradients": GREEN}
+_SHOWN_POWER, _MARGIN = 0.98, 1.3
+"""The frequency axis ends this factor beyond the frequency that has this share below it."""
+_MIN_SHOWN_HZ = 6
 
 
 def bars(x: Any, y: Any, name: str, colour: Any, **options: Any) -> Trace:
@@ -42,6 +51,10 @@ def effect_axis(values: Any, title: str = "effect") -> dict[str, Any]:
     """It always shows both no effect and a whole one."""
     low, high = min(np.nanmin(values), 0), max(np.nanmax(values), 1)
     return axis(title, range=[low - 0.05, high + 0.05], zeroline=True, zerolinecolor=GREY)
+
+
+def _with_interval(rows: pd.DataFrame, column: str) -> Trace:
+    return {"mode": "lines+markers", "error_y": error_bars(rows[column], rows.low, rows.high)}
 
 
 def effect_figure(table: pd.DataFrame) -> go.Figure:
@@ -73,73 +86,130 @@ def head_map_figure(table: pd.DataFrame, column: str, title: str) -> go.Figure:
     return with_table(figure([trace], axis("head", dtick=1), axis("layer", dtick=1)), table)
 
 
+def patching_figure(table: pd.DataFrame) -> go.Figure:
+    return head_map_figure(table, "effect", "normalised effect")
+
+
+def attribution_figure(table: pd.DataFrame) -> go.Figure:
+    return head_map_figure(table, "effect", "normalised effect, estimated")
+
+
+def ablation_figure(table: pd.DataFrame) -> go.Figure:
+    return head_map_figure(table, "mse_rise", "rise in MSE")
+
+
 def subspace_figure(table: pd.DataFrame) -> go.Figure:
     traces = []
     for colour, (method, own) in zip(COLOURS, table.groupby("method", sort=False), strict=False):
-        style: Trace = {
-            "mode": "lines+markers",
-            "error_y": error_bars(own.effect, own.low, own.high),
-        }
         look = (GREY, "dash") if method == "random" else (colour, "solid")
+        style = _with_interval(own, "effect")
         traces.append(line(own.directions, own.effect, method, *look, **style))
     x = log_axis("directions patched", tickvals=table.directions.unique())
     return with_table(figure(traces, x, "effect"), table)
 
 
-def steered_prediction_figure(before: Outcome, after: Outcome) -> go.Figure:
+def steered_prediction_figure(table: pd.DataFrame) -> go.Figure:
+    context, before, after = (rows for _, rows in table.groupby("series", sort=False))
     traces = [
-        dots(before.x, before.y, "context", INK, 4),
-        line(before.x_query, before.mean, "as it is", BLUE),
-        line(after.x_query, after.mean, "edited", ORANGE),
+        dots(context.x, context.y, "context", INK, 4),
+        line(before.x, before.y, "as it is", BLUE),
+        line(after.x, after.y, "edited", ORANGE),
     ]
-
-    def table() -> pd.DataFrame:
-        parts = {
-            "context": pd.DataFrame({"x": before.x, "y": before.y}),
-            "as it is": pd.DataFrame({"x": before.x_query, "y": before.mean}),
-            "edited": pd.DataFrame({"x": after.x_query, "y": after.mean}),
-        }
-        return stacked(parts, "series")
-
     return with_table(figure(traces, "x", "y", 280), table)
 
 
 def steered_spectrum_figure(before: pd.DataFrame, after: pd.DataFrame) -> go.Figure:
     named = (("as it is", before, BLUE), ("edited", after, ORANGE))
     traces = [line(table.frequency, table.density, name, colour) for name, table, colour in named]
-    drawn = figure(traces, axis("frequency (Hz)", range=[0, 6]), "decoded density (y² per Hz)", 280)
+    peak = max(table.frequency[table.density.idxmax()] for table in (before, after))
+    x = axis("frequency (Hz)", range=[0, max(_MIN_SHOWN_HZ, 1.15 * peak)])
+    drawn = figure(traces, x, "decoded density (y² per Hz)", 280)
     return with_table(drawn, stacked({name: table for name, table, _ in named}, "series"))
 
 
-def responses_figure(found: FrequencyResponses) -> go.Figure:
-    n_layers, n_heads, _ = found.gain.shape
+def stream_figure(table: pd.DataFrame) -> go.Figure:
+    grid = table.pivot_table("strength", "layer", "frequency")
+    trace = heatmap(grid, "distance from the quiet row", x=grid.columns.to_numpy())
+    return with_table(figure([trace], "frequency (Hz)", axis("layer", dtick=1)), table)
+
+
+def responses_figure(frequencies: Array, gain: Array) -> go.Figure:
+    n_layers, n_heads, _ = gain.shape
     ticks = {
         "tickvals": [n_heads * (i + 0.5) - 0.5 for i in range(n_layers)],
         "ticktext": list(range(n_layers)),
     }
-    gain = found.gain.reshape(n_layers * n_heads, -1)
-    trace = heatmap(gain, "gain", x=found.frequencies, zmin=0, zmax=1)
+    trace = heatmap(gain.reshape(n_layers * n_heads, -1), "gain", x=frequencies, zmin=0, zmax=1)
     drawn = figure([trace], "frequency (Hz)", axis("layer (a row for each head)", **ticks))
-    axes = {"layer": range(n_layers), "head": range(n_heads), "frequency": found.frequencies}
-    return with_table(drawn, grid_table(found.gain, "gain", **axes))
+    axes = {"layer": range(n_layers), "head": range(n_heads), "frequency": frequencies}
+    return with_table(drawn, grid_table(gain, "gain", **axes))
 
 
 def lens_figure(table: pd.DataFrame) -> go.Figure:
-    style: Trace = {
-        "mode": "lines+markers",
-        "error_y": error_bars(table.mse, table.low, table.high),
-    }
-    traces = [line(table.layer, table.mse, "lens", BLUE, **style)]
+    traces = [line(table.layer, table.mse, "lens", BLUE, **_with_interval(table, "mse"))]
     drawn = figure(traces, axis("layer", dtick=1), log_axis("MSE to the exact GP's mean"))
     return with_table(drawn, table)
 
 
 def erasure_figure(table: pd.DataFrame) -> go.Figure:
     traces = []
-    erased = table[table["erased"] != NOTHING]
+    erased = table[table["erased"] != "nothing"]
     for colour, (source, own) in zip(COLOURS, erased.groupby("source", sort=False), strict=False):
         spread = error_bars(own["moved"], own["low"], own["high"])
         labels = [f"probe R² {r2:.2f}" for r2 in own["probe_r2"]]
         traces.append(bars(own["erased"], own["moved"], source, colour, error_y=spread))
         traces[-1]["hovertext"] = labels
     return with_table(figure(traces, "erased", "relative change of the mean"), table)
+
+
+def weights_figure(table: pd.DataFrame) -> go.Figure:
+    """Of one query's rows."""
+    table = table[table["source"].isin(_WEIGHT_STYLES)]
+    along = "x" if "x" in table else "point"
+    traces = []
+    for source, rows in table.sort_values(along, kind="stable").groupby("source", sort=False):
+        mode: Trace = {"mode": "lines+markers", "marker": {"size": 4}} if source == "model" else {}
+        traces.append(line(rows[along], rows["weight"], source, *_WEIGHT_STYLES[source], **mode))
+    shapes = []
+    if along == "x":
+        at = table["x_query"].iloc[0]
+        upright = {"type": "line", "x0": at, "x1": at, "yref": "paper", "y0": 0, "y1": 1}
+        label = {"text": "query", "textposition": "end", "textangle": 0}
+        label |= {"xanchor": "left", "yanchor": "top", "font": {"color": GREY}}
+        shapes.append({**upright, "line": {"color": GREY, "width": 1}, "label": label})
+    title = "x of the context point" if along == "x" else "context point"
+    return with_table(figure(traces, title, "weight, ∂mean/∂y", shapes=shapes), table)
+
+
+def implied_figure(table: pd.DataFrame, explained: float) -> go.Figure:
+    styles = {"implied": (BLUE, "solid"), "true": (INK, "dash")}
+    names = [name for name in styles if name in table]
+    traces = [line(table.frequency, table[name], name, *styles[name]) for name in names]
+    power = table[names].mul(np.gradient(table.frequency), axis=0)
+    last = (power.cumsum() >= _SHOWN_POWER * power.sum()).idxmax().max()
+    frequency = axis("frequency (Hz)", range=[0, _MARGIN * table.frequency[max(last, 1)]])
+    drawn = with_table(figure(traces, frequency, "density (y² per Hz)"), table)
+    return with_note(drawn, f"This kernel's GP gives R² = {explained:.2f} of the weights.")
+
+
+def weight_lens_figure(table: pd.DataFrame) -> go.Figure:
+    traces = []
+    for (source, kernel), rows in table.groupby(["source", "kernel"], sort=False):
+        colour = GREY if source == "twin" else {"true": BLUE, "blind": ORANGE}[kernel]
+        look = (f"{source}, {kernel} kernel", colour, "solid" if kernel == "true" else "dot")
+        traces.append(line(rows.layer, rows.cosine, *look, **_with_interval(rows, "cosine")))
+    drawn = figure(traces, axis("layer", dtick=1), "cosine with the GP's weights")
+    return with_table(drawn, table)
+
+
+def solver_figure(table: pd.DataFrame) -> go.Figure:
+    traces = []
+    for (method, kernel), rows in table.groupby(["method", "kernel"], sort=False):
+        is_network = kernel == "none"
+        name = method if is_network else f"{method}, {kernel} kernel"
+        look = (name, _METHOD_COLOURS[method], "dot" if kernel == "blind" else "solid")
+        style = _with_interval(rows, "mse") if is_network else {}
+        traces.append(line(rows.step, rows.mse, *look, **style))
+    steps = log_axis("layers or steps", tickvals=2 ** np.arange(12))
+    error = log_axis("MSE to the exact GP's mean")
+    return with_table(figure(traces, steps, error, height=420), table)

@@ -6,7 +6,6 @@ gradients approach α by one product with K a step, which is what one attention 
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from importlib import import_module
 from itertools import islice
 from typing import Any
 
@@ -85,7 +84,9 @@ class SolverLens(Result):
         return pd.DataFrame(rows, columns=["layer", "method", "kernel", "steps"])
 
     def plot(self) -> Any:
-        return import_module("workbench.interventions.weight_plots").solver_figure(self.table())
+        from workbench.interventions import plots
+
+        return plots.solver_figure(self.table())
 
     def __repr__(self) -> str:
         wide = self.table().pivot(index="step", columns=["method", "kernel"], values="mse")

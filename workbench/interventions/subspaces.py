@@ -14,6 +14,7 @@ from probes import RidgeProbe
 from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, unknown
 from workbench.core.progress import Progress, in_notebook
+from workbench.core.tables import of_kind
 from workbench.interventions.metrics import Effect, Metric
 from workbench.interventions.pairs import Pairs, make_pairs
 from workbench.interventions.runs import Edit, PatchRun
@@ -180,7 +181,7 @@ def subspace_curve(
             mean = pd.DataFrame(map(asdict, effects)).mean().rename({"value": "effect"})
             rows.append({"method": method, "directions": count, **mean})
             progress("patching subspaces", len(rows), len(methods) * len(counts))
-    return pd.DataFrame(rows)
+    return of_kind(pd.DataFrame(rows), "subspace")
 
 
 def subspace_study(

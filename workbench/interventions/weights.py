@@ -5,7 +5,6 @@ show which kernel it acts on: the task's own, or one that is blind to the data.
 """
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -39,10 +38,6 @@ NOISY_TASKS = TaskSet(
     spacing="random",
 )
 """Few, noisy points: with many clean ones, every kernel interpolates alike."""
-
-
-def _plots() -> Any:
-    return import_module("workbench.interventions.weight_plots")
 
 
 def _cosine(first: Array, second: Array) -> Array:
@@ -104,9 +99,12 @@ class EffectiveWeights(Result):
 
     def plot(self, query: int = 0) -> Any:
         """The weights of one query, by its index, beside the references."""
+        from workbench.interventions import plots
+
         if not -len(self.weights) <= query < len(self.weights):
             raise InputError(f"Query {query} is out of range: there are {len(self.weights)}.")
-        return _plots().weights_figure(self, query % len(self.weights))
+        table = self.table()
+        return plots.weights_figure(table[table["query"] == query % len(self.weights)])
 
     def __repr__(self) -> str:
         n_query, n_context = self.weights.shape
@@ -254,7 +252,9 @@ class WeightLens(Result):
         return pd.DataFrame(rows, columns=["source", "kernel", "layer", "cosine", "low", "high"])
 
     def plot(self) -> Any:
-        return _plots().weight_lens_figure(self.table())
+        from workbench.interventions import plots
+
+        return plots.weight_lens_figure(self.table())
 
     def __repr__(self) -> str:
         return self.table().round(3).to_string(index=False)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
@@ -25,7 +24,7 @@ from workbench.models.registry import Model, as_model
 
 METHODS = ("integrated", "gradient", "exact")
 N_CHECKED = 8
-_N_SHOWN = 10
+_N_SHOWN, _N_DRAWN = 10, 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +45,9 @@ class EdgeEffects(Result):
         return self._rows.loc[self._rows["effect"].abs().nlargest(count).index]
 
     def plot(self) -> Any:
-        return import_module("workbench.interventions.circuits.plots").edges_figure(self)
+        from workbench.interventions.circuits import plots
+
+        return plots.edges_figure(self.strongest(_N_DRAWN))
 
     def __repr__(self) -> str:
         shown = self.strongest().round(3).to_string(index=False)

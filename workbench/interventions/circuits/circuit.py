@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -109,11 +108,15 @@ class Circuit(Result):
 
     def plot(self, marked: str | None = None) -> Any:
         """The graph, with a ring round the node or edge that `marked` names."""
-        return import_module("workbench.interventions.circuits.plots").graph_figure(self, marked)
+        from workbench.interventions.circuits import plots
+
+        return plots.graph_figure(self.table(), self.ranking, self.fixed_links, marked, repr(self))
 
     def plot_curve(self) -> Any:
         """Faithfulness against the number of edges, beside the controls."""
-        return import_module("workbench.interventions.circuits.plots").curve_figure(self)
+        from workbench.interventions.circuits import plots
+
+        return plots.curve_figure(self.curve(), self.size, self.n_edges, repr(self))
 
     def _body(self) -> dict[str, Any]:
         return {

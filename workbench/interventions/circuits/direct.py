@@ -1,7 +1,6 @@
 """Direct attribution: what each head and MLP writes straight into the prediction."""
 
 from dataclasses import astuple, dataclass
-from importlib import import_module
 from typing import Any
 
 import pandas as pd
@@ -40,7 +39,9 @@ class DirectEffects(Result):
         return self._rows.copy()
 
     def plot(self) -> Any:
-        return import_module("workbench.interventions.circuits.plots").direct_figure(self.table())
+        from workbench.interventions.circuits import plots
+
+        return plots.direct_figure(self.table())
 
     def __repr__(self) -> str:
         strongest = self._rows.loc[self._rows["effect"].abs().nlargest(_N_SHOWN).index]

@@ -1,7 +1,6 @@
 """What a node or an edge carries: its message in both runs, and the output without it."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +52,9 @@ class Carried(Result):
         return self._rows.copy()
 
     def plot(self) -> Any:
-        return import_module("workbench.interventions.circuits.plots").carried_figure(self)
+        from workbench.interventions.circuits import plots
+
+        return plots.carried_figure(self.table(), self.name, self.metric, self.sentence)
 
     def __repr__(self) -> str:
         return self.sentence

@@ -1,5 +1,6 @@
 """Figures of circuits: the graph, its faithfulness, and what its parts carry."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,9 +27,6 @@ from workbench.core.plotting.theme import (
     panels,
     text,
 )
-from workbench.interventions.circuits.attribution import EdgeEffects
-from workbench.interventions.circuits.circuit import CIRCUIT, RANDOM, Circuit
-from workbench.interventions.circuits.messages import MESSAGE, PREDICTION, Carried, X
 from workbench.interventions.circuits.names import (
     FREQUENCY_STREAM,
     INPUT,
@@ -40,7 +38,6 @@ from workbench.interventions.circuits.names import (
 from workbench.interventions.plots import bars, effect_axis
 
 _MAX_EDGES_DRAWN = 400
-_MAX_EDGES_LISTED = 20
 _MAX_TICKS = 8
 
 
@@ -148,11 +145,23 @@ def _node_traces(places: dict[Node, tuple[float, float]]) -> list[Trace]:
     return traces
 
 
-def graph_figure(circuit: Circuit, marked: str | None = None) -> go.Figure:
-    every = [node_of(name) for name in dict.fromkeys(edge.target for edge in circuit.ranking)]
+def _edges_in(table: pd.DataFrame) -> list[Edge]:
+    return [Edge(*row) for row in table[list(Edge._fields)].to_numpy()]
+
+
+def graph_figure(
+    table: pd.DataFrame,
+    whole_graph: Sequence[Edge],
+    fixed_links: Sequence[Edge],
+    marked: str | None,
+    note: str,
+) -> go.Figure:
+    """The table's edges, with each node where it lies in the whole graph."""
+    every = [node_of(name) for name in dict.fromkeys(edge.target for edge in whole_graph)]
     n_layers = 1 + max(node.layer or 0 for node in every)
     n_heads = 1 + max(node.head or 0 for node in every)
-    edges = list(circuit.edges[:_MAX_EDGES_DRAWN])
+    shown = table.head(_MAX_EDGES_DRAWN)
+    edges = _edges_in(shown)
     names = {INPUT, OUTPUT, *(name for edge in edges for name in edge[:2])}
     places = {node: _place(node, n_layers, n_heads) for node in map(node_of, sorted(names))}
 
@@ -162,10 +171,10 @@ def graph_figure(circuit: Circuit, marked: str | None = None) -> go.Figure:
 
     traces = []
     if any(node.kind == FREQUENCY_STREAM for node in places):
-        chain = [link for link in circuit.fixed_links if node_of(link.source).head is None]
+        chain = [link for link in fixed_links if node_of(link.source).head is None]
         if chain:
             traces.append(_joined([*map(arc, chain)], "always on", PINK, dash="dot"))
-    traces += _edge_traces(edges, np.array(circuit.effects[: len(edges)]), [*map(arc, edges)])
+    traces += _edge_traces(edges, shown["effect"].to_numpy(), [*map(arc, edges)])
     x = axis("layer", tickvals=list(range(n_layers)), range=[-1.2, n_layers + 0.5], showgrid=False)
     heads = list(range(0, n_heads, -(-n_heads // _MAX_TICKS))) if n_heads > 1 else []
     y = axis("head" if heads else "", tickvals=heads, showgrid=False)
@@ -177,27 +186,27 @@ def graph_figure(circuit: Circuit, marked: str | None = None) -> go.Figure:
         ring |= {"hoverinfo": "skip", "showlegend": False}
         traces.append(dots([spots[marked][0]], [spots[marked][1]], "chosen", INK, 20, **ring))
     drawn = figure(traces, x, y, 460, hovermode="closest")
-    omitted = f" The first {len(edges)} are drawn." if len(edges) < circuit.size else ""
-    return with_note(with_table(drawn, circuit.table()), f"{circuit!r}{omitted}")
+    omitted = f" The first {len(edges)} are drawn." if len(edges) < len(table) else ""
+    return with_note(with_table(drawn, table), note + omitted)
 
 
-def curve_figure(circuit: Circuit) -> go.Figure:
-    table, traces = circuit.curve(), []
+def curve_figure(table: pd.DataFrame, size: int, n_edges: int, note: str) -> go.Figure:
+    traces = []
     for source, own in table.groupby("source", sort=False):
-        colour = {CIRCUIT: BLUE, RANDOM: GREY}.get(source, ORANGE)
+        colour = {"circuit": BLUE, "random edges": GREY}.get(source, ORANGE)
         traces += band(own["size"], own["low"], own["high"], text(source), colour)
         traces.append(line(own["size"], own["faithfulness"], text(source), colour))
-        if source == CIRCUIT:
+        if source == "circuit":
             traces.append(line(own["size"], own["gap_closed"], "its gap closed", SKY, "dot"))
-    traces.append(dots([circuit.size], [circuit.faithfulness.value], "this circuit", INK, 9))
+    found = table[(table["source"] == "circuit") & (table["size"] == size)]
+    traces.append(dots(found["size"], found["faithfulness"], "this circuit", INK, 9))
     y = effect_axis(table["faithfulness"].clip(-0.5, 2), "faithfulness")
-    drawn = figure(traces, log_axis(f"edges kept, of {circuit.n_edges:,}"), y)
-    return with_note(with_table(drawn, table), repr(circuit))
+    drawn = figure(traces, log_axis(f"edges kept, of {n_edges:,}"), y)
+    return with_note(with_table(drawn, table), note)
 
 
-def edges_figure(found: EdgeEffects) -> go.Figure:
-    table = found.strongest(_MAX_EDGES_LISTED)
-    names = [text(Edge(*row).name) for row in table[list(Edge._fields)].to_numpy()]
+def edges_figure(table: pd.DataFrame) -> go.Figure:
+    names = [text(edge.name) for edge in _edges_in(table)]
     traces = [bars(names, table["effect"], "model", BLUE)]
     if "twin" in table:
         traces.append(bars(names, table["twin"], "untrained twin", ORANGE))
@@ -225,20 +234,19 @@ def direct_figure(table: pd.DataFrame) -> go.Figure:
     return with_table(figure(traces, x, "direct share of the change", barmode="relative"), table)
 
 
-def carried_figure(found: Carried) -> go.Figure:
-    table = found.table()
-    titles = {MESSAGE: f"What {text(found.name)} carries", PREDICTION: "The output"}
+def carried_figure(table: pd.DataFrame, name: str, metric: str, note: str) -> go.Figure:
+    titles = {"message": f"What {text(name)} carries", "output": "The output"}
     cells: dict[str, list[Trace]] = {title: [] for title in titles.values()}
     for (panel, run), own in table.groupby(["panel", "run"], sort=False):
         colour, dash = _RUN_LOOKS.get(run, (ORANGE, "dash"))
-        look: Trace = {"legendgroup": run, "showlegend": panel == PREDICTION}
+        look: Trace = {"legendgroup": run, "showlegend": panel == "output"}
         # Context and query rows alternate along x, and a line through both would zigzag.
-        is_by_point = panel == MESSAGE and own["axis"].iloc[0] == X
+        is_by_point = panel == "message" and own["axis"].iloc[0] == "x"
         look["mode"] = "markers" if is_by_point or len(own) == 1 else "lines"
         cells[titles[panel]].append(line(own["position"], own["value"], run, colour, dash, **look))
     drawn = panels(cells, 2, "", "", 320).update_layout(legend_y=1.12)
-    y_titles = {MESSAGE: "along its main direction", PREDICTION: text(found.metric)}
+    y_titles = {"message": "along its main direction", "output": text(metric)}
     for column, (panel, y_title) in enumerate(y_titles.items(), 1):
         drawn.update_xaxes(title_text=table["axis"][table["panel"] == panel].iloc[0], col=column)
         drawn.update_yaxes(title_text=y_title, col=column)
-    return with_note(with_table(drawn, table), found.sentence)
+    return with_note(with_table(drawn, table), note)

@@ -12,7 +12,7 @@ from workbench.core.errors import InputError
 from workbench.kernels.exact import Prediction
 from workbench.models.hooked import Hooked
 from workbench.probing.features.recipe import tasks_for
-from workbench.probing.features.report import FeatureReport, plots, task_sample
+from workbench.probing.features.report import FeatureReport, task_sample
 
 _N_DENSE = 160
 _SAME_DRAW = 1e-4
@@ -92,7 +92,10 @@ class Example(Result):
         )
 
     def plot(self) -> Any:
-        return plots().example_figure(self)
+        from workbench.probing.features import plots
+
+        x_title = "x" if self.task.x.ndim == 1 else "point"
+        return plots.example_figure(self.table(), self.factor, x_title, self.along, self.sentence)
 
     def __repr__(self) -> str:
         return self.sentence
@@ -116,4 +119,6 @@ class TopExamples(Result):
         return pd.concat(tables).sort_values(["rank", "at"], ignore_index=True)
 
     def plot(self) -> Any:
-        return plots().top_examples_figure(self)
+        from workbench.probing.features import plots
+
+        return plots.top_examples_figure(self.table(), self.examples[0].along)

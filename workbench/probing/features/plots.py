@@ -1,6 +1,7 @@
 """Figures of an autoencoder's report, and of one feature."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,6 @@ import plotly.graph_objects as go
 from workbench.core.plotting import theme
 from workbench.core.plotting.data import with_note, with_table
 from workbench.core.plotting.theme import BLUE, GREY, INK, ORANGE, Trace, axis, dots, line, text
-from workbench.probing.features.examples import Example, TopExamples
-from workbench.probing.features.report import NO_MATCH, FeatureReport
 
 _MAX_CURVES = 4
 _LOG_AXIS_RATIO = 30
@@ -79,17 +78,17 @@ def comparison_figure(table: pd.DataFrame) -> go.Figure:
     return with_table(drawn, table)
 
 
-def map_figure(report: FeatureReport, chosen: int | None = None) -> go.Figure:
+def map_figure(table: pd.DataFrame, quantities: Iterable[str], chosen: int | None) -> go.Figure:
     """A dot for each live feature, whose number is its `customdata`."""
-    table, traces = report.features, []
-    named = [name for name in report.matches["quantity"].unique() if name in set(table["quantity"])]
+    traces = []
+    named = [name for name in quantities if name in set(table["quantity"])]
     symbols = ("circle", "diamond", "square")
     colours = theme.COLOURS[:-1]
     looks = {
         name: (colours[i % len(colours)], symbols[i // len(colours) % len(symbols)])
         for i, name in enumerate(named)
     }
-    for name, (colour, symbol) in ({NO_MATCH: (_PALE_GREY, "circle")} | looks).items():
+    for name, (colour, symbol) in ({"none": (_PALE_GREY, "circle")} | looks).items():
         own = table[table["quantity"] == name]
         options: Trace = {
             "customdata": own["feature"].tolist(),
@@ -125,13 +124,14 @@ def _prediction(rows: pd.DataFrame, name: str, colour: str) -> list[Trace]:
     return [*band, line(rows["at"], rows["value"], name, colour, legendgroup=name)]
 
 
-def example_figure(example: Example) -> go.Figure:
+def example_figure(
+    table: pd.DataFrame, factor: float, x_title: str, along: str, note: str
+) -> go.Figure:
     """The deviation has a panel of its own, since a narrow band shows no change."""
-    table = example.table()
     series = dict(list(table.groupby("series")))
     runs = [(series["as it is"], "as it is", BLUE)]
-    if example.factor != 1:
-        runs.append((series["steered"], f"feature × {example.factor:g}", ORANGE))
+    if factor != 1:
+        runs.append((series["steered"], f"feature × {factor:g}", ORANGE))
     means = [trace for run in runs for trace in _prediction(*run)]
     means.append(dots(series["context"]["at"], series["context"]["value"], "context", INK, 4))
     deviations = [
@@ -140,23 +140,21 @@ def example_figure(example: Example) -> go.Figure:
     ]
     own = series["activity"]
     activity = line(own["at"], own["value"], "activity", theme.RED, showlegend=False)
-    x = axis("x" if example.task.x.ndim == 1 else "point", matches="x")
-    if example.along == "x":
+    x = axis(x_title, matches="x")
+    if along == "x":
         middle, bottom = {"matches": "x", "showticklabels": False}, x
     else:
-        middle, bottom = x, axis(_PLACE_TITLES[example.along])
+        middle, bottom = x, axis(_PLACE_TITLES[along])
     panels: list[Panel] = [
         (means, {"showticklabels": False}, axis("y", domain=[0.62, 1])),
         (deviations, middle, axis("deviation", domain=[0.31, 0.57], rangemode="tozero")),
         ([activity], bottom, axis("activity", domain=[0, 0.14], rangemode="tozero", nticks=3)),
     ]
-    return with_note(with_table(_grid(panels, 1, 440), table), example.sentence)
+    return with_note(with_table(_grid(panels, 1, 440), table), note)
 
 
-def top_examples_figure(top: TopExamples) -> go.Figure:
-    table = top.table()
+def top_examples_figure(table: pd.DataFrame, along: str) -> go.Figure:
     panels: list[Panel] = []
-    along = top.examples[0].along
     scale = {"colorscale": _ACTIVITY_SCALE, "cmin": 0, "cmax": table["activity"].max()}
     for rank, own in table.groupby("rank"):
         size = 2 + 6 * np.sqrt(own["activity"].to_numpy() / scale["cmax"])

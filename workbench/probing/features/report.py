@@ -1,7 +1,6 @@
 """What was measured of an autoencoder and of each of its features, and that record's file."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +28,6 @@ _TABLES = {
 """Each table, with the columns that its readers rely on."""
 _WHOLE_NUMBERS = ("units", "dead", "unit", "feature", "rank", "task", "row")
 _SAMPLE_SIZE = 8
-
-
-def plots() -> Any:
-    return import_module("workbench.probing.features.plots")
 
 
 def task_sample(tasks: TaskSet) -> list[float]:
@@ -96,9 +91,11 @@ class Feature(Result):
 
     def plot(self, quantity: str | None = None) -> Any:
         """Its tuning curves: by default, for the quantities that match best."""
+        from workbench.probing.features import plots
+
         if self.tuning.empty:
             raise InputError("These tasks have no true quantity that varies.")
-        return plots().tuning_figure(self.table(quantity))
+        return plots.tuning_figure(self.table(quantity))
 
     def __repr__(self) -> str:
         return f"{self.meaning} {self.use}"
@@ -133,7 +130,15 @@ class FeatureReport(Result):
         return self.comparison.join(in_order, on="dictionary")
 
     def plot(self) -> Any:
-        return plots().comparison_figure(self.table())
+        from workbench.probing.features import plots
+
+        return plots.comparison_figure(self.table())
+
+    def plot_features(self, marked: int | None = None) -> Any:
+        """A dot for each live feature, by how often it fires and how well it matches."""
+        from workbench.probing.features import plots
+
+        return plots.map_figure(self.features, self.matches["quantity"].unique(), marked)
 
     def feature(self, index: int) -> Feature:
         """One live feature, by its number."""
