@@ -15,7 +15,6 @@ from workbench.core.errors import InputError
 from workbench.core.records import Results
 from workbench.interventions import plots as interventions
 from workbench.interventions.bands import Stream
-from workbench.interventions.lenses import FrequencyResponses
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import Prediction
 from workbench.models.activations.collection import Activations
@@ -64,7 +63,6 @@ _BY_TYPE: dict[type, Draw] = {
     Activations: plots.activations_figure,
     DecodedKernel: plots.kernel_figure,
     Discovery: overview_figure,
-    FrequencyResponses: interventions.responses_figure,
     Prediction: plots.prediction_figure,
     ProbeResult: _probe_figure,
     Results: _experiment_figure,

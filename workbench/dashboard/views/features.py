@@ -13,7 +13,6 @@ from workbench.core.memo import memoised
 from workbench.core.plotting.data import with_note
 from workbench.core.plotting.summary import Summary
 from workbench.models.pool import borrow
-from workbench.probing.features import plots
 from workbench.probing.features.autoencoder import Autoencoder, load_autoencoder
 from workbench.probing.features.examples import Example, TopExamples
 from workbench.probing.features.report import Feature, FeatureReport
@@ -58,7 +57,7 @@ def _example(autoencoder: str, feature: int, rank: int) -> Example:
 
 def feature_map(autoencoder: str, feature: int | None) -> go.Figure:
     chosen = feature_of(autoencoder, feature)
-    return with_note(plots.map_figure(report_of(autoencoder), chosen.index), chosen.meaning)
+    return with_note(report_of(autoencoder).plot_features(chosen.index), chosen.meaning)
 
 
 def steering(autoencoder: str, feature: int | None, task: int, factor: float) -> go.Figure:

@@ -9,14 +9,13 @@ import plotly.graph_objects as go
 
 from workbench import interventions
 from workbench.core.arrays import Array
-from workbench.core.errors import MissingPart
 from workbench.core.memo import memoised
 from workbench.core.plotting.data import with_note, with_table
 from workbench.core.plotting.theme import axis, figure, heatmap
 from workbench.core.progress import Progress, silent
 from workbench.dashboard.views.explore import clamp_layer
 from workbench.interventions import plots as figures
-from workbench.interventions.editing import FrequencyEditor, Outcome
+from workbench.interventions.editing import FrequencyEditor, Outcome, Steered
 from workbench.interventions.pairs import Pairs, usual_metric
 from workbench.interventions.subspaces import subspace_study
 from workbench.kernels.spectra import periodogram
@@ -112,7 +111,7 @@ def steered_prediction(
         f"The probe reads {before.probe_hz:.2f} → {after.probe_hz:.2f} Hz."
         f"{_caveat(frequency + steer, along)}"
     )
-    return with_note(figures.steered_prediction_figure(before, after), note)
+    return with_note(Steered(before, after).plot(), note)
 
 
 def steered_spectrum(
@@ -125,11 +124,7 @@ def steered_spectrum(
     progress: Progress = silent,
 ) -> go.Figure:
     before, after = _before_and_after(model, layer, frequency, steer, along, erase)
-    if before.spectrum is None or after.spectrum is None:
-        raise MissingPart("The density decoder reads dva alone; choose that model to see this.")
-    drawn = figures.steered_spectrum_figure(before.spectrum, after.spectrum)
-    if (reach := 1.15 * max(before.decoded_hz, after.decoded_hz)) > drawn.layout.xaxis.range[1]:
-        drawn.layout.xaxis.range = [0, reach]
+    drawn = Steered(before, after).plot_spectrum()
     note = f"The decoded peak is at {before.decoded_hz:.2f} → {after.decoded_hz:.2f} Hz."
     return with_note(drawn, note)
 
@@ -254,7 +249,7 @@ def head_responses(model: str, progress: Progress = silent) -> go.Figure:
     found = _of_model(interventions.frequency_responses, model)
     kinds = found.table()["kind"]
     note = f"{(kinds == 'band-pass').sum()} of {len(kinds)} heads have a pass band above 0 Hz."
-    return with_note(figures.responses_figure(found), note)
+    return with_note(found.plot(), note)
 
 
 def lens(model: str, progress: Progress = silent) -> go.Figure:
