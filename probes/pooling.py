@@ -1,12 +1,12 @@
 """Fixed poolings over points. The learned one is `probes.AttentionProbe`."""
 
-import warnings
-
 import numpy as np
 
 from probes.arrays import Array, plain_array
 
 POOLINGS = ("mean", "max", "mean+std")
+_HALF_STEPS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
+"""The largest gap between two neighbouring numbers, as a share of them."""
 
 
 def pool(activations: Array, pooling: str = "mean") -> Array:
@@ -17,10 +17,25 @@ def pool(activations: Array, pooling: str = "mean") -> Array:
     if values.ndim < 3:
         raise ValueError(f"Pooling needs [tasks, points, width], not {list(values.shape)}.")
     precision = np.promote_types(values.dtype, np.float32) if values.dtype.kind == "f" else float
-    pooled = _pooled(values.astype(precision, copy=False), pooling)
-    if np.isnan(pooled).any():
-        warnings.warn("Activations with NaN or a masked value pool to NaN.", stacklevel=2)
+    values = values.astype(precision, copy=False)
+    with np.errstate(invalid="ignore"):
+        pooled = _pooled(values, pooling)
+    if not np.isfinite(pooled).all():
+        raise ValueError("The activations contain NaN or infinity, or a masked or missing value.")
+    dtype = str(getattr(activations, "dtype", "")).removeprefix("torch.")
+    if dtype in _HALF_STEPS and pooling != "max":
+        return _without_rounding(pooled, values, _HALF_STEPS[dtype])
     return pooled
+
+
+def _without_rounding(pooled: Array, values: Array, step: float) -> Array:
+    """A constant that differs between tasks by its points' rounding alone becomes exact.
+
+    A mean has more digits than its points, so no probe could tell afterwards.
+    """
+    rounding = step * np.sqrt(np.square(values).mean((0, 1)) / values.shape[1])
+    rounding = np.tile(rounding, pooled.shape[-1] // values.shape[-1])
+    return np.where(pooled.std(0) > rounding, pooled, pooled.mean(0))
 
 
 def _pooled(values: Array, pooling: str) -> Array:

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from probes.arrays import Array, finite_array, without_mask
+from probes.scaling import mean_and_scale
 from probes.splits import hold_out
 
 ALPHAS = tuple(10.0**power for power in range(-3, 6))
@@ -38,7 +38,7 @@ def _best_by_r2(errors: Array, truth: Array) -> int:
 
 
 class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """Ridge regression on standardised features.
+    """Ridge regression on standardised features; one that only rounding moves is not scaled up.
 
     With `alpha=None`, the one of `alphas` with the best validation R² is taken; the whole path
     comes from one eigendecomposition. `coef_` is [targets, features], in the features' units.
@@ -67,18 +67,21 @@ class RidgeProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if self.alpha is None and X_val is None:
             features, labels, X_val, y_val = hold_out(features, labels, self.seed)
         targets = labels.reshape(len(labels), -1).astype(np.float64)
-        scaler = StandardScaler().fit(features)
+        centre, scale = mean_and_scale(features)
         mean = targets.mean(0)
-        path = _ridge_path((features - scaler.mean_) / scaler.scale_, targets - mean, alphas)
+        path = _ridge_path((features - centre) / scale, targets - mean, alphas)
         best = 0
         if self.alpha is None:
             truth = finite_array(y_val, "y_val").reshape(len(y_val), -1)
-            errors = scaler.transform(finite_array(X_val, "X_val")) @ path + mean - truth
+            held_out = finite_array(X_val, "X_val")
+            if held_out.shape != (len(truth), len(centre)):
+                raise ValueError(f"X_val must be [{len(truth)}, {len(centre)}], like y_val and X.")
+            errors = (held_out - centre) / scale @ path + mean - truth
             best = _best_by_r2(errors, truth)
         self.alpha_ = float(alphas[best])
-        coef = path[best].T / scaler.scale_
+        coef = path[best].T / scale
         self.coef_ = coef if labels.ndim == 2 else coef[0]
-        self.intercept_ = mean - coef @ scaler.mean_
+        self.intercept_ = mean - coef @ centre
         return self
 
     def predict(self, X: ArrayLike) -> Array:

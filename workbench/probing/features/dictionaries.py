@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probes.sparse import typical_size
-from probes.sparse_network import TopK
+from probes.scaling import varies
+from probes.sparse import TopK, typical_size
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.models.activations.held_out import as_rows
@@ -51,7 +51,7 @@ class Sparse(Dictionary):
         """For `rows`, [task, row, width]. With `by_row`, each row has a baseline of its own."""
         mean = rows.mean(0, dtype=np.float64)
         baseline = (mean if by_row else mean.mean(0, keepdims=True)).astype(np.float32)
-        if not np.ptp(rows, axis=0 if by_row else (0, 1)).any():
+        if not varies(rows.reshape(-1, baseline.size)).any():
             raise InputError("This site holds the same values in every task; choose another.")
         network = TopK(rows.shape[2], n_features, k, seed)
         return cls(torch.from_numpy(baseline), typical_size(rows - baseline), network)

@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors import torch as safetensors
 
-from probes.sparse_network import TopKTraining
+from probes.sparse import TopKTraining
 from workbench.core import files
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress, in_notebook
