@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-_SINGLE_ROUNDING, _DOUBLE_ROUNDING = 1e-6, 1e-14
 _COMPLEX, _TIMES = "c", "mM"
 """NumPy's codes for these kinds of array."""
 
@@ -69,9 +68,3 @@ def finite_array(values: Any, name: str) -> Array:
     if not np.isfinite(array).all():
         raise ValueError(f"{name} contains NaN or infinity, or a masked or missing value.")
     return array
-
-
-def relative_rounding(values: Array) -> float:
-    """A difference below this share of a value is rounding, at the array's precision."""
-    is_single = values.dtype.kind == "f" and values.dtype.itemsize < 8
-    return _SINGLE_ROUNDING if is_single else _DOUBLE_ROUNDING

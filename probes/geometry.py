@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import pdist
 from sklearn.decomposition import PCA
 
-from probes.arrays import Array, finite_array, plain_array, relative_rounding
+from probes.arrays import Array, finite_array, plain_array
 from probes.results import Result
+from probes.scaling import varies
 
 MIN_SAMPLES = {"pca": 3, "tsne": 10, "umap": 10}
 _MAX_FOR_DISTANCES = 3000
@@ -23,18 +24,7 @@ def _centred(features: ArrayLike, fewest: int, purpose: str) -> Array:
         raise ValueError(f"There must be at least {fewest} samples for {purpose}, not {count}.")
     values = values.reshape(count, -1)
     offsets = values - values[0]  # exact for a constant column, however large
-    varies = _varying_columns(values, relative_rounding(plain_array(features)))
-    return (offsets - offsets.mean(0)) * varies
-
-
-def _varying_columns(values: Array, rounding: float) -> Array:
-    spread, size = np.ptp(values, axis=0) / 2, np.abs(values).max(0)
-    varies = spread > rounding * size
-    if not varies.any():
-        return varies
-    # A column near zero carries the rounding of the larger numbers that it was computed from.
-    usual_size = np.quantile(size[spread > 0], 0.5, method="lower")
-    return varies & (spread[varies].max() > rounding * usual_size)
+    return (offsets - offsets.mean(0)) * varies(values)
 
 
 def _of_unit_size(centred: Array) -> Array:
@@ -72,7 +62,7 @@ def distance_correlation(features: ArrayLike, target: ArrayLike) -> float:
     if len(a) != len(b):
         raise ValueError(f"There are {len(a)} samples but {len(b)} targets.")
     distances = np.stack([pdist(values[:_MAX_FOR_DISTANCES]) for values in (a, b)])
-    if (np.ptp(distances, axis=1) <= relative_rounding(distances) * distances.max(1)).any():
+    if not varies(distances.T).all():
         return 0.0
     return float(np.corrcoef(distances)[0, 1])
 

@@ -12,8 +12,9 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
-from probes.arrays import Array, finite_array, relative_rounding, without_mask
+from probes.arrays import Array, finite_array, without_mask
 from probes.learned_pooling import MultiQueryPooling
+from probes.scaling import mean_and_scale
 from probes.seeding import seeded
 from probes.splits import hold_out
 
@@ -93,10 +94,13 @@ class MLPProbe(MultiOutputMixin, RegressorMixin, BaseEstimator):
             features, labels, X_val, y_val = hold_out(features, labels, self.seed)
         else:
             X_val, y_val = finite_array(X_val, "X_val"), finite_array(y_val, "y_val")
-        self.x_mean_, self.x_scale_ = _moments(features.reshape(-1, features.shape[-1]))
+        moments = mean_and_scale(features.reshape(-1, features.shape[-1]))
+        self.x_mean_, self.x_scale_ = (part.astype(features.dtype) for part in moments)
         if not self.standardise:
             self.x_mean_, self.x_scale_ = np.zeros_like(self.x_mean_), np.ones_like(self.x_scale_)
-        self.y_mean_, self.y_scale_ = _moments(labels.astype(np.float64))
+        labels = labels.astype(np.float64)
+        self.y_mean_ = labels.mean(0)
+        self.y_scale_ = np.where(np.ptp(labels, axis=0) > 0, labels.std(0), 1.0)
         inputs, targets = self._inputs(features), self._targets(labels)
         generator = torch.Generator().manual_seed(self.seed)
         with seeded(self.seed):
@@ -156,9 +160,3 @@ class AttentionProbe(MLPProbe):
 def _precision(X: Any) -> list[str]:
     """Half precision becomes single, to save memory; integers need double to keep their digits."""
     return ["f4"] if getattr(X, "dtype", None) == np.float16 else ["f8", "f4"]
-
-
-def _moments(values: Array) -> tuple[Array, Array]:
-    mean, std = values.mean(0, dtype=np.float64), values.std(0, dtype=np.float64)
-    varies = std > relative_rounding(values) * np.abs(mean)
-    return mean.astype(values.dtype), np.where(varies, std, 1.0).astype(values.dtype)
