@@ -1,7 +1,9 @@
 """TransformerLens's hooks, with short names and no silent misspelling."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
+from threading import RLock
 from typing import Any
 
 import torch
@@ -12,7 +14,8 @@ from transformer_lens.utilities import Slice
 
 from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.models.cache import Cache, without_batch
-from workbench.models.sites import Rows, row_axis
+from workbench.models.points import lock_of
+from workbench.models.sites import RowKind, row_axis
 
 Names = str | Iterable[str] | Callable[[str], bool] | None
 
@@ -22,7 +25,27 @@ class NamedHooks(HookedRootModule):
 
     aliases: dict[str, str]
 
-    def rows(self, name: str) -> Rows:
+    @property
+    def lock(self) -> RLock:
+        """Hooks are shared state, so threads take turns: a pass holds this, and so does `hooks`."""
+        return lock_of(self)
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        if torch.is_grad_enabled() and torch.is_inference_mode_enabled():
+            raise InputError(
+                "This needs gradients, and there are none inside torch.inference_mode(). "
+                "Call it outside, or under torch.no_grad()."
+            )
+        with self.lock:
+            return super().__call__(*inputs, **options)
+
+    @contextmanager
+    def hooks(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        """As in TransformerLens. Other threads wait for the model until the block ends."""
+        with self.lock, super().hooks(*args, **kwargs):
+            yield self
+
+    def rows(self, name: str) -> RowKind:
         raise NotImplementedError
 
     def output_readout(self, out: Any) -> Tensor:
@@ -148,3 +171,22 @@ class NamedHooks(HookedRootModule):
                     raise InputError("The output does not depend on any of the cached hooks.")
                 total.backward()
         return out, Cache(entries, self, not remove_batch_dim, Slice.unwrap(pos_slice))
+
+
+class _Reached(Exception):
+    """Torch has no other way to leave a forward pass."""
+
+
+def run_until(model: NamedHooks, name: str, *inputs: Any) -> Tensor:
+    """The activation at the hook `name`, after any hooks that are already there."""
+    found = []
+
+    def stop(activation: Tensor, hook: Any) -> None:
+        found.append(activation.detach())
+        raise _Reached
+
+    with suppress(_Reached), model.hooks([(name, stop)]):
+        model(*inputs)
+    if not found:
+        raise MissingPart(f"The forward pass never reaches {name}.")
+    return found[0]

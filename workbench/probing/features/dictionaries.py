@@ -12,7 +12,7 @@ from probes.scaling import varies
 from probes.sparse import TopK, typical_size
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
-from workbench.models.activations.held_out import as_rows
+from workbench.models.activations.collection import as_rows
 
 Edit = Callable[[Tensor], Tensor]
 """From [batch, row, width] to the same."""
