@@ -16,6 +16,8 @@ from tempfile import TemporaryDirectory
 from nbconvert import MarkdownExporter
 from pydantic import BaseModel
 
+from workbench.sweeps.analyses import ANALYSES
+
 ROOT = Path(__file__).resolve().parents[1]
 LINKED = (
     "README.md",
@@ -37,7 +39,8 @@ SETTINGS = {
     "workbench.decoders.training": ["DecoderRecipe"],
     "workbench.decoders.base": ["DecoderConfig"],
     "workbench.probing.features.recipe": ["AutoencoderRecipe"],
-    "workbench.sweeps.spec": ["SweepSpec", "AnalysisSpec"],
+    "workbench.sweeps.spec": ["SweepSpec"],
+    "workbench.sweeps.analyses": [kind.__name__ for kind in ANALYSES.values()],
 }
 """The classes whose fields are the keys of users' TOML files."""
 

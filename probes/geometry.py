@@ -1,6 +1,7 @@
 """The shape of a set of activations: embeddings, distances, CKA and phase invariance."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -94,6 +95,11 @@ class PhaseInvariance(Result):
     def table(self) -> pd.DataFrame:
         variances = {"phase": self.phase_variance, "frequency": self.frequency_variance}
         return pd.DataFrame({"over": variances.keys(), "variance": variances.values()})
+
+    def plot(self) -> Any:
+        from probes import plots
+
+        return plots.loops_figure(self.loops)
 
     @property
     def ratio(self) -> float:

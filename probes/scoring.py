@@ -38,11 +38,22 @@ class Score(Result):
 
     def table(self) -> pd.DataFrame:
         """A row for each target."""
-        scores = pd.DataFrame(self.per_target, columns=["r2", "r2_low", "r2_high"])
-        return scores.rename_axis("target").reset_index()
+        return score_table([(i, *figures) for i, figures in enumerate(self.per_target)], "target")
+
+    def plot(self) -> Any:
+        """What the probe reads from each test row, against the truth."""
+        from probes import plots
+
+        return plots.predictions_figure(self.truth, self.predicted)
 
     def __str__(self) -> str:
         return f"{self.r2:.3f} [{self.low:.3f}, {self.high:.3f}]"
+
+
+def score_table(rows: Sequence[Sequence[Any]], *labels: str) -> pd.DataFrame:
+    """From rows of `labels`, R² and its interval, whose ends are `low` and `high` as everywhere."""
+    table = pd.DataFrame(rows, columns=[*labels, "r2", "r2_low", "r2_high"])
+    return table.assign(low=table["r2_low"], high=table["r2_high"])
 
 
 def _r2(truth: Array, predicted: Array, shares: Array) -> Array:

@@ -12,7 +12,6 @@ from workbench.core import records
 from workbench.models.activations.store import Store
 from workbench.models.checkpoints import fingerprint
 from workbench.models.training import ModelRecipe, train_model
-from workbench.sweeps import grid as sweeps
 
 X = np.linspace(-1, 1, 16)
 Y = np.sin(5 * X)
@@ -53,7 +52,7 @@ def test_stored_activations_open_without_computing(stored):
 
 
 def test_stored_sweeps_and_experiments_open_whole(stored, forward_passes):
-    assert sweeps.read_results("sweep")["r2"].tolist() == stored["r2"]
+    assert workbench.read_sweep("sweep")["r2"].tolist() == stored["r2"]
     spec = json.loads(Path("sweep/sweep.json").read_text())["spec"]
     assert workbench.sweep(spec, "sweep")["r2"].tolist() == stored["r2"]
     assert not forward_passes

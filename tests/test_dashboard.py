@@ -32,7 +32,7 @@ from workbench.dashboard.server import create_app, listen, pages_of
 from workbench.dashboard.views import sweeps
 from workbench.models.checkpoints import save_model
 from workbench.series import files
-from workbench.sweeps.grid import read_results
+from workbench.sweeps.folder import read_sweep
 
 UNUSUAL = {
     "n_tasks": "100",
@@ -232,7 +232,7 @@ def test_a_hint_names_a_control_and_not_a_flag(pages, hint, reworded):
 
 def test_a_sweep_of_analyses_is_drawn_over_layers():
     folder = str(Path(__file__).parent / "fixtures/analysis-sweep-v1")
-    own = read_results(folder).query("source == 'model'")
+    own = read_sweep(folder).query("source == 'model'")
     drawn = sweeps.by_layer(sweeps.PivotSpec(folder))
     means = figure_data(drawn).groupby("layer")["value"].mean()
     assert means.tolist() == pytest.approx(own.groupby("layer")["value"].mean().tolist())

@@ -29,7 +29,8 @@ from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.training import ModelRecipe, train_model
 from workbench.paper.attention.comparison import Comparison
-from workbench.sweeps.grid import SweepSpec, read_results
+from workbench.sweeps.analyses import ANALYSES
+from workbench.sweeps.spec import SweepSpec
 from workbench.tasks import prior_names
 
 TASKS = TaskSet(prior="frequency", n_tasks=400, n_context=16, batch_size=5)
@@ -104,7 +105,7 @@ def test_kills_and_a_full_disk_change_no_answer(job, processes, tmp_path, rng):
     process.start()
     process.join()
     assert process.exitcode == 2 or (
-        job is sweeping and read_results(tmp_path / "full")["error"].notna().any()
+        job is sweeping and workbench.read_sweep(tmp_path / "full")["error"].notna().any()
     )
     assert job(tmp_path / "full") == expected
 
@@ -203,7 +204,11 @@ def changes(kind):
     return st.dictionaries(st.sampled_from(list(kind.model_fields)), VALUES, max_size=2)
 
 
-@given(sweep=changes(SweepSpec), comparison=changes(Comparison))
+SETTINGS = sorted({field for kind in ANALYSES.values() for field in kind.model_fields})
+SWEEP_KEYS = st.sampled_from([*SweepSpec.model_fields, *SETTINGS, *(f"{s}s" for s in SETTINGS)])
+
+
+@given(sweep=st.dictionaries(SWEEP_KEYS, VALUES, max_size=2), comparison=changes(Comparison))
 def test_any_spec_parses_to_itself_or_gets_a_clear_error(sweep, comparison):
     shipped = read_toml(config_path("attention", "experiments", "experiment"))
     for kind, values in ((SweepSpec, sweep), (Comparison, shipped | comparison)):
@@ -239,7 +244,7 @@ def test_any_bytes_are_a_spec_or_a_clear_error(tmp_path_factory, content):
     path = tmp_path_factory.getbasetemp() / "fuzzed.toml"
     path.write_bytes(content)
     with contextlib.suppress(InputError):
-        assert SweepSpec.parse(read_toml(path)).models
+        assert SweepSpec.parse(read_toml(path)).model_names
 
 
 def test_help_and_probes_load_nothing_heavy():

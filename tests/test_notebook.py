@@ -62,15 +62,15 @@ def model():
     return stirred(tiny_model("spectral"))
 
 
-def assert_is_drawn(figure):
+def assert_is_drawn(figure, has_table=True):
     assert go.Figure(figure.to_dict()).data  # which validates it
-    assert len(figure_data(figure))
+    assert not has_table or len(figure_data(figure))
 
 
 @pytest.mark.parametrize("name", RESULTS)
 def test_a_result_has_a_table_a_figure_and_a_display(name, model):
     result = RESULTS[name](model)
-    assert_is_drawn(result.plot())
+    assert_is_drawn(result.plot(), has_table=not type(result).__module__.startswith("probes"))
     assert f"<th>{result.table().columns[0]}</th>" in result._repr_html_()
 
 

@@ -10,6 +10,7 @@ _EXPORTS = {
     "collect": "models.activations.collection",
     "probe": "probing.study",
     "sweep": "sweeps.grid",
+    "read_sweep": "sweeps.folder",
     "train_autoencoder": "probing.features.training",
     "load_autoencoder": "probing.features.autoencoder",
     "run_experiment": "paper.attention.experiments",

@@ -10,28 +10,24 @@ from torch import Tensor
 
 import probes
 from probes.results import Result
+from probes.scoring import score_table
 from workbench.core.arrays import as_floats
 from workbench.core.errors import InputError
 from workbench.core.records import Results
 from workbench.interventions import plots as interventions
-from workbench.interventions.bands import Stream
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import Prediction
 from workbench.models.activations.collection import Activations
 from workbench.notebook import plots
-from workbench.notebook.sweeps import sweep_figure
 from workbench.paper.attention import plots as attention
 from workbench.paper.attention import power_flow_plots
 from workbench.probing import plots as probing
-from workbench.probing.study import MODEL, ProbeResult
+from workbench.probing.controls import MODEL
 from workbench.series.report import overview_figure
 from workbench.series.result import Discovery
+from workbench.sweeps.plots import sweep_figure
 
 Draw = Callable[[Any], go.Figure]
-
-
-def _probe_figure(result: ProbeResult) -> go.Figure:
-    return probing.score_bars_figure(result.table(), "source", "target")
 
 
 def _experiment_figure(results: Results) -> go.Figure:
@@ -47,16 +43,14 @@ def _experiment_figure(results: Results) -> go.Figure:
             return plots.times_figure(table)
 
 
-def _efficiency_figure(scores: Mapping[int, probes.Score]) -> go.Figure:
-    rows = [(size, MODEL, s.r2, s.low, s.high) for size, s in scores.items()]
-    columns = ["n_train", "source", "r2", "r2_low", "r2_high"]
-    return probing.efficiency_figure(pd.DataFrame(rows, columns=columns))
-
-
-def _controls_figure(scores: Mapping[str, probes.Score]) -> go.Figure:
-    rows = [(name, "all", s.r2, s.low, s.high) for name, s in scores.items()]
-    table = pd.DataFrame(rows, columns=["source", "target", "r2", "r2_low", "r2_high"])
-    return probing.score_bars_figure(table, "source", "target")
+def _scores_figure(scores: Mapping[Any, probes.Score]) -> go.Figure:
+    """Of `data_efficiency`, whose keys are sizes, or of `evaluate_with_controls`."""
+    figures = {key: (score.r2, score.low, score.high) for key, score in scores.items()}
+    if all(isinstance(key, int) for key in scores):
+        rows = [(MODEL, size, *own) for size, own in figures.items()]
+        return probing.efficiency_figure(score_table(rows, "source", "n_train"))
+    rows = [(source, "all", *own) for source, own in figures.items()]
+    return probing.probe_figure(score_table(rows, "source", "target"))
 
 
 _BY_TYPE: dict[type, Draw] = {
@@ -64,24 +58,20 @@ _BY_TYPE: dict[type, Draw] = {
     DecodedKernel: plots.kernel_figure,
     Discovery: overview_figure,
     Prediction: plots.prediction_figure,
-    ProbeResult: _probe_figure,
     Results: _experiment_figure,
-    Stream: plots.stream_figure,
-    probes.PhaseInvariance: plots.loops_figure,
-    probes.Score: plots.score_figure,
 }
-_BY_COLUMNS: dict[tuple[str, ...], Draw] = {
-    ("model", "source", "r2"): sweep_figure,
-    ("model", "analysis", "value"): sweep_figure,
-    ("source", "target", "r2"): lambda t: probing.score_bars_figure(t, "source", "target"),
-    ("layer", "head", "effect"): lambda t: interventions.head_map_figure(t, "effect", "effect"),
-    ("layer", "head", "mse_rise"): lambda t: interventions.head_map_figure(
-        t, "mse_rise", "rise in MSE"
-    ),
-    ("method", "directions", "effect"): interventions.subspace_figure,
-    ("layer", "mse", "low", "high"): interventions.lens_figure,
-    ("x", "forecast", "low", "high"): plots.forecast_figure,
+_BY_KIND: dict[str, Callable[[pd.DataFrame], go.Figure]] = {
+    "ablation": interventions.ablation_figure,
+    "attribution": interventions.attribution_figure,
+    "efficiency": probing.efficiency_figure,
+    "forecast": plots.forecast_figure,
+    "lens": interventions.lens_figure,
+    "patching": interventions.patching_figure,
+    "probe": probing.probe_figure,
+    "subspace": interventions.subspace_figure,
+    "sweep": sweep_figure,
 }
+"""The figure of each DataFrame that `of_kind` marks."""
 
 
 def draw(result: Result) -> go.Figure:
@@ -92,13 +82,18 @@ def draw(result: Result) -> go.Figure:
 def _table_figure(table: pd.DataFrame) -> go.Figure:
     if table.empty:
         raise InputError("The table is empty, so there is nothing to plot.")
-    for columns, drawn in _BY_COLUMNS.items():
-        if set(columns) <= set(table.columns):
-            return drawn(table)
-    raise InputError(
-        f"No figure is known for a table of {', '.join(map(str, table.columns))}. "
-        "If it came from a result's table(), plot the result itself."
-    )
+    if (kind := table.attrs.get("kind")) not in _BY_KIND:
+        raise InputError(
+            f"No figure is known for a table of {', '.join(map(str, table.columns))}. If it came "
+            "from a result's table(), plot the result itself. Open a saved sweep with read_sweep."
+        )
+    try:
+        return _BY_KIND[kind](table)
+    except (KeyError, AttributeError) as error:
+        raise InputError(
+            f"This {kind} table lacks a column that its figure needs ({error}). "
+            "Filter its rows, and keep its columns."
+        ) from None
 
 
 def plot(result: Any) -> go.Figure:
@@ -115,8 +110,7 @@ def plot(result: Any) -> go.Figure:
         return _table_figure(result)
     if isinstance(result, Mapping) and result:
         if all(isinstance(score, probes.Score) for score in result.values()):
-            is_by_size = all(isinstance(key, int) for key in result)
-            return _efficiency_figure(result) if is_by_size else _controls_figure(result)
+            return _scores_figure(result)
     elif isinstance(result, np.ndarray | Tensor):
         values = result.detach().cpu().double() if isinstance(result, Tensor) else result
         return plots.array_figure(as_floats(values, "The array"))

@@ -11,7 +11,8 @@ from workbench.core.statistics import mean_interval
 from workbench.models.checkpoints import load
 from workbench.models.training import evaluate
 from workbench.paper.attention.scoring import exact_scores
-from workbench.probing.study import MODEL, ProbeStudy, Reading
+from workbench.probing.controls import MODEL
+from workbench.probing.study import ProbeStudy, Reading
 from workbench.tasks import TaskSet
 
 MODELS = ("dva", "dva-paper")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli import circuit, discover, features, figures, research, tools
+from workbench.cli import analyse, circuit, discover, features, figures, research, tools
 from workbench.cli.console import plain_warnings, warn
 from workbench.core.errors import InputError
 
@@ -33,6 +33,7 @@ for command in (
     tools.cache,
 ):
     app.command()(command)
+app.command(context_settings=analyse.PASSES_ITS_WORDS_ON, add_help_option=False)(analyse.analyse)
 
 
 def _print_version(is_asked: bool) -> None:

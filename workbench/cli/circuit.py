@@ -1,67 +1,45 @@
 """`workbench circuit`."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from workbench.cli.analyse import run_analysis
 from workbench.cli.console import (
     MODEL_NAMES,
     AsJson,
     Device,
     Force,
     Plugins,
-    print_json,
     progress_bar,
-    records,
     run_plugins,
 )
-from workbench.cli.research import print_sweep
-from workbench.core.errors import InputError
 from workbench.core.files import check_writable
 
 if TYPE_CHECKING:
-    from workbench.sweeps.analysis import AnalysisSpec
+    from workbench.sweeps.analyses import Circuit
 
 _FILES = ("circuit.json", "edges.csv", "curve.csv", "graph.html", "curve.html")
 _MAX_EDGES_SHOWN = 15
-_OTHER_ANALYSES = (
-    "Or one of a sweep's: patching, attribution, ablation, direct, edges, paths, erasure, weights, "
-    "implied-kernel, solver or autoencoder."
-)
+_OTHER_ANALYSES = "Or another of those that `workbench analyse` lists."
 
 
 def _find(
-    spec: "AnalysisSpec", out: Path | None, as_json: bool, device: str | None, force: bool
+    run: "Circuit", name: str, out: Path | None, as_json: bool, device: str | None, force: bool
 ) -> None:
-    from workbench import interventions
     from workbench.core import files
     from workbench.core.tables import write_csv
-    from workbench.interventions.pairs import usual_metric
     from workbench.models.registry import load
-    from workbench.sweeps.analyses import Question
 
-    vary, seed = spec.vary[0], spec.seeds[0]
-    task = spec.tasks[0] if spec.tasks else None
-    metric = spec.metrics[0] if spec.metrics else usual_metric(vary)
-    model = load(spec.models[0], device)
-    pairs = Question(spec, task, vary, metric=None, site=None, seed=seed).pairs()
+    model = load(name, device)
     paths = [out / name for name in _FILES] if out else []
     if paths and not force and not files.is_ours(paths[0], "circuit"):
         files.refuse_foreign(paths)
     for path in paths:
         check_writable(path)
     with progress_bar() as progress:
-        found = interventions.find_circuit(
-            model,
-            pairs,
-            metric,
-            faithfulness=spec.faithfulness,
-            controls=spec.controls,
-            seed=seed,
-            progress=progress,
-        )
+        found = run.call(model).run(progress=progress)
     if paths:
         record, edges, curve, graph_page, curve_page = paths
         found.save(record)
@@ -78,24 +56,6 @@ def _find(
     print(strongest.to_string(index=False, float_format="{:.3f}".format))
     if out:
         print(f"In {out}: {', '.join(_FILES)}")
-
-
-def _analyse(
-    spec: "AnalysisSpec", out: Path | None, as_json: bool, device: str | None, force: bool
-) -> None:
-    from workbench.sweeps.grid import sweep
-
-    with TemporaryDirectory() as scratch, progress_bar() as progress:
-        table = sweep(spec, out or scratch, device=device, progress=progress, force=force)
-    if len(errors := table["error"].dropna()):
-        _kind, _, message = errors.iloc[0].partition(": ")
-        raise InputError(message)
-    if as_json:
-        print_json(records(table))
-        return
-    print_sweep(table)
-    if out:
-        print(f"Results: {out / 'results.csv'} and results.parquet")
 
 
 def circuit(
@@ -132,20 +92,17 @@ def circuit(
     force: Force = False,
 ) -> None:
     """Find the edges that carry one change of the data to the prediction."""
-    from workbench.sweeps.analysis import AnalysisSpec
+    from workbench.sweeps.analyses import Circuit
+    from workbench.sweeps.spec import SweepSpec
 
+    pairs = {"vary": vary, "task": task, "n_pairs": n_pairs, "n_context": n_context, "seed": seed}
+    place = {"site": site, "layer": layer, "paths": path}
+    scoring = {"metric": metric, "faithfulness": faithfulness, "against": against}
+    settings = {**pairs, **place, **scoring, "reverse": reverse, "controls": controls}
+    if analysis != "circuit":
+        run_analysis(analysis, settings, model, out, as_json, plugin, device, force)
+        return
     run_plugins(plugin)
-    axes = {"analyses": analysis, "models": model, "vary": vary, "tasks": task, "seeds": seed}
-    axes |= {"metrics": metric, "sites": site, "layers": layer}
-    settings = {
-        **{key: [value] for key, value in axes.items() if value is not None},
-        "paths": [[node.strip() for node in nodes.split(",")] for nodes in path or []],
-        "faithfulness": faithfulness,
-        "against": against,
-        "reverse": reverse,
-        "controls": controls,
-        "n_pairs": n_pairs,
-        "n_context": n_context,
-    }
-    run = _find if analysis == "circuit" else _analyse
-    run(AnalysisSpec.parse(settings, "options"), out, as_json, device, force)
+    ((run, _),) = SweepSpec.parse({"analyses": [analysis], **settings}, "options").runs(analysis)
+    assert isinstance(run, Circuit)
+    _find(run, model, out, as_json, device, force)

@@ -1,10 +1,11 @@
 """`workbench probe`, `sweep`, `experiment` and `train`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from workbench.cli.analyse import MAX_ROWS_SHOWN, report_sweep
 from workbench.cli.console import (
     MODEL_NAMES,
     AsJson,
@@ -18,11 +19,8 @@ from workbench.cli.console import (
     warn,
 )
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_MAX_ROWS_SHOWN = 60
 _DEFAULT_SITES = ["h", "v"]
+_PROBE_COLUMNS = ["site", "source", "target", "r2", "r2_low", "r2_high", "low", "high"]
 
 
 def probe(
@@ -52,23 +50,24 @@ def probe(
     import pandas as pd
 
     from workbench.models.registry import load
-    from workbench.probing.study import ProbeStudy, Reading
-    from workbench.tasks import TaskSet
+    from workbench.probing.study import ProbeStudy
+    from workbench.sweeps.analyses import Probe
 
     run_plugins(plugin)
-    sizes = {"n_tasks": n_tasks, "n_context": n_context, "n_inputs": n_inputs}
-    spacing = "even" if n_inputs == 1 else "random"
-    tasks = TaskSet.parse({"prior": task, "seed": seed, "spacing": spacing, **sizes})
-    settings = {"layer": layer, "head": head, "pooling": pooling, "probe": kind, "alpha": alpha}
+    tasks = {"task": task, "n_tasks": n_tasks, "n_context": n_context, "n_inputs": n_inputs}
+    place = {"layer": layer, "head": head, "pooling": pooling}
+    run = Probe.parse({**tasks, **place, "probe": kind, "alpha": alpha, "seed": seed}, "options")
     hooked = load(model, device)
     sites = site or [name for name in _DEFAULT_SITES if name in hooked.sites] or _DEFAULT_SITES
-    readings = [Reading.parse({"site": name, **settings}) for name in sites]
+    readings = [run.replace(site=name) for name in sites]
     with progress_bar() as progress:
-        study = ProbeStudy(hooked, tasks, progress=progress)
+        study = ProbeStudy(hooked, run.task_set(), progress=progress)
         if curve:
             table = pd.concat([study.data_efficiency(r).assign(site=r.site) for r in readings])
         else:
-            table = study.compare(readings)[["site", "source", "target", "r2", "r2_low", "r2_high"]]
+            table = study.compare(readings)[_PROBE_COLUMNS]
+    for note in table.attrs["notes"]:
+        warn(note, "Note")
     if as_json:
         print_json(table.to_dict("records"))
         return
@@ -82,24 +81,6 @@ def probe(
     rows = ["source", "n_train"] if curve else ["target", "source"]
     wide = table.pivot_table("score", rows, "site", aggfunc="first", sort=False)
     print((wide if curve or len(study.targets) > 1 else wide.loc["all"]).to_string())
-
-
-def print_sweep(table: "pd.DataFrame") -> None:
-    """A row for each setting that varies, and a column for the model and each control."""
-    from workbench.sweeps.folder import ANALYSIS_SETTINGS, SETTINGS
-
-    if "r2" in table:
-        score, axes = "r2", SETTINGS
-        scored = table[table["target"].eq("all").fillna(False)]
-    else:
-        score, axes = "value", [*ANALYSIS_SETTINGS, "quantity", "layer", "head", "item"]
-        scored = table.dropna(subset="value").drop(columns="step")
-    labels = scored.filter(axes).astype("string").fillna("")
-    varied = [labels[axis] for axis in labels if labels[axis].nunique() > 1] or [labels["model"]]
-    if len(scored):
-        wide = scored.pivot_table(score, varied, "source", sort=False)
-        digits = "{:.3f}" if score == "r2" else "{:.3g}"
-        print(wide.to_string(float_format=digits.format, na_rep="", max_rows=_MAX_ROWS_SHOWN))
 
 
 def sweep(
@@ -117,11 +98,7 @@ def sweep(
     run_plugins(plugin)
     with progress_bar() as progress:
         table = sweeps.sweep(spec, out, jobs, scheduler, device, progress, force)
-    print_sweep(table)
-    print(f"Results: {out / 'results.csv'} and results.parquet")
-    if len(errors := table["error"].dropna()):
-        warn(f"{len(errors)} cell(s) failed, and a rerun tries them again. First: {errors.iloc[0]}")
-        raise typer.Exit(1)
+    report_sweep(table, out, as_json=False)
 
 
 def experiment(
@@ -145,7 +122,7 @@ def experiment(
     if results.record["spec"].get("tables") and not data:
         warn("The real tables were left out; give their folder with --data.")
     first = next(iter(results.tables.values()))
-    print(first.to_string(index=False, float_format="{:.3g}".format, max_rows=_MAX_ROWS_SHOWN))
+    print(first.to_string(index=False, float_format="{:.3g}".format, max_rows=MAX_ROWS_SHOWN))
     print(f"Results in {out}: {', '.join(f'{name}.csv' for name in results.tables)}")
 
 

@@ -16,7 +16,7 @@ from workbench.models.registry import family_of, registered_models
 from workbench.models.sites import LAYER_SITES
 from workbench.series.examples import EXAMPLES
 from workbench.series.files import Upload
-from workbench.sweeps.grid import RECORD_FILE
+from workbench.sweeps.folder import RECORD_FILE
 
 OWN_SWEEP = "run-"
 

@@ -6,11 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from workbench.core.errors import InputError
-from workbench.core.files import read_versioned
 from workbench.core.progress import Progress
 from workbench.dashboard.catalogue import OWN_SWEEP, Catalogue
 from workbench.dashboard.jobs import Job
-from workbench.sweeps.grid import RECORD_FILE, SweepSpec, sweep
+from workbench.sweeps.folder import read_record
+from workbench.sweeps.grid import sweep
+from workbench.sweeps.spec import SweepSpec
 
 _MAX_RUNNING = 8
 
@@ -46,8 +47,8 @@ class SweepRuns:
         return key
 
     def resume(self, key: str) -> None:
-        record = Path(self._catalogue.sweep_folder(key)) / RECORD_FILE
-        self._run(key, SweepSpec.parse(read_versioned(record, "sweep", "spec")["spec"], record))
+        folder = Path(self._catalogue.sweep_folder(key))
+        self._run(key, SweepSpec.parse(read_record(folder).spec, folder))
 
     def cancel(self, key: str) -> None:
         if self.is_running(key):

@@ -14,10 +14,8 @@ from workbench.core.plotting.layout import combine
 from workbench.core.plotting.theme import (
     BLUE,
     COLOURS,
-    GREY,
     ORANGE,
     SEQUENTIAL,
-    axis,
     band,
     dots,
     figure,
@@ -26,7 +24,6 @@ from workbench.core.plotting.theme import (
     log_axis,
     text,
 )
-from workbench.interventions.bands import Stream
 from workbench.interventions.plots import bars
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import Prediction
@@ -85,13 +82,6 @@ def forecast_figure(table: pd.DataFrame) -> go.Figure:
     return with_table(figure(traces, "x", "y"), table)
 
 
-def stream_figure(stream: Stream) -> go.Figure:
-    table = stream.table()
-    grid = table.pivot_table("strength", "layer", "frequency")
-    trace = heatmap(grid, "distance from the quiet row", x=grid.columns.to_numpy())
-    return with_table(figure([trace], "frequency (Hz)", axis("layer", dtick=1)), table)
-
-
 def _plane(features: Array, label: str, values: Array | None) -> go.Figure:
     points = probes.embed(features.reshape(len(features), -1), "pca")
     bar = {"title": {"text": text(label), "side": "right"}, "thickness": 12}
@@ -107,30 +97,6 @@ def activations_figure(found: Activations) -> go.Figure:
     label, values = next(iter(found.labels.items()), ("", None))
     planes = {text(site): _plane(array, label, values) for site, array in found.arrays.items()}
     return combine(planes, min(len(planes), 2), _PANELS_WIDTH_PX, 260)
-
-
-def score_figure(score: probes.Score) -> go.Figure:
-    ends = [score.truth.min(), score.truth.max()]
-    traces = [line(ends, ends, "perfect", GREY, "dash", width=1)]
-    tables = {}
-    pairs = zip(score.truth.T, score.predicted.T, cycle(COLOURS), strict=False)
-    for number, (truth, predicted, colour) in enumerate(pairs):
-        traces.append(dots(truth, predicted, f"target {number}", colour))
-        tables[str(number)] = pd.DataFrame({"truth": truth, "predicted": predicted})
-    drawn = figure(traces, "true value", "the probe's prediction")
-    return with_table(drawn, stacked(tables, "target"))
-
-
-def loops_figure(found: probes.PhaseInvariance) -> go.Figure:
-    closed = np.concatenate([found.loops, found.loops[:, :1]], axis=1)
-    traces = [
-        line(loop[:, 0], loop[:, 1], f"frequency {number}", colour)
-        for colour, (number, loop) in zip(cycle(COLOURS), enumerate(closed))
-    ]
-    drawn = figure(traces, "principal component 1", "principal component 2")
-    n_frequencies, n_phases, _ = found.loops.shape
-    axes = {"frequency": range(n_frequencies), "phase": range(n_phases), "component": (1, 2)}
-    return with_table(drawn, grid_table(found.loops, "value", **axes))
 
 
 def times_figure(table: pd.DataFrame) -> go.Figure:

@@ -24,8 +24,9 @@ from workbench.paper.probe_items import (
 from workbench.paper.run import Run, shared
 from workbench.paper.tables import interval, number
 from workbench.paper.verdicts import Claim, at_least, at_most, of_parts, verdict
+from workbench.probing.controls import MODEL, PERIODOGRAM
 from workbench.probing.geometry.layouts import PHASE_FREQUENCIES
-from workbench.probing.study import MODEL, PERIODOGRAM, Reading
+from workbench.probing.study import Reading
 
 _GROUPS = 10
 

@@ -11,15 +11,19 @@ import probes
 from workbench.core.files import read_versioned
 from workbench.core.plotting.theme import axis
 from workbench.models.checkpoints import PRETRAINED, fingerprint
+from workbench.models.twins import TWIN
 from workbench.paper import printed
 from workbench.paper.items import item
 from workbench.paper.run import Run, shared
 from workbench.paper.tables import Table, interval, number
 from workbench.probing import plots as figures
+from workbench.probing.controls import MODEL, PERIODOGRAM
 from workbench.probing.geometry import layouts as geometry
 from workbench.probing.geometry import plots as geometry_figures
-from workbench.probing.study import MODEL, PERIODOGRAM, TWIN, ProbeResult, ProbeStudy, Reading
-from workbench.sweeps import grid as sweeps
+from workbench.probing.study import ProbeResult, ProbeStudy, Reading
+from workbench.sweeps.folder import RECORD_FILE, read_sweep
+from workbench.sweeps.grid import sweep
+from workbench.sweeps.spec import read_spec
 from workbench.tasks import TaskSet
 
 PAPER_MODEL = "dva-paper"
@@ -80,7 +84,7 @@ def phase(run: Run) -> dict[str, probes.PhaseInvariance]:
 
 
 def pooling_tasks(run: Run) -> int:
-    return run.size(sweeps.read_spec(_POOLING_SWEEP).n_tasks, 100, 20)
+    return run.size(read_spec(_POOLING_SWEEP).n_tasks, 100, 20)
 
 
 @shared
@@ -88,13 +92,13 @@ def pooling_sweep(run: Run) -> pd.DataFrame:
     """Table 4 trains dozens of networks for each model, so the shipped models' results ship too."""
     name, key = run.model_name(PAPER_MODEL), fingerprint(run.model(PAPER_MODEL))
     folder = PRETRAINED / "results" / _POOLING_SWEEP
-    record = read_versioned(folder / sweeps.RECORD_FILE, "sweep", "models", "versions")
+    record = read_versioned(folder / RECORD_FILE, "sweep", "models", "versions")
     if record["models"].get(name) == key and not run.options.recompute:
         run.note_shipped(
             _POOLING_SWEEP, f"workbench sweep {_POOLING_SWEEP} --out DIR", record["versions"]
         )
     else:
-        spec = sweeps.read_spec(_POOLING_SWEEP)
+        spec = read_spec(_POOLING_SWEEP)
         sizes = {"n_tasks": pooling_tasks(run), "n_context": run.size(200, 48, 12)}
         spec = spec.replace(models=[name], seeds=[run.seed(0)], **sizes)
         spec = spec.replace(max_epochs=paper_mlp(run).max_epochs)
@@ -102,8 +106,8 @@ def pooling_sweep(run: Run) -> pd.DataFrame:
         label = f"table4-{stem}-{key[:8]}-{run.options.size}-{run.options.seed}"
         folder = run.out / "recomputed" / label
         # The folder is only a cache, so it starts afresh if the model's code was edited.
-        sweeps.sweep(spec, folder, progress=run.progress, force=True)
-    table = sweeps.read_results(folder).query("model == @name and target == 'all'")
+        sweep(spec, folder, progress=run.progress, force=True)
+    table = read_sweep(folder).query("model == @name and target == 'all'")
     parameters = {task: count for task, (count, _) in printed.TABLE_4.items()}
     return table.assign(parameters=table["task"].map(parameters))
 
@@ -125,7 +129,7 @@ def figure_6(run: Run) -> go.Figure:
 def _scatter_panels(run: Run, panels: dict[str, tuple[ProbeResult, int]], across: int) -> go.Figure:
     drawn = {
         f"{title}: R² {number(result.score.per_target[index, 0], '.3f')}": figures.target_figure(
-            result, index
+            result.score, result.targets, index
         )
         for title, (result, index) in panels.items()
     }

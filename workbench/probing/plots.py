@@ -1,10 +1,13 @@
 """Figures of probes, and of tables of their scores."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 import plotly.graph_objects as go
 
+from probes.scoring import Score
 from workbench.core.plotting import theme
-from workbench.core.plotting.data import stacked, with_table
+from workbench.core.plotting.data import stacked, with_note, with_table
 from workbench.core.plotting.theme import (
     COLOURS,
     GREY,
@@ -15,7 +18,7 @@ from workbench.core.plotting.theme import (
     line,
     log_axis,
 )
-from workbench.probing.study import CONTROLS, MODEL, ProbeResult
+from workbench.probing.controls import CONTROLS, MODEL
 
 _DEFAULT_LOWEST_R2 = -0.15
 _IN_HERTZ = ("frequency", "bandwidth", "f1", "f2", "f3")
@@ -32,9 +35,9 @@ def with_unit(target: str) -> str:
     return f"{name} (Hz)" if target in _IN_HERTZ else name
 
 
-def _predictions(result: ProbeResult) -> pd.DataFrame:
+def _predictions(score: Score, targets: Sequence[str]) -> pd.DataFrame:
     """A row for each target and held-out task."""
-    columns = zip(result.targets, result.score.truth.T, result.score.predicted.T, strict=True)
+    columns = zip(targets, score.truth.T, score.predicted.T, strict=True)
     tables = {
         target: pd.DataFrame({"truth": truth, "predicted": predicted})
         for target, truth, predicted in columns
@@ -42,22 +45,22 @@ def _predictions(result: ProbeResult) -> pd.DataFrame:
     return stacked(tables, "target")
 
 
-def scatter_figure(result: ProbeResult) -> go.Figure:
-    score = result.score
+def scatter_figure(score: Score, targets: Sequence[str]) -> go.Figure:
     ends = [score.truth.min(), score.truth.max()]
     traces = [line(ends, ends, "perfect", GREY, "dash", width=1)]
-    for i, target in enumerate(result.targets):
+    for i, target in enumerate(targets):
         name = f"{with_unit(target)}: R² {score.per_target[i, 0]:.3f}"
         traces.append(
             dots(score.truth[:, i], score.predicted[:, i], name, COLOURS[i % len(COLOURS)])
         )
-    return with_table(figure(traces, "true value", "the probe's prediction"), _predictions(result))
+    drawn = figure(traces, "true value", "the probe's prediction")
+    return with_table(drawn, _predictions(score, targets))
 
 
-def target_figure(result: ProbeResult, index: int) -> go.Figure:
+def target_figure(score: Score, targets: Sequence[str], index: int) -> go.Figure:
     """`scatter_figure` for one of the targets, with its own axes."""
-    table = _predictions(result)
-    target = result.targets[index]
+    table = _predictions(score, targets)
+    target = targets[index]
     own = table[table["target"] == target]
     name = with_unit(target)
     ends = [own.truth.min(), own.truth.max()]
@@ -99,3 +102,8 @@ def score_bars_figure(table: pd.DataFrame, along: str, by: str) -> go.Figure:
         traces.append({"type": "bar", "name": theme.text(name), **data})
     drawn = figure(traces, axis(along, type="category"), r2_axis(table), showlegend=True)
     return with_table(drawn, table)
+
+
+def probe_figure(table: pd.DataFrame) -> go.Figure:
+    notes = " ".join(table.attrs.get("notes", ()))
+    return with_note(score_bars_figure(table, "source", "target"), notes)

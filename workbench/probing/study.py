@@ -8,33 +8,41 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
 
 import probes
 from probes.results import Result
-from probes.scoring import SHUFFLED, Score, shuffled
+from probes.scoring import SHUFFLED, Score, score_table, shuffled
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, MissingPart, as_input_errors, unknown
 from workbench.core.memory import require_memory
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec
-from workbench.kernels.spectra import periodogram, standardise
+from workbench.core.tables import of_kind
 from workbench.models.activations.collection import UNPOOLED, Column, collect_columns
 from workbench.models.activations.store import Store
 from workbench.models.hooked import Hooked
 from workbench.models.registry import as_model
+from workbench.models.twins import TWIN, twin_or_reason
+from workbench.probing.controls import (
+    CONTROLS,
+    MODEL,
+    PERIODOGRAM,
+    PERIODOGRAM_HZ,
+    RAW_Y,
+    check_controls,
+    model_free_features,
+)
 from workbench.tasks import TaskSet
 
-MODEL, TWIN, PERIODOGRAM, RAW_Y = "model", "untrained twin", "periodogram", "raw y"
-CONTROLS = (TWIN, SHUFFLED, PERIODOGRAM, RAW_Y)
 Pooling = Literal["mean", "max", "mean+std", "attention", "none"]
 ProbeKind = Literal["ridge", "mlp"]
-_PERIODOGRAM_HZ = np.concatenate([np.linspace(0.1, 6.0, 60), np.geomspace(6.5, 48, 12)])
 
 
 class Reading(Spec):
     """Where to read, and with what."""
 
+    model_config = ConfigDict(use_attribute_docstrings=True)
     site: str = "h"
     """A site or hook name, or several joined by "+"."""
     layer: int | None = None
@@ -44,8 +52,13 @@ class Reading(Spec):
     probe: ProbeKind = "ridge"
     """With attention pooling, "ridge" means a linear read-out trained with the pooling."""
     alpha: PositiveFloat | None = None
+    """Ridge's penalty; by default it is chosen on validation tasks."""
     max_epochs: PositiveInt | None = None
     """For a probe that is a network, in place of its own limit."""
+
+    def place(self) -> dict[str, Any]:
+        """These settings alone, without a subclass's."""
+        return self.model_dump(include={*Reading.model_fields})
 
     def columns(self, model: Hooked) -> list[Column]:
         hooks = [model.hook_at(site, self.layer) for site in self.site.split("+")]
@@ -73,6 +86,7 @@ class ProbeResult(Result):
     targets: tuple[str, ...]
     score: Score
     controls: dict[str, Score]
+    notes: tuple[str, ...] = ()
 
     def table(self) -> pd.DataFrame:
         """A row for each source of features and each target; target "all" is their mean."""
@@ -82,7 +96,18 @@ class ProbeResult(Result):
             if len(self.targets) > 1:
                 pairs = zip(self.targets, score.per_target, strict=True)
                 rows += [(source, target, *figures) for target, figures in pairs]
-        return pd.DataFrame(rows, columns=["source", "target", "r2", "r2_low", "r2_high"])
+        return of_kind(score_table(rows, "source", "target"), "probe", self.notes)
+
+    def plot(self) -> Any:
+        from workbench.probing import plots
+
+        return plots.probe_figure(self.table())
+
+    def plot_predictions(self) -> Any:
+        """What the probe reads from each test task, against the truth."""
+        from workbench.probing import plots
+
+        return plots.scatter_figure(self.score, self.targets)
 
     def _caption(self) -> str:
         return f"Test R² for {', '.join(self.targets)}, with 95% intervals"
@@ -90,13 +115,8 @@ class ProbeResult(Result):
     def __str__(self) -> str:
         lines = [f"R² for {', '.join(self.targets)} [95% interval]"]
         scores = {MODEL: self.score, **self.controls}
-        return "\n".join(lines + [f"  {source:16} {score}" for source, score in scores.items()])
-
-
-def check_controls(controls: Iterable[str]) -> None:
-    for control in controls:
-        if control not in CONTROLS:
-            raise unknown("control", control, CONTROLS)
+        lines += [f"  {source:16} {score}" for source, score in scores.items()]
+        return "\n".join([*lines, *self.notes])
 
 
 def _as_names(names: Sequence[str]) -> tuple[str, ...]:
@@ -106,7 +126,7 @@ def _as_names(names: Sequence[str]) -> tuple[str, ...]:
 def _require_room(tasks: TaskSet) -> None:
     """A probe holds every task's features at once, and the controls' are as wide as y."""
     n_context = np.max(tasks.n_context)
-    width = int(n_context) + 2 * len(_PERIODOGRAM_HZ)
+    width = int(n_context) + 2 * len(PERIODOGRAM_HZ)
     what = f"Probing {tasks.n_tasks:,} tasks of {n_context:,} points"
     require_memory(8 * width * tasks.n_tasks * tasks.realisations, what, "Use fewer of either.")
 
@@ -150,8 +170,8 @@ class ProbeStudy:
         return CONTROLS if is_series else (TWIN, SHUFFLED)
 
     @cached_property
-    def _twin(self) -> Hooked:
-        return self.model.untrained_twin()
+    def _twin(self) -> tuple[Hooked | None, str]:
+        return twin_or_reason(self.model)
 
     @cached_property
     def params(self) -> dict[str, Array]:
@@ -165,24 +185,33 @@ class ProbeStudy:
     def _model_free(self) -> dict[str, Array]:
         if PERIODOGRAM not in self.usual_controls:
             raise InputError("The periodogram and raw y controls need one input and one n_context.")
-        power, raw = [], []
-        for batch in self.tasks.batches():
-            power.append(periodogram(batch.x, batch.y, _PERIODOGRAM_HZ))
-            raw.append(np.take_along_axis(standardise(batch.y), batch.x.argsort(1), 1))
-        # Power shows peaks; its logarithm shows faint floors such as the noise level.
-        powers = np.concatenate(power)
-        both = np.hstack([powers, np.log(powers + 1e-9)])
-        return {PERIODOGRAM: both, RAW_Y: np.concatenate(raw)}
+        return model_free_features(self.tasks)
 
-    def prefetch(self, readings: Iterable[Reading], source: str = MODEL) -> None:
-        """Collect what all `readings` need in one pass."""
-        model, held = self._twin if source == TWIN else self.model, self._columns[source]
+    def _collect(self, readings: Iterable[Reading], source: str) -> None:
+        model = self._twin[0] if source == TWIN else self.model
+        if model is None:
+            raise MissingPart(self._twin[1])
+        held = self._columns[source]
         missing = {c for reading in readings for c in reading.columns(model)} - held.keys()
         if missing:
             found, self.params = collect_columns(
                 model, self.tasks, sorted(missing), None, self._store, self._progress
             )
             held |= found
+
+    def prefetch(self, readings: Sequence[Reading], controls: Sequence[str] = ()) -> None:
+        """Collect what all `readings` need in one pass of the model, and one of its twin."""
+        self._collect(readings, MODEL)
+        if TWIN in self._available(controls)[0]:
+            self._collect(readings, TWIN)
+
+    def _available(self, controls: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The controls that can be run, and a note if the twin is not among them."""
+        controls = self.usual_controls if controls is CONTROLS else _as_names(controls)
+        check_controls(controls)
+        if TWIN in controls and self._twin[0] is None:
+            return tuple(name for name in controls if name != TWIN), (self._twin[1],)
+        return controls, ()
 
     def _of_head(self, values: Array, column: Column, head: int | None) -> Array:
         if head is None:
@@ -199,7 +228,7 @@ class ProbeStudy:
         if source in (PERIODOGRAM, RAW_Y):
             return self._model_free[source]
         source = MODEL if source == SHUFFLED else source
-        self.prefetch([reading], source)
+        self._collect([reading], source)
         parts = [
             self._of_head(self._columns[source][column], column, reading.head)
             for column in reading.columns(self.model)
@@ -228,26 +257,26 @@ class ProbeStudy:
         return score
 
     def run(self, reading: Reading, controls: Sequence[str] = CONTROLS) -> ProbeResult:
-        controls = self.usual_controls if controls is CONTROLS else _as_names(controls)
-        check_controls(controls)
+        controls, notes = self._available(controls)
         scores = {}
         for source in (MODEL, *controls):
             scores[source] = self._score(reading, source)
             self._progress("fitting probes", len(scores), len(controls) + 1)
-        return ProbeResult(reading, self.targets, scores.pop(MODEL), scores)
+        return ProbeResult(reading, self.targets, scores.pop(MODEL), scores, notes)
 
-    def compare(self, readings: list[Reading], controls: Sequence[str] = CONTROLS) -> pd.DataFrame:
+    def compare(
+        self, readings: Sequence[Reading], controls: Sequence[str] = CONTROLS
+    ) -> pd.DataFrame:
         """The tables of several readings, stacked, with each one's settings as columns."""
-        self.prefetch(readings)
-        if TWIN in controls:
-            self.prefetch(readings, TWIN)
-        tables = [self.run(r, controls).table().assign(**r.plain()) for r in readings]
+        self.prefetch(readings, controls)
+        tables = [self.run(r, controls).table().assign(**r.place()) for r in readings]
         return pd.concat(tables, ignore_index=True)
 
     def data_efficiency(self, reading: Reading) -> pd.DataFrame:
         """R² against the number of training tasks, for the model and its feature controls."""
         rows = []
-        for source in (MODEL, *(name for name in self.usual_controls if name != SHUFFLED)):
+        controls, notes = self._available(CONTROLS)
+        for source in (MODEL, *(name for name in controls if name != SHUFFLED)):
             features, seed = self.features(reading, source), self.tasks.seed
             estimator = self._probe(reading, features)
             with as_input_errors():
@@ -255,7 +284,7 @@ class ProbeStudy:
                     features, self.labels, None, estimator, seed, self.split
                 )
             rows += [(source, size, s.r2, s.low, s.high) for size, s in curve.items()]
-        return pd.DataFrame(rows, columns=["source", "n_train", "r2", "r2_low", "r2_high"])
+        return of_kind(score_table(rows, "source", "n_train"), "efficiency", notes)
 
 
 def _as_estimator(probe: Any, pooling: str, alpha: float | None) -> Any:
@@ -276,6 +305,7 @@ def probe(
     pooling: str = "mean",
     probe: Any = "ridge",
     alpha: float | None = None,
+    max_epochs: int | None = None,
     targets: Sequence[str] | None = None,
     controls: Sequence[str] = CONTROLS,
     n_tasks: int = 2000,
@@ -290,7 +320,8 @@ def probe(
     if not isinstance(probe, str):
         estimator, probe = _as_estimator(probe, pooling, alpha), "ridge"
     place = {"site": site, "layer": layer, "head": head}
-    reading = Reading.parse({**place, "pooling": pooling, "probe": probe, "alpha": alpha})
+    fitting = {"probe": probe, "alpha": alpha, "max_epochs": max_epochs}
+    reading = Reading.parse({**place, "pooling": pooling, **fitting})
     if isinstance(task, str):
         task = TaskSet.parse({"prior": task, "n_tasks": n_tasks, "seed": seed})
     study = ProbeStudy(model, task, targets, progress=progress, estimator=estimator)

@@ -1,221 +1,352 @@
-"""The analyses that a sweep can run, each as rows of one long table.
+"""The table of analyses. An entry here is a sweep, a command, a card and a contract test."""
 
-A row has a `source` (the model, or a control), a `quantity` and its `value`. Where they apply, it
-has a layer, a head, an `item` such as an edge or a size, and the interval from `low` to `high`.
-"""
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 import pandas as pd
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
+from probes.splits import MIN_TASKS
 from workbench import interventions
-from workbench.core.arrays import Array
-from workbench.core.statistics import mean_interval
+from workbench.core.calls import Call
+from workbench.core.errors import InputError
 from workbench.interventions.circuits.circuit import CIRCUIT
 from workbench.interventions.circuits.names import Edge
-from workbench.interventions.patching import RANDOM
-from workbench.interventions.runs import TWIN
-from workbench.interventions.weights import NOISY_TASKS, tasks_with_kernels
-from workbench.kernels.families import Kernel
+from workbench.interventions.variations import VARIATIONS
+from workbench.models.activations.collection import Column
 from workbench.models.hooked import Hooked
-from workbench.probing.features.recipe import DEFAULT_TASKS
+from workbench.probing.controls import CONTROLS, MODEL, check_controls
+from workbench.probing.features.autoencoder import Autoencoder
+from workbench.probing.features.recipe import DEFAULT_TASKS, AutoencoderRecipe
 from workbench.probing.features.training import train_autoencoder
-from workbench.sweeps.analysis import AnalysisSpec
+from workbench.probing.study import ProbeStudy, Reading, probe
+from workbench.sweeps.analysis import Analysis, Row, Tables, in_long_form
 from workbench.tasks import TaskSet
 
-Tables = Iterator[pd.DataFrame]
-_CONTROL_COLUMNS = {"twin": TWIN, "random": RANDOM}
-_KEPT_COLUMNS = ("source", "layer", "head", "item")
 _N_STRONGEST_EDGES = 100
 _N_QUERY = 16
-_N_KERNEL_TASKS = 8
-_INFINITE = (-np.inf, np.inf)
+_RECIPE = AutoencoderRecipe()
 
 
-@dataclass(frozen=True)
-class Question:
-    """One cell's settings. Those that its analysis does not use are None."""
+def _given(**arguments: Any) -> dict[str, Any]:
+    """Those that are None are left to the function's defaults."""
+    return {name: value for name, value in arguments.items() if value is not None}
 
-    spec: AnalysisSpec
-    task: str | None
-    vary: str | None
-    metric: str | None
-    site: Any
-    seed: int
 
-    def pairs(self, n_pairs: int | None = None) -> interventions.Pairs:
-        pairs = interventions.make_pairs(
-            self.task, n_pairs or self.spec.n_pairs, self.spec.n_context, self.seed, vary=self.vary
+class Probe(Reading, Analysis):
+    """How well a probe reads a task's true parameters from a site, on held-out tasks."""
+
+    title = "Probe"
+    quantity = "r2"
+    default_model = "dva"
+    cell_keys = ("task", "seed", "site", "layer", "head", "pooling", "probe")
+
+    task: str = "frequency"
+    """The prior whose parameters to read."""
+    n_tasks: int = Field(2000, ge=MIN_TASKS)
+    n_context: int = Field(200, ge=2)
+    """Points in a task."""
+    n_inputs: PositiveInt = 1
+    """With several, x is drawn at random."""
+    controls: bool | tuple[str, ...] = True  # type: ignore[assignment]
+    """Whether the controls are run too. A sweep may list them."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_controls(self._controls)
+        return self
+
+    @property
+    def _controls(self) -> tuple[str, ...]:
+        return CONTROLS if self.controls is True else self.controls or ()
+
+    @property
+    def _tasks(self) -> Call:
+        sizes = {"n_tasks": self.n_tasks, "n_context": self.n_context, "seed": self.seed}
+        inputs = {"n_inputs": self.n_inputs, "spacing": "random"} if self.n_inputs > 1 else {}
+        return Call(TaskSet, prior=self.task, **sizes, **inputs)
+
+    def call(self, model: Hooked | Call) -> Call:
+        reading = self.model_dump(include={*Reading.model_fields}, exclude_defaults=True)
+        controls = {} if self.controls is True else {"controls": list(self._controls)}
+        return Call(probe, model, self._tasks, **reading, **controls)
+
+    def task_set(self) -> TaskSet:
+        return self._tasks.run()
+
+    def watched(self, model: Hooked) -> list[Column]:
+        return [(hook, "mean") for hook, _ in self.columns(model)]
+
+    def check(self, model: Hooked) -> None:
+        ProbeStudy(model, self.task_set())
+
+    @classmethod
+    def runner(cls, model: Hooked, together: Sequence[Self]) -> Callable[[Self], Any]:
+        """One forward pass collects the activations of them all."""
+        study = ProbeStudy(model, together[0].task_set())
+        with suppress(InputError):  # each run then collects its own, and only those at fault fail
+            study.prefetch(together, together[0]._controls)
+        return lambda run: study.run(run, run._controls)
+
+
+class _OnPairs(Analysis):
+    vary: str = "frequency"
+    """The one thing in which the two tasks of a pair differ."""
+    n_pairs: int = Field(32, ge=2)
+    reverse: bool = False
+    """Exchange base and donor."""
+
+    def pairs(self) -> Call:
+        sizes = {"n_pairs": self.n_pairs, "n_context": self.n_context, "seed": self.seed}
+        pairs = Call(interventions.make_pairs, **_given(task=self.task), vary=self.vary, **sizes)
+        return Call(interventions.Pairs.swapped, pairs) if self.reverse else pairs
+
+    def settings(self, varied: Iterable[str] = ()) -> Row:
+        return super().settings(varied) | {"task": self.task or VARIATIONS[self.vary].task}
+
+    def check(self, model: Hooked) -> None:
+        self.pairs().run()
+
+
+class Ablation(_OnPairs):
+    """The rise in error at held-out points when a head's output is set to its mean."""
+
+    title = "Ablation of each head"
+    quantity = "mse_rise"
+
+    def call(self, model: Hooked | Call) -> Call:
+        return Call(interventions.ablation_map, model, self.pairs(), controls=self.controls)
+
+
+class _OfAMetric(_OnPairs):
+    metric: str | None = None
+    """What is read from the output; by default, what the pairs' difference moves most."""
+
+    def on_pairs(self, function: Callable[..., Any], model: Hooked | Call, **more: Any) -> Call:
+        options = {**more, "metric": self.settings()["metric"], "controls": self.controls}
+        return Call(function, model, self.pairs(), **options)
+
+    def settings(self, varied: Iterable[str] = ()) -> Row:
+        return super().settings(varied) | {"metric": self.metric or VARIATIONS[self.vary].metric}
+
+
+class Attribution(_OfAMetric):
+    """Activation patching estimated from one backward pass, for every layer and head."""
+
+    title = "Attribution patching"
+    site: str = "z"
+
+    def call(self, model: Hooked | Call) -> Call:
+        return self.on_pairs(interventions.attribution_map, model, site=self.site)
+
+
+class Patching(_OfAMetric):
+    """How far the output moves when one layer or head gets the donor's activation."""
+
+    title = "Activation patching"
+    site: str = "z"
+    against: Literal["donor", "gp"] = "donor"
+    """Whose output counts as the whole effect: the donor's, or the exact GP's."""
+
+    def call(self, model: Hooked | Call) -> Call:
+        return self.on_pairs(
+            interventions.patching_map, model, site=self.site, against=self.against
         )
-        return pairs.swapped() if self.spec.reverse else pairs
-
-    def tasks(self) -> TaskSet | None:
-        """For an analysis that has tasks of its own unless a prior is named."""
-        if self.task is None:
-            return None
-        sizes = {"n_context": self.spec.n_context, "n_query": _N_QUERY}
-        return TaskSet.parse({"prior": self.task, "spacing": "random", **sizes})
-
-    def layers(self, model: Hooked) -> Sequence[int | None]:
-        if self.spec.layers == "all":
-            return model.layers
-        return self.spec.layers or [None]
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {"controls": self.spec.controls}
-
-    @property
-    def sampling(self) -> dict[str, Any]:
-        count = {} if self.spec.n_tasks is None else {"n_tasks": self.spec.n_tasks}
-        return {"seed": self.seed, **count, **self.options}
 
 
-def _long(table: pd.DataFrame, column: str, *, has_interval: bool = True, **fixed: Any) -> Tables:
-    """One column of a result's table, and the columns that hold its controls."""
-    table = table.assign(**fixed)
-    kept = table[[name for name in _KEPT_COLUMNS if name in table]]
-    kept = kept.assign(source=table.get("source", "model"), quantity=table.get("quantity", column))
-    kept["source"] = kept["source"].replace({"twin": TWIN, CIRCUIT: "model"})
-    ends = {end: table[end] for end in ("low", "high") if has_interval and end in table}
-    yield kept.assign(value=table[column], **ends)
-    for control, source in _CONTROL_COLUMNS.items():
-        if control in table:
-            yield kept.assign(source=source, value=table[control])
+class Direct(_OfAMetric):
+    """The share of the effect that each head and MLP writes straight into the output."""
+
+    title = "Direct attribution"
+
+    def call(self, model: Hooked | Call) -> Call:
+        return self.on_pairs(interventions.direct_attribution, model)
+
+    def tables(self, result: Any) -> Tables:
+        return in_long_form(result.table().rename(columns={"node": "item"}), "effect")
 
 
-def _edge_names(table: pd.DataFrame) -> list[str]:
-    return [Edge(*row).name for row in table[list(Edge._fields)].to_numpy()]
+def _by_edge(table: pd.DataFrame) -> pd.DataFrame:
+    names = [Edge(*row).name for row in table[list(Edge._fields)].to_numpy()]
+    return table.drop(columns=list(Edge._fields)).assign(item=names)
 
 
-def _patching(model: Hooked, asked: Question) -> Tables:
-    options = {"metric": asked.metric, "against": asked.spec.against, **asked.options}
-    table = interventions.patching_map(model, asked.pairs(), asked.site, **options)
-    yield from _long(table, "effect")
+class Edges(_OfAMetric):
+    """The share of the effect that is lost when one edge between two parts is cut."""
+
+    title = "Edge attribution"
+
+    def call(self, model: Hooked | Call) -> Call:
+        return self.on_pairs(interventions.edge_attribution, model)
+
+    def tables(self, result: Any) -> Tables:
+        return in_long_form(_by_edge(result.strongest(_N_STRONGEST_EDGES)), "effect")
 
 
-def _attribution(model: Hooked, asked: Question) -> Tables:
-    options = {"metric": asked.metric, **asked.options}
-    table = interventions.attribution_map(model, asked.pairs(), asked.site, **options)
-    yield from _long(table, "effect")
+def _nodes(path: Any) -> Any:
+    return [node.strip() for node in path.split(",")] if isinstance(path, str) else path
 
 
-def _ablation(model: Hooked, asked: Question) -> Tables:
-    yield from _long(interventions.ablation_map(model, asked.pairs(), **asked.options), "mse_rise")
+class Paths(_OfAMetric):
+    """The effect of the donor's value at one node, when it may travel along one path alone."""
+
+    title = "Path patching"
+    path: Annotated[tuple[str, ...], BeforeValidator(_nodes), Field(min_length=2)] = (
+        "M0",
+        "output",
+    )
+    """Nodes with commas between them, as in L0H1,M2,output."""
+
+    def call(self, model: Hooked | Call) -> Call:
+        return self.on_pairs(interventions.patch_path, model, path=list(self.path))
+
+    def settings(self, varied: Iterable[str] = ()) -> Row:
+        others = (key for key in varied if key != "path")
+        return super().settings(others) | {"item": ">".join(self.path)}
 
 
-def _direct(model: Hooked, asked: Question) -> Tables:
-    found = interventions.direct_attribution(model, asked.pairs(), asked.metric, **asked.options)
-    yield from _long(found.table().rename(columns={"node": "item"}), "effect")
+class Circuit(_OfAMetric):
+    """A small set of edges that alone carries the pairs' difference to the output."""
+
+    title = "Circuit"
+    faithfulness: float = Field(0.9, gt=0, lt=1)
+    """The share of the effect that the circuit must carry."""
+
+    def call(self, model: Hooked | Call) -> Call:
+        search = {"faithfulness": self.faithfulness, "seed": self.seed}
+        return self.on_pairs(interventions.find_circuit, model, **search)
+
+    def tables(self, result: Any) -> Tables:
+        curve = result.curve().rename(columns={"size": "item"}).replace({CIRCUIT: MODEL})
+        own = curve[curve["item"] == result.size].drop(columns="item")
+        yield from in_long_form(own, "faithfulness")
+        yield from in_long_form(own, "gap_closed", has_interval=False)
+        yield from in_long_form(own[own["source"] == MODEL], "share_of_edges", has_interval=False)
+        yield from in_long_form(curve, "faithfulness", quantity="faithfulness by size")
+        yield from in_long_form(_by_edge(result.table()), "effect", quantity="effect of an edge")
 
 
-def _edges(model: Hooked, asked: Question) -> Tables:
-    found = interventions.edge_attribution(model, asked.pairs(), asked.metric, **asked.options)
-    table = found.strongest(_N_STRONGEST_EDGES)
-    yield from _long(table.drop(columns="source"), "effect", item=_edge_names(table))
+class _OnTasks(Analysis):
+    n_tasks: PositiveInt | None = None
+    """By default, the analysis's own number."""
+
+    def _task_arguments(self) -> dict[str, Any]:
+        sizes = {"n_context": self.n_context, "n_query": _N_QUERY, "spacing": "random"}
+        return {"prior": self.task, **sizes} if self.task else {}
+
+    def on_tasks(self, function: Callable[..., Any], model: Hooked | Call) -> Call:
+        """The function has tasks of its own unless a prior is named."""
+        tasks = Call(TaskSet, **self._task_arguments()) if self.task else None
+        sampling = _given(tasks=tasks, n_tasks=self.n_tasks, seed=self.seed)
+        return Call(function, model, **sampling, controls=self.controls)
 
 
-def _paths(model: Hooked, asked: Question) -> Tables:
-    pairs = asked.pairs()
-    for path in asked.spec.paths:
-        found = interventions.patch_path(model, pairs, path, asked.metric, **asked.options)
-        yield from _long(found.table(), "effect", item=">".join(path))
+class Erasure(_OnTasks):
+    """What a probe still reads, and how far the prediction moves, after a concept is erased."""
 
+    title = "Concept erasure"
+    task: str = "frequency"
+    """The prior whose parameters to erase."""
+    site: str = "h"
+    layer: int | None = None
 
-def _circuit(model: Hooked, asked: Question) -> Tables:
-    options = {"faithfulness": asked.spec.faithfulness, "seed": asked.seed, **asked.options}
-    found = interventions.find_circuit(model, asked.pairs(), asked.metric, **options)
-    curve, edges = found.curve().rename(columns={"size": "item"}), found.table()
-    own = curve[curve["item"] == found.size].drop(columns="item")
-    yield from _long(own, "faithfulness")
-    yield from _long(own, "gap_closed", has_interval=False)
-    yield from _long(own[own["source"] == CIRCUIT], "share_of_edges", has_interval=False)
-    yield from _long(curve, "faithfulness", quantity="faithfulness by size")
-    named = edges.drop(columns="source").assign(item=_edge_names(edges))
-    yield from _long(named, "effect", quantity="effect of an edge")
+    def call(self, model: Hooked | Call) -> Call:
+        return Call(interventions.erasure_effect, model, **_given(**dict(self)))
 
-
-def _erasure(model: Hooked, asked: Question) -> Tables:
-    options = {"n_context": asked.spec.n_context, **asked.sampling}
-    for layer in asked.layers(model):
-        found = interventions.erasure_effect(model, str(asked.task), asked.site, layer, **options)
-        table = found.table().assign(layer=layer)
+    def tables(self, result: Any) -> Tables:
+        table = result.table().assign(layer=self.layer)
         for column in ("moved", "probe_r2"):
             names = f"{column}, erasing " + table["erased"]
-            yield from _long(table, column, has_interval=column == "moved", quantity=names)
+            yield from in_long_form(table, column, has_interval=column == "moved", quantity=names)
 
 
-def _weights(model: Hooked, asked: Question) -> Tables:
-    table = interventions.weight_lens(model, asked.tasks(), **asked.sampling).table()
-    yield from _long(table, "cosine", quantity="cosine with the " + table["kernel"] + " kernel")
+class Weights(_OnTasks):
+    """How closely each layer weighs the context as a GP with the true kernel would."""
+
+    title = "Effective weights"
+
+    def call(self, model: Hooked | Call) -> Call:
+        return self.on_tasks(interventions.weight_lens, model)
+
+    def tables(self, result: Any) -> Tables:
+        table = result.table()
+        names = "cosine with the " + table["kernel"] + " kernel"
+        return in_long_form(table, "cosine", quantity=names)
 
 
-def _implied_scores(
-    model: Hooked, x: Array, y: Array, x_query: Array, kernel: Kernel
-) -> dict[str, float]:
-    """The alignment of two kernels is the cosine between their Gram matrices."""
-    weights = interventions.effective_weights(model, x, y, x_query, controls=False)
-    implied = weights.implied_kernel()
-    own, true = implied.kernel(x).ravel(), kernel(x).ravel()
-    alignment = own @ true / np.sqrt((own @ own) * (true @ true))
-    return {"weights explained": implied.explained, "alignment with the true kernel": alignment}
+class ImpliedKernel(_OnTasks):
+    """How closely the kernel that the model's weights imply matches the true one."""
+
+    title = "Implied kernel"
+    quantity = "value"
+
+    def call(self, model: Hooked | Call) -> Call:
+        return self.on_tasks(interventions.kernel_alignment, model)
 
 
-def _implied_kernel(model: Hooked, asked: Question) -> Tables:
-    tasks = asked.tasks() or NOISY_TASKS.replace(n_context=asked.spec.n_context, n_query=_N_QUERY)
-    batch, kernels = tasks_with_kernels(tasks, asked.spec.n_tasks or _N_KERNEL_TASKS, asked.seed)
-    sources = {"model": model} | ({TWIN: model.untrained_twin()} if asked.spec.controls else {})
-    for source, network in sources.items():
-        each_task = zip(batch.x, batch.y, batch.x_query, kernels, strict=True)
-        scores = pd.DataFrame([_implied_scores(network, *task) for task in each_task])
-        rows = [(name, *mean_interval(values.to_numpy())) for name, values in scores.items()]
-        table = pd.DataFrame(rows, columns=["quantity", "value", "low", "high"])
-        yield from _long(table, "value", source=source)
+class Solver(_OnTasks):
+    """Each layer's error, beside that of each step of two solvers that know the true kernel."""
+
+    title = "Layers against solvers"
+
+    def call(self, model: Hooked | Call) -> Call:
+        return self.on_tasks(interventions.solver_lens, model)
+
+    def tables(self, result: Any) -> Tables:
+        table = result.table()
+        solvers = table["method"] + ", " + table["kernel"] + " kernel"
+        sources = table["method"].where(table["method"].isin([MODEL, "twin"]), solvers)
+        return in_long_form(table, "mse", source=sources, layer=table["step"] - 1)
 
 
-def _solver(model: Hooked, asked: Question) -> Tables:
-    table = interventions.solver_lens(model, asked.tasks(), **asked.sampling).table()
-    is_network = table["method"].isin(["model", "twin"])
-    networks, solvers = table[is_network], table[~is_network]
-    yield from _long(networks, "mse", source=networks["method"], layer=networks["step"] - 1)
-    source = solvers["method"] + ", " + solvers["kernel"] + " kernel"
-    yield from _long(solvers, "mse", source=source, layer=solvers["step"] - 1)
+class Features(_OnTasks):
+    """How well a sparse autoencoder, trained on the spot, rebuilds a site."""
 
+    title = "Sparse autoencoder"
+    site: str = "h"
+    layer: int | None = None
+    n_features: PositiveInt = _RECIPE.n_features
+    k: PositiveInt = _RECIPE.k
+    """How many features may be active in a row."""
+    steps: PositiveInt = _RECIPE.steps
+    batch_size: PositiveInt = _RECIPE.batch_size
+    learning_rate: PositiveFloat = _RECIPE.learning_rate
 
-def _autoencoder(model: Hooked, asked: Question) -> Tables:
-    count = asked.spec.n_tasks or DEFAULT_TASKS.n_tasks
-    tasks = (asked.tasks() or DEFAULT_TASKS).replace(n_tasks=count, seed=asked.seed)
-    settings = {**asked.spec.autoencoder, "seed": asked.seed, **asked.options}
-    for layer in asked.layers(model):
-        table = train_autoencoder(model, asked.site, layer, tasks, **settings).report().table()
-        table["source"] = table["dictionary"].replace({"autoencoder": "model"})
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        AutoencoderRecipe.parse(self._recipe(), "autoencoder")
+        return self
+
+    def _recipe(self) -> dict[str, Any]:
+        return self.model_dump(include={*AutoencoderRecipe.model_fields})
+
+    def call(self, model: Hooked | Call) -> Call:
+        drawing = {"n_tasks": self.n_tasks or DEFAULT_TASKS.n_tasks, "seed": self.seed}
+        tasks = Call(TaskSet, **(self._task_arguments() or DEFAULT_TASKS.identity()) | drawing)
+        trained = Call(train_autoencoder, model, tasks=tasks, **_given(**self._recipe()))
+        return Call(Autoencoder.report, trained)
+
+    def tables(self, result: Any) -> Tables:
+        table = result.table()
+        sources = table["dictionary"].replace({"autoencoder": MODEL})
         for column in table.select_dtypes("number").columns.drop(["low", "high"]):
-            yield from _long(table, column, has_interval=column == "loss_rise", layer=layer)
+            place = {"source": sources, "layer": self.layer}
+            yield from in_long_form(table, column, has_interval=column == "loss_rise", **place)
 
 
-RUNS: dict[str, Callable[[Hooked, Question], Tables]] = {
-    "patching": _patching,
-    "attribution": _attribution,
-    "ablation": _ablation,
-    "direct": _direct,
-    "edges": _edges,
-    "paths": _paths,
-    "circuit": _circuit,
-    "erasure": _erasure,
-    "weights": _weights,
-    "implied-kernel": _implied_kernel,
-    "solver": _solver,
-    "autoencoder": _autoencoder,
+ANALYSES: dict[str, type[Analysis]] = {
+    "probe": Probe,
+    "patching": Patching,
+    "attribution": Attribution,
+    "ablation": Ablation,
+    "direct": Direct,
+    "edges": Edges,
+    "paths": Paths,
+    "circuit": Circuit,
+    "erasure": Erasure,
+    "weights": Weights,
+    "implied-kernel": ImpliedKernel,
+    "solver": Solver,
+    "autoencoder": Features,
 }
-
-
-def rows_of(analysis: str, model: Hooked, asked: Question) -> list[dict[str, Any]]:
-    """Plain values, for JSON. What is missing or not finite is left out of its row."""
-    rows = [row for table in RUNS[analysis](model, asked) for row in table.to_dict("records")]
-    return [
-        {key: value for key, value in row.items() if pd.notna(value) and value not in _INFINITE}
-        for row in rows
-    ]

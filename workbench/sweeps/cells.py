@@ -1,110 +1,205 @@
-"""One cell of a sweep, with all that another process needs to compute it."""
+"""From a spec to its cells, each with all that another process needs to compute it.
+
+Misspelt names and sizes that cannot fit fail here, before any work.
+"""
 
 import copy
-import json
 import threading
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from workbench.core.errors import InputError
+from workbench.core.specs import digest
 from workbench.models.activations.collection import Column, read_columns
 from workbench.models.checkpoints import fingerprint
 from workbench.models.hooked import Hooked
-from workbench.models.registry import Loader
-from workbench.probing.study import TWIN, ProbeStudy, Reading
-from workbench.sweeps.folder import BEHAVIOUR_TOLERANCE, Rows, Settings
+from workbench.models.pfn.model import HookedPFN
+from workbench.models.registry import Loader, loader
+from workbench.models.twins import twin_or_reason
+from workbench.sweeps.analysis import Analysis, Row
+from workbench.sweeps.folder import BEHAVIOUR_TOLERANCE, PROBE, Origin
+from workbench.sweeps.spec import SweepSpec
 from workbench.tasks import TaskSet
-from workbench.tasks.registry import Prior, register_prior
-from workbench.tasks.signatures import Signature, agree, signature, signature_of
+from workbench.tasks.registry import Prior, get_prior, register_prior
+from workbench.tasks.signatures import (
+    Signature,
+    agree,
+    is_repeatable,
+    is_shipped,
+    signature,
+    signature_key,
+    signature_of,
+    signatures,
+)
 
 _N_TRIAL_TASKS = 4
-_held = threading.local()  # hooks are shared state, so each of a worker's threads has its own model
+_held = threading.local()  # each of a worker's threads is at work on a group of its own
 
 
-def behaviour(model: Hooked, readings: tuple[Reading, ...], n_context: int) -> Signature:
-    """The sites that are read, on a few sinusoids. Weights cannot show an edit of the code."""
-    columns: list[Column] = []
-    for reading in readings:
-        with suppress(InputError):  # its cell will say why
-            columns += [(hook, "mean") for hook, _ in reading.columns(model)]
+@dataclass(frozen=True)
+class Subject:
+    """A model as it was when the sweep began. A worker may see other files, or edited ones."""
+
+    loader: Loader
+    device: str | None
+    weights: str
+    """Their hash."""
+    watched: tuple[Column, ...]
+    n_context: int
+    behaviour: Signature | None = field(repr=False)
+
+    def opened(self) -> Hooked:
+        model, name = self.loader(self.device), str(self.loader.name)
+        if self.loader.factory:  # it may hand out one module every time
+            model = copy.deepcopy(model)
+        if fingerprint(model) != self.weights:
+            raise InputError(f"Model {name!r} has other weights than when the sweep began.")
+        if self.behaviour:
+            now = _behaviour(model, self.watched, self.n_context)
+            if not agree(self.behaviour, now, BEHAVIOUR_TOLERANCE):
+                raise InputError(
+                    f"Model {name!r} gives other activations than when the sweep began."
+                )
+        return model
+
+
+def _behaviour(model: Hooked, watched: Sequence[Column], n_context: int) -> Signature:
+    """Some activations on a few sinusoids. Weights cannot show an edit of the code."""
     trial = TaskSet(prior="frequency", n_context=n_context).batch(0, _N_TRIAL_TASKS)
-    found = read_columns(model, trial.x, trial.y, sorted(set(columns)))
-    return signature_of([{hook: found[hook, pooling] for hook, pooling in columns}])
+    found = read_columns(model, trial.x, trial.y, sorted(watched))
+    return signature_of([{hook: found[hook, pooling] for hook, pooling in watched}])
+
+
+def _subject(load: Loader, device: str | None, model: Hooked, runs: list[Analysis]) -> Subject:
+    columns: list[Column] = []
+    for run in runs:
+        with suppress(InputError):  # its cell will say why
+            columns += run.watched(model)
+    watched, n_context = tuple(dict.fromkeys(columns)), runs[0].n_context
+    # Only a checkpoint of our own network is wholly given by its weights and config.
+    is_checkpoint = isinstance(model, HookedPFN) and not load.factory
+    behaviour = None if is_checkpoint else _behaviour(model, watched, n_context)
+    return Subject(load, device, fingerprint(model), watched, n_context, behaviour)
 
 
 @dataclass(frozen=True)
 class Group:
-    """The cells that share forward passes: one model, task and seed."""
+    """The runs that may share their work: one model, one analysis and one task set."""
 
-    key: str
-    """Unique to this group and run, so that a long-lived worker reuses no earlier study."""
-    # The loader and the prior travel with the job: a worker has not run the user's registrations.
-    loader: Loader
+    subject: Subject
+    runs: tuple[Analysis, ...]
+    tasks: TaskSet
     prior: Prior
-    tasks_json: str
-    readings: tuple[Reading, ...]
-    controls: tuple[str, ...]
-    device: str | None
-    model_hash: str
-    behaviour: Signature | None = field(repr=False)
+    """It travels with the job, since a worker has not run the user's registrations."""
     drawn: Signature | None = field(repr=False)
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Unique to this group and sweep, so that a long-lived worker reuses no earlier work."""
 
-    def _check_unchanged(self, model: Hooked, tasks: TaskSet) -> None:
-        """A worker may see other files than the sweep did, or the same ones after an edit."""
-        name, since = str(self.loader.name), "than when the sweep began."
-        if fingerprint(model) != self.model_hash:
-            raise InputError(f"Model {name!r} has other weights {since}")
-        if self.drawn and not agree(self.drawn, signature(tasks)):
-            raise InputError(f"Prior {tasks.prior!r} draws other tasks {since}")
-        if self.behaviour:
-            assert isinstance(tasks.n_context, int)
-            now = behaviour(model, self.readings, tasks.n_context)
-            if not agree(self.behaviour, now, BEHAVIOUR_TOLERANCE):
-                raise InputError(f"Model {name!r} gives other activations {since}")
+    def _new_runner(self) -> Callable[[Analysis], Any]:
+        register_prior(self.tasks.prior)(self.prior)
+        model = self.subject.opened()
+        if self.drawn and not agree(self.drawn, signature(self.tasks)):
+            raise InputError(
+                f"Prior {self.tasks.prior!r} draws other tasks than when the sweep began."
+            )
+        return self.runs[0].runner(model, self.runs)
 
-    def opened(self) -> tuple[Hooked, TaskSet]:
-        """The model and the tasks, in whichever process this is."""
-        values = json.loads(self.tasks_json)
-        register_prior(values["prior"])(self.prior)
-        model, tasks = self.loader(self.device), TaskSet.parse(values)
-        if self.loader.factory:  # it may hand out one module every time
-            model = copy.deepcopy(model)
-        self._check_unchanged(model, tasks)
-        return model, tasks
-
-    def _new_study(self) -> ProbeStudy:
-        study = ProbeStudy(*self.opened())
-        with suppress(InputError):  # each cell then collects its own, and only those at fault fail
-            study.prefetch(self.readings)
-            if TWIN in self.controls:
-                study.prefetch(self.readings, TWIN)
-        return study
-
-    def study(self) -> ProbeStudy:
+    def runner(self) -> Callable[[Analysis], Any]:
         if getattr(_held, "key", None) != self.key:
-            forget_study()
-            _held.study = self._new_study()
+            forget_group()
+            _held.runner = self._new_runner()
             _held.key = self.key
-        return _held.study
+        return _held.runner
 
 
-def failure(error: Exception) -> Rows:
-    return [{"error": f"{type(error).__name__}: {error}"}]
-
-
-def forget_study() -> None:
-    _held.key = _held.study = None
+def forget_group() -> None:
+    _held.key = _held.runner = None
 
 
 @dataclass(frozen=True)
 class Cell:
+    settings: Row
+    analysis: Analysis
     group: Group
-    reading: Reading
-    settings: Settings
+    why_left_out: str | None
 
-    def run(self) -> tuple[Settings, Rows]:
-        try:
-            table = self.group.study().run(self.reading, self.group.controls).table()
-        except Exception as error:
-            return self.settings, failure(error)
-        return self.settings, table.to_dict("records")
+    def run(self) -> list[Row]:
+        if self.why_left_out:
+            return [{"note": self.why_left_out}]
+        return self.analysis.rows(self.group.runner()(self.analysis))
+
+
+def _site_fault(model: Hooked, run: Analysis) -> InputError | None:
+    try:
+        for site in filter(None, getattr(run, "site", "").split("+")):
+            model.hook_at(site)
+    except InputError as error:
+        return error
+    return None
+
+
+def _why_left_out(name: str, models: dict[str, Hooked], run: Analysis) -> str | None:
+    """A site that only some of the models have is read in those. One that none has is a mistake."""
+    if not (fault := _site_fault(models[name], run)):
+        return None
+    if all(_site_fault(model, run) for model in models.values()):
+        raise fault
+    return f"{name} has no site {run.settings()['site']!r}, so those cells are left out."
+
+
+def _require_repeatable(tasks: TaskSet) -> None:
+    if not (is_shipped(tasks.prior) or is_repeatable(tasks)):
+        raise InputError(
+            f"Prior {tasks.prior!r} draws other tasks each time, so labels would not match "
+            "activations. It must draw from its `rng` argument alone."
+        )
+
+
+def _runs_of(spec: SweepSpec, name: str, model: Hooked) -> list[tuple[Analysis, Row]]:
+    found = {}  # by their settings, since a spec may name a thing twice
+    for analysis in spec.analyses:
+        named = {"model": name} if analysis == PROBE else {"model": name, "analysis": analysis}
+        for run, settings in spec.runs(analysis, model):
+            found[digest(named | settings)] = run, named | settings
+    return list(found.values())
+
+
+def _groups(subject: Subject, model: Hooked, runs: list[Analysis]) -> dict[Analysis, Group]:
+    sharing = defaultdict(list)
+    for run in runs:
+        sharing[type(run), getattr(run, "vary", None), signature_key(run.task_set())].append(run)
+    groups = {}
+    for (_, _, key), together in sharing.items():
+        tasks = together[0].task_set()
+        together[0].check(model)
+        _require_repeatable(tasks)
+        readable = tuple(run for run in together if not _site_fault(model, run))
+        drawn = signatures([tasks]).get(key)
+        group = Group(subject, readable, tasks, get_prior(tasks.prior), drawn)
+        groups |= dict.fromkeys(together, group)
+    return groups
+
+
+def plan(spec: SweepSpec, device: str | None) -> tuple[list[Cell], Origin]:
+    loaders = {name: loader(name) for name in spec.model_names}
+    models = {name: load(device) for name, load in loaders.items()}
+    cells, origin = [], Origin({}, {}, {}, {})
+    for name, model in models.items():
+        runs = _runs_of(spec, name, model)
+        analyses = [run for run, _ in runs]
+        subject = _subject(loaders[name], device, model, analyses)
+        groups = _groups(subject, model, analyses)
+        cells += [
+            Cell(own, run, groups[run], _why_left_out(name, models, run)) for run, own in runs
+        ]
+        origin.models[name] = subject.weights
+        if subject.behaviour:
+            origin.behaviours[name] = subject.behaviour
+            if any(run.controls for run in analyses) and (twin := twin_or_reason(model)[0]):
+                origin.twins[name] = fingerprint(twin)
+        origin.priors.update({signature_key(g.tasks): g.drawn for g in groups.values() if g.drawn})
+    return cells, origin

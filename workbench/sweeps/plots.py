@@ -1,51 +1,132 @@
-"""Figures of a sweep's mean scores."""
+"""Figures of a sweep's means."""
 
+import re
+import textwrap
 from itertools import cycle, product
 
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.core.plotting.data import with_table
-from workbench.core.plotting.theme import COLOURS, Trace, axis, error_bars, figure, line, text
+from workbench.core.errors import InputError
+from workbench.core.plotting.data import with_note, with_table
+from workbench.core.plotting.layout import combine
+from workbench.core.plotting.theme import COLOURS, INK, Trace, axis, error_bars, figure, line, text
 from workbench.probing.plots import r2_axis
-from workbench.sweeps.scores import FINAL, Scores
+from workbench.sweeps.folder import PROBE
+from workbench.sweeps.scores import DEFAULT, FIGURES, FINAL, Scores, means, scores_of, title_of
 
-_DASHES = ("solid", "dash", "dot", "dashdot")
-
-
-def _labels(table: pd.DataFrame, settings: list[str], separator: str) -> pd.Series:
-    rows = table[settings].to_numpy()
-    return pd.Series([separator.join(map(text, row)) for row in rows], table.index, dtype=object)
-
-
-def _score_axis(scores: Scores, table: pd.DataFrame) -> dict[str, object]:
-    return r2_axis(table) if "r2" in table else axis(scores.title)
+_DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
+_OF_A_PANEL = ("analysis", "task", "vary", "metric", "quantity")
+_PANELS_WIDTH_PX, _PANEL_HEIGHT_PX = 900, 300
+_MAX_LEGEND_LETTERS = 40
+"""As many as fit across one column of a paper."""
+_TICK_LETTERS = 16
 
 
-def _intervals(scores: Scores, table: pd.DataFrame) -> Trace:
-    return {"error_y": error_bars(*(table[column] for column in scores.columns))}
+def _legend_labels(table: pd.DataFrame, settings: list[str]) -> pd.Series:
+    """A long one loses its middle, unless two would then be alike."""
+    whole = pd.Series([", ".join(row) for row in table[settings].to_numpy()], table.index, object)
+    kept = _MAX_LEGEND_LETTERS // 2 - 1
+    short = whole.str.replace(rf"(?s)^(.{{{kept}}}).{{3,}}(.{{{kept}}})$", r"\1…\2", regex=True)
+    return (short if short.nunique() == whole.nunique() else whole).map(text)
 
 
-def bars_figure(scores: Scores, table: pd.DataFrame, along: list[str], by: str) -> go.Figure:
+def _tick_label(settings: list[str]) -> str:
+    """A line for each setting. A long name breaks after its separators."""
+    lines: list[str] = []
+    for setting in settings:
+        lines.append("")
+        for part in re.findall(r"[^-_/: ]+[-_/: ]*|[-_/: ]+", setting):
+            if lines[-1] and len(lines[-1] + part) > _TICK_LETTERS:
+                lines.append("")
+            lines[-1] += part
+    pieces = (piece for own in lines for piece in textwrap.wrap(own, 2 * _TICK_LETTERS))
+    return "<br>".join(map(text, pieces))
+
+
+def _value_axis(title: str, table: pd.DataFrame) -> dict[str, object]:
+    return r2_axis(table) if "r2" in table else axis(text(title))
+
+
+def _intervals(table: pd.DataFrame) -> Trace:
+    return {"error_y": error_bars(*(table[column] for column in FIGURES))}
+
+
+def bars_figure(table: pd.DataFrame, along: list[str], by: str, title: str) -> go.Figure:
     """A group of bars for each combination of `along`, with a bar for each value of `by`."""
-    labels, traces = _labels(table, along, "<br>"), []
-    for name, own in table.groupby(by, sort=False):
-        data = {"x": labels[own.index].tolist(), "y": own[scores.columns[0]].to_numpy()}
-        traces.append({"type": "bar", "name": text(name), **data, **_intervals(scores, own)})
-    x = axis(", ".join(along), type="category")
-    return with_table(figure(traces, x, _score_axis(scores, table), showlegend=True), table)
+    traces = []
+    for name, own in table.groupby(_legend_labels(table, [by]), sort=False):
+        labels = [_tick_label(row) for row in own[along].to_numpy()]
+        data = {"x": labels, "y": own["value"].to_numpy()}
+        traces.append({"type": "bar", "name": name, **data, **_intervals(own)})
+    x = axis(", ".join(along).replace("run", "model"), type="category")
+    return with_table(figure(traces, x, _value_axis(title, table), showlegend=True), table)
 
 
-def lines_figure(scores: Scores, table: pd.DataFrame, along: str, by: list[str]) -> go.Figure:
+def _styles(table: pd.DataFrame, by: list[str]) -> tuple[dict[str, Trace], list[Trace]]:
+    """Each line's style by its label, and any entries that stand for them in the legend.
+
+    Beside another setting, the source is told by its dashes, so that the legend stays short.
+    """
+    labels, others = _legend_labels(table, by), [name for name in by if name != "source"]
+    of_colour = _legend_labels(table, others)
+    if len(others) in (0, len(by)):
+        looks = zip(labels.unique(), cycle(product(_DASHES, COLOURS)))
+        return {label: {"colour": colour, "dash": dash} for label, (dash, colour) in looks}, []
+    of_dash = _legend_labels(table, ["source"])
+    colours = dict(zip(of_colour.unique(), cycle(COLOURS)))
+    dashes = dict(zip(of_dash.unique(), cycle(_DASHES)))
+    styles = {
+        label: {"colour": colours[colour], "dash": dashes[dash], "showlegend": False}
+        for label, colour, dash in zip(labels, of_colour, of_dash, strict=True)
+    }
+    legend = [line([None], [None], name, colour) for name, colour in colours.items()]
+    return styles, legend + [line([None], [None], name, INK, d) for name, d in dashes.items()]
+
+
+def lines_figure(table: pd.DataFrame, along: str, by: list[str], title: str) -> go.Figure:
     """`along` is "layer" or "step", whose values are evenly spaced whatever their numbers."""
     order = sorted(table[along].unique(), key=lambda at: float("inf" if at == FINAL else at))
+    styles, legend = _styles(table, by)
     table = table.sort_values(along, key=lambda column: column.map(order.index), kind="stable")
-    styles, traces = cycle(product(_DASHES, COLOURS)), []
-    for name, own in table.groupby(_labels(table, by, ", "), sort=False):
-        dash, colour = next(styles)
-        places, values = own[along].map(order.index).astype(float), own[scores.columns[0]]
-        look = {"mode": "lines+markers", **_intervals(scores, own)}
-        traces.append(line(places, values, name or scores.title, colour, dash, **look))
-    title = "training step" if along == "step" else along
-    x = axis(title, tickvals=list(range(len(order))), ticktext=order)
-    return with_table(figure(traces, x, _score_axis(scores, table), showlegend=bool(by)), table)
+    traces = []
+    for name, own in table.groupby(_legend_labels(table, by), sort=False):
+        places = own[along].map(order.index).astype(float)
+        look = {"mode": "lines+markers", **styles[name], **_intervals(own)}
+        traces.append(line(places, own["value"], name or text(title), **look))
+    x = axis("training step" if along == "step" else along)
+    x |= {"tickvals": list(range(len(order))), "ticktext": order}
+    drawn = figure(traces + legend, x, _value_axis(title, table), showlegend=bool(by))
+    return with_table(drawn, table)
+
+
+def _panel(scores: Scores, table: pd.DataFrame) -> go.Figure:
+    settings, title = scores.varying(table, without=("model", "seed")), title_of(table)
+    found = means(table, settings or ["source"])
+    for along in ("step", "layer"):
+        if along in settings and found[along].str.fullmatch(rf"-?\d+|{FINAL}").all():
+            return lines_figure(found, along, [name for name in settings if name != along], title)
+    by = "source" if "source" in found else settings[-1]
+    return bars_figure(found, [name for name in settings if name != by] or [by], by, title)
+
+
+def sweep_panels(scores: Scores) -> dict[str, go.Figure]:
+    """By title: a figure for each task, or for each quantity of each analysis."""
+    table = scores.over_all_targets
+    if table.empty:
+        raise InputError(" ".join(["The sweep has no finished cell.", *scores.warnings]))
+    keys = ["task"] if (table["analysis"] == PROBE).all() else list(_OF_A_PANEL)
+    return {
+        ", ".join(word for word in key if word != DEFAULT): _panel(scores, own)
+        for key, own in table.groupby(keys, sort=False)
+    }
+
+
+def sweep_figure(results: pd.DataFrame) -> go.Figure:
+    """A whole sweep with nothing chosen: only seeds are averaged."""
+    scores = scores_of(results)
+    panels = {text(title): panel for title, panel in sweep_panels(scores).items()}
+    drawn = next(iter(panels.values()))
+    if len(panels) > 1:
+        drawn = combine(panels, 2, _PANELS_WIDTH_PX, _PANEL_HEIGHT_PX)
+    return with_note(drawn, " ".join(scores.warnings))

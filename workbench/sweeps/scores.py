@@ -1,49 +1,105 @@
-"""A sweep's results with every setting as text, ready to be filtered and grouped."""
+"""A sweep's results with every setting as text, ready to be filtered and averaged."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
-from workbench.core.files import read_versioned
 from workbench.core.memo import memoised
 from workbench.models.names import short_names
-from workbench.sweeps.grid import RECORD_FILE, SETTINGS, read_results
+from workbench.sweeps.analysis import Row
+from workbench.sweeps.folder import PROBE, R2_COLUMNS, read_record, read_sweep
 
-AXES = (*SETTINGS, "source", "target")
 FINAL = "final"
 """The step of a model that is no snapshot."""
+DEFAULT = "default"
+"""A setting that was not given, or does not apply."""
+FIGURES = ["value", "low", "high"]
+INTERVALS = (
+    "Intervals are 95%: over the seeds if there are several (Student's t), and otherwise from "
+    "resampling the tasks."
+)
 _MAX_FAILURES = 3
 
 
 @dataclass(frozen=True)
 class Scores:
     table: pd.DataFrame
-    """The rows that have a score."""
+    """The rows that have a value."""
     axes: list[str]
     """Its columns of settings. "run" and "step" are the two halves of a snapshot's name."""
-    columns: tuple[str, str, str]
-    """Those of the score, and of the two ends of its interval."""
-    title: str
     names: dict[str, str]
     """What `table` calls each model, by the name or path that the sweep was given."""
     n_finished: int
     n_cells: int
     failures: list[str]
+    notes: list[str]
 
     @property
     def is_unfinished(self) -> bool:
         return self.n_finished < self.n_cells
 
     @property
+    def title(self) -> str:
+        return title_of(self.table)
+
+    @property
     def warnings(self) -> list[str]:
+        """What is missing from the table, and why."""
         share = f"{self.n_finished} of its {self.n_cells} cells"
-        unfinished = f"This sweep is unfinished: only {share} are in these means."
+        unfinished = [f"This sweep is unfinished: only {share} are in these means."]
         failures = [f"A cell failed: {error}" for error in self.failures[:_MAX_FAILURES]]
-        return [unfinished, *failures] if self.is_unfinished else failures
+        return (unfinished if self.is_unfinished else []) + failures + self.notes
+
+    @property
+    def over_all_targets(self) -> pd.DataFrame:
+        """Without a probe's rows for single targets, unless it has no others."""
+        if "target" not in self.table:
+            return self.table
+        summed_up = self.table[self.table["target"].isin(["all", DEFAULT])]
+        return summed_up if len(summed_up) else self.table
+
+    def varying(self, table: pd.DataFrame, without: Sequence[str]) -> list[str]:
+        """The settings that tell its rows apart."""
+        axes = [name for name in self.axes if name not in without]
+        return [name for name in axes if table[name].nunique() > 1]
+
+
+def title_of(table: pd.DataFrame) -> str:
+    quantities = table["quantity"].unique()
+    if len(quantities) != 1:
+        return "value"
+    return "test R²" if quantities[0] == "r2" else quantities[0]
+
+
+def means(table: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """The mean value of each combination of `by`, with the interval that `INTERVALS` describes.
+
+    One seed's mean over other settings has no interval, since those runs share their tasks.
+    """
+    by = list(dict.fromkeys(by))
+    of_each_seed = table.groupby(list(dict.fromkeys([*by, "seed"])), sort=False)["value"].mean()
+    seeds = of_each_seed.groupby(by, sort=False).agg(["mean", "sem", "size"])
+    margin = seeds["sem"] * stdtrit(np.maximum(seeds["size"] - 1, 1), 0.975)
+    rows = table.groupby(by, sort=False)
+    own = rows[["low", "high"]].first().where(rows.size() == 1, axis=0)
+    found = pd.DataFrame({"value": seeds["mean"]})
+    found["low"] = (seeds["mean"] - margin).fillna(own["low"])
+    found["high"] = (seeds["mean"] + margin).fillna(own["high"])
+    if (table["analysis"] == PROBE).all():
+        found = found.assign(**{name: found[usual] for name, usual in R2_COLUMNS.items()})
+    return found.reset_index()
+
+
+def by_source(scores: Scores) -> tuple[pd.DataFrame, list[str]]:
+    """The means over seeds for the model and each control, and the settings that vary."""
+    table = scores.over_all_targets
+    rows = scores.varying(table, without=("run", "step", "seed", "source")) or ["model"]
+    return means(table, [*rows, "source"]), rows
 
 
 def _run_and_step(name: str) -> tuple[str, str]:
@@ -51,35 +107,35 @@ def _run_and_step(name: str) -> tuple[str, str]:
     return (run, step) if at and step.isdecimal() else (name, FINAL)
 
 
-def scores_of(results: pd.DataFrame, cells: Sequence[dict[str, Any]] = ()) -> Scores:
+def _count_finished(results: pd.DataFrame, cells: Sequence[Row]) -> int:
+    keys = {cell.get("analysis", PROBE): list(cell) for cell in cells}
+    finished = results[results["error"].isna()]
+    return sum(len(finished[finished["analysis"] == k].drop_duplicates(keys[k])) for k in keys)
+
+
+def scores_of(results: pd.DataFrame, cells: Sequence[Row] = ()) -> Scores:
     """Of a sweep's table. `cells`, from its record, tell how much is unfinished."""
-    is_of_probes = "r2" in results
-    columns = ("r2", "r2_low", "r2_high") if is_of_probes else ("value", "low", "high")
-    axes = [name for name in results if name not in (*columns, "error", "step")]
+    axes = [n for n in results if n not in (*FIGURES, *R2_COLUMNS, "error", "note", "step")]
     names = short_names([cell["model"] for cell in cells] or results["model"])
-    table = results.dropna(subset=columns[0])
-    settings = [name for name in cells[0] if name in table] if cells else axes
-    n_finished = len(table.drop_duplicates(settings))
-    table = table.astype(dict.fromkeys(axes, "string")).fillna(dict.fromkeys(axes, "default"))
+    table = results.dropna(subset="value")
+    table = table.astype(dict.fromkeys(axes, "string")).fillna(dict.fromkeys(axes, DEFAULT))
     models = [names.get(model, model) for model in table["model"]]
     halves = pd.DataFrame(map(_run_and_step, models), table.index, ["run", "step"], dtype="string")
     table = table.assign(model=pd.array(models, "string"), run=halves["run"], step=halves["step"])
     return Scores(
         table=table,
         axes=[*axes, "run", "step"],
-        columns=columns,
-        title="test R²" if is_of_probes else "value",
         names=names,
-        n_finished=n_finished,
+        n_finished=_count_finished(results, cells),
         n_cells=len(cells),
-        failures=list(results["error"].dropna().unique()) if "error" in results else [],
+        failures=list(results["error"].dropna().unique()),
+        notes=list(results["note"].dropna().unique()),
     )
 
 
 @memoised(16)
 def _read(folder: str, changed: object) -> Scores:
-    cells = read_versioned(Path(folder) / RECORD_FILE, "sweep", "cells")["cells"]
-    return scores_of(read_results(folder), cells)
+    return scores_of(read_sweep(folder), read_record(Path(folder)).cells)
 
 
 def read_scores(folder: str) -> Scores:

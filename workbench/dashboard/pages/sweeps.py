@@ -23,8 +23,9 @@ from workbench.dashboard.pages import shared
 from workbench.dashboard.settings import Settings
 from workbench.dashboard.sweep_runs import SweepRuns
 from workbench.dashboard.views import sweeps
-from workbench.sweeps.grid import RECORD_FILE, SweepSpec
+from workbench.sweeps.folder import RECORD_FILE
 from workbench.sweeps.scores import read_scores
+from workbench.sweeps.spec import SweepSpec
 
 _SPEC_KEYS = ("tasks", "sites", "poolings", "probes", "layers", "n_tasks")
 _N_CONTEXT = 100

@@ -69,7 +69,7 @@ def predictions(
     result = _result(model, task, n_tasks, site, layer, pooling, probe, progress=progress)
     controls = ", ".join(f"{name} {score.r2:.3f}" for name, score in result.controls.items())
     note = f"R² {result.score} from {_name(model, site, layer)}. Controls: {controls}."
-    return with_note(figures.scatter_figure(result), note)
+    return with_note(result.plot_predictions(), note)
 
 
 @memoised(_REMEMBERED)

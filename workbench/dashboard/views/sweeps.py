@@ -17,10 +17,12 @@ from workbench.core.plotting.layout import for_print
 from workbench.core.plotting.summary import Summary
 from workbench.core.tables import to_csv
 from workbench.sweeps import plots as figures
-from workbench.sweeps.scores import AXES, FINAL, Scores, read_scores
+from workbench.sweeps.scores import FINAL, Scores, read_scores
+from workbench.sweeps.scores import means as mean_scores
 
 __all__ = ["AXES", "PivotSpec", "bars", "by_layer", "by_step", "filters_of", "for_a_paper", "pivot"]
 
+AXES = ("model", "task", "site", "layer", "head", "pooling", "probe", "seed", "source", "target")
 _NEVER_AVERAGED = ("model", "analysis", "vary", "metric", "quantity", "source", "target")
 """A mean of two models, of a model and its control or of two quantities would mean nothing."""
 _UNLESS_ASKED = {"source": "model", "target": "all"}
@@ -90,9 +92,8 @@ def _means(spec: PivotSpec, axes: list[str]) -> _Means:
     for axis in _NEVER_AVERAGED:
         if axis in scores.axes and _varies(table, axis, [*apart, *axes]):
             apart.append(axis)
-    grouped = table.groupby([*apart, *axes], sort=False)
     averaged = [axis for axis in scores.axes if _varies(table, axis, [*apart, *axes])]
-    means = grouped[list(scores.columns)].mean().reset_index()
+    means = mean_scores(table, [*apart, *axes])
     over = f", averaged over {', '.join(averaged)}" if averaged else ""
     return _Means(scores, means, apart, f"{scores.title[0].upper()}{scores.title[1:]}{over}.")
 
@@ -106,7 +107,7 @@ def _pivoted(spec: PivotSpec) -> _Means:
 def pivot(spec: PivotSpec) -> Summary:
     means = _pivoted(spec)
     rows = [*means.apart, spec.rows]
-    wide = means.table.pivot_table(means.scores.columns[0], rows, spec.columns, sort=False)
+    wide = means.table.pivot_table("value", rows, spec.columns, sort=False)
     # The source "model" may head a column beside the column of models.
     wide = wide.rename(columns={axis: f"{spec.columns} = {axis}" for axis in rows})
     table = wide.round(3).rename_axis(columns=None).reset_index()
@@ -115,7 +116,9 @@ def pivot(spec: PivotSpec) -> Summary:
 
 def bars(spec: PivotSpec) -> go.Figure:
     means = _pivoted(spec)
-    drawn = figures.bars_figure(means.scores, means.table, [spec.rows, *means.apart], spec.columns)
+    drawn = figures.bars_figure(
+        means.table, [spec.rows, *means.apart], spec.columns, means.scores.title
+    )
     return with_note(drawn, means.note)
 
 
@@ -129,7 +132,7 @@ def _lines(spec: PivotSpec, along: str, by: list[str], advice: str) -> go.Figure
     if table[along].nunique() < 2:
         raise MissingPart(f"This sweep has one {along} only. {advice}")
     series = [axis for axis in dict.fromkeys([*means.apart, *by]) if table[axis].nunique() > 1]
-    return with_note(figures.lines_figure(means.scores, table, along, series), means.note)
+    return with_note(figures.lines_figure(table, along, series, means.scores.title), means.note)
 
 
 def by_layer(spec: PivotSpec) -> go.Figure:
