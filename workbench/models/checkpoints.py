@@ -1,9 +1,12 @@
-"""A checkpoint is a folder: `config.json` and `weights.safetensors`."""
+"""A checkpoint is a folder: `config.json` and `weights.safetensors`.
+
+A spectral model's corrections for crowded x lie beside them, in `crowding.safetensors`.
+"""
 
 import hashlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from safetensors import torch as safetensors
@@ -16,38 +19,71 @@ from workbench.models.cards import CARD_FILE
 from workbench.models.devices import resolve_device
 from workbench.models.domain import DEFAULT_DOMAIN, Domain
 from workbench.models.pfn.config import ModelConfig
+from workbench.models.pfn.crowding import is_correction
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.series import SeriesPFN
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "weights.safetensors"
+CORRECTIONS_FILE = "crowding.safetensors"
 SNAPSHOTS_FOLDER = "steps"
 
 
-def fingerprint(module: nn.Module) -> str:
-    """A hash of the weights as they are now, and of the config if there is one."""
-    cfg = getattr(module, "cfg", None)
-    hasher = hashlib.sha256((digest(cfg.identity()) if isinstance(cfg, Spec) else "").encode())
-    for name, value in sorted(module.state_dict().items()):
+def _hash(start: str, weights: dict[str, torch.Tensor]) -> str:
+    hasher = hashlib.sha256(start.encode())
+    for name, value in sorted(weights.items()):
         hasher.update(name.encode())
         hasher.update(value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
     return hasher.hexdigest()[:20]
 
 
-def save_checkpoint(state: dict[str, torch.Tensor], cfg: Spec, kind: str, folder: Path) -> None:
+def fingerprint(module: nn.Module) -> str:
+    """A hash of the weights as they are now, and of the config if there is one.
+
+    It leaves out the corrections for crowded x, so that training them keeps decoders valid.
+    """
+    cfg = getattr(module, "cfg", None)
+    corrections = module.corrections() if isinstance(module, HookedPFN) else {}
+    weights = {k: v for k, v in module.state_dict().items() if k not in corrections}
+    return _hash(digest(cfg.identity()) if isinstance(cfg, Spec) else "", weights)
+
+
+def corrections_fingerprint(module: nn.Module) -> str | None:
+    """A hash of what `fingerprint` leaves out; None unless the model has spectral attention."""
+    is_spectral = isinstance(module, HookedPFN) and module.cfg.attention == "spectral"
+    return _hash("", cast(HookedPFN, module).corrections()) if is_spectral else None
+
+
+def _write_weights(state: dict[str, torch.Tensor], path: Path) -> str:
+    """Returns the file's checksum."""
     weights = safetensors.save({k: v.contiguous() for k, v in state.items()})
-    write_bytes(folder / WEIGHTS_FILE, weights)
-    body = {"config": cfg.plain(), "weights_sha256": hashlib.sha256(weights).hexdigest()}
+    write_bytes(path, weights)
+    return hashlib.sha256(weights).hexdigest()
+
+
+def _read_weights(path: Path, checksum: str) -> dict[str, torch.Tensor]:
+    weights = read_bytes(path)
+    if hashlib.sha256(weights).hexdigest() != checksum:
+        raise InputError(f"{path} is damaged: its checksum does not match.")
+    return safetensors.load(weights)
+
+
+def save_checkpoint(state: dict[str, torch.Tensor], cfg: Spec, kind: str, folder: Path) -> None:
+    corrections = {name: value for name, value in state.items() if is_correction(name)}
+    weights = {name: value for name, value in state.items() if name not in corrections}
+    body = {"config": cfg.plain(), "weights_sha256": _write_weights(weights, folder / WEIGHTS_FILE)}
+    if corrections:
+        body["crowding_sha256"] = _write_weights(corrections, folder / CORRECTIONS_FILE)
     write_versioned(folder / CONFIG_FILE, kind, body)
 
 
 def read_checkpoint(folder: Path, kind: str) -> tuple[Any, dict[str, torch.Tensor]]:
     """The config's plain values and the weights."""
     body = read_versioned(folder / CONFIG_FILE, kind, "config", "weights_sha256")
-    weights = read_bytes(folder / WEIGHTS_FILE)
-    if hashlib.sha256(weights).hexdigest() != body["weights_sha256"]:
-        raise InputError(f"{folder / WEIGHTS_FILE} is damaged: its checksum does not match.")
-    return body["config"], safetensors.load(weights)
+    weights = _read_weights(folder / WEIGHTS_FILE, body["weights_sha256"])
+    if "crowding_sha256" in body:
+        weights |= _read_weights(folder / CORRECTIONS_FILE, body["crowding_sha256"])
+    return body["config"], weights
 
 
 def install_weights(module: nn.Module, weights: dict[str, torch.Tensor], folder: Path) -> None:
@@ -133,6 +169,8 @@ def load(name: str | Path = "dva", device: str | torch.device | None = None) -> 
     folder = locate(name, "model")
     values, weights = read_checkpoint(folder, "model")
     model = build(ModelConfig.parse(values, folder / CONFIG_FILE))
+    if model.cfg.attention == "spectral" and any(map(is_correction, weights)):
+        model.add_corrections()
     install_weights(model, weights, folder)
     if model.domain:
         model.domain = _trained_domain(folder)

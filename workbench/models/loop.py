@@ -174,7 +174,8 @@ def fit(
             module.zero_grad()
             with seeded(state.step):
                 loss = loss_at(state.step)
-            loss.backward()
+            if loss.requires_grad:  # a batch may miss all the weights that train
+                loss.backward()
             norm = nn.utils.clip_grad_norm_(
                 module.parameters(), _LARGEST_GRADIENT_NORM, foreach=True
             )

@@ -71,6 +71,8 @@ class ModelRecipe(Spec):
     model: ModelConfig = ModelConfig()
     start_from: str | None = None
     """A shipped name or a folder, whose weights training starts from. They must fit `model`."""
+    trains: Literal["all", "crowding"] = "all"
+    """`crowding` trains only spectral attention's corrections for crowded x."""
     tasks: TaskSet
     schedule: Schedule
     objective: Objective = _PLAIN_NLL
@@ -81,6 +83,12 @@ class ModelRecipe(Spec):
     def _check(self) -> Self:
         if self.tasks.n_query == 0:
             raise ValueError("tasks.n_query must be positive: the loss is taken at the queries")
+        if self.trains == "crowding":
+            is_spectral = self.model.attention == "spectral"
+            if not (is_spectral and self.start_from and self.tasks.spacing == "crowded"):
+                raise ValueError(
+                    "trains = 'crowding' needs spectral attention, start_from and crowded spacing"
+                )
         if not all(map(self.model.takes, np.atleast_1d(self.tasks.n_inputs))):
             raise ValueError(
                 "tasks.n_inputs must equal model.n_inputs, or with relevance attention "
@@ -153,13 +161,18 @@ def _starting_model(recipe: ModelRecipe) -> HookedPFN:
     if recipe.start_from is None:
         return model
     source = load(recipe.start_from, "cpu")
+    # Corrections belong to the weights that they were trained on, so they start afresh.
+    corrections = source.corrections()
+    weights = {k: v for k, v in source.state_dict().items() if k not in corrections}
     try:
-        model.load_state_dict(source.state_dict())
+        model.load_state_dict(weights)
     except RuntimeError:
         raise InputError(
             f"The weights of {recipe.start_from!r} do not fit this recipe's model. "
             f"Its own settings are {source.cfg.identity()}."
         ) from None
+    if recipe.trains == "crowding":
+        model.requires_grad_(False).add_corrections()
     return model
 
 

@@ -14,6 +14,7 @@ from workbench.core.memory import require_memory
 from workbench.core.specs import Spec
 from workbench.kernels.exact import draw_exact, draw_features
 from workbench.kernels.families import Kernel, Rng
+from workbench.tasks.priors.crowded import crowded_grid
 from workbench.tasks.priors.series_grid import stepped_grid
 from workbench.tasks.priors.tabular import table_like
 from workbench.tasks.registry import Signal, check_options, get_prior
@@ -64,10 +65,11 @@ class TaskSet(Spec):
     n_context: Size = 200
     """Points in a task: one number, or (least, most likely, most) to draw one for each batch."""
     n_query: NonNegativeInt = 0
-    spacing: Literal["even", "random", "mixed", "sorted", "tabular", "steps"] = "even"
+    spacing: Literal["even", "random", "mixed", "sorted", "tabular", "crowded", "steps"] = "even"
     """`sorted` sorts each input on its own, as the paper does in 5 and 10 dimensions.
 
     `tabular` is random, but a third of its grids have correlated, skewed and discrete inputs.
+    `crowded` is skewed, tied, clumped, clustered or narrow, with half the queries near the data.
     `steps` is even, at times with gaps, and its queries are steps after the context.
     """
     n_inputs: Size = 1
@@ -90,8 +92,8 @@ class TaskSet(Spec):
         for name, size in (("n_context", self.n_context), ("n_inputs", self.n_inputs)):
             if not _is_valid_size(size):
                 raise ValueError(f"{name} must be one size or (least, most likely, most)")
-        if self.spacing == "steps" and self.n_inputs != 1:
-            raise ValueError("spacing 'steps' has one input")
+        if self.spacing in ("crowded", "steps") and self.n_inputs != 1:
+            raise ValueError(f"spacing {self.spacing!r} has one input")
         if self.domain[0] >= self.domain[1]:
             raise ValueError("domain must be (low, high)")
         return self
@@ -162,6 +164,8 @@ class TaskSet(Spec):
         points = rng.uniform(low, high, (n + self.n_query, n_inputs))
         if self.spacing == "tabular" and rng.random() < 1 / 3:
             points = (high + low + (high - low) * table_like(rng, *points.shape)) / 2
+        elif self.spacing == "crowded":
+            points = low + (high - low) * crowded_grid(rng, n, self.n_query)[:, None]
         elif self.spacing == "sorted":
             points = rng.permutation(np.sort(points, axis=0))
         elif self.spacing == "even" or (self.spacing == "mixed" and rng.random() < 1 / 3):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from workbench.models.pfn.attention import Attention, StationaryAttention
 from workbench.models.pfn.backbones import MLP, AlongRows
 from workbench.models.pfn.config import ModelConfig, Rule
+from workbench.models.pfn.crowding import Correction, stream_correction
 from workbench.models.pfn.relevance import InputStream, RelevanceAttention
 from workbench.models.pfn.series_attention import SeriesAttention
 from workbench.models.pfn.spectral import FrequencyStream, SpectralAttention
@@ -67,6 +68,9 @@ class Block(nn.Module):
     def _values(self, resid: Tensor, sources: Sources) -> Tensor:
         return self.ln1(resid[:, : sources.k.shape[1]])
 
+    def feed_forward(self, resid_mid: Tensor, sources: Sources) -> Tensor:
+        return self.mlp(self.ln2(resid_mid), sources.q.shape[1])
+
     def forward(self, resid: Tensor, sources: Sources) -> Tensor:
         n_query = sources.q.shape[1]
         resid_pre = self.hook_resid_pre(resid)
@@ -74,7 +78,7 @@ class Block(nn.Module):
         if self.is_last:  # no later layer would read the context's rows
             resid_pre = resid_pre[:, -n_query:]
         resid_mid = self.hook_resid_mid(resid_pre + attn_out)
-        mlp_out = self.hook_mlp_out(self.mlp(self.ln2(resid_mid), n_query))
+        mlp_out = self.hook_mlp_out(self.feed_forward(resid_mid, sources))
         resid_post = self.hook_resid_post(resid_mid + mlp_out)
         return self._through_hook_h(resid_post, n_query)
 
@@ -153,6 +157,11 @@ class SpectralBlock(Block):
         super().__init__(cfg, layer)
         self.ln1 = nn.Identity()  # a norm would hide how much is left to explain
         self.hook_spectrum = HookPoint()  # [batch, n_frequencies, d_spectrum], before the gains
+        self.crowding: Correction | None = None
+
+    def add_corrections(self, cfg: ModelConfig) -> None:
+        self.attn.crowding = Correction(0, cfg.n_heads)
+        self.crowding = Correction(cfg.d_model, cfg.d_model)
 
     def _make_attention(self, cfg: ModelConfig, layer: int) -> SpectralAttention:
         return SpectralAttention(cfg, layer)
@@ -161,6 +170,15 @@ class SpectralBlock(Block):
         values = self._values(resid, sources)
         readers = self._readers(sources)
         return self.attn(readers, sources.k, values, sources.side_stream, self.hook_spectrum)
+
+    def feed_forward(self, resid_mid: Tensor, sources: Sources) -> Tensor:
+        assert isinstance(sources.side_stream, FrequencyStream)
+        crowding = sources.side_stream.crowding
+        normed = self.ln2(resid_mid)
+        mlp_out = self.mlp(normed, sources.q.shape[1])
+        if crowding is None or self.crowding is None:
+            return mlp_out
+        return mlp_out + stream_correction(crowding, self.crowding, normed)
 
 
 class SeriesBlock(SpectralBlock):

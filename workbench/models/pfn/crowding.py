@@ -1,46 +1,169 @@
-"""Telling when x is too unevenly spread for spectral attention.
+"""Spectral attention on crowded x: ties, clumps, clusters and heavy skews.
 
-Its patterns are not normalised, so where points pile up each layer overshoots, and the pass can
-diverge. The limits lie a little below where `dva-spectral` starts to lose accuracy.
+Its pattern is an unnormalised sum over the context, so where points pile up each layer would
+overshoot. Each key is therefore weighed down by the density d about it, relative to uniform x:
+
+    w = min(1, 2/d)
+
+That needs no training. A checkpoint may also hold small corrections that were trained on crowded
+x, while the other weights stayed frozen. A gate scales all of it, and is exactly zero unless x is
+more crowded than uniform random x would be by chance.
 """
 
-import warnings
+import math
+from dataclasses import dataclass
 
-import numpy as np
+import torch
+from torch import Tensor, nn
 
-from workbench.core.arrays import Array
-from workbench.core.errors import InputWarning
+from workbench.models.domain import Domain
 
-_N_CELLS = 40
-"""Across [-1, 1]; each is about one period of the stream's highest frequency."""
-_MAX_PAIRS = 2.2
-"""Of points that share a cell, as a multiple of what uniform x gives."""
-_FULLEST_CELL = 0.09
-"""As a share of the points."""
-_CHANCE = 4
-"""Standard deviations allowed on top of either, so that few random points are not crowded."""
+_WIDTHS = (0.01, 0.03, 0.12, 0.4)
+"""Of the Gaussian windows that count a point's neighbours, with the domain as [-1, 1]."""
+_WEIGHING_WIDTHS = slice(1, 3)
+_MAX_DENSITY = 2.0
+_MAX_SHARE = 0.25
+"""Of the context's weight, in one place. It binds only below about ten points."""
+_CIRCLE, _N_BINS = 4.0, 1024
+"""Points are binned round a circle twice as long as the domain, so the cost is linear in them."""
+_MIN_SPAN = 1.1
+"""x that is spread evenly over a little less than this, such as [0, 1], is still ordinary."""
+_USUAL_MEAN, _USUAL_PEAK = 1.35, 2.0
+"""The mean and the largest count of neighbours in ordinary x, as multiples of the expected one."""
+_USUAL_PILE = 0.6
+"""The share of the other points that may lie in one place, however few they are."""
+_OPENING = 0.2
+"""The gate is fully open at this much more than the most that is ordinary."""
+_EMPTY = 0.02
+"""Added under the logarithm of a density."""
+_LARGEST_LOG_FACTOR = 1.5
+_D_HIDDEN = 32
+LONGEST_CONTEXT = 1024
+"""A longer context is reported to the network as this long, so that no weight extrapolates."""
+_N_FEATURES = 2 * len(_WIDTHS) + 4
 
 
-def is_crowded(x: Array) -> Array:
-    """For each of the windows x, [tasks, points] on [-1, 1]."""
-    n_tasks, n_points = x.shape
-    cells = ((x + 1) * (_N_CELLS - 1e-6) / 2 % _N_CELLS).astype(int)
-    places = cells + _N_CELLS * np.arange(n_tasks)[:, None]
-    counts = np.bincount(places.ravel(), minlength=_N_CELLS * n_tasks).reshape(n_tasks, -1)
-    pairs = (counts * (counts - 1)).sum(1) / 2
-    usual_pairs = n_points * (n_points - 1) / 2 / _N_CELLS
-    most_pairs = _MAX_PAIRS * usual_pairs + _CHANCE * (usual_pairs**0.5 + 1)
-    most_in_cell = _FULLEST_CELL * n_points + _CHANCE * max(n_points / _N_CELLS, 1) ** 0.5
-    n_distinct = 1 + np.count_nonzero(np.diff(np.sort(x)), axis=1)
-    has_few_values = n_distinct <= min(_N_CELLS, n_points / 2)
-    return has_few_values | (pairs > most_pairs) | (counts.max(1) > most_in_cell)
+@dataclass(frozen=True)
+class Crowding:
+    """What x alone says of how crowded each task is."""
+
+    gate: Tensor
+    """[batch, 1, 1]: from 0 for ordinary x to 1."""
+    weights: Tensor
+    """[batch, n_context, 1]: w."""
+    features: Tensor
+    """[batch, pos, _N_FEATURES]: the log densities at each point, and facts about its task."""
+
+    @classmethod
+    def of(cls, x: Tensor, x_query: Tensor, domain: Domain, like: Tensor) -> "Crowding | None":
+        """None if every task is ordinary. x is [grid, points]; `like` has a row for each task."""
+        n_context = x.shape[1]
+        stretch = 2 / (domain[1] - domain[0])
+        low, high = x.amin(1, keepdim=True), x.amax(1, keepdim=True)
+        places = stretch * (torch.cat([x, x_query], dim=1) - (low + high) / 2)
+        counts = _neighbours(places, n_context)
+        gate = _gate(counts[:, :, :n_context], stretch * (high - low))
+        if not gate.any():
+            return None
+        density = counts / (1 + _expected(n_context, x.new_tensor([[2.0]]))[..., None])
+        weights = _MAX_DENSITY / density[:, _WEIGHING_WIDTHS, :n_context].amax(1)
+        weights = weights.minimum(_MAX_SHARE * n_context / counts[:, 1, :n_context]).clamp(max=1)
+        parts = gate[..., None], weights[..., None], _features(density, weights, gate)
+        return cls(*(part.to(like).repeat_interleave(len(like) // len(x), 0) for part in parts))
 
 
-def warn_if_crowded(x: Array, instead: str) -> None:
-    if is_crowded(x).any():
-        warnings.warn(
-            "Many points of x are tied or crowded together, and spectral attention cannot be "
-            f"trusted on such x. Use {instead} instead.",
-            InputWarning,
-            stacklevel=2,
-        )
+def _neighbours(places: Tensor, n_context: int) -> Tensor:
+    """[grid, width, pos]: Σ exp(−τ²/2σ²) over the context, which is the first `n_context`."""
+    positions = places.clamp(-_CIRCLE / 2, _CIRCLE / 2) * (_N_BINS / _CIRCLE)
+    below = positions.floor()
+    bins = torch.cat([below, below + 1], dim=1).long() % _N_BINS
+    shares = torch.stack([1 - (positions - below), positions - below], dim=1)  # [grid, 2, pos]
+    context_shares = shares * (torch.arange(places.shape[1], device=places.device) < n_context)
+    histogram = places.new_zeros(len(places), _N_BINS)
+    histogram = histogram.scatter_add(1, bins, context_shares.flatten(1))
+    smoothed = torch.fft.irfft(torch.fft.rfft(histogram)[:, None] * _WINDOWS.to(places.device))
+    at_bins = smoothed.gather(2, bins[:, None].expand(-1, len(_WIDTHS), -1))
+    return (at_bins.unflatten(2, (2, -1)) * shares[:, None]).sum(2)
+
+
+def _window_spectra() -> Tensor:
+    """[width, _N_BINS / 2 + 1]"""
+    lags = _CIRCLE * torch.fft.fftfreq(_N_BINS, dtype=torch.float64)
+    windows = torch.exp(-0.5 * (lags / lags.new_tensor(_WIDTHS)[:, None]) ** 2)
+    return torch.fft.rfft(windows)
+
+
+_WINDOWS = _window_spectra()
+
+
+def _expected(n_context: int, span: Tensor) -> Tensor:
+    """[grid, width]: a point's neighbours, itself apart, if x is uniform over `span`."""
+    return (n_context - 1) * math.sqrt(2 * math.pi) * span.new_tensor(_WIDTHS) / span
+
+
+def _gate(counts: Tensor, span: Tensor) -> Tensor:
+    """[grid, 1]. The mean count shows ties and clusters, and the largest shows one clump.
+
+    Each limit allows for chance, so that uniform random x passes it about once in 100,000 draws.
+    """
+    n_context = counts.shape[2]
+    expected = _expected(n_context, span.clamp(_MIN_SPAN, 2))
+    mean_by_chance = expected + 5.5 * (expected / n_context).sqrt() + 12 / n_context
+    peak_by_chance = expected + 5.5 * expected.sqrt() + 4
+    mean = (counts.mean(2) - 1) / torch.maximum(_USUAL_MEAN * expected, mean_by_chance)
+    peak = (counts.amax(2) - 1) / torch.maximum(_USUAL_PEAK * expected, peak_by_chance)
+    pile = (counts[:, 1].amax(1, keepdim=True) - 1) / (_USUAL_PILE * (n_context - 1))
+    excess = torch.cat([mean, peak, pile], dim=1).amax(1, keepdim=True) - 1
+    ramp = (excess / _OPENING).clamp(0, 1)
+    return ramp * ramp * (3 - 2 * ramp)
+
+
+def _features(density: Tensor, weights: Tensor, gate: Tensor) -> Tensor:
+    """The numbers only bring each feature to a size of about one; trained weights rely on them."""
+    n_context = weights.shape[1]
+    logs = 0.5 * (density + _EMPTY).log()
+    n = min(n_context, LONGEST_CONTEXT)
+    mean_weight = weights.mean(1, keepdim=True)
+    overall = [
+        logs[:, :, :n_context].mean(2),
+        2 * mean_weight - 1,
+        0.5 * mean_weight.log(),
+        torch.full_like(gate, 0.5 * math.log(n / 64)),
+        gate - 1,
+    ]
+    of_task = torch.cat(overall, dim=1)[..., None].expand(-1, -1, logs.shape[2])
+    return torch.cat([logs, of_task], dim=1).mT
+
+
+class Correction(nn.Module):
+    """A small MLP of a point's crowding and `d_seen` other numbers. It starts at zero."""
+
+    def __init__(self, d_seen: int, d_out: int) -> None:
+        super().__init__()
+        self.up = nn.Linear(_N_FEATURES + d_seen, _D_HIDDEN)
+        self.down = nn.Linear(_D_HIDDEN, d_out)
+        nn.init.zeros_(self.down.weight)
+        nn.init.zeros_(self.down.bias)
+
+    def forward(self, seen: Tensor) -> Tensor:
+        return self.down(nn.functional.silu(self.up(seen)))
+
+
+def key_weights(crowding: Crowding, correction: Correction | None) -> Tensor:
+    """[batch, n_context, head or 1]; exactly one where the gate is shut."""
+    log_weights = crowding.weights.log()
+    if correction is not None:
+        log_factors = correction(crowding.features[:, : log_weights.shape[1]])
+        log_weights = log_weights + log_factors.clamp(max=_LARGEST_LOG_FACTOR)
+    return (crowding.gate * log_weights).exp()
+
+
+def stream_correction(crowding: Crowding, correction: Correction, normed: Tensor) -> Tensor:
+    """What is added to an MLP's output. `normed` is its input: the last rows of `pos`."""
+    features = crowding.features[:, -normed.shape[1] :]
+    return crowding.gate * correction(torch.cat([features, normed], dim=-1))
+
+
+def is_correction(name: str) -> bool:
+    """Whether the weight of this name belongs to the corrections."""
+    return ".crowding." in name

@@ -21,9 +21,9 @@ from workbench.models.inputs import (
     location_and_scale,
     widened,
 )
-from workbench.models.pfn.block import BLOCKS, Block, Sources
+from workbench.models.pfn.block import BLOCKS, Block, Sources, SpectralBlock
 from workbench.models.pfn.config import ModelConfig
-from workbench.models.pfn.crowding import warn_if_crowded
+from workbench.models.pfn.crowding import Crowding, is_correction
 from workbench.models.pfn.encoders import make_x_encoder, make_y_encoder
 from workbench.models.pfn.heads import HEADS
 from workbench.models.pfn.relevance import InputEncoder, InputStream, standardise_inputs
@@ -109,8 +109,21 @@ class HookedPFN(HeadWeights, Hooked):
             )
         short = type(self)(self.cfg.replace(n_layers=count))
         weights = self.state_dict()
+        if self.corrections():
+            short.add_corrections()
         short.load_state_dict({name: weights[name] for name in short.state_dict()})
         return self._alike(short)
+
+    def corrections(self) -> dict[str, Tensor]:
+        """The weights, if any, that spectral attention uses on crowded x alone."""
+        return {name: value for name, value in self.named_parameters() if is_correction(name)}
+
+    def add_corrections(self) -> None:
+        """Give spectral attention corrections for crowded x, which start at zero."""
+        with seeded(self.cfg.seed):
+            for block in self.blocks:
+                cast(SpectralBlock, block).add_corrections(self.cfg)
+        self.to(self.head.linear.weight)
 
     def task_tensors(self, x: Any, y: Any, x_query: Any) -> tuple[Tensor, Tensor, Tensor]:
         n_inputs = self.n_inputs or count_inputs(x, y, at_most=self.cfg.n_inputs)
@@ -122,7 +135,7 @@ class HookedPFN(HeadWeights, Hooked):
         self._require_room(len(y), y.shape[1], x_query.shape[1])
         q, k, places = self._encode_x(x, x_query)
         v = self._encode_y(y)
-        sources = Sources(q, k, places, v, self._first_side_stream(k, v))
+        sources = Sources(q, k, places, v, self._first_side_stream(x, x_query, k, v))
         resid = BLOCKS[self.cfg.attention].first_stream(sources)
         for block in self.blocks:
             resid = block(resid, sources)
@@ -165,11 +178,15 @@ class HookedPFN(HeadWeights, Hooked):
         z = ((y - location) / scale).to(self.head.linear.weight)
         return self.hook_v(self.y_encoder(self.head.encode(z)[..., None]))
 
-    def _first_side_stream(self, k: Tensor, v: Tensor) -> InputStream | FrequencyStream | None:
+    def _first_side_stream(
+        self, x: Tensor, x_query: Tensor, k: Tensor, v: Tensor
+    ) -> InputStream | FrequencyStream | None:
         if self.input_encoder:
             return self.input_encoder(k)
         if self.spectrum_encoder:
-            return self.spectrum_encoder(batch=len(v), n_context=v.shape[1])
+            grids = (points[:: len(v) // len(k), :, 0] for points in (x, x_query))
+            crowding = Crowding.of(*grids, self.domain or DEFAULT_DOMAIN, like=v)
+            return self.spectrum_encoder(len(v), v.shape[1], crowding)
         return None
 
     def unembed(self, h: Tensor) -> Tensor:
@@ -217,11 +234,6 @@ class HookedPFN(HeadWeights, Hooked):
         if is_in_last_layer and not name.endswith("hook_resid_pre"):  # it drops the context
             return "queries"
         return "points"
-
-    def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
-        if self.cfg.attention == "spectral":
-            warn_if_crowded(x[..., 0].cpu().numpy(), instead="the model dva")
-        return super()._predicted(x, y, x_query)
 
     def _units(self, y: Any) -> tuple[Tensor, Tensor]:
         return location_and_scale(torch.atleast_2d(as_tensor(y, "y", self.device)))

@@ -108,13 +108,15 @@ class Resumption:
         """From [batch, copies, pos, d_model] after the layer's attention, to the last H."""
         blocks = self.model.blocks
         batch, copies = resid_mid.shape[:2]
-        resid = _add_mlp(blocks[layer], resid_mid.flatten(0, 1), self.n_query)
+        resid = resid_mid.flatten(0, 1)
         later = range(layer + 1, len(blocks))
-        if later and not (self.patterns or self.is_cross):
-            sources = _repeated(self.sources[layer + 1], batch, copies)
+        if not (self.patterns or self.is_cross):
+            sources = _repeated(self.sources[min(layer + 1, len(blocks) - 1)], batch, copies)
+            resid = resid.add_(blocks[layer].feed_forward(resid, sources))
             for index in later:
                 resid = blocks[index](resid, sources)
             return resid
+        resid = _add_mlp(blocks[layer], resid, self.n_query)
         for index in later:
             if self.is_cross:
                 k, v = self.cache["k", index], self.cache["v", index]

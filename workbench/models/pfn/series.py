@@ -40,6 +40,7 @@ class SeriesPFN(HookedPFN):
         super().__init__(cfg)
         self.domain = None
         top_hertz, self._row_spacing = cfg.frequency_grid[0]
+        self._n_frequencies = len(cfg.frequencies)
         self.most_steps = int(4 * top_hertz) + 1
         """The longest context, gaps included, whose Nyquist frequency has a row."""
 
@@ -113,7 +114,8 @@ class SeriesPFN(HookedPFN):
         angles = (4 * math.pi * ahead / last_step)[..., None] * layout.hertz[:, None]
         waves = torch.cat([angles.cos(), angles.sin()], dim=2)
         k, q = self.hook_k(waves[:, :n_context]), self.hook_q(waves[:, n_context:])
-        stream = SeriesStream(self.x_encoder.rows(layout.features), layout, -ahead[:, :n_context])
+        rows, ages = self.x_encoder.rows(layout.features), -ahead[:, :n_context]
+        stream = SeriesStream(rows, layout, ages, self._n_frequencies)
         return Sources(q, k, torch.cat([k, q], dim=1), v, stream)
 
     def run_batch(self, batch: Batch) -> Tensor:
