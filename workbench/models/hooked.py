@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.kernels.exact import Prediction
-from workbench.models.domain import Domain, onto_domain, warn_if_far
-from workbench.models.inputs import as_task_tensors, count_inputs
+from workbench.models.domain import Domain, is_in_other_units, onto_domain
+from workbench.models.inputs import as_task_tensors, count_inputs, dates_as_days
 from workbench.models.named_hooks import NamedHooks
 from workbench.models.sites import (
     LAYER_SITES,
@@ -45,6 +45,8 @@ class Hooked(NamedHooks):
     """How many inputs x must have; None if that may vary."""
     domain: Domain | None = None
     """The range of x in training, if that is known and matters."""
+    is_stationary: bool = False
+    """Whether a shift of every x changes nothing."""
     is_forecaster: bool = False
     """Whether it needs evenly spaced x, and predicts only at `forecast_points`."""
 
@@ -232,16 +234,20 @@ class Hooked(NamedHooks):
         return self.moments(self.run_task(x, y, x_query), y)
 
     @torch.no_grad()
-    def predict(self, x: Any, y: Any, x_query: Any, *, rescale: bool = False) -> Prediction:
+    def predict(self, x: Any, y: Any, x_query: Any, *, rescale: bool | None = None) -> Prediction:
         """Predict one task (y is [points]) or a batch; tensors in give tensors out.
 
-        It warns if x lies far from the model's `domain`. `rescale` maps each context onto it.
+        x may be in any units, or dates: a context that lies far from the model's `domain` is
+        mapped onto it. `rescale=True` maps every context, and `False` refuses such a one.
         """
+        x, x_query = dates_as_days(x, x_query)
         x, values, x_query = self.task_tensors(x, y, x_query)
         if rescale:
             x, x_query = onto_domain(x, x_query, self.domain)
-        elif self.domain:
-            warn_if_far(x, self.domain)
+        elif rescale is None and self.domain:
+            is_mapped = is_in_other_units(x, self.domain, self.is_stationary)[..., None]
+            mapped, mapped_query = onto_domain(x, x_query, self.domain)
+            x, x_query = mapped.where(is_mapped, x), mapped_query.where(is_mapped, x_query)
         mean, std = self._predicted(x, values, x_query)
         if np.ndim(y) == 1:
             mean, std = mean[0], std[0]

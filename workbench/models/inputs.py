@@ -1,12 +1,15 @@
 """Checking and shaping what a model is given."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from workbench.core.arrays import as_floats
+from workbench.core.columns import column_names, in_column_order
+from workbench.core.dates import as_numbers
 from workbench.core.errors import InputError
 from workbench.core.statistics import SMALLEST_SCALE
 
@@ -31,6 +34,23 @@ def as_tensor(values: Any, name: str, device: torch.device) -> Tensor:
     if math.isnan((values.detach() * 0).sum().item()):  # quicker than isfinite
         raise InputError(f"{name} contains NaN or infinity, or a masked value.")
     return values
+
+
+def _in_days(points: Any) -> tuple[Any, bool]:
+    """Dates and durations as numbers, and whether they were dates. Anything else is left alone."""
+    with suppress(InputError):
+        as_floats(points, "x")
+        return points, False
+    with suppress(InputError):
+        return as_numbers(points)
+    return points, False  # `as_tensor` names the fault
+
+
+def dates_as_days(x: Any, x_query: Any) -> tuple[Any, Any]:
+    (x, has_dates), (x_query, has_query_dates) = _in_days(x), _in_days(x_query)
+    if has_dates != has_query_dates:
+        raise InputError("x and x_query must both be dates, or both be numbers.")
+    return x, x_query
 
 
 def _shape(values: Any, name: str) -> tuple[int, ...]:
@@ -61,6 +81,8 @@ def as_task_tensors(
             f"y must be [points] or [batch, points] with 2 or more points, not {[*values.shape]}."
         )
     batch = len(values) if values.ndim == 2 else 1
+    if values.ndim == 1 or n_inputs > 1:  # otherwise a table's columns are points
+        x_query = in_column_order(x_query, column_names(x), "x_query")
 
     def points(given: Any, name: str) -> Tensor:
         grid = original = as_tensor(given, name, device)

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from probes.seeding import seeded
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Message, Setting
 from workbench.core.memory import require_memory
-from workbench.models.domain import DEFAULT_DOMAIN
+from workbench.models.domain import DEFAULT_DOMAIN, prior_shares, require_near, with_prior
 from workbench.models.hooked import Hooked, Step
 from workbench.models.inputs import (
     as_task_tensors,
@@ -38,7 +38,8 @@ from workbench.tasks import Batch
 _BY_INPUT = ("hook_inputs", "hook_relevance")
 _AFFINITY = ("hook_q", "hook_k", *PATTERNS)
 _SURELY_FITS = 10**7
-"""Entries of one head's attention pattern."""
+"""Entries of one head's attention patterns, where each row counts for `_LEAST_ROW` or more."""
+_LEAST_ROW = 1000
 
 
 class HookedPFN(HeadWeights, Hooked):
@@ -54,6 +55,7 @@ class HookedPFN(HeadWeights, Hooked):
         if cfg.attention != "relevance":  # which takes any number of inputs, in any units
             self.n_inputs = cfg.n_inputs
             self.domain = DEFAULT_DOMAIN
+        self.is_stationary = cfg.attention in ("stationary", "spectral")
         with seeded(cfg.seed):
             self.x_encoder, self.y_encoder = self._make_encoders()
             layers = [BLOCKS[cfg.attention](cfg, layer) for layer in range(cfg.n_layers)]
@@ -70,7 +72,6 @@ class HookedPFN(HeadWeights, Hooked):
             self.aliases["spectrum"] = f"{last}.hook_spectrum"
         self.setup()
         self._affinity_hooks = self._points_ending(_AFFINITY)
-        self._pattern_hooks = self._points_ending(PATTERNS)
 
     def _make_encoders(self) -> tuple[nn.Module, nn.Module]:
         return make_x_encoder(self.cfg), make_y_encoder(self.cfg)
@@ -131,7 +132,9 @@ class HookedPFN(HeadWeights, Hooked):
     def forward(self, x: Any, y: Any, x_query: Any) -> Tensor:
         """The head's raw output, [batch, n_query, n_outputs]; y is standardised inside."""
         x, y, x_query = self.task_tensors(x, y, x_query)
-        self._require_room(len(y), y.shape[1], x_query.shape[1])
+        if self.domain:
+            require_near(x, x_query, self.domain, self.is_stationary)
+        self._require_room(x, x_query)
         q, k, places = self._encode_x(x, x_query)
         v = self._encode_y(y)
         sources = Sources(q, k, places, v, self._first_side_stream(x, x_query, k, v))
@@ -144,16 +147,37 @@ class HookedPFN(HeadWeights, Hooked):
         """The pass that training takes, with whatever the prior tells a model beside the data."""
         return self(batch.x, batch.y, batch.x_query)
 
-    def _require_room(self, batch: int, n_context: int, n_query: int) -> None:
-        """Only stationary attention, and a hooked pattern, take memory for each pair of points."""
-        entries = (n_context + n_query) * n_context
-        if entries < _SURELY_FITS:
+    def _numbers_at_each_point(self, name: str, n_context: int) -> int:
+        """About how many the activation at this hook has."""
+        cfg = self.cfg
+        if name.endswith(BY_FREQUENCY + _BY_INPUT):
+            return 0
+        if name.endswith(PATTERNS):
+            return cfg.n_heads * n_context
+        if name.endswith(("attn.hook_q", "attn.hook_k")) and cfg.has_spectrum:
+            return cfg.n_heads * 2 * len(cfg.frequencies)
+        if name.endswith(("attn.hook_q", "attn.hook_k", "hook_result")):
+            return cfg.n_heads * cfg.d_model
+        return cfg.d_mlp if name.endswith("hook_post") else cfg.d_model
+
+    def _require_room(self, x: Tensor, x_query: Tensor) -> None:
+        """A cache keeps every hooked activation, of every layer, until the pass ends."""
+        batch, n_context = x.shape[:2]
+        n_points = n_context + x_query.shape[1]
+        if batch * n_points * max(n_context, _LEAST_ROW) < _SURELY_FITS:
             return
-        is_hooked_pattern = is_hooked(*self._pattern_hooks)
-        if is_hooked_pattern or self.cfg.attention == "stationary":
-            n_patterns = self.n_heads * (batch if is_hooked_pattern else 1)
+        if self.cfg.attention == "stationary":  # the one rule that forms its patterns unasked
+            n_patterns = self.n_heads * len(distinct_grids(x, x_query)[0])
             what = f"Attention over {n_context:,} context points"
-            require_memory(4 * entries * n_patterns, what, "Use fewer points, or dva-spectral.")
+            advice = "Use fewer points, or dva-spectral."
+            require_memory(4 * n_patterns * n_points * n_context, what, advice)
+        hooked = [name for name, point in self.hook_dict.items() if is_hooked(point)]
+        numbers = sum(self._numbers_at_each_point(name, n_context) for name in hooked)
+        require_memory(
+            4 * batch * n_points * numbers,
+            f"The activations at {len(hooked)} hook(s), for {batch * n_points:,} points,",
+            Message("Keep only those that you need, as with ", Setting("names_filter", "h"), "."),
+        )
 
     def _encode_x(self, x: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """φx of the queries, of the context, and of both. Unless hooked, no work is repeated."""
@@ -233,6 +257,15 @@ class HookedPFN(HeadWeights, Hooked):
         if is_in_last_layer and not name.endswith("hook_resid_pre"):  # it drops the context
             return "queries"
         return "points"
+
+    def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
+        """Far from its context a network repeats itself, so the prior takes over there."""
+        if not self.domain:
+            return super()._predicted(x, y, x_query)
+        shares = prior_shares(x, x_query, self.domain, self.is_stationary)
+        within_reach = x_query.where(shares[..., None] < 1, x[:, :1])
+        mean, std = super()._predicted(x, y, within_reach)
+        return with_prior(mean, std, y, shares)
 
     def _units(self, y: Any) -> tuple[Tensor, Tensor]:
         return location_and_scale(torch.atleast_2d(as_tensor(y, "y", self.device)))

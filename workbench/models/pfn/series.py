@@ -85,6 +85,7 @@ class SeriesPFN(HookedPFN):
     def forward(self, x: Any, y: Any, x_query: Any, periods: Any = None) -> Tensor:
         """The head's raw output. `periods` may give each task its own: [batch, any], 0 for none."""
         x, y, x_query = self.task_tensors(x, y, x_query)
+        self._require_room(x, x_query)
         x, x_query = x[..., 0].detach(), x_query[..., 0].detach()
         steps, size = whole_steps(x)
         last_step = steps[:, -1:].to(x)
