@@ -1,0 +1,85 @@
+"""Small work runs on one thread, and the user's settings stay as they were."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from threadpoolctl import OpenBLASController, get_cached_controller, threadpool_limits
+
+from workbench.core.threads import MIN_OPERATIONS_FOR_THREADS, one_thread, threads_for
+
+USERS = 3
+
+
+@pytest.fixture(autouse=True)
+def users_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(USERS)
+    with threadpool_limits(USERS):
+        OpenBLASController.clear_controlling_thread()
+        yield
+    torch.set_num_threads(before)
+
+
+def sizes():
+    """Of torch's pool and every BLAS's, as this Python thread sees them."""
+    blas = get_cached_controller().select(user_api="blas").info()
+    return {torch.get_num_threads(), *(library["num_threads"] for library in blas)}
+
+
+def in_a_new_thread(function):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
+
+
+def test_settings_come_back_after_nesting_and_after_an_exception():
+    @one_thread()
+    def fail():
+        with one_thread():
+            assert sizes() == {1}
+        assert sizes() == {1}
+        raise KeyError
+
+    for _ in range(2):
+        with pytest.raises(KeyError):
+            fail()
+        assert sizes() == in_a_new_thread(sizes) == {USERS}
+
+
+def test_large_work_gets_the_users_threads_for_the_rest_of_its_call():
+    with one_thread():
+        with threads_for(MIN_OPERATIONS_FOR_THREADS / 2):
+            assert sizes() == {1}
+        with threads_for(MIN_OPERATIONS_FOR_THREADS):
+            assert sizes() == {USERS}
+        assert sizes() == {USERS}
+        assert one_thread()(sizes)() == {1}
+    assert sizes() == {USERS}
+
+
+def test_a_call_that_outlasts_another_threads_stays_limited_and_restores():
+    has_entered, may_leave = threading.Event(), threading.Event()
+
+    def later():
+        with one_thread():
+            has_entered.set()
+            may_leave.wait(30)
+            inside = sizes()
+        return inside, sizes()
+
+    with ThreadPoolExecutor(1) as pool:
+        with one_thread():
+            outcome = pool.submit(later)
+            has_entered.wait(30)
+        assert torch.get_num_threads() == USERS
+        may_leave.set()
+        assert outcome.result() == ({1}, {USERS})
+    assert sizes() == in_a_new_thread(sizes) == {USERS}
+
+
+def test_many_threads_at_once_leave_the_settings_as_they_were():
+    with ThreadPoolExecutor(6) as pool:
+        seen = list(pool.map(lambda _: one_thread()(sizes)(), range(300)))
+    assert all(inside == {1} for inside in seen)
+    assert sizes() == in_a_new_thread(sizes) == {USERS}
