@@ -133,7 +133,7 @@ class Hooked(NamedHooks):
         """Whether this hook is known to depend on x alone."""
         return False
 
-    # RowKind
+    # Rows
 
     def rows(self, name: str) -> RowKind:
         """What the activation at this hook has a row for."""

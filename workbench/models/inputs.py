@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from workbench.core.arrays import as_floats
-from workbench.core.columns import column_names, in_column_order
+from workbench.core.columns import column_names, in_order
 from workbench.core.dates import as_numbers
 from workbench.core.errors import InputError
 from workbench.core.statistics import SMALLEST_SCALE
@@ -82,7 +82,7 @@ def as_task_tensors(
         )
     batch = len(values) if values.ndim == 2 else 1
     if values.ndim == 1 or n_inputs > 1:  # otherwise a table's columns are points
-        x_query = in_column_order(x_query, column_names(x), "x_query")
+        x_query = in_order(x_query, column_names(x))
 
     def points(given: Any, name: str) -> Tensor:
         grid = original = as_tensor(given, name, device)

@@ -163,7 +163,7 @@ def frequency_streams(model: HookedPFN, x: Array, z: Array) -> list[Array]:
     n_points = z.shape[1]
     cuts = [slice(at, at + _POINTS_IN_A_PIECE) for at in range(0, n_points, _POINTS_IN_A_PIECE)]
     pieces = [_Piece(model, x[:, cut], z[:, cut]) for cut in cuts]
-    rows = model.spectrum_encoder(*z.shape).rows.numpy().transpose(2, 0, 1).copy()
+    rows = model.spectrum_encoder(*z.shape, None).rows.numpy().transpose(2, 0, 1).copy()
     n_rows = rows.shape[2]
     streams = []
     block: Any
