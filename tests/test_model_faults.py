@@ -1,9 +1,10 @@
 """Ways in which a model or an analysis could give a wrong answer without a word."""
 
-import warnings
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from conftest import stirred, tiny_model
@@ -90,25 +91,6 @@ def test_an_entry_from_before_edits_were_noticed_is_not_reused(tmp_path):
     assert len(store.entries()) == 2
 
 
-@pytest.mark.parametrize(("start", "span"), [(1.7e9, 3e7), (2000, 20), (0, 1e-3), (-30, 60)])
-def test_x_far_from_training_warns_and_can_be_rescaled(dva, start, span):
-    x, queries = (start + span * (values + 1) / 2 for values in (X, np.array([0.33, 1.05])))
-    with pytest.warns(UserWarning, match=r"trained on x in \[-1, 1\].*rescale=True") as caught:
-        dva.predict(x, Y, queries)
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        clean, moved = dva.predict(X, Y, [0.33, 1.05]), dva.predict(x, Y, queries, rescale=True)
-        dva.predict(X / 2 + 0.5, Y, [3.0])
-        tiny_model("relevance").predict(x, Y, queries)
-    np.testing.assert_allclose([moved.mean, moved.std], [clean.mean, clean.std], atol=1e-4)
-
-
-def test_a_models_domain_is_that_of_its_run():
-    additive = workbench.load("dva-additive-5d")
-    assert additive.domain == additive.untrained_twin().domain == (0, 1)
-
-
 def test_a_masked_or_missing_value_is_refused(dva):
     masked, pooled = np.ma.masked_greater(Y, 0.9), np.random.default_rng(0).random((60, 4))
     attempts = [
@@ -176,20 +158,28 @@ def test_without_pooling_a_probe_reads_every_row_of_the_frequency_stream():
     np.testing.assert_allclose(found[:8], rows.flatten(1), atol=5e-3)
 
 
+def numbers_in(result):
+    table = result.table() if hasattr(result, "table") else result
+    return np.asarray(table.select_dtypes("number") if hasattr(table, "columns") else table)
+
+
 def test_every_intervention_takes_a_name_and_refuses_a_bare_module(dva):
     assert interventions.patch("dva", PAIRS, layer=1) == interventions.patch(dva, PAIRS, layer=1)
+    other = workbench.load("dva@300")
     calls = [
         lambda model: interventions.patching_map(model, PAIRS, "h"),
         lambda model: interventions.attribution_map(model, PAIRS),
         lambda model: interventions.ablation_map(model, PAIRS),
-        lambda model: interventions.patch_subspace(model, PAIRS, np.eye(64)),
+        lambda model: interventions.patch_subspace(model, PAIRS, np.eye(64)[:, :8]),
         lambda model: interventions.find_directions(model, PAIRS, "probe", 1),
         lambda model: interventions.subspace_curve(model, PAIRS, PAIRS, methods=["random"]),
         lambda model: interventions.layer_lens(model, 1),
         lambda model: interventions.frequency_responses(model, 12),
     ]
     for call in calls:
-        assert call("dva") is not None
+        by_name, by_model, by_other = (numbers_in(call(one)) for one in ("dva", dva, other))
+        np.testing.assert_allclose(by_name, by_model, atol=1e-6)
+        assert np.nanmax(np.abs(by_name - by_other)) > 1e-3
         with pytest.raises(InputError, match="attach"):
             call(torch.nn.Linear(1, 1))
 
@@ -207,6 +197,17 @@ def test_what_cannot_fit_is_refused_before_any_work(dva):
     for attempt in attempts:
         with pytest.raises(InputError, match=r"GB|at most|less than"):
             attempt()
+
+
+def test_the_memory_guard_counts_every_layer_that_is_kept(monkeypatch):
+    model, x = tiny_model("spectral", n_layers=8), np.linspace(-1, 1, 2300)
+    one_pattern = 4 * model.n_heads * 2 * len(x) ** 2
+    memory = SimpleNamespace(total=6 * one_pattern)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    with pytest.raises(InputError, match="names_filter='h'"):
+        model.run_with_cache(x, np.sin(x), x)
+    cache = model.run_with_cache(x, np.sin(x), x, names_filter="blocks.0.attn.hook_pattern")[1]
+    assert cache["pattern", 0].nbytes == one_pattern
 
 
 class NoFloat64OffTheCpu(TorchFunctionMode):

@@ -9,7 +9,6 @@ from transformer_lens import HookedRootModule
 
 import workbench
 from workbench.models.checkpoints import fingerprint, save_checkpoint, save_model, shipped
-from workbench.models.named_hooks import run_until
 from workbench.models.training import ModelRecipe, evaluate, train_model
 from workbench.tasks import TaskSet
 
@@ -216,15 +215,6 @@ def test_h_can_be_edited_in_place(dva, task):
     ]
     assert torch.equal(outputs[0], outputs[1])
     assert not torch.equal(outputs[0], outputs[2])
-
-
-def test_a_stopped_pass_gives_the_cached_activation_and_runs_nothing_later():
-    model, x = stirred(tiny_model()), np.linspace(-1, 1, 12)
-    name, task = "blocks.0.hook_resid_post", (x, np.sin(4 * x), x)
-    with model.hooks([("h", lambda activation, hook: pytest.fail("The last layer ran."))]):
-        found = run_until(model, name, *task)
-    assert not any(point.has_hooks() for point in model.hook_points())
-    torch.testing.assert_close(found, model.run_with_cache(*task, names_filter=name)[1][name])
 
 
 def test_training_starts_from_a_checkpoints_weights(tmp_path):

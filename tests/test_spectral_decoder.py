@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench
+from workbench.benchmarks.spectral import X_LAWS
 from workbench.core.errors import InputWarning
 from workbench.decoders.band import share_beyond
 from workbench.decoders.training import DecoderRecipe, train_decoder
@@ -19,7 +20,6 @@ from workbench.kernels.exact import draw_exact
 from workbench.kernels.families import Periodic
 from workbench.kernels.spectra import periodogram
 from workbench.models.checkpoints import save_model
-from workbench.models.pfn.crowding import is_crowded
 
 DAYS = np.arange(1826.0)
 
@@ -37,33 +37,19 @@ def test_every_point_is_read(rng):
         assert abs(workbench.decode(x, spiked).noise_std - kernel.noise_std) > 1e-3
 
 
-CROWDED = {
-    "few values": lambda rng: rng.integers(5, size=180) / 2 - 1,
-    "skewed": lambda rng: onto_window(rng.lognormal(0, 1.3, 180))[0],
-    "one value in a quarter of the rows": lambda rng: (
-        rng.uniform(-1, 1, 180) * (np.arange(180) % 4 > 0)
-    ),
-}
-
-
-@pytest.mark.parametrize("kind", CROWDED)
-def test_crowded_x_gets_the_density_decoder_or_a_warning(kind, rng):
-    x, even = CROWDED[kind](rng), np.linspace(-1, 1, 180)
+@pytest.mark.parametrize("law", ["skewed", "clumped", "clustered", "tied"])
+def test_crowded_x_is_decoded_alike_alone_in_company_and_under_a_hook(law, rng):
+    x, even = onto_window(X_LAWS[law](rng, 180))[0], np.linspace(-1, 1, 180)
     y = np.sin(4 * x) + rng.normal(0, 0.1, len(x))
     kernel = workbench.decode(x, y)
-    assert kernel.source == "density"
     assert kernel.noise_std == pytest.approx(0.1, rel=0.35)
-    both = workbench.decode_many([even, x, even], [np.sin(4 * even), y, np.cos(4 * even)])
-    assert [kernel.source for kernel in both] == ["spectral", "density", "spectral"]
-    with pytest.warns(InputWarning, match="crowded.*density"):
-        workbench.decode(x, y, decoder="spectral")
-    with pytest.warns(InputWarning, match="crowded.*dva"):
-        workbench.load("dva-spectral").predict(x, y, [0.0])
-
-
-@pytest.mark.parametrize("n_points", [12, 16, 40, 100, 2000])
-def test_uniform_x_is_seldom_crowded(n_points, rng):
-    assert is_crowded(rng.uniform(-1, 1, (2000, n_points))).mean() < 0.002
+    assert np.std(kernel.predict(x, y, x).mean - np.sin(4 * x)) < 0.05
+    decoder = workbench.load_decoder("spectral")
+    with decoder.model.hooks([("spectrum", lambda rows, hook: rows)]):
+        hooked = decoder.decode(x, y)
+    in_company = workbench.decode_many([even, x], [np.sin(4 * even), y])[1]
+    for same in (hooked, in_company):
+        np.testing.assert_allclose(same.spectrum.weights, kernel.spectrum.weights, atol=1e-4)
 
 
 def test_harmonics_are_continued_above_the_band(rng):

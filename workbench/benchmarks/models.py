@@ -80,6 +80,7 @@ PARTS = {
     "accuracy": accuracy,
     "inference": spectral.inference,
     "long-contexts": spectral.long_contexts,
+    "crowded-x": spectral.crowded_x,
     "band-edits": spectral.band_edits,
     "probes": probes,
     "amplitudes": amplitudes,

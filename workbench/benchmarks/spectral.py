@@ -1,13 +1,17 @@
 """Does a PFN infer its kernel, and can the kernel be edited? Parts of `bench models`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
+import pandas as pd
 
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.core.arrays import Array
 from workbench.core.statistics import NORMAL_95, mean_interval
+from workbench.decoders.decoding import decode
 from workbench.interventions.bands import read_stream
+from workbench.kernels.exact import draw_exact, posterior
+from workbench.kernels.families import Rng
 from workbench.models.checkpoints import load, shipped
 from workbench.paper.evaluation import suites
 from workbench.paper.evaluation.comparison import (
@@ -19,6 +23,7 @@ from workbench.paper.evaluation.comparison import (
     own_prediction,
 )
 from workbench.tasks import TaskSet
+from workbench.tasks.priors.gaussian import random_mixture
 
 FLAGSHIP = "dva-spectral"
 _GAP_TARGETS = {"forecast": (92, 83, 48), "sparse": (65, 40, 0)}
@@ -26,6 +31,18 @@ _COVERAGE_TARGET = (92, 97)
 _HALF_BAND_HZ = 0.5
 _EMPTY_BAND_HZ = (4.0, 5.0)
 _FORECAST_X = np.linspace(1, 2, 50)
+X_LAWS: dict[str, Callable[[Rng, int], Array]] = {
+    "uniform": lambda rng, n: rng.random(n),
+    "skewed": lambda rng, n: rng.lognormal(size=n),
+    "clumped": lambda rng, n: np.where(
+        rng.random(n) < 0.5, rng.normal(rng.random(), 0.01, n), rng.random(n)
+    ),
+    "clustered": lambda rng, n: rng.integers(7, size=n) + 0.4 * rng.random(n),
+    "tied": lambda rng, n: rng.integers(12, size=n).astype(float),
+}
+"""Lognormal; half in one clump; seven observing seasons; twelve distinct values."""
+_MOST_EXCESS_NLL = 0.35
+_N_CROWDED, _N_QUERY, _NOISE_STD = 100, 50, 0.1
 
 
 def inference(settings: Settings) -> Iterator[Measurement]:
@@ -72,6 +89,48 @@ def long_contexts(settings: Settings) -> Iterator[Measurement]:
             coverage = mean_interval(np.array(covered))
             yield measured(f"{label}: 95% coverage", coverage, "%", *_COVERAGE_TARGET)
             yield measured(f"{label}: NLL", mean_interval(np.array(nll)), "nats")
+
+
+def _crowded_nll(law: str, n_tasks: int, seed: int) -> pd.DataFrame:
+    """A row for each task of two peaks and each place of its queries; a column for each method."""
+    rng = np.random.default_rng([seed, list(X_LAWS).index(law)])
+    models = {name: load(name) for name in ("dva", FLAGSHIP)}
+    lines = []
+    for _ in range(n_tasks):
+        drawn = X_LAWS[law](rng, _N_CROWDED + _N_QUERY)
+        seen = drawn[:_N_CROWDED]
+        scaled = (2 * (drawn - seen.min()) / np.ptp(seen) - 1).clip(-1, 1)
+        points = np.append(scaled, rng.uniform(-1, 1, _N_QUERY))
+        kernel = random_mixture(rng, (2, 2))
+        values = draw_exact(kernel, points, rng)[0] + rng.normal(0, _NOISE_STD, len(points))
+        (x, x_query), (y, y_query) = (np.split(part, [_N_CROWDED]) for part in (points, values))
+        found = {"true GP": posterior(kernel, x, y, x_query, _NOISE_STD)}
+        found |= {name: model.predict(x, y, x_query) for name, model in models.items()}
+        for name in ("spectral", "density"):
+            found[f"{name} decoder"] = decode(x, y, decoder=name).predict(x, y, x_query)
+        for place, rows in (
+            ("near the data", slice(_N_QUERY)),
+            ("anywhere", slice(_N_QUERY, None)),
+        ):
+            nll = {name: one.nll(y_query)[rows].mean() for name, one in found.items()}
+            lines.append({"place": place, **nll})
+    return pd.DataFrame(lines)
+
+
+def crowded_x(settings: Settings) -> Iterator[Measurement]:
+    """The median and the 90th percentile of the tasks' NLL, for each way in which x may crowd."""
+    for done, law in enumerate(X_LAWS):
+        settings.progress(f"{law} x", done, len(X_LAWS))
+        for place, tasks in _crowded_nll(law, settings.size(200, 2), seed=9300).groupby("place"):
+            for level, share in (("median", 0.5), ("90th percentile", 0.9)):
+                nll = tasks.drop(columns="place").quantile(share)
+                most = nll["dva"]
+                if share == 0.9 and law != "tied":
+                    most = min(most, nll["true GP"] + _MOST_EXCESS_NLL)
+                for name, value in nll.items():
+                    target = most if name == FLAGSHIP else None
+                    label = f"{law} x, queries {place}, {level} NLL: {name}"
+                    yield measured(label, value, "nats", at_most=target)
 
 
 def amplitudes_in(forecast: Array, x: Array, frequencies: Array) -> Array:

@@ -17,7 +17,6 @@ from workbench.decoders.streams import PeriodogramReader, StreamReader
 from workbench.kernels import bank
 from workbench.kernels.spectra import interpolation
 from workbench.models.activations.collection import collect_columns
-from workbench.models.pfn.crowding import warn_if_crowded
 from workbench.models.pfn.model import HookedPFN
 from workbench.tasks import Batch, TaskSet
 
@@ -61,7 +60,6 @@ class StreamDecoder(BankDecoder):
         return (streams - self.feature_mean) / self.feature_std
 
     def estimate(self, x: Array, y: Array) -> Estimate:
-        warn_if_crowded(x, instead="the density decoder")
         streams = self.reader(np.repeat(x, y.shape[1], axis=0), y.reshape(-1, y.shape[2]))
         variances = y.var(2)
         relative = streams.new_tensor(variances / variances.max(1, keepdims=True))

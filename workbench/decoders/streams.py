@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from workbench.core.arrays import Array
-from workbench.decoders.base import PFN_LOCK
 from workbench.kernels import bank
 from workbench.kernels.spectra import periodogram, standardise
 from workbench.models.activations.identity import is_edited
 from workbench.models.activations.power import N_TAPERS, PowerPooling
+from workbench.models.domain import DEFAULT_DOMAIN
+from workbench.models.pfn.crowding import is_crowded
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.spectral_fast import frequency_streams, has_fast_path
 
@@ -38,7 +39,7 @@ class StreamReader:
         """Windows [rows, points] to [rows, n_frequencies, width]."""
         step = max(_POINTS_AT_ONCE // y.shape[1], 1)
         chunks = [slice(start, start + step) for start in range(0, len(y), step)]
-        with PFN_LOCK:
+        with self.model.lock:
             is_plain = has_fast_path(self.model) and not is_edited(self.model)
             read = self._quickly if is_plain else self._through_hooks
             return torch.cat([read(x[rows], y[rows]) for rows in chunks])
@@ -50,6 +51,8 @@ class StreamReader:
 
     def _quickly(self, x: Array, y: Array) -> Tensor:
         grids = x[:1] if (x == x[0]).all() else x
+        if is_crowded(grids, self.model.domain or DEFAULT_DOMAIN):
+            return self._through_hooks(x, y)
         streams = frequency_streams(self.model, grids, standardise(y))
         read = np.concatenate([streams[layer] for layer in self.layers])
         return torch.from_numpy(read).permute(1, 2, 0)

@@ -34,6 +34,19 @@ def _ends(x: Tensor, domain: Domain) -> tuple[Tensor, Tensor]:
     return scaled.amin(1, keepdim=True), scaled.amax(1, keepdim=True)
 
 
+def is_ordinary(x: Tensor, x_query: Tensor, domain: Domain) -> bool:
+    """A quick test that nothing below applies: most passes stop here."""
+    low, high = domain
+    least, most = x.detach().aminmax(dim=1)
+    first, last = x_query.detach().aminmax()
+    return (
+        low <= min(least.min().item(), first.item())
+        and most.max().item() <= high
+        and last.item() <= high + _HALF_WINDOW * (high - low)
+        and (most - least).min().item() >= _MIN_SPAN * (high - low)
+    )
+
+
 def _is_outside(least: Tensor, most: Tensor, is_stationary: bool) -> Tensor:
     overhang = _HALF_WINDOW if is_stationary else _MARGIN
     return ((least < -overhang) | (most > 1 + overhang) | (most - least > _MAX_SPAN)).any(2)
@@ -45,12 +58,6 @@ def _is_narrow(least: Tensor, most: Tensor, limit: float, n_points: int) -> Tens
     return (span > 0) & (span < min(limit, (_BY_CHANCE / n_points) ** (1 / (n_points - 1))))
 
 
-def is_in_other_units(x: Tensor, domain: Domain, is_stationary: bool) -> Tensor:
-    """[batch, 1], for x of [batch, n_context, n_inputs]."""
-    ends = _ends(x, domain)
-    return _is_outside(*ends, is_stationary) | _is_narrow(*ends, _MIN_SPAN, x.shape[1])
-
-
 def onto_domain(x: Tensor, x_query: Tensor, domain: Domain | None) -> tuple[Tensor, Tensor]:
     """Shift and stretch each input so that the context spans the domain."""
     low, high = domain or DEFAULT_DOMAIN
@@ -58,6 +65,18 @@ def onto_domain(x: Tensor, x_query: Tensor, domain: Domain | None) -> tuple[Tens
     span = torch.where(most > least, most - least, high - low)
     stretch = (high - low) / span
     return low + (x - least) * stretch, low + (x_query - least) * stretch
+
+
+def in_domain_units(
+    x: Tensor, x_query: Tensor, domain: Domain, is_stationary: bool
+) -> tuple[Tensor, Tensor]:
+    """`onto_domain`, for those tasks alone whose x is evidently in other units."""
+    if is_ordinary(x, x_query, domain):
+        return x, x_query
+    ends = _ends(x, domain)
+    is_far = _is_outside(*ends, is_stationary) | _is_narrow(*ends, _MIN_SPAN, x.shape[1])
+    mapped, mapped_query = onto_domain(x, x_query, domain)
+    return mapped.where(is_far[..., None], x), mapped_query.where(is_far[..., None], x_query)
 
 
 def _excess(ends: tuple[Tensor, Tensor], queries: Tensor, is_stationary: bool) -> Tensor:
@@ -87,6 +106,8 @@ def with_prior(mean: Tensor, std: Tensor, y: Tensor, shares: Tensor) -> tuple[Te
 
 def require_near(x: Tensor, x_query: Tensor, domain: Domain, is_stationary: bool) -> None:
     """Refuse x on which the network's own output means nothing."""
+    if is_ordinary(x, x_query, domain):
+        return
     ends, query_ends = _ends(x, domain), torch.cat(_ends(x_query, domain), dim=1)
     is_narrow = _is_narrow(*ends, _UNRESOLVED_SPAN, x.shape[1])
     if is_narrow.any():  # queries across the domain show that the units are the model's

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.kernels.exact import Prediction
-from workbench.models.domain import Domain, is_in_other_units, onto_domain
+from workbench.models.domain import Domain, in_domain_units, onto_domain
 from workbench.models.inputs import as_task_tensors, count_inputs, dates_as_days
 from workbench.models.named_hooks import NamedHooks
 from workbench.models.sites import (
@@ -245,9 +245,7 @@ class Hooked(NamedHooks):
         if rescale:
             x, x_query = onto_domain(x, x_query, self.domain)
         elif rescale is None and self.domain:
-            is_mapped = is_in_other_units(x, self.domain, self.is_stationary)[..., None]
-            mapped, mapped_query = onto_domain(x, x_query, self.domain)
-            x, x_query = mapped.where(is_mapped, x), mapped_query.where(is_mapped, x_query)
+            x, x_query = in_domain_units(x, x_query, self.domain, self.is_stationary)
         mean, std = self._predicted(x, values, x_query)
         if np.ndim(y) == 1:
             mean, std = mean[0], std[0]

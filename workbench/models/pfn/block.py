@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from workbench.models.pfn.attention import Attention, StationaryAttention
@@ -13,6 +14,7 @@ from workbench.models.pfn.relevance import InputStream, RelevanceAttention
 from workbench.models.pfn.series_attention import SeriesAttention
 from workbench.models.pfn.spectral import FrequencyStream, SpectralAttention
 from workbench.models.points import HookPoint, is_hooked
+from workbench.models.sites import HeadInput, HeadWiring
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,25 @@ class Block(nn.Module):
     def _attend(self, resid: Tensor, sources: Sources) -> Tensor:
         raise NotImplementedError
 
+    def _head_inputs(self) -> list[HeadInput]:
+        """Every way in which y reaches the heads."""
+        return [self._reading("v", self.attn.value)]
+
+    def _reading(self, site: str, linear: nn.Linear) -> HeadInput:
+        n_heads = self.attn.n_heads
+        weight = rearrange(linear.weight, "(head d_head) d -> head d d_head", head=n_heads)
+        bias = linear.bias.view(n_heads, 1, -1)
+
+        def project(streams: Tensor) -> Tensor:
+            by_head = torch.baddbmm(bias, self.ln1(streams).flatten(1, 2), weight)
+            return rearrange(by_head, "head (b pos) d -> b pos head d", b=streams.shape[1])
+
+        return HeadInput(site, project)
+
+    def wiring(self) -> HeadWiring | None:
+        has_spectrum = isinstance(self.attn, SpectralAttention)
+        return HeadWiring(self._head_inputs(), self.attn.W_O.detach(), has_spectrum)
+
     def _readers(self, sources: Sources) -> Tensor:
         """φx of the rows that this layer updates."""
         return sources.q if self.is_last else sources.places
@@ -101,6 +122,8 @@ def _for_each_task(rows: Tensor, sources: Sources) -> Tensor:
 class CrossBlock(Block):
     """The queries' stream attends to φx(x), and reads φy(y)."""
 
+    attn: Attention
+
     @staticmethod
     def first_stream(sources: Sources) -> Tensor:
         return _for_each_task(sources.q, sources)
@@ -108,9 +131,14 @@ class CrossBlock(Block):
     def _attend(self, resid: Tensor, sources: Sources) -> Tensor:
         return self.attn(self.ln1(resid), _for_each_task(sources.k, sources), sources.v)
 
+    def _head_inputs(self) -> list[HeadInput]:
+        return [self._reading("q", self.attn.query), HeadInput("v", origin="input")]
+
 
 class VanillaBlock(Block):
     """Q, K and V all come from one stream, which starts as φx(x) + φy(y)."""
+
+    attn: Attention
 
     @staticmethod
     def first_stream(sources: Sources) -> Tensor:
@@ -120,6 +148,10 @@ class VanillaBlock(Block):
         joint = self.ln1(resid)
         context, queries = joint.tensor_split([sources.k.shape[1]], dim=1)
         return self.attn(queries if self.is_last else joint, context, context)
+
+    def _head_inputs(self) -> list[HeadInput]:
+        linears = {"q": self.attn.query, "k": self.attn.key, "v": self.attn.value}
+        return [self._reading(site, linear) for site, linear in linears.items()]
 
 
 class StrictBlock(Block):
@@ -149,9 +181,14 @@ class RelevanceBlock(Block):
         values = self._values(resid, sources)
         return self.attn(self._readers(sources), sources.k, values, sources.side_stream)
 
+    def wiring(self) -> None:
+        """The input stream reads the residual stream past the heads."""
+
 
 class SpectralBlock(Block):
     """Strict, with each frequency scaled by a gain that the frequency stream sets."""
+
+    attn: SpectralAttention
 
     def __init__(self, cfg: ModelConfig, layer: int) -> None:
         super().__init__(cfg, layer)
@@ -170,6 +207,9 @@ class SpectralBlock(Block):
         values = self._values(resid, sources)
         readers = self._readers(sources)
         return self.attn(readers, sources.k, values, sources.side_stream, self.hook_spectrum)
+
+    def _head_inputs(self) -> list[HeadInput]:
+        return [*super()._head_inputs(), HeadInput("gain", origin="spectrum")]
 
     def feed_forward(self, resid_mid: Tensor, sources: Sources) -> Tensor:
         assert isinstance(sources.side_stream, FrequencyStream)

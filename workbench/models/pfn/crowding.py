@@ -12,11 +12,13 @@ more crowded than uniform random x would be by chance.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from workbench.models.domain import Domain
+from workbench.core.arrays import Array
+from workbench.models.domain import DEFAULT_DOMAIN, Domain
 
 _WIDTHS = (0.01, 0.03, 0.12, 0.4)
 """Of the Gaussian windows that count a point's neighbours, with the domain as [-1, 1]."""
@@ -60,11 +62,14 @@ class Crowding:
         n_context = x.shape[1]
         stretch = 2 / (domain[1] - domain[0])
         low, high = x.amin(1, keepdim=True), x.amax(1, keepdim=True)
-        places = stretch * (torch.cat([x, x_query], dim=1) - (low + high) / 2)
-        counts = _neighbours(places, n_context)
-        gate = _gate(counts[:, :, :n_context], stretch * (high - low))
+        context, queries = (stretch * (points - (low + high) / 2) for points in (x, x_query))
+        bins = _Bins.of(context)
+        smoothed = bins.smoothed()
+        counts = bins.read(smoothed)
+        gate = _gate(counts, stretch * (high - low))
         if not gate.any():
             return None
+        counts = torch.cat([counts, _Bins.of(queries).read(smoothed)], dim=2)
         density = counts / (1 + _expected(n_context, x.new_tensor([[2.0]]))[..., None])
         weights = _MAX_DENSITY / density[:, _WEIGHING_WIDTHS, :n_context].amax(1)
         weights = weights.minimum(_MAX_SHARE * n_context / counts[:, 1, :n_context]).clamp(max=1)
@@ -72,18 +77,30 @@ class Crowding:
         return cls(*(part.to(like).repeat_interleave(len(like) // len(x), 0) for part in parts))
 
 
-def _neighbours(places: Tensor, n_context: int) -> Tensor:
-    """[grid, width, pos]: Σ exp(−τ²/2σ²) over the context, which is the first `n_context`."""
-    positions = places.clamp(-_CIRCLE / 2, _CIRCLE / 2) * (_N_BINS / _CIRCLE)
-    below = positions.floor()
-    bins = torch.cat([below, below + 1], dim=1).long() % _N_BINS
-    shares = torch.stack([1 - (positions - below), positions - below], dim=1)  # [grid, 2, pos]
-    context_shares = shares * (torch.arange(places.shape[1], device=places.device) < n_context)
-    histogram = places.new_zeros(len(places), _N_BINS)
-    histogram = histogram.scatter_add(1, bins, context_shares.flatten(1))
-    smoothed = torch.fft.irfft(torch.fft.rfft(histogram)[:, None] * _WINDOWS.to(places.device))
-    at_bins = smoothed.gather(2, bins[:, None].expand(-1, len(_WIDTHS), -1))
-    return (at_bins.unflatten(2, (2, -1)) * shares[:, None]).sum(2)
+class _Bins(NamedTuple):
+    """Each point's two nearest bins and its share in each, as [grid, 2 · points]."""
+
+    index: Tensor
+    shares: Tensor
+
+    @classmethod
+    def of(cls, places: Tensor) -> "_Bins":
+        positions = places.clamp(-_CIRCLE / 2, _CIRCLE / 2) * (_N_BINS / _CIRCLE)
+        below = positions.floor()
+        index = torch.cat([below, below + 1], dim=1).long() % _N_BINS
+        above = positions - below
+        return cls(index, torch.cat([1 - above, above], dim=1))
+
+    def smoothed(self) -> Tensor:
+        """[grid, width, bin]: Σ exp(−τ²/2σ²) over the points."""
+        empty = self.shares.new_zeros(len(self.index), _N_BINS)
+        histogram = empty.scatter_add(1, self.index, self.shares)
+        return torch.fft.irfft(torch.fft.rfft(histogram)[:, None] * _WINDOWS.to(empty.device))
+
+    def read(self, smoothed: Tensor) -> Tensor:
+        """[grid, width, points]"""
+        at_bins = smoothed.gather(2, self.index[:, None].expand(-1, len(_WIDTHS), -1))
+        return (at_bins * self.shares[:, None]).unflatten(2, (2, -1)).sum(2)
 
 
 def _window_spectra() -> Tensor:
@@ -94,6 +111,12 @@ def _window_spectra() -> Tensor:
 
 
 _WINDOWS = _window_spectra()
+
+
+def is_crowded(x: Array, domain: Domain = DEFAULT_DOMAIN) -> bool:
+    """Whether the gate is open for any of the grids x, [grid, points]."""
+    grids = torch.tensor(x, dtype=torch.float64)
+    return Crowding.of(grids, grids[:, :1], domain, like=grids) is not None
 
 
 def _expected(n_context: int, span: Tensor) -> Tensor:

@@ -11,7 +11,13 @@ from probes.seeding import seeded
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Message, Setting
 from workbench.core.memory import require_memory
-from workbench.models.domain import DEFAULT_DOMAIN, prior_shares, require_near, with_prior
+from workbench.models.domain import (
+    DEFAULT_DOMAIN,
+    is_ordinary,
+    prior_shares,
+    require_near,
+    with_prior,
+)
 from workbench.models.hooked import Hooked, Step
 from workbench.models.inputs import (
     as_task_tensors,
@@ -30,7 +36,6 @@ from workbench.models.pfn.relevance import InputEncoder, InputStream, standardis
 from workbench.models.pfn.resuming import Resumption
 from workbench.models.pfn.spectral import BY_FREQUENCY, FrequencyStream, SpectrumEncoder
 from workbench.models.pfn.weights import HeadWeights
-from workbench.models.pfn.wiring import wiring_of
 from workbench.models.points import HookPoint, is_hooked
 from workbench.models.sites import PATTERNS, HeadWiring, Resumed, RowKind
 from workbench.tasks import Batch
@@ -219,13 +224,13 @@ class HookedPFN(HeadWeights, Hooked):
         return "attn_out", "mlp_out"
 
     def head_wiring(self, layer: int) -> HeadWiring | None:
-        return wiring_of(cast(Block, self.blocks[layer]), self.cfg)
+        return cast(Block, self.blocks[layer]).wiring()
 
     def resumable(self, x: Any, y: Any, x_query: Any) -> Resumed | None:
-        if is_hooked(*self.modules()):  # a user's hook must see every pass whole
-            return None
-        resumed = Resumption(self, (x, y, x_query))
-        return resumed if resumed.is_faithful() else None
+        with self.lock:
+            # A user's hook must see every pass whole.
+            resumed = None if self.is_edited else Resumption(self, (x, y, x_query))
+        return resumed if resumed and resumed.is_faithful() else None
 
     def output_readout(self, out: Tensor) -> Tensor:
         """The predictive mean of standardised y: the scale is not the network's doing."""
@@ -260,7 +265,7 @@ class HookedPFN(HeadWeights, Hooked):
 
     def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
         """Far from its context a network repeats itself, so the prior takes over there."""
-        if not self.domain:
+        if not self.domain or is_ordinary(x, x_query, self.domain):
             return super()._predicted(x, y, x_query)
         shares = prior_shares(x, x_query, self.domain, self.is_stationary)
         within_reach = x_query.where(shares[..., None] < 1, x[:, :1])

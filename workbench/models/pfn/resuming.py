@@ -101,8 +101,9 @@ class Resumption:
         for first in range(0, len(edits), at_once):
             edited = torch.stack([edit(z) for edit in edits[first : first + at_once]], dim=1)
             changes = edited.sub_(z[:, None]).flatten(-2) @ write
-            h = self._finish(layer, changes.add_(resid_mid[:, None]))
-            yield from self.model.unembed(h).unflatten(0, changes.shape[:2]).unbind(1)
+            with self.model.lock:
+                out = self.model.unembed(self._finish(layer, changes.add_(resid_mid[:, None])))
+            yield from out.unflatten(0, changes.shape[:2]).unbind(1)
 
     def _finish(self, layer: int, resid_mid: Tensor) -> Tensor:
         """From [batch, copies, pos, d_model] after the layer's attention, to the last H."""

@@ -16,9 +16,8 @@ from workbench.models.pfn.block import Block, Sources
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.heads import SkewedHead
 from workbench.models.pfn.model import HookedPFN
-from workbench.models.pfn.series_attention import SeriesStream
+from workbench.models.pfn.series_attention import SeriesRows, SeriesStream, usable
 from workbench.models.pfn.series_encoders import TimeEncoder, ValueEncoder
-from workbench.models.pfn.series_rows import SeriesRows, usable
 from workbench.models.pfn.steps import SeriesUnits, whole_steps
 from workbench.models.points import is_hooked
 from workbench.tasks import Batch

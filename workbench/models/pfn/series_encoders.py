@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from workbench.models.pfn.config import ModelConfig
-from workbench.models.pfn.series_rows import N_ROW_FEATURES
+from workbench.models.pfn.series_attention import N_ROW_FEATURES
 from workbench.models.pfn.steps import SeriesUnits
 
 _DECAYS = (1.0, 4.0, 16.0)

@@ -1,9 +1,10 @@
 """The frequency stream of a spectral model, computed quickly on a CPU when nothing is hooked.
 
 The arithmetic and the weights are those of `spectral.py`, but there are no queries and no hook
-points. It is in NumPy, whose calls cost a fraction of torch's on arrays this small. Channels come
-first, as in [channel, batch, row], so that every elementwise step runs over long stretches of
-memory, and one matrix product serves all the tasks on a grid.
+points, and x must not be crowded. It is in NumPy, whose calls cost a fraction of torch's on arrays
+this small: for one series, the model's own pass takes twice as long. Channels come first, as in
+[channel, batch, row], so that every elementwise step runs over long stretches of memory, and one
+matrix product serves all the tasks on a grid.
 """
 
 from functools import cache, reduce
