@@ -14,6 +14,7 @@ import workbench
 from probes.seeding import seeded
 from workbench.cli import main
 from workbench.models import registry
+from workbench.models.activations import identity
 from workbench.models.checkpoints import build
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
@@ -108,15 +109,25 @@ def cli(capsys):
 
 @pytest.fixture
 def forward_passes(monkeypatch):
-    """The number of tasks in each forward pass of any PFN."""
+    """The number of tasks in each forward pass of any PFN, but for the store's trial runs."""
     calls, forward = [], HookedPFN.forward
     # An earlier test's dashboard may still be finishing a job.
     left_over = set(threading.enumerate()) - {threading.current_thread()}
 
+    trial_run, in_trial = identity.trial_run, set()
+
+    def uncounted(*arguments):
+        in_trial.add(threading.current_thread())
+        try:
+            return trial_run(*arguments)
+        finally:
+            in_trial.remove(threading.current_thread())
+
     def counting(self, x, y, x_query):
-        if threading.current_thread() not in left_over:
+        if threading.current_thread() not in left_over | in_trial:
             calls.append(len(y))
         return forward(self, x, y, x_query)
 
     monkeypatch.setattr(HookedPFN, "forward", counting)
+    monkeypatch.setattr(identity, "trial_run", uncounted)
     return calls

@@ -17,7 +17,7 @@ from workbench import InputError, interventions
 from workbench.models.activations.collection import read_columns
 from workbench.models.activations.store import Store
 from workbench.models.pfn.backbones import MLP
-from workbench.models.pfn.model import OWN_FORWARD, HookedPFN
+from workbench.models.pfn.model import HookedPFN
 from workbench.probing.study import ProbeStudy, Reading
 from workbench.tasks import TaskSet
 
@@ -25,6 +25,10 @@ TASKS = TaskSet(prior="frequency", n_tasks=8, n_context=12, batch_size=8)
 PAIRS = interventions.make_pairs(n_pairs=6, n_context=16)
 X = np.linspace(-1, 1, 60)
 Y = np.sin(2 * np.pi * X)
+
+
+def negating_y(forward):
+    return lambda self, x, y, x_query: forward(self, x, -y, x_query)
 
 
 def only_later_tasks(part, inputs, output):
@@ -51,7 +55,7 @@ EDITS = {
     ),
     "a class's forward": lambda m, patch: patch.setattr(MLP, "forward", halving(MLP.forward)),
     "the model's forward": lambda m, patch: patch.setattr(
-        HookedPFN, "forward", lambda self, x, y, x_query: OWN_FORWARD(self, x, -y, x_query)
+        HookedPFN, "forward", negating_y(HookedPFN.forward)
     ),
     "a function": lambda m, patch: patch.setattr(torch.nn.functional, "silu", torch.tanh),
     "a setting": lambda m, patch: patch.setattr(m.blocks[0].ln2, "eps", 1.0),

@@ -10,7 +10,6 @@ from workbench.core.arrays import Array
 from workbench.decoders.base import PFN_LOCK
 from workbench.kernels import bank
 from workbench.kernels.spectra import periodogram, standardise
-from workbench.models.activations.identity import is_edited
 from workbench.models.activations.power import N_TAPERS, PowerPooling
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.spectral_fast import frequency_streams, has_fast_path
@@ -39,7 +38,7 @@ class StreamReader:
         step = max(_POINTS_AT_ONCE // y.shape[1], 1)
         chunks = [slice(start, start + step) for start in range(0, len(y), step)]
         with PFN_LOCK:
-            is_plain = has_fast_path(self.model) and not is_edited(self.model)
+            is_plain = has_fast_path(self.model) and not self.model.is_edited
             read = self._quickly if is_plain else self._through_hooks
             return torch.cat([read(x[rows], y[rows]) for rows in chunks])
 

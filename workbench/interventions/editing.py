@@ -21,7 +21,6 @@ from workbench.interventions.directions import Hook, erasure, steering
 from workbench.kernels import bank
 from workbench.kernels.spectra import density, periodogram
 from workbench.models.activations.collection import collect, read_columns
-from workbench.models.activations.identity import is_edited
 from workbench.models.checkpoints import fingerprint
 from workbench.models.hooked import Hooked
 from workbench.models.named_hooks import run_until
@@ -95,7 +94,7 @@ class FrequencyEditor:
     def __init__(self, model: Hooked, layer: int = -1) -> None:
         model.require_interpolation("steering")
         shipped = as_decoder("density", str(model.device))
-        is_its_model = shipped.cfg.model_hash == fingerprint(model) and not is_edited(model)
+        is_its_model = shipped.cfg.model_hash == fingerprint(model) and not model.is_edited
         self.decoder = shipped if is_its_model else None
         # The decoder must read the very module that carries the hook.
         self.model: Hooked = shipped.model if self.decoder else model

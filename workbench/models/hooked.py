@@ -47,6 +47,8 @@ class Hooked(NamedHooks):
     """The range of x in training, if that is known and matters."""
     is_forecaster: bool = False
     """Whether it needs evenly spaced x, and predicts only at `forecast_points`."""
+    scales_y: bool = False
+    """Whether its raw output has y's level and scale, which bypass its layers."""
 
     @property
     def device(self) -> torch.device:
@@ -131,7 +133,7 @@ class Hooked(NamedHooks):
         """Whether this hook is known to depend on x alone."""
         return False
 
-    # RowKind
+    # Rows
 
     def rows(self, name: str) -> RowKind:
         """What the activation at this hook has a row for."""

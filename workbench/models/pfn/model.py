@@ -236,7 +236,3 @@ class HookedPFN(HeadWeights, Hooked):
         location, scale = self._units(y)
         z = (as_tensor(y_query, "y_query", self.device) - location) / scale
         return self.head.nll(out, z.to(out)) + scale.log().to(out)
-
-
-OWN_FORWARD = HookedPFN.forward
-"""To tell whether somebody has replaced it."""
