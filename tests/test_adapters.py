@@ -12,7 +12,6 @@ import pytest
 import torch
 
 import workbench
-from workbench.models.activations.identity import is_edited
 from workbench.models.adapters import files
 
 pytestmark = pytest.mark.slow
@@ -125,7 +124,7 @@ def test_reading_every_hook_and_patching_a_run_with_itself_change_nothing(model)
     torch.testing.assert_close(out, model(X, Y, AHEAD), **CLOSE)
     same = [(lambda name: True, lambda activation, hook: cache[hook.name].clone())]
     assert torch.equal(model.run_with_hooks(X, Y, AHEAD, fwd_hooks=same), out)
-    assert not is_edited(model)
+    assert not model.is_edited
 
 
 def test_each_task_has_its_own_rows_at_every_hook(model):

@@ -13,12 +13,12 @@ from safetensors.torch import load_file, save_file
 
 import workbench
 from workbench import InputError, Signal, TaskSet
-from workbench.core.errors import InputWarning
 from workbench.core.records import write_results
 from workbench.kernels.families import RBF
 from workbench.models.activations.store import Store
 from workbench.models.checkpoints import save_model
 from workbench.models.loop import STATE_FILE, check_same_priors
+from workbench.sweeps.folder import read_results
 from workbench.tasks import registry
 from workbench.tasks.signatures import agree, is_shipped, signature
 
@@ -99,7 +99,7 @@ def test_a_signature_sees_an_edit_of_a_rare_branch_but_not_rounding():
     assert [is_shipped(name) for name in ("frequency", "spectral-mixture", "mine")] == [1, 1, 0]
 
 
-def test_results_that_kept_no_signature_resume_with_a_warning(cli):
+def test_results_that_kept_no_signature_open_but_are_not_added_to(cli):
     words = ["--out", "out", "--plugin", "plugin.py"]
     cli("train", "recipe.toml", *words)
     cli("sweep", "spec.toml", *words)
@@ -109,9 +109,13 @@ def test_results_that_kept_no_signature_resume_with_a_warning(cli):
     with safe_open(state, "pt") as file:
         metadata = {key: value for key, value in file.metadata().items() if key != "priors"}
     save_file({name: value.clone() for name, value in load_file(state).items()}, state, metadata)
+    before = contents("out")
     for command in (["train", "recipe.toml"], ["sweep", "spec.toml"]):
         status, _, error = cli(*command, *words)
-        assert (status, error.startswith("Warning: out has no record of what prior")) == (0, True)
+        assert (status, "out has no record of what prior" in error) == (2, True)
+    assert contents("out") == before
+    assert workbench.load("out").n_layers == 1
+    assert read_results(Path("out"))["r2"].notna().all()
 
 
 def test_a_finished_run_can_be_checked_without_resuming_it(cli):
@@ -127,7 +131,7 @@ def test_a_finished_run_can_be_checked_without_resuming_it(cli):
     )
     with pytest.raises(InputError, match="`rng`"):
         workbench.sweep("spec.toml", "swept")
-    with pytest.warns(InputWarning, match="`rng`"):
+    with pytest.raises(InputError, match="`rng`"):
         check_same_priors(Path("elsewhere"), tasks)
 
 

@@ -91,6 +91,19 @@ def test_power_pooling_is_the_same_for_many_rows_as_for_one(rng):
     np.testing.assert_allclose(many, one, rtol=1e-2, atol=1e-6)
 
 
+def test_activations_plot_a_point_for_each_task_at_each_site(store):
+    figure = workbench.collect(tiny_model(), TASKS, store=store).plot()
+    assert [len(trace.x) for trace in figure.data] == [23, 23]
+
+
+def test_a_new_kind_of_twin_reads_none_of_the_old_ones_entries(store):
+    old, new = tiny_model(), tiny_model()
+    old.blocks[0].attn.out.weight.mul_(0.05)
+    found = [workbench.collect(twin, TASKS, "h", store=store)["h"] for twin in (old, new)]
+    assert len(store.entries()) == 2
+    assert not np.allclose(*found, atol=1e-3)
+
+
 def test_activations_export_with_their_labels(store, tmp_path):
     found = workbench.collect(tiny_model(), TASKS, store=store)
     found.save(tmp_path / "out.npz")

@@ -14,7 +14,7 @@ from transformer_lens.utilities import Slice
 
 from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.models.cache import Cache, without_batch
-from workbench.models.points import lock_of
+from workbench.models.points import has_edited_part, lock_of
 from workbench.models.sites import RowKind, row_axis
 
 Names = str | Iterable[str] | Callable[[str], bool] | None
@@ -29,6 +29,15 @@ class NamedHooks(HookedRootModule):
     def lock(self) -> RLock:
         """Hooks are shared state, so threads take turns: a pass holds this, and so does `hooks`."""
         return lock_of(self)
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether a hook or a replaced method may do anything at all, on any task.
+
+        No shortcut may then stand in for the model's own pass, and no stored result either.
+        """
+        with self.lock:  # another thread's hooks are no edit
+            return has_edited_part(self)
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         if torch.is_grad_enabled() and torch.is_inference_mode_enabled():

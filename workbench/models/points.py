@@ -1,5 +1,6 @@
 """Hook points, which cost next to nothing while no hook is attached, and their lock."""
 
+from functools import cache
 from threading import RLock
 from weakref import WeakKeyDictionary
 
@@ -20,11 +21,11 @@ def lock_of(module: nn.Module) -> RLock:
     return _LOCKS.setdefault(module, RLock())
 
 
-def has_forward_hooks(module: nn.Module) -> bool:
+def _has_forward_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or any(_FOR_ALL_FORWARD))
 
 
-def _has_backward_hooks(module: nn.Module) -> bool:
+def has_backward_hooks(module: nn.Module) -> bool:
     return bool(module._backward_hooks or module._backward_pre_hooks or any(_FOR_ALL_BACKWARD))
 
 
@@ -37,12 +38,36 @@ def is_hooked(*points: nn.Module) -> bool:
     return any(_FOR_ALL)
 
 
+@cache
+def _method_names(kind: type) -> frozenset[str]:
+    return frozenset(name for name in dir(kind) if callable(getattr(kind, name, None)))
+
+
+def _overrides_a_method(part: nn.Module) -> bool:
+    own = vars(part)
+    if own.get("_compiled_call_impl"):  # set by `Module.compile`
+        return True
+    kind: type = type(part)
+    return not _method_names(kind).isdisjoint(own)
+
+
+def has_edited_part(module: nn.Module) -> bool:
+    parts = [module]
+    while parts:  # much quicker than `modules()`, and every decoding asks
+        part = parts.pop()
+        if _has_forward_hooks(part) or _overrides_a_method(part):
+            return True
+        if part._modules:
+            parts += [child for child in part._modules.values() if child is not None]
+    return False
+
+
 class HookPoint(hook_points.HookPoint):
     def __call__(self, activation: Tensor) -> Tensor:
         has_forward = self._forward_hooks or self._forward_pre_hooks
         if not (has_forward or self._backward_hooks or self._backward_pre_hooks or any(_FOR_ALL)):
             return activation  # as `is_hooked`, without the cost of a call
-        if not _has_backward_hooks(self):
+        if not has_backward_hooks(self):
             return super().__call__(activation)
         if torch.is_grad_enabled() and not activation.requires_grad:
             activation = activation.detach().requires_grad_()  # frozen weights build no graph

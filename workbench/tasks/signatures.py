@@ -5,14 +5,13 @@ are reduced to a few numbers, which are compared loosely enough for another mach
 """
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError, InputWarning
+from workbench.core.errors import InputError
 from workbench.core.specs import digest
 from workbench.tasks.registry import get_prior
 from workbench.tasks.task_set import TaskSet
@@ -66,19 +65,14 @@ def _prior_of(key: str) -> str:
 
 
 def signatures(task_sets: Iterable[TaskSet]) -> Signatures:
-    found = {}
-    for tasks in task_sets:
-        if is_shipped(tasks.prior):
-            continue
-        if is_repeatable(tasks):
-            found[signature_key(tasks)] = signature(tasks)
-        else:
-            message = (
-                f"Prior {tasks.prior!r} does not draw from its `rng` argument alone, so this run "
-                "cannot be repeated, and an edit of the prior will go unnoticed."
+    own = [tasks for tasks in task_sets if not is_shipped(tasks.prior)]
+    for tasks in own:
+        if not is_repeatable(tasks):
+            raise InputError(
+                f"Prior {tasks.prior!r} draws other tasks each time, so its results could be "
+                "neither repeated nor resumed. It must draw from its `rng` argument alone."
             )
-            warnings.warn(message, InputWarning, stacklevel=2)
-    return found
+    return {signature_key(tasks): signature(tasks) for tasks in own}
 
 
 def agree(first: Signature, second: Signature, tolerance: float = _TOLERANCE) -> bool:
@@ -89,14 +83,12 @@ def agree(first: Signature, second: Signature, tolerance: float = _TOLERANCE) ->
 
 def check_unchanged(folder: Path, held: Signatures | None, now: Signatures) -> None:
     """Refuse to add to `folder` if a prior has changed. `held` is None if it kept no record."""
-    if held is None:
-        for prior in dict.fromkeys(map(_prior_of, now)):
-            message = (
-                f"{folder} has no record of what prior {prior!r} drew. If the prior was edited "
-                "since, these results are out of date: choose a new folder."
-            )
-            warnings.warn(message, InputWarning, stacklevel=2)
-        return
+    if held is None and now:
+        raise InputError(
+            f"{folder} has no record of what prior {_prior_of(next(iter(now)))!r} drew, so an edit "
+            "cannot be ruled out. What it holds still opens; to run again, choose a new folder."
+        )
+    held = held or {}
     for key in held | now:
         if not agree(held.get(key, {}), now.get(key, {})):
             raise InputError(

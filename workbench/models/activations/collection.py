@@ -18,7 +18,7 @@ from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.core.files import replacing
 from workbench.core.memory import POINTS_IN_CACHE
 from workbench.core.progress import Progress, in_notebook
-from workbench.models.activations.identity import is_edited, require_batch_first, store_key
+from workbench.models.activations.identity import store_key
 from workbench.models.activations.power import POWER, PowerPooling
 from workbench.models.activations.store import ColumnBatches, Store
 from workbench.models.hooked import Hooked
@@ -52,12 +52,26 @@ class Activations(Result):
             parts.append(pd.DataFrame(flat, columns=[f"{site}[{i}]" for i in range(flat.shape[1])]))
         return pd.concat(parts, axis=1)
 
+    def plot(self) -> Any:
+        """Each site's principal plane, coloured by the first label."""
+        from workbench.models.activations import plots
+
+        return plots.principal_planes(self.arrays, self.labels)
+
     def save(self, path: str | Path) -> None:
         """Write a NumPy `.npz` with the keys `activations/SITE` and `labels/NAME`."""
         groups = {"activations": self.arrays, "labels": self.labels}
         named: Any = {f"{group}/{k}": v for group, part in groups.items() for k, v in part.items()}
         with replacing(Path(path)) as scratch, scratch.open("wb") as file:
             np.savez(file, **named)
+
+
+def require_batch_first(hook: str, activation: Any, n_tasks: int) -> None:
+    if activation.shape[:1] != (n_tasks,):
+        raise InputError(
+            f"Site {hook!r} is not batch first: {list(activation.shape)} for {n_tasks} tasks. "
+            "If it has a batch axis, attach finds it when given an example=(x, y, x_query)."
+        )
 
 
 @torch.no_grad()
@@ -77,6 +91,8 @@ def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Colum
     hooks = list(dict.fromkeys(hook for hook, _ in columns))
     step = max(POINTS_IN_CACHE // y.shape[1], 1)
     has_one_grid = (x == x[0]).all()
+    if min(step, len(y)) == y.shape[1]:
+        step = y.shape[1] - 1  # as many tasks as points would hide a site that is not batch first
     power = None
     for start in range(0, len(y), step):
         rows = slice(start, start + step)
@@ -126,7 +142,7 @@ def collect_columns(
     with model.lock:
         if any(point.has_hooks() for point in model.hook_points()):
             raise InputError("The model has hooks attached, and the store keeps only plain runs.")
-    key = store_key(model, tasks, [hook for hook, _ in wanted.values()])
+    key = store_key(model, tasks)
     key["average"] = average
     group = tasks.realisations if average else 1
     extras = {**(derived or {}), "labels": _label_table}
@@ -146,7 +162,7 @@ def collect_columns(
 
     n_rows = tasks.n_tasks * tasks.realisations // group
     store, request = store or Store(), (key, [*wanted, *extras], n_rows, compute)
-    stored = _unshared(store, *request) if is_edited(model) else store.columns(*request)
+    stored = _unshared(store, *request) if model.is_edited else store.columns(*request)
     labels = dict(zip(key["labels"], np.array(stored.pop("labels")).T[1:], strict=True))
     return {wanted.get(name, name): values for name, values in stored.items()}, labels
 
