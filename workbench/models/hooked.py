@@ -49,6 +49,8 @@ class Hooked(NamedHooks):
     """Whether a shift of every x changes nothing."""
     is_forecaster: bool = False
     """Whether it needs evenly spaced x, and predicts only at `forecast_points`."""
+    scales_y: bool = False
+    """Whether its raw output has y's level and scale, which bypass its layers."""
 
     @property
     def device(self) -> torch.device:
