@@ -6,19 +6,20 @@ from contextlib import suppress
 import numpy as np
 import psutil
 
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Message
 
 POINTS_IN_CACHE = 3200
 """Points to pass through a PFN at once. More would spill the CPU's cache."""
 
 
-def require_memory(n_bytes: float, what: str, advice: str) -> None:
+def require_memory(n_bytes: float, what: str, advice: str | Message) -> None:
     """Call it before allocating. Half the machine's memory leaves room for working copies."""
     total = psutil.virtual_memory().total
     if n_bytes > total / 2:
         raise InputError(
             f"{what} would take {n_bytes / 1e9:,.0f} GB, and this machine has "
-            f"{total / 1e9:.0f} GB. {advice}"
+            f"{total / 1e9:.0f} GB. ",
+            advice,
         )
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from workbench.core.arrays import Array
 from workbench.core.specs import digest
-from workbench.models.checkpoints import fingerprint
+from workbench.models.checkpoints import corrections_fingerprint, fingerprint
 from workbench.models.hooked import Hooked
 from workbench.models.sites import PATTERNS
 from workbench.tasks import TaskSet
@@ -51,8 +51,10 @@ def store_key(model: Hooked, tasks: TaskSet) -> dict[str, Any]:
     sample = tasks.batch(0, min(tasks.batch_size, _N_SAMPLED_ROWS // tasks.realisations + 1))
     # A user's edit may show in few tasks, so many more of theirs are tried.
     drawn = {} if is_shipped(tasks.prior) else {"drawn": digest(signature(tasks))}
+    corrections = corrections_fingerprint(model)  # the trial's x need not be crowded
     return {
         **drawn,
+        **({"crowding": corrections} if corrections else {}),
         "model": fingerprint(model),
         "behaviour": digest(behaviour(model, small, x, y)),
         "tasks": tasks.identity(),
