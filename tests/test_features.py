@@ -24,9 +24,8 @@ from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.pages import features
 from workbench.models.checkpoints import PRETRAINED, fingerprint, save_model
 from workbench.probing.features import training
-from workbench.probing.features.quantities import all_tasks, true_quantities
+from workbench.probing.features.quantities import all_tasks, true_quantities, tune
 from workbench.probing.features.recipe import DEFAULT_TASKS, AutoencoderRecipe
-from workbench.probing.features.tuning import tune
 
 FIXTURE = Path(__file__).parent / "fixtures/autoencoder-v1"
 TASKS = DEFAULT_TASKS.replace(n_tasks=16, n_context=12, n_query=6)

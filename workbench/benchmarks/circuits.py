@@ -5,7 +5,6 @@ Times are CPU times, and the controls are off on both sides of each comparison.
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import astuple
 from itertools import product
 from typing import Any
 
@@ -17,7 +16,6 @@ from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.planted import PLANTED, planted_model
 from workbench.core.arrays import Array
 from workbench.interventions.circuits.edges import EdgeRuns
-from workbench.interventions.pairs import usual_metric
 from workbench.interventions.runs import PatchRun
 from workbench.models.hooked import Hooked
 from workbench.models.registry import load
@@ -50,19 +48,17 @@ def faithfulness(settings: Settings) -> Iterator[Measurement]:
     for name, vary in QUESTIONS[: settings.size(2, 1)]:
         sizes = settings.size(32, 2), settings.size(64, 16)
         pairs = interventions.make_pairs(None, *sizes, _SEED, vary=vary)
-        found = interventions.find_circuit(
-            name, pairs, usual_metric(vary), progress=settings.progress
-        )
+        found = interventions.find_circuit(name, pairs, progress=settings.progress)
         small = found.at(max(s for s in found.sizes if s <= _MAX_SHARE_OF_EDGES * found.n_edges))
         label = f"{name}, {vary}, {small.size} of {small.n_edges} edges"
-        yield measured(f"{label}: faithfulness", astuple(small.faithfulness), at_least=0.8)
+        yield measured(f"{label}: faithfulness", small.faithfulness.with_interval, at_least=0.8)
         yield measured(f"{label}: gap closed", small.gap_closed, at_least=0.8)
         for control, effect in small.faithfulness.controls.items():
             most = 0.3 if control == "random edges" else None
-            yield measured(f"{label}: {control}", astuple(effect), at_most=most)
+            yield measured(f"{label}: {control}", effect.with_interval, at_most=most)
         label = f"{name}, {vary}, the circuit found"
         yield measured(f"{label}: edges", found.size)
-        yield measured(f"{label}: faithfulness", astuple(found.faithfulness))
+        yield measured(f"{label}: faithfulness", found.faithfulness.with_interval)
 
 
 def _sample(estimate: Array, most: int) -> tuple[Array, Array]:
@@ -82,12 +78,12 @@ def _correlation(first: Array, second: Array, weights: Array) -> float:
 
 
 def _edges(settings: Settings, name: str, vary: str, reverse: bool) -> Iterator[Measurement]:
-    model, metric = load(name), usual_metric(vary)
+    model = load(name)
     pairs = interventions.make_pairs(None, settings.size(4, 1), 64, _SEED, vary=vary)
-    runs = EdgeRuns(model, pairs, metric, reverse)
-    plain = runs.gradient().cpu().numpy()  # it also warms autograd up
+    runs = EdgeRuns(model, pairs, None, reverse)
+    plain = runs.gradient()  # it also warms autograd up
     options = {"reverse": reverse, "controls": False}
-    found, quick = _cpu_timed(interventions.edge_attribution, model, pairs, metric, **options)
+    found, quick = _cpu_timed(interventions.edge_attribution, model, pairs, **options)
     table = found.table()
     edges, weights = _sample(table["estimate"].to_numpy(), settings.size(_MAX_PATCHED, 12))
     exact, slow = _cpu_timed(lambda: np.array([runs.exact(edge) for edge in edges]))
@@ -118,9 +114,9 @@ def hard_edges(settings: Settings) -> Iterator[Measurement]:
 
 
 def _by_full_passes(model: Hooked, pairs: interventions.Pairs) -> list[float]:
-    """The clean runs once, and then one whole pass for each head."""
+    """The base's and the donor's run once, and then one whole pass for each head."""
     hooks = model.layer_hooks("z")
-    run = PatchRun(model, pairs, hooks, "mean")
+    run = PatchRun(model, pairs, hooks)
 
     def effect(hook: str, head: int) -> float:
         donated = run.donated[hook][:, :, head]
@@ -135,8 +131,7 @@ def maps(settings: Settings) -> Iterator[Measurement]:
         model = load(name)
         interventions.patch(model, pairs, controls=False)  # warms up
         full, slow = _cpu_timed(_by_full_passes, model, pairs)
-        options = {"metric": "mean", "controls": False}
-        table, quick = _cpu_timed(interventions.patching_map, model, pairs, **options)
+        table, quick = _cpu_timed(interventions.patching_map, model, pairs, controls=False)
         yield measured(f"{name}: speed-up of a map of heads", slow / quick, "×", 3)
         difference = (table["effect"] - full).abs().max()
         yield measured(f"{name}: largest difference in effect", difference, at_most=1e-5)

@@ -1,7 +1,6 @@
 """Patching, erasure, steering and lenses on the shipped models, and over training seeds."""
 
 from collections.abc import Iterator
-from dataclasses import astuple
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +12,6 @@ from workbench.benchmarks.models import MODELS, PROBE_TARGETS
 from workbench.core.specs import read_toml
 from workbench.core.statistics import mean_interval
 from workbench.interventions.editing import FrequencyEditor
-from workbench.interventions.subspaces import subspace_study
 from workbench.models.checkpoints import PRETRAINED, load
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.training import ModelRecipe, train_model
@@ -28,12 +26,12 @@ def _patching(
     for site in ("v", "k"):
         yield measured(
             f"{name}: effect of patching {site.upper()}",
-            astuple(interventions.patch(model, pairs, site, controls=False)),
+            interventions.patch(model, pairs, site, controls=False).with_interval,
         )
     for layer in model.layers:
         effect = interventions.patch(model, pairs, "h", layer, controls=False)
-        yield measured(f"{name}: effect of patching H at layer {layer}", astuple(effect))
-    curve = subspace_study(
+        yield measured(f"{name}: effect of patching H at layer {layer}", effect.with_interval)
+    curve = interventions.subspace_study(
         model,
         n_fit=settings.size(300, 40),
         n_test=len(pairs.base),

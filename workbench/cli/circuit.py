@@ -1,8 +1,9 @@
 """`workbench circuit`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,10 +19,11 @@ from workbench.cli.console import (
     run_plugins,
 )
 from workbench.cli.research import print_sweep
-from workbench.core.errors import InputError
-from workbench.core.files import check_writable
+from workbench.core import files
+from workbench.core.errors import InputError, Setting
 
 if TYPE_CHECKING:
+    from workbench.interventions.circuits.circuit import Circuit
     from workbench.sweeps.analysis import AnalysisSpec
 
 _FILES = ("circuit.json", "edges.csv", "curve.csv", "graph.html", "curve.html")
@@ -32,50 +34,66 @@ _OTHER_ANALYSES = (
 )
 
 
+def _refuse_other_circuit(folder: Path, search: str) -> None:
+    """The same search may be run again; anything else in the folder's files is the user's."""
+    from workbench.interventions import load_circuit
+
+    record = folder / _FILES[0]
+    if not files.is_ours(record, "circuit"):
+        files.refuse_foreign(folder / name for name in _FILES)
+    elif load_circuit(record).search_hash != search:
+        raise InputError(
+            f"{folder} holds another circuit. Choose another folder, or give ",
+            Setting("force", True),
+            ".",
+        )
+
+
+def _write(found: "Circuit", folder: Path) -> None:
+    from workbench.core.tables import to_csv
+
+    tables = [to_csv(table) for table in (found.table(), found.curve())]
+    pages = [figure.to_html() for figure in (found.plot(), found.plot_curve())]
+    texts = zip(_FILES, [found.to_json(), *tables, *pages], strict=True)
+    files.write_together({folder / name: text.encode() for name, text in texts})
+
+
+def _print(found: "Circuit") -> None:
+    table = found.table()
+    strongest = table.loc[table["effect"].abs().nlargest(_MAX_EDGES_SHOWN).index]
+    print(f"{found}\n\nIts strongest edges:")
+    print(strongest.to_string(index=False, float_format="{:.3f}".format))
+
+
 def _find(
     spec: "AnalysisSpec", out: Path | None, as_json: bool, device: str | None, force: bool
 ) -> None:
     from workbench import interventions
-    from workbench.core import files
-    from workbench.core.tables import write_csv
-    from workbench.interventions.pairs import usual_metric
+    from workbench.interventions.circuits.search import search_hash
     from workbench.models.registry import load
     from workbench.sweeps.analyses import Question
 
     vary, seed = spec.vary[0], spec.seeds[0]
     task = spec.tasks[0] if spec.tasks else None
-    metric = spec.metrics[0] if spec.metrics else usual_metric(vary)
-    model = load(spec.models[0], device)
+    metric = spec.metrics[0] if spec.metrics else None
     pairs = Question(spec, task, vary, metric=None, site=None, seed=seed).pairs()
-    paths = [out / name for name in _FILES] if out else []
-    if paths and not force and not files.is_ours(paths[0], "circuit"):
-        files.refuse_foreign(paths)
-    for path in paths:
-        check_writable(path)
-    with progress_bar() as progress:
-        found = interventions.find_circuit(
-            model,
-            pairs,
-            metric,
-            faithfulness=spec.faithfulness,
-            controls=spec.controls,
-            seed=seed,
-            progress=progress,
-        )
-    if paths:
-        record, edges, curve, graph_page, curve_page = paths
-        found.save(record)
-        write_csv(found.table(), edges)
-        write_csv(found.curve(), curve)
-        files.write_text(graph_page, found.plot().to_html())
-        files.write_text(curve_page, found.plot_curve().to_html())
+    model = load(spec.models[0], device)
+    settings: dict[str, Any] = {"faithfulness": spec.faithfulness, "controls": spec.controls}
+    settings |= {"metric": metric, "seed": seed}
+    if out:
+        for name in _FILES:
+            files.check_writable(out / name)
+    with files.sole_use(out, "search for a circuit") if out else nullcontext():
+        if out and not force:
+            _refuse_other_circuit(out, search_hash(model, [pairs], **settings))
+        with progress_bar() as progress:
+            found = interventions.find_circuit(model, pairs, progress=progress, **settings)
+        if out:
+            _write(found, out)
     if as_json:
         print(found.to_json())
         return
-    table = found.table()
-    strongest = table.loc[table["effect"].abs().nlargest(_MAX_EDGES_SHOWN).index]
-    print(f"{found}\n\nIts strongest edges:")
-    print(strongest.to_string(index=False, float_format="{:.3f}".format))
+    _print(found)
     if out:
         print(f"In {out}: {', '.join(_FILES)}")
 
@@ -132,8 +150,10 @@ def circuit(
     force: Force = False,
 ) -> None:
     """Find the edges that carry one change of the data to the prediction."""
+    from workbench.interventions.pairs import require_within_limits
     from workbench.sweeps.analysis import AnalysisSpec
 
+    require_within_limits(n_pairs, n_context)
     run_plugins(plugin)
     axes = {"analyses": analysis, "models": model, "vary": vary, "tasks": task, "seeds": seed}
     axes |= {"metrics": metric, "sites": site, "layers": layer}

@@ -7,15 +7,19 @@ from workbench.interventions.circuits.circuit import load_circuit
 from workbench.interventions.circuits.direct import direct_attribution
 from workbench.interventions.circuits.messages import carried
 from workbench.interventions.circuits.search import find_circuit
-from workbench.interventions.directions import erasure, steering
-from workbench.interventions.erasing import erasure_effect
-from workbench.interventions.lenses import frequency_responses, layer_lens
+from workbench.interventions.editing import steer_frequency
+from workbench.interventions.erasing import erasure, erasure_effect, steering
+from workbench.interventions.lenses import frequency_responses, layer_lens, solver_lens
 from workbench.interventions.metrics import Effect
 from workbench.interventions.pairs import Pairs, make_pairs
 from workbench.interventions.patching import attribution_map, patch, patching_map
-from workbench.interventions.solvers import solver_lens
-from workbench.interventions.subspaces import find_directions, patch_subspace, subspace_curve
-from workbench.interventions.weights import effective_weights, weight_lens
+from workbench.interventions.subspaces import (
+    find_directions,
+    patch_subspace,
+    subspace_curve,
+    subspace_study,
+)
+from workbench.interventions.weights import effective_weights, kernel_alignment, weight_lens
 
 __all__ = [
     "Effect",
@@ -31,6 +35,7 @@ __all__ = [
     "find_circuit",
     "find_directions",
     "frequency_responses",
+    "kernel_alignment",
     "layer_lens",
     "load_circuit",
     "make_pairs",
@@ -40,7 +45,9 @@ __all__ = [
     "patching_map",
     "read_stream",
     "solver_lens",
+    "steer_frequency",
     "steering",
     "subspace_curve",
+    "subspace_study",
     "weight_lens",
 ]

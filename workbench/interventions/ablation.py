@@ -7,14 +7,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from probes.arrays import plain_array
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.errors import InputError, MissingPart, Setting, unknown
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.statistics import SMALLEST_DIVISOR, mean_interval
 from workbench.interventions.pairs import Pairs
 from workbench.interventions.patching import place_table
 from workbench.interventions.places import head_mask
 from workbench.interventions.runs import BaseRuns, Edit, on_twin, pairs_for
+from workbench.kernels.spectra import standardise
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 
@@ -37,6 +39,18 @@ def _with_held_out(model: Hooked, pairs: Pairs) -> Pairs:
     return Pairs(pairs.x[:, kept], y, y, x_query=pairs.x[:, held], base_query=pairs.base[:, held])
 
 
+def _require_several_tasks(pairs: Pairs) -> None:
+    """A model sees y without its level and scale, so bases that differ in those are one task."""
+    shapes = standardise(pairs.base)
+    if np.allclose(shapes, shapes[0]) and (pairs.x == pairs.x[0]).all():
+        raise InputError(
+            "A head's mean over one task is its own output, so it would ablate nothing. "
+            "Give pairs with several different bases, or use ",
+            Setting("kind", "zero"),
+            ".",
+        )
+
+
 @torch.no_grad()
 def ablation_map(
     model: Model,
@@ -57,10 +71,12 @@ def ablation_map(
     model = as_model(model)
     hooks = model.layer_hooks("z")
     pairs = _with_held_out(model, pairs_for(model, pairs))
+    if kind == "mean":
+        _require_several_tasks(pairs)
     truth: Any = pairs.base_query
 
     def error(network: Hooked, out: Any) -> Array:
-        mean = network.moments(out, pairs.base)[0].cpu().numpy()
+        mean = plain_array(network.moments(out, pairs.base)[0])
         if mean.shape != truth.shape:
             raise MissingPart("This model has no prediction for each query.")
         return ((mean - truth) ** 2).mean(1) / pairs.base.var(1).clip(min=SMALLEST_DIVISOR)
@@ -75,13 +91,14 @@ def ablation_map(
         """[place, (rise, low, high)]"""
         runs, found = BaseRuns(network, pairs), []
         for layer, hook in enumerate(hooks):
-            # The clean run goes the same way as the others, so a silent head costs exactly nothing.
+            # The intact run goes the same way as the others, so a silent head costs nothing.
             edits = [torch.clone, *(without(hook, head) for head in model.heads)]
-            clean, *ablated = (error(network, out) for out in runs.each(hook, layer, edits))
-            found += [mean_interval(errors - clean) for errors in ablated]
+            intact, *ablated = (error(network, out) for out in runs.each(hook, layer, edits))
+            found += [mean_interval(errors - intact) for errors in ablated]
             progress(f"ablating heads{label}", layer + 1, len(hooks))
         return np.array(found)
 
     rise, low, high = rises(model, "").T
-    twin = on_twin(model, lambda twin: rises(twin, " in the twin")[:, 0]) if controls else None
-    return place_table("ablation", model, "z", mse_rise=rise, low=low, high=high, twin=twin)
+    twin, notes = on_twin(model, lambda twin: rises(twin, " in the twin")[:, 0], controls)
+    columns = {"mse_rise": rise, "low": low, "high": high, "twin": twin}
+    return place_table(model, "z", "ablation", "rise in MSE", notes, **columns)

@@ -13,11 +13,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from probes.arrays import plain_array
 from probes.results import Result
 from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError
-from workbench.interventions.directions import Hook
 from workbench.interventions.places import rows_in_band
+from workbench.interventions.runs import Hook
 from workbench.kernels.spectra import interpolation
 from workbench.models.registry import Model, as_model
 
@@ -70,7 +71,7 @@ class Stream(Result):
 
     def table(self) -> pd.DataFrame:
         """Each row's `strength`: its distance from the quiet row, averaged over tasks."""
-        strength = (self.rows - self.quiet).norm(dim=3).mean(1).cpu().numpy()
+        strength = plain_array((self.rows - self.quiet).norm(dim=3).mean(1))
         layer, row = np.indices(strength.shape).reshape(2, -1)
         columns = {"frequency": self.frequencies[row], "strength": strength.ravel()}
         return pd.DataFrame({"layer": layer, **columns})

@@ -1,4 +1,8 @@
-"""Erase a concept, and see whether the prediction minds more than it minds any erasure."""
+"""Hooks that erase a concept or steer along it, and what an erasure does to the prediction.
+
+The hooks are for `with model.hooks([hook]):`. Both are fitted on mean-pooled activations and are
+affine, so applying them at every point does to the pooled activation just what was fitted.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -6,19 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 import probes
 from probes.results import Result
+from probes.scaling import without_rounding
 from probes.splits import MIN_TASKS
-from workbench.core.arrays import Array
-from workbench.core.errors import InputError
+from workbench.core.arrays import Array, as_finite
+from workbench.core.errors import InputError, Setting
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.statistics import bootstrap
-from workbench.interventions.directions import Hook, erasure
-from workbench.interventions.runs import TWIN, on_twin
+from workbench.interventions.pairs import require_within_limits
+from workbench.interventions.runs import Hook, on_twin
 from workbench.models.activations.collection import read_columns
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
+from workbench.models.twins import TWIN
 from workbench.tasks import Batch, TaskSet
 
 NOTHING, CONCEPT, SHUFFLED = "nothing", "the concept", "shuffled labels"
@@ -27,11 +34,56 @@ _N_PREDICTED = 48
 """The fresh tasks whose predictions are compared; the probe takes them all."""
 
 
+def _checked(pooled: Any, concept: Any) -> tuple[Array, Array]:
+    features, labels = as_finite(pooled, "pooled"), as_finite(concept, "concept")
+    if features.ndim != 2 or labels.shape[:1] != features.shape[:1]:
+        raise InputError(
+            "pooled must be [tasks, width], with a concept for each task; they are "
+            f"{list(features.shape)} and {list(labels.shape)}."
+        )
+    if not np.ptp(labels, axis=0).any():
+        raise InputError("The concept is the same for every task, so it has no direction.")
+    return without_rounding(features), labels
+
+
+def erasure(hook_name: str, pooled: Array, concept: Array) -> Hook:
+    """LEACE (Belrose et al. 2023): the least change that hides `concept` from linear probes."""
+    from concept_erasure import LeaceEraser
+
+    features, labels = _checked(pooled, concept)
+    # Shrinkage and the default tolerance would leave the concept in low-variance directions,
+    # where a probe on standardised features finds it.
+    eraser = LeaceEraser.fit(
+        torch.tensor(features),
+        torch.tensor((labels - labels.mean(0)) / labels.std(0).max()),  # the tolerance is absolute
+        shrinkage=False,
+        constrain_cov_trace=False,
+        svd_tol=1e-9,
+    )
+
+    def erase(activation: Tensor, hook: Any) -> Tensor:
+        return eraser(activation.cpu().double()).to(activation)
+
+    return hook_name, erase
+
+
+def steering(hook_name: str, pooled: Array, concept: Array, amount: float) -> Hook:
+    """Add the average change in the activation for a rise of `amount` in `concept`."""
+    features, labels = _checked(pooled, concept)
+    if labels.size != len(labels):
+        raise InputError("steering follows one concept, with one number for each task.")
+    centred = labels.ravel() - labels.mean()
+    slope = centred @ (features - features.mean(0)) / (centred @ centred)
+    step = torch.as_tensor(as_finite(amount, "amount") * slope)
+    return hook_name, lambda activation, hook: activation + step.to(activation)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class ErasureEffect(Result):
     """What erasing a concept does to a probe, and to the prediction."""
 
     _rows: pd.DataFrame
+    notes: tuple[str, ...] = ()
 
     def table(self) -> pd.DataFrame:
         """Columns source, erased, probe_r2, and moved with its low and high.
@@ -47,7 +99,7 @@ class ErasureEffect(Result):
         return plots.erasure_figure(self.table())
 
     def __repr__(self) -> str:
-        return self._rows.round(3).to_string(index=False)
+        return "\n".join([self._rows.round(3).to_string(index=False), *self.notes])
 
 
 class _Measured(NamedTuple):
@@ -81,12 +133,12 @@ def _erased(
     if shuffles:
         rng = np.random.default_rng(0)
         concepts[SHUFFLED] = [rng.permutation(labels) for _ in range(shuffles)]
-    clean = measure([])
-    spread = np.square(clean.prediction - clean.prediction.mean()).mean(1)
-    rows = [(NOTHING, clean.probe_r2, 0.0, 0.0, 0.0)]
+    intact = measure([])
+    spread = np.square(intact.prediction - intact.prediction.mean()).mean(1)
+    rows = [(NOTHING, intact.probe_r2, 0.0, 0.0, 0.0)]
     for done, (name, draws) in enumerate(concepts.items(), 1):
         erased = [measure([erasure(hook, features, draw)]) for draw in draws]
-        changes = np.stack([one.prediction for one in erased]) - clean.prediction
+        changes = np.stack([one.prediction for one in erased]) - intact.prediction
         moved = np.square(changes).mean((0, 2))
         interval = bootstrap(lambda change, size: np.sqrt(change / size), moved, spread)
         rows.append((name, float(np.mean([one.probe_r2 for one in erased])), *interval))
@@ -113,12 +165,15 @@ def erasure_effect(
     model = as_model(model)
     hook = model.hook_at(site, layer)
     if n_tasks < MIN_TASKS:
-        raise InputError(f"n_tasks must be {MIN_TASKS} or more, not {n_tasks}.")
+        raise InputError(Setting("n_tasks", n_tasks), f" must be {MIN_TASKS} or more.")
+    require_within_limits(n_tasks, n_context, "tasks")
     tasks = TaskSet.parse({"prior": task, "n_context": n_context, "seed": seed})
     fit, fresh = tasks.batch(0, n_tasks), tasks.batch(1, n_tasks)
 
     def erased(network: Hooked) -> pd.DataFrame:
         return _erased(network, hook, fit, fresh, _N_SHUFFLES if controls else 0, progress)
 
-    tables = {"model": erased(model), TWIN: on_twin(model, erased) if controls else None}
-    return ErasureEffect(pd.concat(tables, names=["source"]).reset_index(0).reset_index(drop=True))
+    own = erased(model)
+    twin, notes = on_twin(model, erased, controls)
+    table = pd.concat({"model": own, TWIN: twin}, names=["source"]).reset_index(0)
+    return ErasureEffect(table.reset_index(drop=True), notes)

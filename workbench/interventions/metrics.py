@@ -1,7 +1,7 @@
-"""How far an edit moves a model's output from the base's towards the donor's, or the exact GP's."""
+"""Metrics, and the normalised effect: how far an edit moves one from the base's to the target's."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import InitVar, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,26 +9,31 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from probes.arrays import plain_array
 from probes.results import Result
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.errors import InputError, MissingPart, Setting, unknown
 from workbench.core.statistics import ratio_intervals
-from workbench.interventions.pairs import Pairs, exact_predictions
+from workbench.interventions.pairs import Pairs, exact_predictions, usual_metric
 from workbench.kernels.exact import Prediction
 from workbench.models.hooked import Hooked
-from workbench.models.inputs import location_and_scale
+from workbench.models.inputs import location_and_scale, widened
 
 METRICS = ("mean", "log_std", "nll")
 TARGETS = ("donor", "gp")
+SCORES = {"effect": "normalised effect", "gap_closed": "gap closed"}
+"""Each with its name in words."""
 Metric = str | Callable[[Any], Tensor] | None
 """One of METRICS, or a function from the model's raw output to a tensor with a row for each pair.
 
-None is the mean too, but scored by the gap that is closed rather than by the share of the way.
+None is the pairs' usual metric.
 """
+_ROUNDING = 1e-6
+"""Of a named metric, which is in deviations of y or in nats. A smaller difference is none."""
 
 
-class NoDifference(InputError):
-    """Base and donor give one output, so an effect would be 0/0."""
+class Unscorable(InputError):
+    """The outputs for base and donor are alike or not finite, so no effect can be normalised."""
 
 
 @dataclass(frozen=True)
@@ -38,73 +43,102 @@ class Effect(Result):
     value: float
     low: float
     high: float
-    # No field, so that `astuple(effect)` is the three numbers.
-    beside: InitVar[Mapping[str, "Effect"] | None] = None
-
-    def __post_init__(self, beside: Mapping[str, "Effect"] | None) -> None:
-        self.__dict__["_controls"] = dict(beside or {})
+    controls: dict[str, "Effect"] = field(default_factory=dict, hash=False)
+    """The same measure where it should find nothing, by each control's name."""
+    measure: str = SCORES["effect"]
+    """What `value` is, such as "normalised effect on log_std"."""
+    notes: tuple[str, ...] = ()
 
     @property
-    def controls(self) -> dict[str, "Effect"]:
-        """The same measure where it should find nothing, by each control's name."""
-        return dict(self.__dict__["_controls"])
+    def with_interval(self) -> tuple[float, float, float]:
+        """(value, low, high)"""
+        return self.value, self.low, self.high
 
     def table(self) -> pd.DataFrame:
         """Columns source, effect, low and high."""
         sources = {"model": self, **self.controls}
-        rows = [(name, one.value, one.low, one.high) for name, one in sources.items()]
+        rows = [(name, *one.with_interval) for name, one in sources.items()]
         return pd.DataFrame(rows, columns=["source", "effect", "low", "high"])
 
     def plot(self) -> Any:
         from workbench.interventions import plots
 
-        return plots.effect_figure(self.table())
+        return plots.effect_figure(self.table(), self.measure)
 
     def __str__(self) -> str:
+        own = f"{self.measure}: {self.value:.3f} [{self.low:.3f}, {self.high:.3f}]"
         controls = "".join(f"; {name} {one.value:.2f}" for name, one in self.controls.items())
-        return f"effect {self.value:.3f} [{self.low:.3f}, {self.high:.3f}]{controls}"
+        return "\n".join([own + controls, *self.notes])
 
 
-def metric_name(metric: Metric) -> str:
-    if callable(metric):
-        return getattr(metric, "__name__", "function")
-    return metric or "mean"
+def _default_metric(model: Hooked, pairs: Pairs, out: Any) -> str | Callable[[Any], Tensor]:
+    """The pairs' usual metric, or all that the model has: its mean, or else its raw output."""
+
+    def output(out: Any) -> Tensor:
+        return model.output_readout(out)
+
+    try:
+        _, std = model.moments(out, pairs.base)
+    except MissingPart:
+        return output
+    return "mean" if std.isnan().all() else usual_metric(pairs.vary)
 
 
-def _numpy(values: Tensor) -> Array:
-    return values.detach().cpu().numpy()
+class NormalisedMetric:
+    """A metric on the scale where the base's output is 0 and the target's is 1.
 
-
-class Ruler:
-    """Reads a metric from outputs, and measures it along the way from the base to a target.
-
-    The share of the way is ⟨edited − base, target − base⟩ / |target − base|², which is additive
+    The normalised effect is ⟨edited − base, target − base⟩ / |target − base|², which is additive
     over causes. The gap closed, 1 − |edited − target|² / |base − target|², also counts any move
     to the side or past the target.
     """
 
     def __init__(
-        self, model: Hooked, pairs: Pairs, metric: Metric, against: str, base: Any, donor: Any
+        self,
+        model: Hooked,
+        pairs: Pairs,
+        metric: Metric,
+        base: Any,
+        donor: Any,
+        against: str = "donor",
+        score: str = "effect",
     ) -> None:
-        """`base` and `donor` are the two clean outputs."""
+        """`base` and `donor` are the two unedited outputs."""
         if not (metric is None or callable(metric) or metric in METRICS):
             raise unknown("metric", metric, METRICS)
         if against not in TARGETS:
             raise unknown("target", against, TARGETS)
-        self.model, self.pairs = model, pairs
-        self.metric = "mean" if against == "gp" and metric is None else metric
-        self._y = torch.tensor(pairs.base)
-        self._scale = location_and_scale(self._y)[1]
-        # With the data held fixed, it is the base's held-out values that are to be predicted.
-        self._scored = pairs if against == "gp" else pairs.swapped()
-        self.start = self.read(base)
-        self.way = self._way_of_the_gp() if against == "gp" else self.read(donor) - self.start
-        self._total = self.way.square().mean(1)
-        if not self._total.isfinite().all():
-            raise InputError("The model's output contains NaN or infinity.")
-        if not self._total.any():
-            what = "have the same exact GP" if against == "gp" else "give the same output"
-            raise NoDifference(f"Base and donor {what}, so there is no effect to find.")
+        if score not in SCORES:
+            raise unknown("score", score, SCORES)
+        self.model, self.pairs, self.against, self.score = model, pairs, against, score
+        self.metric = _default_metric(model, pairs, base) if metric is None else metric
+        has_scale = np.ptp(pairs.base, axis=1, keepdims=True) > 0
+        self._units = torch.tensor(np.where(has_scale, pairs.base, pairs.donor))
+        self._scale = location_and_scale(self._units)[1]
+        self.of_base = self.read(base)
+        if against == "gp":
+            self.gap = self._gap_of_the_gp()
+        else:
+            donor = model.in_units_of(pairs.base, donor, pairs.x, pairs.donor, pairs.queries)
+            self.gap = self.read(donor) - self.of_base
+        self._squared_gap = self.gap.square().mean(1)
+        self._require_gap()
+
+    @property
+    def name(self) -> str:
+        metric = self.metric
+        return metric if isinstance(metric, str) else getattr(metric, "__name__", "function")
+
+    @property
+    def measure(self) -> str:
+        return f"{SCORES[self.score]} on {self.name}"
+
+    def _require_gap(self) -> None:
+        if not self._squared_gap.isfinite().all():
+            raise Unscorable("The output contains NaN or infinity.")
+        rounding = 0 if callable(self.metric) else _ROUNDING
+        if self._squared_gap.max().sqrt() <= rounding:
+            what = "have the same exact GP" if self.against == "gp" else "give the same output"
+            raise Unscorable(f"Base and donor {what}, so there is no effect on {self.name}.")
 
     def read(self, out: Any) -> Tensor:
         """[pairs, readings]. Every output is read in the base's units, since a model's
@@ -116,71 +150,78 @@ class Ruler:
                 f"A metric must return a tensor with a row for each of the {self.pairs.n_pairs} "
                 "pairs, as in: lambda out: out[..., 0]."
             )
-        return values.reshape(len(values), -1)
+        return widened(values.reshape(len(values), -1))
 
     def _read(self, out: Any) -> Tensor:
-        if self.metric is None:
-            return self.model.output_readout(out)
         if callable(self.metric):
             return self.metric(out)
         if self.metric == "nll":
-            return self.model.nll(out, self._scored.base, self._held_out()).mean(1)
-        mean, std = self.model.moments(out, self._y)
+            return self.model.nll(out, *self._held_out()).mean(1)
+        mean, std = self.model.moments(out, self._units)
         if self.metric == "mean":
             return mean / self._scale.to(mean)
         if std.isnan().all() and not mean.isnan().any():
-            raise MissingPart("This model has no predictive deviation; use the metric 'mean'.")
+            mean_instead = Setting("metric", "mean")
+            raise MissingPart("This model has no predictive deviation; use ", mean_instead, ".")
         return std.log()
 
-    def _held_out(self) -> Array:
-        if self._scored.base_query is None:
+    def _held_out(self) -> tuple[Array, Array]:
+        """The context whose units an output is in, and the values that it is to predict."""
+        # The exact GP keeps the base's data, so it is the base's values that are predicted.
+        scored = self.pairs if self.against == "gp" else self.pairs.swapped()
+        if scored.base_query is None:
             raise InputError(
                 "The metric 'nll' needs held-out values: use make_pairs(..., vary=) or queries=, "
                 "or give Pairs an x_query, a base_query and a donor_query."
             )
-        return self._scored.base_query
+        if not self.model.scales_y:
+            return scored.base, scored.base_query
+        level, scale = map(plain_array, location_and_scale(torch.tensor(scored.base)))
+        new_level, new_scale = map(plain_array, location_and_scale(self._units))
+        return self.pairs.base, new_level + new_scale * (scored.base_query - level) / scale
 
-    def _way_of_the_gp(self) -> Tensor:
+    def _gap_of_the_gp(self) -> Tensor:
         if callable(self.metric):
             raise InputError(f"The exact GP needs a named metric: {', '.join(METRICS)}.")
 
         def read(exact: Prediction) -> Array:
             if self.metric == "nll":
-                return exact.nll(self._held_out()).mean(1, keepdims=True)
+                return exact.nll(self._held_out()[1]).mean(1, keepdims=True)
             if self.metric == "mean":
-                return exact.mean / _numpy(self._scale)
+                return exact.mean / plain_array(self._scale)
             return np.log(exact.std)
 
         own, changed = map(read, exact_predictions(self.pairs))
-        if own.shape != self.start.shape:
+        if own.shape != self.of_base.shape:
             raise MissingPart("This model has no prediction for each query.")
-        return self.start.new_tensor(changed - own)
+        return self.of_base.new_tensor(changed - own)
 
-    def along(self, change: Tensor) -> Tensor:
-        """[pairs]: how far a change of the readings goes along the way."""
-        return (change * self.way).mean(1)
+    def along_gap(self, change: Tensor) -> Tensor:
+        """[pairs]: each pair's part in the effect of this change of the readings."""
+        return (change * self.gap).mean(1)
 
     def _closed(self, change: Tensor) -> Tensor:
-        return self._total - (change - self.way).square().mean(1)
+        return self._squared_gap - (change - self.gap).square().mean(1)
 
-    def gained(self, out: Any) -> Tensor:
-        """[pairs]: each pair's part of the effect, before it is divided by the whole way."""
-        change = self.read(out) - self.start
-        return self._closed(change) if self.metric is None else self.along(change)
+    def by_pair(self, out: Any) -> Tensor:
+        """[pairs]: each pair's part in the score, before it is normalised."""
+        change = self.read(out) - self.of_base
+        return self._closed(change) if self.score == "gap_closed" else self.along_gap(change)
 
-    def score(self, out: Any) -> Tensor:
-        """The effect, as a number that can be differentiated."""
-        return self.gained(out).sum() / self._total.sum()
+    def normalised_effect(self, out: Any) -> Tensor:
+        """One number that can be differentiated; `gap_closed` likewise."""
+        return self.along_gap(self.read(out) - self.of_base).sum() / self._squared_gap.sum()
 
     def gap_closed(self, out: Any) -> Tensor:
-        return self._closed(self.read(out) - self.start).sum() / self._total.sum()
+        return self._closed(self.read(out) - self.of_base).sum() / self._squared_gap.sum()
 
-    def shares(self, gained: Tensor) -> Array:
-        """[edit, (effect, low, high)], from what each pair gained under each edit."""
-        return ratio_intervals(_numpy(gained), _numpy(self._total))
+    def intervals(self, by_pair: Tensor) -> Array:
+        """[edit, (value, low, high)], from [edit, pairs]."""
+        return ratio_intervals(plain_array(by_pair), plain_array(self._squared_gap))
 
-    def share(self, gained: Tensor) -> Effect:
-        return Effect(*self.shares(gained[None])[0].tolist())
+    def effect_from(self, by_pair: Tensor) -> Effect:
+        value, low, high = self.intervals(by_pair[None])[0].tolist()
+        return Effect(value, low, high, measure=self.measure)
 
     def effect(self, out: Any) -> Effect:
-        return self.share(self.gained(out))
+        return self.effect_from(self.by_pair(out))

@@ -1,12 +1,16 @@
-"""Pairs of tasks. An intervention carries part of the donor's run into the base's."""
+"""Pairs of tasks. An intervention carries part of the donor's run into the base's.
 
+In the words of activation patching, the donor's is the clean run and the base's the corrupted one.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from workbench.core.arrays import Array, as_finite
-from workbench.core.errors import InputError, unknown
+from workbench.core.errors import InputError, Setting, unknown
 from workbench.core.memory import require_memory
 from workbench.interventions.variations import VARIATIONS, Truth, draw_matched
 from workbench.kernels.exact import Prediction, posterior
@@ -20,7 +24,22 @@ _DEFAULT_INPUTS = 4
 """Of pairs that differ in an input's relevance."""
 _FARTHEST_QUERY = 1.5
 """With several inputs: the half-width of the cube that holds the queries beyond the context."""
-_BYTES_PER_POINT = 64
+_BYTES_PER_VALUE = 64
+MAX_TASKS, MAX_POINTS, MAX_POINTS_IN_ALL = 5_000, 10_000, 500_000
+"""An intervention runs all its tasks in one batch, and keeps their activations."""
+
+
+def require_within_limits(n_tasks: int, n_points: int, noun: str = "pairs") -> None:
+    """Call it before any task is drawn. `n_points` are those of one task's context, or queries."""
+    if n_tasks > MAX_TASKS:
+        raise InputError(f"The limit is {MAX_TASKS:,} {noun}, and these are {n_tasks:,}.")
+    if n_points > MAX_POINTS:
+        raise InputError(f"The limit is {MAX_POINTS:,} points a task, and these have {n_points:,}.")
+    if n_tasks * n_points > MAX_POINTS_IN_ALL:
+        raise InputError(
+            f"The limit is {MAX_POINTS_IN_ALL:,} points in all, and {n_tasks:,} {noun} of "
+            f"{n_points:,} points have {n_tasks * n_points:,}."
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,8 +77,10 @@ class Pairs:
             self._make_a_batch_of_one()
         if self.base.ndim != 2 or not self.base.size:
             raise InputError(f"base must be [pairs, points], not {list(self.base.shape)}.")
+        require_within_limits(*self.base.shape)
         self._give_each_pair_its_grid()
         self._check_held_out()
+        require_within_limits(*self.queries.shape[:2])
 
     def _make_a_batch_of_one(self) -> None:
         for name in _ARRAYS:
@@ -126,14 +147,21 @@ class Pairs:
         return f"Pairs({self.n_pairs} pairs of {self.base.shape[1]} points{matched})"
 
 
-def ahead_only(pairs: Pairs) -> Pairs:
-    """Without the queries that a forecaster cannot answer."""
+def ahead_only(pairs: Pairs, forecast_points: Callable[[Array], Array]) -> Pairs:
+    """With only the queries that a forecaster answers: after the context, within its horizon."""
     if pairs.x_query is None:
         return pairs
     last = pairs.x.reshape(pairs.n_pairs, -1).max(1, keepdims=True)
-    is_ahead = (pairs.x_query.reshape(pairs.n_pairs, -1) > last).all(0)
+    ahead = np.stack([forecast_points(x) for x in pairs.x])
+    half_a_step = (ahead[:, :1] - last) / 2
+    queries = pairs.x_query.reshape(pairs.n_pairs, -1)
+    is_ahead = ((last < queries) & (queries < ahead[:, -1:] + half_a_step)).all(0)
     if not is_ahead.any():
-        raise InputError('This model only forecasts, so it needs pairs with queries="beyond".')
+        raise InputError(
+            f"This model only forecasts, up to {ahead.shape[1]} steps, so it needs pairs with ",
+            Setting("queries", "beyond"),
+            ".",
+        )
     held_out = {name: getattr(pairs, name) for name in _HELD_OUT}
     kept: Any = {name: rows[:, is_ahead] for name, rows in held_out.items() if rows is not None}
     return replace(pairs, **kept)
@@ -219,20 +247,23 @@ def make_pairs(
     if vary is not None and vary not in VARIATIONS:
         raise unknown("thing to vary", vary, VARIATIONS)
     if vary is None and values is not None:
-        raise InputError("values needs vary=, which says what they are values of.")
+        raise InputError(
+            Setting("values"), " needs ", Setting("vary"), ", to say what they are of."
+        )
     queries = queries or ("both" if vary else "context")
     if queries not in QUERIES:
         raise unknown("place for the queries", queries, QUERIES)
     for name, count in (("n_pairs", n_pairs), ("n_query", n_query)):
         if count < 1:
-            raise InputError(f"{name} must be 1 or more, not {count}.")
+            raise InputError(Setting(name, count), " must be 1 or more.")
     if n_inputs is None:
         n_inputs = _DEFAULT_INPUTS if vary == "relevance" else 1
     prior = task or (VARIATIONS[vary].task if vary else "frequency")
     settings = {"prior": prior, "n_context": n_context, "n_inputs": n_inputs, "seed": seed}
     tasks = TaskSet.parse(settings)
-    n_bytes = _BYTES_PER_POINT * n_pairs * (n_context + n_query) * n_inputs
-    require_memory(n_bytes, f"{n_pairs:,} pairs", "Use fewer.")
+    require_within_limits(n_pairs, max(n_context, n_query))
+    n_bytes = _BYTES_PER_VALUE * n_pairs * (n_context + n_query) * n_inputs
+    require_memory(n_bytes, f"{n_pairs:,} pairs of {n_inputs:,} inputs", "Use fewer.")
     if vary is None and queries == "context" and n_inputs == 1:
         return _unrelated(tasks, n_pairs)
 

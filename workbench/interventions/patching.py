@@ -1,6 +1,7 @@
-"""Activation patching, and its gradient approximation."""
+"""Activation patching (Meng et al. 2022), and its estimate, attribution patching (Nanda 2023)."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ from workbench.core.progress import Progress, in_notebook
 from workbench.core.tables import of_kind
 from workbench.interventions.metrics import Effect, Metric
 from workbench.interventions.pairs import Pairs
-from workbench.interventions.places import Heads, Positions, Rows, head_mask
-from workbench.interventions.runs import TWIN, BaseRuns, Edit, PatchRun, on_twin, pairs_for
+from workbench.interventions.places import Heads, Positions, RowChoice, head_mask
+from workbench.interventions.runs import BaseRuns, Edit, Notes, PatchRun, on_twin, pairs_for
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.models.sites import axis_of_heads, row_axis
+from workbench.models.twins import TWIN
 
 RANDOM = "random direction"
 Source = Callable[[str, Tensor], Tensor]
@@ -39,7 +41,7 @@ def _scrambled(run: PatchRun) -> Source:
         if activation.ndim > 2:
             shape[row_axis(hook)] = 1
         signs = activation.new_tensor(np.random.default_rng(0).choice([-1, 1], shape))
-        return run.clean[hook] + signs * run.change(hook)
+        return run.original[hook] + signs * run.change(hook)
 
     return source
 
@@ -53,7 +55,7 @@ def _setter(model: Hooked, hook: str, heads: Heads, rows: Tensor, source: Source
 
 
 def _row_masks(run: PatchRun, positions: Positions, band: Any) -> dict[str, Tensor]:
-    rows = Rows(run.model, run.pairs, positions, band)
+    rows = RowChoice(run.model, run.pairs, positions, band)
     masks = {hook: rows.mask(hook, activation) for hook, activation in run.donated.items()}
     if not any(mask.any() for mask in masks.values()):
         hook = next(iter(masks))
@@ -75,15 +77,17 @@ def patch(
     positions: Positions = None,
     band: tuple[Any, Any] | None = None,
     against: str = "donor",
+    score: str = "effect",
     controls: bool = True,
 ) -> Effect:
     """How far the donor's activation at one place moves the base's output to the donor's.
 
-    With a `metric` ("mean", "log_std", "nll", or a function of the raw output) the effect is the
-    share of the way; without, it is 1 − MSE(patched, donor) / MSE(base, donor) of the mean.
-    `reverse` puts the base's activation into the donor's run. `positions` and `band` (in Hz)
-    choose rows. With `against="gp"`, the way is that of the exact GP when it is given the donor's
-    kernel and noise but keeps the base's data. Several layers or heads are patched together.
+    It is the normalised effect on `metric`: "mean", "log_std", "nll" or a function of the raw
+    output, and by default the pairs' usual one. `score="gap_closed"` gives
+    1 − MSE(patched, donor) / MSE(base, donor) instead. `reverse` puts the base's activation into
+    the donor's run. `positions` and `band` (in Hz) choose rows. With `against="gp"`, 1 is the
+    change of the exact GP when it is given the donor's kernel and noise but keeps the base's data.
+    Several layers or heads are patched together.
     """
     model = as_model(model)
     layers = [layer] if layer is None else np.ravel(layer).tolist()
@@ -93,7 +97,7 @@ def patch(
     pairs = pairs_for(model, pairs, reverse)
 
     def effects(network: Hooked, *sources: Callable[[PatchRun], Source]) -> list[Effect]:
-        run = PatchRun(network, pairs, hooks, metric, against)
+        run = PatchRun(network, pairs, hooks, metric, against, score)
         masks = _row_masks(run, positions, band)
         return [
             run.effect({h: _setter(network, h, head, masks[h], source(run)) for h in hooks})
@@ -103,9 +107,10 @@ def patch(
     if not controls:
         return effects(model, _donor)[0]
     own, scrambled = effects(model, _donor, _scrambled)
-    found = {TWIN: on_twin(model, lambda twin: effects(twin, _donor)[0]), RANDOM: scrambled}
+    twin, notes = on_twin(model, lambda twin: effects(twin, _donor)[0])
+    found = {TWIN: twin, RANDOM: scrambled}
     valid = {name: one for name, one in found.items() if one and np.isfinite(one.value)}
-    return Effect(own.value, own.low, own.high, valid)
+    return replace(own, controls=valid, notes=notes)
 
 
 def places_of(model: Hooked, site: str) -> tuple[list[str], Sequence[int | None]]:
@@ -114,12 +119,16 @@ def places_of(model: Hooked, site: str) -> tuple[list[str], Sequence[int | None]
     return hooks, model.heads if axis_of_heads(hooks[0]) else [None]
 
 
-def place_table(kind: str, model: Hooked, site: str, **columns: Any) -> pd.DataFrame:
+def place_table(
+    model: Hooked, site: str, kind: str, measure: str, notes: Notes, **columns: Any
+) -> pd.DataFrame:
     """A row for each layer and, where the site has them, each head."""
     hooks, heads = places_of(model, site)
     places = [(layer, head) for layer in range(len(hooks)) for head in heads]
     given = {name: values for name, values in columns.items() if values is not None}
-    return of_kind(pd.DataFrame(places, columns=["layer", "head"]).assign(**given), kind)
+    table = pd.DataFrame(places, columns=["layer", "head"]).assign(**given)
+    table.attrs["measure"] = measure
+    return of_kind(table, kind, notes)
 
 
 def patching_map(
@@ -133,6 +142,7 @@ def patching_map(
     positions: Positions = None,
     band: tuple[Any, Any] | None = None,
     against: str = "donor",
+    score: str = "effect",
     controls: bool = True,
 ) -> pd.DataFrame:
     """`patch` at each layer and head: columns layer, head, effect, low and high.
@@ -143,25 +153,29 @@ def patching_map(
     hooks, heads = places_of(model, site)
     pairs = pairs_for(model, pairs, reverse)
 
-    def effects(network: Hooked, make: Callable[[PatchRun], Source], label: str) -> Array:
-        """[place, (effect, low, high)]"""
-        run = PatchRun(network, pairs, hooks, metric, against)
-        masks, source = _row_masks(run, positions, band), make(run)
-        runs, found = BaseRuns(network, pairs), []
-        for layer, hook in enumerate(hooks):
-            edits = [_setter(network, hook, head, masks[hook], source) for head in heads]
-            for out in runs.each(hook, layer, edits):
-                found.append(run.ruler.gained(out))
-                progress(f"patching {site}{label}", len(found), len(hooks) * len(heads))
-        return run.ruler.shares(torch.stack(found))
+    def run_of(network: Hooked) -> PatchRun:
+        return PatchRun(network, pairs, hooks, metric, against, score)
 
-    effect, low, high = effects(model, _donor, "").T
-    twin = random = None
-    if controls:
-        twin = on_twin(model, lambda twin: effects(twin, _donor, " in the twin")[:, 0])
-        random = effects(model, _scrambled, " in random directions")[:, 0]
+    def effects(run: PatchRun, make: Callable[[PatchRun], Source], label: str) -> Array:
+        """[(effect, low, high), place]"""
+        masks, source = _row_masks(run, positions, band), make(run)
+        runs, found = BaseRuns(run.model, pairs), []
+        for layer, hook in enumerate(hooks):
+            edits = [_setter(run.model, hook, head, masks[hook], source) for head in heads]
+            for out in runs.each(hook, layer, edits):
+                found.append(run.metric.by_pair(out))
+                progress(f"patching {site}{label}", len(found), len(hooks) * len(heads))
+        return run.metric.intervals(torch.stack(found)).T
+
+    def in_twin(twin: Hooked) -> Array:
+        return effects(run_of(twin), _donor, " in the twin")[0]
+
+    run = run_of(model)
+    effect, low, high = effects(run, _donor, "")
+    twin, notes = on_twin(model, in_twin, controls)
+    random = effects(run, _scrambled, " in random directions")[0] if controls else None
     columns = {"effect": effect, "low": low, "high": high, "twin": twin, "random": random}
-    return place_table("patching", model, site, **columns)
+    return place_table(model, site, "patching", run.metric.measure, notes, **columns)
 
 
 def attribution_map(
@@ -173,24 +187,31 @@ def attribution_map(
     reverse: bool = False,
     controls: bool = True,
 ) -> pd.DataFrame:
-    """`patching_map` to first order, from one backward pass: gradient · (donor − base)."""
+    """`patching_map` to first order, from one backward pass: gradient · (donor − base).
+
+    Every effect is an estimate, so the column is_exact is false throughout.
+    """
     model = as_model(model)
     hooks, heads = places_of(model, site)
     pairs = pairs_for(model, pairs, reverse)
 
-    def effects(network: Hooked) -> list[float]:
-        run = PatchRun(network, pairs, hooks, metric)
+    def effects(run: PatchRun) -> list[float]:
         nudges = {hook: torch.zeros_like(run.donated[hook], requires_grad=True) for hook in hooks}
         edits: Any = {h: lambda act, h=h: act + nudges[h] for h in hooks}
         with torch.enable_grad():
-            score = run.ruler.score(run.output(edits))
-            gradients = torch.autograd.grad(score, [*nudges.values()], materialize_grads=True)
+            effect = run.metric.normalised_effect(run.output(edits))
+            gradients = torch.autograd.grad(effect, [*nudges.values()], materialize_grads=True)
         found = []
         for hook, gradient in zip(hooks, gradients, strict=True):
             change = gradient * run.change(hook)
-            found += [(change * head_mask(network, hook, h, change)).sum().item() for h in heads]
+            found += [(change * head_mask(model, hook, h, change)).sum().item() for h in heads]
         return found
 
-    effect = effects(model)
-    twin = on_twin(model, effects) if controls else None
-    return place_table("attribution", model, site, effect=effect, twin=twin)
+    def in_twin(twin: Hooked) -> list[float]:
+        return effects(PatchRun(twin, pairs, hooks, metric))
+
+    run = PatchRun(model, pairs, hooks, metric)
+    twin, notes = on_twin(model, in_twin, controls)
+    columns = {"effect": effects(run), "twin": twin, "is_exact": False}
+    measure = f"estimated {run.metric.measure}"
+    return place_table(model, site, "attribution", measure, notes, **columns)

@@ -45,8 +45,8 @@ def _as_mask(positions: Positions, n_pairs: int, n_rows: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """A choice of rows that holds at any hook of a model."""
+class RowChoice:
+    """Some positions, or a band, as a mask at any hook of a model."""
 
     model: Hooked
     pairs: Pairs

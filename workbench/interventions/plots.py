@@ -23,10 +23,12 @@ from workbench.core.plotting.theme import (
     heatmap,
     line,
     log_axis,
+    text,
 )
 
 _MIN_REACH = {"effect": 0.25, "mse_rise": 1e-4}
 """A map's scale reaches at least this far on each side, so that a null looks like one."""
+_ROUNDING = {"effect": 1e-4, "mse_rise": 1e-9}
 CONTROL_NAMES = {"twin": "untrained twin", "random": "random direction"}
 """By their column in a map's table."""
 _CONTROL_COLOURS = {"twin": ORANGE, "random": GREY}
@@ -47,7 +49,7 @@ def bars(x: Any, y: Any, name: str, colour: Any, **options: Any) -> Trace:
     return {"type": "bar", "marker": {"color": colour}, **data, **options}
 
 
-def effect_axis(values: Any, title: str = "effect") -> dict[str, Any]:
+def effect_axis(values: Any, title: str = "normalised effect") -> dict[str, Any]:
     """It always shows both no effect and a whole one."""
     low, high = min(np.nanmin(values), 0), max(np.nanmax(values), 1)
     return axis(title, range=[low - 0.05, high + 0.05], zeroline=True, zerolinecolor=GREY)
@@ -57,18 +59,25 @@ def _with_interval(rows: pd.DataFrame, column: str) -> Trace:
     return {"mode": "lines+markers", "error_y": error_bars(rows[column], rows.low, rows.high)}
 
 
-def effect_figure(table: pd.DataFrame) -> go.Figure:
+def effect_figure(table: pd.DataFrame, measure: str) -> go.Figure:
     colours = [BLUE if source == "model" else GREY for source in table["source"]]
     spread = error_bars(table["effect"], table["low"], table["high"])
     traces = [bars(table["source"], table["effect"], "effect", colours, error_y=spread)]
-    return with_table(figure(traces, "", effect_axis(table[["low", "high"]])), table)
+    return with_table(figure(traces, "", effect_axis(table[["low", "high"]], text(measure))), table)
+
+
+def _controls_in(table: pd.DataFrame) -> dict[str, str]:
+    return {key: name for key, name in CONTROL_NAMES.items() if key in table}
+
+
+def _ticks_of(grid: pd.DataFrame) -> Trace:
+    """A filtered table may start at any layer or head."""
+    return {"x": grid.columns.to_numpy(), "y": grid.index.to_numpy()}
 
 
 def _layer_bars(table: pd.DataFrame, column: str, title: str) -> go.Figure:
     shown = {column: ("model", BLUE)}
-    for key, name in CONTROL_NAMES.items():
-        if key in table:
-            shown[key] = name, _CONTROL_COLOURS[key]
+    shown |= {key: (name, _CONTROL_COLOURS[key]) for key, name in _controls_in(table).items()}
     traces = [bars(table["layer"], table[key], *look) for key, look in shown.items()]
     if "low" in table:
         traces[0]["error_y"] = error_bars(table[column], table["low"], table["high"])
@@ -82,20 +91,54 @@ def head_map_figure(table: pd.DataFrame, column: str, title: str) -> go.Figure:
         return with_table(_layer_bars(table, column, title), table)
     grid = table.pivot(index="layer", columns="head", values=column)
     reach = max(table[column].abs().max(), _MIN_REACH.get(column, _MIN_REACH["effect"]))
-    trace = heatmap(grid, title, True, zmin=-reach, zmax=reach)
+    trace = heatmap(grid, title, True, zmin=-reach, zmax=reach, **_ticks_of(grid))
     return with_table(figure([trace], axis("head", dtick=1), axis("layer", dtick=1)), table)
 
 
+def _beside_controls(table: pd.DataFrame, column: str, title: str) -> go.Figure:
+    """A map of heads, and its controls' maps on the same scale."""
+    alone = head_map_figure(table, column, title)
+    if table["head"].isna().all() or not _controls_in(table):
+        return alone
+    panels = {column: "model", **_controls_in(table)}
+    reach = max(alone.data[0].zmax, table[list(panels)].abs().max().max())
+    traces = []
+    axes: dict[str, Any] = {}
+    for index, (key, name) in enumerate(panels.items()):
+        suffix = str(index + 1) if index else ""
+        grid = table.pivot(index="layer", columns="head", values=key)
+        scale = {"zmin": -reach, "zmax": reach, "showscale": not index}
+        traces.append(heatmap(grid, title, True, xaxis=f"x{suffix}", **_ticks_of(grid), **scale))
+        domain = [index / len(panels), (index + 0.93) / len(panels)]
+        axes[f"xaxis{suffix}"] = axis(f"head<br>{name}", domain=domain, tickangle=0)
+    return with_table(figure(traces, axes.pop("xaxis"), axis("layer", dtick=1), **axes), table)
+
+
+def _largest(table: pd.DataFrame, column: str) -> str:
+    top = table.loc[table[column].abs().idxmax()]
+    if abs(top[column]) < _ROUNDING[column]:
+        return "No effect beyond rounding error."
+    head = "" if pd.isna(top["head"]) else f", head {top['head']:.0f}"
+    controls = [f"{name} {table[key].abs().max():.2g}" for key, name in _controls_in(table).items()]
+    beside = f"; the largest in size of the controls: {', '.join(controls)}" if controls else ""
+    return f"The largest is {top[column]:.2g}, in layer {top['layer']:.0f}{head}{beside}."
+
+
+def _measure(table: pd.DataFrame) -> str:
+    return text(table.attrs.get("measure", "normalised effect"))
+
+
 def patching_figure(table: pd.DataFrame) -> go.Figure:
-    return head_map_figure(table, "effect", "normalised effect")
+    """Of an exact map or an estimated one, which its measure names."""
+    return with_note(_beside_controls(table, "effect", _measure(table)), _largest(table, "effect"))
 
 
-def attribution_figure(table: pd.DataFrame) -> go.Figure:
-    return head_map_figure(table, "effect", "normalised effect, estimated")
+attribution_figure = patching_figure
 
 
 def ablation_figure(table: pd.DataFrame) -> go.Figure:
-    return head_map_figure(table, "mse_rise", "rise in MSE")
+    drawn = _beside_controls(table, "mse_rise", "rise in MSE")
+    return with_note(drawn, _largest(table, "mse_rise"))
 
 
 def subspace_figure(table: pd.DataFrame) -> go.Figure:
@@ -105,26 +148,27 @@ def subspace_figure(table: pd.DataFrame) -> go.Figure:
         style = _with_interval(own, "effect")
         traces.append(line(own.directions, own.effect, method, *look, **style))
     x = log_axis("directions patched", tickvals=table.directions.unique())
-    return with_table(figure(traces, x, "effect"), table)
+    return with_table(figure(traces, x, _measure(table)), table)
 
 
-def steered_prediction_figure(table: pd.DataFrame) -> go.Figure:
+def steered_prediction_figure(table: pd.DataFrame, note: str) -> go.Figure:
     context, before, after = (rows for _, rows in table.groupby("series", sort=False))
     traces = [
         dots(context.x, context.y, "context", INK, 4),
         line(before.x, before.y, "as it is", BLUE),
         line(after.x, after.y, "edited", ORANGE),
     ]
-    return with_table(figure(traces, "x", "y", 280), table)
+    return with_note(with_table(figure(traces, "x", "y", 280), table), note)
 
 
 def steered_spectrum_figure(before: pd.DataFrame, after: pd.DataFrame) -> go.Figure:
     named = (("as it is", before, BLUE), ("edited", after, ORANGE))
     traces = [line(table.frequency, table.density, name, colour) for name, table, colour in named]
-    peak = max(table.frequency[table.density.idxmax()] for table in (before, after))
-    x = axis("frequency (Hz)", range=[0, max(_MIN_SHOWN_HZ, 1.15 * peak)])
+    peaks = [table.frequency[table.density.idxmax()] for table in (before, after)]
+    x = axis("frequency (Hz)", range=[0, max(_MIN_SHOWN_HZ, 1.15 * max(peaks))])
     drawn = figure(traces, x, "decoded density (y² per Hz)", 280)
-    return with_table(drawn, stacked({name: table for name, table, _ in named}, "series"))
+    drawn = with_table(drawn, stacked({name: table for name, table, _ in named}, "series"))
+    return with_note(drawn, "The decoded peak is at {:.2f} → {:.2f} Hz.".format(*peaks))
 
 
 def stream_figure(table: pd.DataFrame) -> go.Figure:
@@ -200,6 +244,14 @@ def weight_lens_figure(table: pd.DataFrame) -> go.Figure:
         traces.append(line(rows.layer, rows.cosine, *look, **_with_interval(rows, "cosine")))
     drawn = figure(traces, axis("layer", dtick=1), "cosine with the GP's weights")
     return with_table(drawn, table)
+
+
+def alignment_figure(table: pd.DataFrame) -> go.Figure:
+    traces = []
+    for colour, (source, own) in zip(COLOURS, table.groupby("source", sort=False), strict=False):
+        spread = error_bars(own["value"], own["low"], own["high"])
+        traces.append(bars(own["quantity"], own["value"], source, colour, error_y=spread))
+    return with_table(figure(traces, "", effect_axis(table[["low", "high"]], "score")), table)
 
 
 def solver_figure(table: pd.DataFrame) -> go.Figure:

@@ -1,4 +1,4 @@
-"""The clean runs of a set of pairs, and edited runs beside them."""
+"""The unedited runs of a set of pairs, and edited runs beside them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -9,15 +9,18 @@ from torch import Tensor
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, MissingPart
-from workbench.interventions.metrics import Effect, Metric, NoDifference, Ruler
+from workbench.interventions.metrics import Effect, Metric, NormalisedMetric, Unscorable
 from workbench.interventions.pairs import Pairs, ahead_only
 from workbench.models.hooked import Hooked
 from workbench.models.sites import Resumed, layer_hook
+from workbench.models.twins import twin_or_reason
 
+Hook = tuple[str, Callable[..., Tensor]]
+"""A hook's name and its function, for `model.hooks`."""
 Edit = Callable[[Tensor], Tensor]
 Edits = dict[str, Edit]
 """What replaces the activation at each hook."""
-TWIN = "untrained twin"
+Notes = tuple[str, ...]
 _Result = TypeVar("_Result")
 
 
@@ -25,7 +28,7 @@ def pairs_for(model: Hooked, pairs: Pairs, reverse: bool = False) -> Pairs:
     """With only the queries that the model can answer, and swapped if `reverse`."""
     if not isinstance(pairs, Pairs):
         raise InputError(f"pairs must come from make_pairs or Pairs, not be {pairs!r:.40}.")
-    usable = ahead_only(pairs) if model.is_forecaster else pairs
+    usable = ahead_only(pairs, model.forecast_points) if model.is_forecaster else pairs
     return usable.swapped() if reverse else usable
 
 
@@ -41,7 +44,7 @@ def run_edited(model: Hooked, pairs: Pairs, y: Array | Tensor, edits: Edits) -> 
 def recorded(
     model: Hooked, pairs: Pairs, y: Array, hooks: Iterable[str]
 ) -> tuple[Any, dict[str, Tensor]]:
-    """A clean run's output, and its activations at `hooks`."""
+    """An unedited run's output, and its activations at `hooks`."""
     kept: dict[str, Tensor] = {}
     keep: Any = {name: lambda act, name=name: kept.setdefault(name, act) for name in hooks}
     out = run_edited(model, pairs, y, keep)
@@ -50,16 +53,19 @@ def recorded(
     return out, kept
 
 
-def on_twin(model: Hooked, analysis: Callable[[Hooked], _Result]) -> _Result | None:
-    """None if the model has no untrained twin, or the twin cannot tell base from donor."""
+def on_twin(
+    model: Hooked, analysis: Callable[[Hooked], _Result], is_wanted: bool = True
+) -> tuple[_Result | None, Notes]:
+    """The analysis of the untrained twin; or None, and a note on why the twin is no control."""
+    if not is_wanted:
+        return None, ()
+    twin, reason = twin_or_reason(model)
+    if twin is None:
+        return None, (reason,)
     try:
-        twin = model.untrained_twin()
-    except MissingPart:
-        return None
-    try:
-        return analysis(twin)
-    except NoDifference:
-        return None
+        return analysis(twin), ()
+    except Unscorable as error:
+        return None, (f"The untrained twin is left out. {error}",)
 
 
 class BaseRuns:
@@ -83,7 +89,7 @@ class BaseRuns:
 
 
 class PatchRun:
-    """The two clean runs of a set of pairs, kept so that each patch costs one forward pass."""
+    """The base's and the donor's run, kept so that each patch costs one forward pass."""
 
     def __init__(
         self,
@@ -92,20 +98,22 @@ class PatchRun:
         hooks: Sequence[str],
         metric: Metric = None,
         against: str = "donor",
+        score: str = "effect",
     ) -> None:
         self.model, self.pairs = model, pairs_for(model, pairs)
         donor_out, self.donated = recorded(model, self.pairs, self.pairs.donor, hooks)
-        base_out, self.clean = recorded(model, self.pairs, self.pairs.base, hooks)
+        base_out, self.original = recorded(model, self.pairs, self.pairs.base, hooks)
         with torch.no_grad():
-            self.ruler = Ruler(model, self.pairs, metric, against, base_out, donor_out)
+            outputs = base_out, donor_out
+            self.metric = NormalisedMetric(model, self.pairs, metric, *outputs, against, score)
 
     def change(self, hook: str) -> Tensor:
         """Donor − base. A masked score is −∞ in both runs, which is no change."""
-        return (self.donated[hook] - self.clean[hook]).nan_to_num(0)
+        return (self.donated[hook] - self.original[hook]).nan_to_num(0)
 
     def output(self, edits: Edits) -> Any:
         return run_edited(self.model, self.pairs, self.pairs.base, edits)
 
     @torch.no_grad()
     def effect(self, edits: Edits) -> Effect:
-        return self.ruler.effect(self.output(edits))
+        return self.metric.effect(self.output(edits))

@@ -1,7 +1,6 @@
 """Patching a few directions of an activation, beside as many random ones."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,8 @@ import torch
 from scipy import linalg
 from torch import Tensor
 
-from probes import RidgeProbe
+from probes.ridge import RidgeProbe
+from probes.scaling import varies, without_rounding
 from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, unknown
 from workbench.core.progress import Progress, in_notebook
@@ -60,12 +60,13 @@ def patch_subspace(
     layer: int | None = None,
     *,
     metric: Metric = None,
+    score: str = "effect",
 ) -> Effect:
-    """Patch only the span of `directions`, [width, count], at every point."""
+    """Patch only the span of `directions`, [width, count], at every point. See `patch`."""
     model, columns = as_model(model), as_finite(directions, "directions")
     hook = model.hook_at(site, layer)
     columns = columns[:, None] if columns.ndim == 1 else columns
-    return _effect_along(PatchRun(model, pairs, [hook], metric), hook, columns)
+    return _effect_along(PatchRun(model, pairs, [hook], metric, score=score), hook, columns)
 
 
 def _first_label(pairs: Pairs, method: str) -> Array:
@@ -98,13 +99,13 @@ def _principal_directions(pooled: Array, label: Array, count: int) -> Array:
 
 
 def _learned_directions(run: PatchRun, hook: str, start: Array) -> Array:
-    """Distributed alignment search: gradient ascent on the patching effect."""
+    """Distributed alignment search: ascent on the gap closed, which no overshoot raises."""
     directions = torch.tensor(start / np.sqrt(len(start)), requires_grad=True)
     optimiser = torch.optim.Adam([directions], lr=_DAS_LEARNING_RATE)
     with torch.enable_grad():
         for _ in range(_DAS_STEPS):
             out = run.output(_swap(run, hook, torch.linalg.qr(directions).Q))
-            loss = -run.ruler.gap_closed(out)
+            loss = -run.metric.gap_closed(out)
             (directions.grad,) = torch.autograd.grad(loss, directions)
             optimiser.step()
     return directions.detach().cpu().numpy()
@@ -139,8 +140,10 @@ def find_directions(
     if method in ("probe", "principal"):
         label = _first_label(pairs, method)
         pooled = donated.reshape(len(donated), -1, width).mean(1).cpu().double().numpy()
+        if not varies(pooled).any():
+            raise InputError(f"The mean of {hook} is the same in every task, so no label moves it.")
         fit = _probe_directions if method == "probe" else _principal_directions
-        return fit(pooled, label, count)
+        return fit(without_rounding(pooled), label, count)
     drawn = np.random.default_rng(seed).standard_normal((width, count))
     return np.linalg.qr(drawn if method == "random" else _learned_directions(run, hook, drawn)).Q
 
@@ -156,6 +159,7 @@ def subspace_curve(
     progress: Progress = in_notebook,
     *,
     metric: Metric = None,
+    score: str = "effect",
 ) -> pd.DataFrame:
     """Columns method, directions, effect, low and high; "random" is a mean over five draws.
 
@@ -165,7 +169,7 @@ def subspace_curve(
         raise InputError(f"counts must be one or more numbers, each 1 or more, not {counts}.")
     model = as_model(model)
     hook = model.hook_at(site, layer)
-    run, rows = PatchRun(model, test_pairs, [hook], metric), []
+    run, rows = PatchRun(model, test_pairs, [hook], metric, score=score), []
     find = partial(find_directions, model, fit_pairs, site=site, layer=layer, metric=metric)
     width = run.donated[hook].shape[-1]
     # If none fits, find_directions says so.
@@ -178,10 +182,11 @@ def subspace_curve(
             if method == "learned":
                 bases = [find(method, count)]
             effects = [_effect_along(run, hook, basis[:, :count]) for basis in bases]
-            mean = pd.DataFrame(map(asdict, effects)).mean().rename({"value": "effect"})
-            rows.append({"method": method, "directions": count, **mean})
+            rows.append((method, count, *np.mean([one.with_interval for one in effects], axis=0)))
             progress("patching subspaces", len(rows), len(methods) * len(counts))
-    return of_kind(pd.DataFrame(rows), "subspace")
+    table = pd.DataFrame(rows, columns=["method", "directions", "effect", "low", "high"])
+    table.attrs["measure"] = run.metric.measure
+    return of_kind(table, "subspace")
 
 
 def subspace_study(
@@ -197,7 +202,7 @@ def subspace_study(
     seed: int = 1,
     progress: Progress = in_notebook,
 ) -> pd.DataFrame:
-    """`subspace_curve` of H, as the dashboard, the paper's figure and the benchmark run it.
+    """`subspace_curve` of H, on unrelated pairs from the prior `task`.
 
     Directions are fitted on other pairs than are patched.
     """

@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from probes.arrays import plain_array
 from probes.results import Result
 from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, MissingPart
@@ -19,15 +20,18 @@ from workbench.core.memory import POINTS_IN_CACHE
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.statistics import SMALLEST_DIVISOR, mean_interval
 from workbench.interventions.implied import ImpliedKernel, fit_implied_kernel, kriging_weights
+from workbench.interventions.pairs import require_within_limits
+from workbench.interventions.runs import on_twin
 from workbench.kernels.exact import log_marginal_likelihood
 from workbench.kernels.families import Kernel
 from workbench.kernels.spectra import standardise
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
+from workbench.models.twins import TWIN
 from workbench.tasks import Batch, TaskSet
 from workbench.tasks.priors.gaussian import blind_kernel
 
-TRUE, BLIND, TWIN = "true kernel", "blind kernel", "twin"
+TRUE, BLIND = "true kernel", "blind kernel"
 _NOISE_CANDIDATES = np.geomspace(0.003, 10, 36)
 """As multiples of the signal's deviation."""
 NOISY_TASKS = TaskSet(
@@ -63,6 +67,7 @@ class EffectiveWeights(Result):
     """[layer, n_query, n_context]: of the output head applied to each layer's H."""
     kernel: Kernel | None = None
     """The true kernel, if it was given."""
+    notes: tuple[str, ...] = ()
 
     def _layers(self) -> list[Array]:
         return [] if self.by_layer is None else list(self.by_layer)
@@ -108,7 +113,8 @@ class EffectiveWeights(Result):
 
     def __repr__(self) -> str:
         n_query, n_context = self.weights.shape
-        return f"EffectiveWeights({n_query} queries, {n_context} context points)"
+        own = f"EffectiveWeights({n_query} queries, {n_context} context points)"
+        return "\n".join([own, *self.notes])
 
 
 def _means(model: Hooked, task: list[Tensor], layer_hooks: list[str]) -> list[Tensor]:
@@ -143,7 +149,7 @@ def _jacobians(model: Hooked, task: tuple[Tensor, ...], layer_hooks: list[str]) 
         batch = [x.expand(count, -1, -1), copies, x_query.expand(count, -1, -1)]
         own = [mean[range(count), queries].sum() for mean in _means(model, batch, layer_hooks)]
         slopes = [torch.autograd.grad(total, copies, retain_graph=True)[0] for total in own]
-        chunks.append(torch.stack(slopes).cpu().numpy())
+        chunks.append(plain_array(torch.stack(slopes)))
     return np.concatenate(chunks, axis=1)
 
 
@@ -200,7 +206,7 @@ def effective_weights(
     task = model.task_tensors(x, y, x_query)
     if len(task[1]) > 1:
         raise InputError(f"effective_weights takes one task, and y holds {len(task[1])}.")
-    x, y, x_query = (part.detach()[0].cpu().numpy() for part in task)
+    x, y, x_query = (plain_array(part[0]) for part in task)
     if not np.ptp(y):
         raise InputError("y is constant, and a model that standardises y has no slope there.")
     if x.shape[1] == 1:
@@ -216,10 +222,11 @@ def effective_weights(
         signal_std = y.std() if kernel is None else kernel.total_variance**0.5
         relative_noise = None if noise_std is None else noise_std / (signal_std or y.std())
         references[BLIND] = _blind_weights(x, y, x_query, relative_noise)
-    if controls:
-        references[TWIN] = _jacobians(model.untrained_twin(), task, [])[-1]
+    twin, notes = on_twin(model, lambda twin: _jacobians(twin, task, [])[-1], controls)
+    if twin is not None:
+        references["twin"] = twin
     layers = stages[:-1] if by_layer else None
-    return EffectiveWeights(x, y, x_query, mean, stages[-1], references, layers, kernel)
+    return EffectiveWeights(x, y, x_query, mean, stages[-1], references, layers, kernel, notes)
 
 
 def tasks_with_kernels(tasks: TaskSet, n_tasks: int, seed: int) -> tuple[Batch, list[Kernel]]:
@@ -228,6 +235,7 @@ def tasks_with_kernels(tasks: TaskSet, n_tasks: int, seed: int) -> tuple[Batch, 
         raise InputError(f"tasks must be a TaskSet, not {type(tasks).__name__}.")
     if not tasks.n_query:
         raise InputError("These tasks have no queries; give the TaskSet an n_query.")
+    require_within_limits(n_tasks, max(np.max(tasks.n_context), tasks.n_query), "tasks")
     batch = tasks.replace(seed=tasks.seed + seed, batch_size=n_tasks).batch()
     kernels = [kernel for kernel in batch.kernels if kernel is not None]
     if len(kernels) < len(batch.kernels):
@@ -241,6 +249,7 @@ class WeightLens(Result):
 
     cosines: dict[tuple[str, str], Array]
     """[task, layer], by source ("model" or "twin") and kernel ("true" or "blind")."""
+    notes: tuple[str, ...] = ()
 
     def table(self) -> pd.DataFrame:
         """The mean cosine over tasks, with its 95% interval."""
@@ -257,7 +266,7 @@ class WeightLens(Result):
         return plots.weight_lens_figure(self.table())
 
     def __repr__(self) -> str:
-        return self.table().round(3).to_string(index=False)
+        return "\n".join([self.table().round(3).to_string(index=False), *self.notes])
 
 
 def weight_lens(
@@ -275,7 +284,8 @@ def weight_lens(
     hooks = model.layer_hooks("h")
     model.require_interpolation("the weight lens")
     batch, kernels = tasks_with_kernels(tasks or NOISY_TASKS, n_tasks, seed)
-    sources = {"model": model} | ({TWIN: model.untrained_twin()} if controls else {})
+    twin, notes = on_twin(model, lambda twin: twin, controls)
+    sources = {"model": model} | ({"twin": twin} if twin else {})
     cosines: dict[tuple[str, str], list[Array]] = {}
     for index, kernel in enumerate(kernels):
         x, y, x_query = batch.x[index], batch.y[index], batch.x_query[index]
@@ -289,4 +299,59 @@ def weight_lens(
             for name, reference in references.items():
                 cosines.setdefault((source, name), []).append(_cosine(layers, reference))
         progress("taking effective weights", index + 1, len(kernels))
-    return WeightLens({key: np.stack(values) for key, values in cosines.items()})
+    return WeightLens({key: np.stack(values) for key, values in cosines.items()}, notes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KernelAlignment(Result):
+    """How near the kernel that a model behaves as if it had comes to each task's true one."""
+
+    scores: dict[str, pd.DataFrame]
+    """By source: a row for each task, and a column for each quantity."""
+    notes: tuple[str, ...] = ()
+
+    def table(self) -> pd.DataFrame:
+        """Columns source, quantity, value, low and high: the mean over tasks, with its interval."""
+        rows = [
+            (source, quantity, *mean_interval(values.to_numpy()))
+            for source, by_task in self.scores.items()
+            for quantity, values in by_task.items()
+        ]
+        return pd.DataFrame(rows, columns=["source", "quantity", "value", "low", "high"])
+
+    def plot(self) -> Any:
+        from workbench.interventions import plots
+
+        return plots.alignment_figure(self.table())
+
+    def __repr__(self) -> str:
+        return "\n".join([self.table().round(3).to_string(index=False), *self.notes])
+
+
+def _alignment(model: Hooked, x: Array, y: Array, x_query: Array, true: Kernel) -> dict[str, float]:
+    implied = effective_weights(model, x, y, x_query, controls=False).implied_kernel()
+    cosine = _cosine(implied.kernel(x).reshape(1, -1), true(x).reshape(1, -1))
+    return {"weights explained": implied.explained, "alignment with the true kernel": float(cosine)}
+
+
+def kernel_alignment(
+    model: Model,
+    tasks: TaskSet | None = None,
+    n_tasks: int = 8,
+    seed: int = 0,
+    controls: bool = True,
+) -> KernelAlignment:
+    """The implied kernel of each task beside its true one, for the model and its twin.
+
+    The alignment of two kernels is the cosine between their Gram matrices.
+    """
+    model = as_model(model)
+    batch, kernels = tasks_with_kernels(tasks or NOISY_TASKS.replace(n_context=64), n_tasks, seed)
+
+    def scores(network: Hooked) -> pd.DataFrame:
+        each_task = zip(batch.x, batch.y, batch.x_query, kernels, strict=True)
+        return pd.DataFrame([_alignment(network, *task) for task in each_task])
+
+    found = {"model": scores(model)}
+    twin, notes = on_twin(model, scores, controls)
+    return KernelAlignment(found if twin is None else found | {TWIN: twin}, notes)

@@ -1,7 +1,7 @@
-"""The effect of every edge, and of a chosen path."""
+"""The effect of every edge, and path patching (Wang et al. 2022)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -11,19 +11,19 @@ import torch
 
 from probes.results import Result
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError, unknown
+from workbench.core.errors import InputError, Setting, unknown
 from workbench.core.progress import Progress, in_notebook
-from workbench.interventions.circuits.edges import EdgeRuns
+from workbench.interventions.circuits.edges import MAX_CHEAP_EDGES, EdgeRuns
 from workbench.interventions.circuits.graph import Graph
 from workbench.interventions.circuits.names import Edge
 from workbench.interventions.metrics import Effect, Metric
 from workbench.interventions.pairs import Pairs
-from workbench.interventions.runs import TWIN, on_twin
+from workbench.interventions.runs import on_twin
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
+from workbench.models.twins import TWIN
 
 METHODS = ("integrated", "gradient", "exact")
-N_CHECKED = 8
 _N_SHOWN, _N_DRAWN = 10, 20
 
 
@@ -32,11 +32,12 @@ class EdgeEffects(Result):
     """Each edge's effect on the output."""
 
     _rows: pd.DataFrame
+    notes: tuple[str, ...] = ()
 
     def table(self) -> pd.DataFrame:
         """Columns source, target, via, effect, estimate and is_exact, in the graph's order.
 
-        `estimate` is from gradients alone, and `effect` is the exact one wherever that was run.
+        `estimate` is from gradients alone. `effect` repeats it where `is_exact` is false.
         """
         return self._rows.copy()
 
@@ -51,50 +52,66 @@ class EdgeEffects(Result):
 
     def __repr__(self) -> str:
         shown = self.strongest().round(3).to_string(index=False)
-        return f"The strongest of {len(self._rows):,} edges:\n{shown}"
+        n_edges, n_exact = len(self._rows), self._rows["is_exact"].sum()
+        title = f"The strongest of {n_edges:,} edges. {n_exact:,} were patched exactly"
+        title += ", and the other effects are estimates:" if n_exact < n_edges else ":"
+        return "\n".join([title, shown, *self.notes])
+
+
+def _strongest_made_exact(
+    runs: EdgeRuns, estimate: Array, count: int, progress: Progress
+) -> tuple[Array, Array]:
+    """Effects, and which are exact. An edge that proves weak gives its place to the next."""
+    effects, is_exact = estimate, np.zeros(len(estimate), bool)
+    while True:
+        strongest = np.argsort(-np.abs(effects), kind="stable")[:count]
+        unchecked = strongest[~is_exact[strongest]]
+        if not len(unchecked):
+            return effects, is_exact
+        effects = runs.with_exact(effects, unchecked, progress)
+        is_exact[unchecked] = True
 
 
 def edge_attribution(
     model: Model,
     pairs: Pairs,
-    metric: Metric = "mean",
+    metric: Metric = None,
     method: str = "integrated",
     *,
-    n_checked: int = N_CHECKED,
+    n_checked: int | None = None,
     reverse: bool = False,
     controls: bool = True,
     progress: Progress = in_notebook,
 ) -> EdgeEffects:
     """How far the donor's output goes back to the base's when one edge carries the base's value.
 
-    "exact" takes a pass for each edge. "integrated" gradients estimate them all in three passes,
-    and a plain "gradient" in one. Gradients err most on strong edges, so the `n_checked` strongest
-    are then patched exactly. The control is the column twin, which is always an estimate.
+    "exact" takes a pass for each edge. "integrated" gradients (EAP-IG) estimate them all in three
+    passes, and a plain "gradient" (EAP) in one. Edges are then patched exactly until the
+    `n_checked` strongest are exact: by default ten, or all in a graph of up to 128 edges. The
+    control is the column twin, which is always an estimate.
     """
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    if n_checked < 0:
-        raise InputError(f"n_checked must be zero or more, not {n_checked}.")
+    if n_checked is not None and n_checked < 0:
+        raise InputError(Setting("n_checked", n_checked), " must be zero or more.")
     model = as_model(model)
 
     def estimated(runs: EdgeRuns) -> Array:
-        return (runs.gradient() if method == "gradient" else runs.integrated()).cpu().numpy()
+        return runs.gradient() if method == "gradient" else runs.integrated()
+
+    def in_twin(twin: Hooked) -> Array:
+        return estimated(EdgeRuns(twin, pairs, metric, reverse))
 
     runs = EdgeRuns(model, pairs, metric, reverse)
-    estimate = estimated(runs).astype(float)
-    strongest_first = np.argsort(-np.abs(estimate))
-    checked = strongest_first if method == "exact" else strongest_first[:n_checked]
-    effect = estimate.copy()
-    for done, edge in enumerate(checked, 1):
-        effect[edge] = runs.exact(edge)
-        progress("patching edges", done, len(checked))
-    is_exact = np.isin(np.arange(len(effect)), checked)
+    estimate = estimated(runs)
+    if method == "exact" or (n_checked is None and len(estimate) <= MAX_CHEAP_EDGES):
+        n_checked = len(estimate)
+    elif n_checked is None:
+        n_checked = _N_SHOWN
+    effect, is_exact = _strongest_made_exact(runs, estimate, n_checked, progress)
     table = runs.graph.table().assign(effect=effect, estimate=estimate, is_exact=is_exact)
-    if controls:
-        twin = on_twin(model, lambda twin: estimated(EdgeRuns(twin, pairs, metric, reverse)))
-        if twin is not None:
-            table = table.assign(twin=twin)
-    return EdgeEffects(table)
+    twin, notes = on_twin(model, in_twin, controls)
+    return EdgeEffects(table if twin is None else table.assign(twin=twin), notes)
 
 
 def _hops(graph: Graph, path: Sequence[str]) -> list[list[int]]:
@@ -123,7 +140,7 @@ def patch_path(
     model: Model,
     pairs: Pairs,
     path: Sequence[str],
-    metric: Metric = "mean",
+    metric: Metric = None,
     *,
     reverse: bool = False,
     controls: bool = True,
@@ -140,8 +157,8 @@ def patch_path(
         nodes = [name.partition(":")[0] for name in path]
         cut = runs.gates(_off_the_path(runs.graph, nodes))
         cut[[edge for hop in hops for edge in hop]] = 0
-        return runs.ruler.effect(runs.inserting(runs.gates(hops[0]), cut))
+        return runs.metric.effect(runs.inserting(runs.gates(hops[0]), cut))
 
     own = effect(model)
-    twin = on_twin(model, effect) if controls else None
-    return Effect(own.value, own.low, own.high, {TWIN: twin} if twin else None)
+    twin, notes = on_twin(model, effect, controls)
+    return replace(own, controls={TWIN: twin} if twin else {}, notes=notes)

@@ -14,7 +14,7 @@ from workbench.core.files import read_versioned, versioned_json, write_versioned
 from workbench.core.specs import Spec
 from workbench.interventions.circuits.names import Edge, node_of
 from workbench.interventions.metrics import Effect
-from workbench.interventions.runs import TWIN
+from workbench.models.twins import TWIN
 
 CIRCUIT, RANDOM = "circuit", "random edges"
 _SOURCES = (CIRCUIT, RANDOM, TWIN)
@@ -39,13 +39,18 @@ class Circuit(Result):
     size: int
     ranking: tuple[Edge, ...]
     effects: tuple[float, ...]
-    """Of each edge of the ranking, in the whole model, by integrated gradients."""
+    """Of each edge of the ranking, when it alone is cut in the whole model."""
+    exact_edges: frozenset[Edge]
+    """Those that were patched. The effects of the others are estimates."""
     points: tuple[Point, ...]
     fixed_links: tuple[Edge, ...]
     """Connections that cannot be cut, so that every set of edges has them."""
     metric: str
     vary: str | None
     model_hash: str
+    search_hash: str
+    """Of the model, pairs and settings that it was found with."""
+    notes: tuple[str, ...] = ()
 
     @property
     def edges(self) -> tuple[Edge, ...]:
@@ -67,10 +72,10 @@ class Circuit(Result):
 
     @property
     def faithfulness(self) -> Effect:
-        """The share of the way that these edges alone carry, on fresh pairs."""
+        """The normalised effect that these edges alone carry, on fresh pairs."""
         found = {name: Effect(p.faithfulness, p.low, p.high) for name, p in self._here().items()}
         own = found.pop(CIRCUIT)
-        return Effect(own.value, own.low, own.high, found)
+        return replace(own, controls=found, measure="faithfulness", notes=self.notes)
 
     @property
     def gap_closed(self) -> float:
@@ -90,9 +95,13 @@ class Circuit(Result):
         return replace(self, size=int(size))
 
     def table(self) -> pd.DataFrame:
-        """Columns source, target, via and effect, in the order of the ranking."""
+        """Columns source, target, via, effect and is_exact, in the order of the ranking.
+
+        Where `is_exact` is false, the effect is an estimate by integrated gradients.
+        """
         table = pd.DataFrame(list(self.edges), columns=list(Edge._fields))
-        return table.assign(effect=self.effects[: self.size])
+        is_exact = [edge in self.exact_edges for edge in self.edges]
+        return table.assign(effect=self.effects[: self.size], is_exact=is_exact)
 
     def nodes(self) -> pd.DataFrame:
         """Columns node, kind, layer and head."""
@@ -123,11 +132,14 @@ class Circuit(Result):
             "metric": self.metric,
             "vary": self.vary,
             "model_hash": self.model_hash,
+            "search_hash": self.search_hash,
+            "notes": list(self.notes),
             "size": self.size,
             "curve": [point._asdict() for point in self.points],
             "fixed_links": [edge.name for edge in self.fixed_links],
             "edges": [edge.name for edge in self.ranking],
             "effects": list(self.effects),
+            "exact_edges": sorted(edge.name for edge in self.exact_edges),
         }
 
     def to_json(self) -> str:
@@ -149,6 +161,7 @@ class Circuit(Result):
             f"{found.value:.0%} [{found.low:.0%}, {found.high:.0%}] of the change in {self.metric} "
             f"on fresh pairs, and close {self.gap_closed:.0%} of the squared gap."
             + (f" Controls: {controls}." if controls else "")
+            + "".join(f"\n{note}" for note in self.notes)
         )
 
 
@@ -156,17 +169,20 @@ class _Stored(Spec):
     metric: str
     vary: str | None
     model_hash: str
+    search_hash: str
+    notes: tuple[str, ...]
     size: PositiveInt
     curve: tuple[Point, ...]
     fixed_links: tuple[str, ...]
     edges: tuple[str, ...]
     effects: tuple[float, ...]
+    exact_edges: tuple[str, ...]
 
     @model_validator(mode="after")
     def _check_edges(self) -> Self:
         if len(self.effects) != len(self.edges):
             raise ValueError("there must be an effect for each edge")
-        for name in (*self.edges, *self.fixed_links):
+        for name in (*self.edges, *self.fixed_links, *self.exact_edges):
             Edge.parse(name)
         if repeated := [name for name, count in Counter(self.edges).items() if count > 1]:
             raise ValueError(f"the edge {repeated[0]} is listed more than once")
@@ -197,9 +213,12 @@ def load_circuit(path: str | Path) -> Circuit:
         size=stored.size,
         ranking=tuple(map(Edge.parse, stored.edges)),
         effects=stored.effects,
+        exact_edges=frozenset(map(Edge.parse, stored.exact_edges)),
         points=stored.curve,
         fixed_links=tuple(map(Edge.parse, stored.fixed_links)),
         metric=stored.metric,
         vary=stored.vary,
         model_hash=stored.model_hash,
+        search_hash=stored.search_hash,
+        notes=stored.notes,
     )

@@ -1,6 +1,6 @@
 """Direct attribution: what each head and MLP writes straight into the prediction."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -13,7 +13,7 @@ from workbench.core.arrays import Array
 from workbench.core.errors import MissingPart
 from workbench.interventions.circuits.names import INPUT, head_name, node_of, part_name
 from workbench.interventions.circuits.passes import last_rows
-from workbench.interventions.metrics import Metric, Ruler
+from workbench.interventions.metrics import Metric, NormalisedMetric
 from workbench.interventions.pairs import Pairs
 from workbench.interventions.runs import Edit, Edits, on_twin, pairs_for, recorded, run_edited
 from workbench.models.cache import Parts, through_norm
@@ -23,7 +23,7 @@ from workbench.models.registry import Model, as_model
 _STEPS = 12
 """Of the integral through the output head, which may be far from linear."""
 _SUMS_TO_H = 1e-3
-"""How far the sum of the parts may miss H, as a share of H's largest entry."""
+"""How far the parts' sum may miss H in single precision, as a share of H's largest entry."""
 _N_SHOWN = 10
 _WHOLE_LAYER = "layer"
 
@@ -33,6 +33,7 @@ class DirectEffects(Result):
     """Each node's share of the change, written straight into H."""
 
     _rows: pd.DataFrame
+    notes: tuple[str, ...] = ()
 
     def table(self) -> pd.DataFrame:
         """Columns node, kind, layer, head, effect, low, high and twin. The effects sum to one."""
@@ -45,7 +46,7 @@ class DirectEffects(Result):
 
     def __repr__(self) -> str:
         strongest = self._rows.loc[self._rows["effect"].abs().nlargest(_N_SHOWN).index]
-        return strongest.round(3).to_string(index=False)
+        return "\n".join([strongest.round(3).to_string(index=False), *self.notes])
 
 
 def _steps(model: Hooked, layer: int) -> list[Step]:
@@ -56,7 +57,7 @@ def _steps(model: Hooked, layer: int) -> list[Step]:
 
 
 class _Written:
-    """One clean run, with H as a sum of what each node wrote."""
+    """One unedited run, with H as a sum of what each node wrote."""
 
     def __init__(self, model: Hooked, pairs: Pairs, y: Array) -> None:
         self.model, self.pairs, self.y = model, pairs, y
@@ -118,7 +119,8 @@ class _Written:
                     parts |= self._attention(layer, by_head)
                 else:
                     parts[part_name(step, layer)] = self._at(step, layer)
-        if (sum(parts.values()) - self.h).abs().max() > _SUMS_TO_H * self.h.abs().max():
+        tolerance = max(_SUMS_TO_H, len(self.layers) * 2 * torch.finfo(self.h.dtype).eps)
+        if (sum(parts.values()) - self.h).abs().max() > tolerance * self.h.abs().max():
             raise MissingPart("This model has no residual stream: its layers do not sum to H.")
         return parts
 
@@ -128,20 +130,20 @@ def _replaced_by(value: Tensor) -> Edit:
 
 
 @torch.enable_grad()
-def _mean_slope(ruler: Ruler, base: _Written, donor: _Written) -> Tensor:
-    """The gradient of each pair's gain by H, averaged from the base's H to the donor's."""
+def _mean_slope(metric: NormalisedMetric, base: _Written, donor: _Written) -> Tensor:
+    """The gradient of each pair's effect by H, averaged from the base's H to the donor's."""
     hook = base.model.hook_at("h", -1)
     total = torch.zeros_like(base.h)
     for share, weight in zip(*roots_sh_legendre(_STEPS), strict=True):
         h = torch.lerp(base.h, donor.h, float(share)).requires_grad_()
         out = run_edited(base.model, base.pairs, base.y, {hook: _replaced_by(h)})
-        total += weight * torch.autograd.grad(ruler.along(ruler.read(out)).sum(), h)[0]
+        total += weight * torch.autograd.grad(metric.along_gap(metric.read(out)).sum(), h)[0]
     return total
 
 
 @torch.no_grad()
 def direct_attribution(
-    model: Model, pairs: Pairs, metric: Metric = "mean", *, controls: bool = True
+    model: Model, pairs: Pairs, metric: Metric = None, *, controls: bool = True
 ) -> DirectEffects:
     """The share of the change from base to donor that each node writes straight into H.
 
@@ -153,15 +155,15 @@ def direct_attribution(
 
     def shares(network: Hooked) -> pd.DataFrame:
         base, donor = (_Written(network, pairs, y) for y in (pairs.base, pairs.donor))
-        ruler = Ruler(network, pairs, metric or "mean", "donor", base.out, donor.out)
-        slope = _mean_slope(ruler, base, donor)
+        normalised = NormalisedMetric(network, pairs, metric, base.out, donor.out)
+        slope = _mean_slope(normalised, base, donor)
         before, rows = base.parts(), []
         for name, after in donor.parts().items():
-            gained = (slope * (after - before[name])).flatten(1).sum(1)
-            rows.append((*node_of(name), *astuple(ruler.share(gained))))
+            by_pair = (slope * (after - before[name])).flatten(1).sum(1)
+            rows.append((*node_of(name), *normalised.effect_from(by_pair).with_interval))
         columns = ["node", "kind", "layer", "head", "effect", "low", "high"]
         return pd.DataFrame(rows, columns=columns).astype({"layer": "Int64", "head": "Int64"})
 
     table = shares(model)
-    twin = on_twin(model, shares) if controls else None
-    return DirectEffects(table if twin is None else table.assign(twin=twin["effect"]))
+    twin, notes = on_twin(model, shares, controls)
+    return DirectEffects(table if twin is None else table.assign(twin=twin["effect"]), notes)

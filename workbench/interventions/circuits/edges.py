@@ -1,4 +1,8 @@
-"""Passes that mix a base and a donor edge by edge, and the gradients that estimate them."""
+"""Passes that mix a base and a donor edge by edge, and the gradients that estimate them.
+
+Cutting an edge is ACDC's edit (Conmy et al. 2023). One gradient for all edges is edge attribution
+patching, EAP (Syed et al. 2023), and integrating it is EAP-IG (Hanna et al. 2024).
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,46 +12,62 @@ import torch
 from scipy.special import roots_sh_jacobi
 from torch import Tensor
 
+from probes.arrays import plain_array
+from workbench.core.arrays import Array
 from workbench.core.errors import MissingPart
 from workbench.core.memory import require_memory
+from workbench.core.progress import Progress
 from workbench.interventions.circuits.graph import Graph, Reader
 from workbench.interventions.circuits.passes import Gated, Nudged, Pass
-from workbench.interventions.metrics import Metric, Ruler
+from workbench.interventions.metrics import Metric, NormalisedMetric
 from workbench.interventions.pairs import Pairs
 from workbench.interventions.runs import pairs_for
 from workbench.models.hooked import Hooked
+from workbench.models.named_hooks import run_until
 
+MAX_CHEAP_EDGES = 128
+"""To patch this many exactly takes about as long as to search for a circuit."""
 _MAX_LEAK = 0.05
-"""How far y may move the output when every edge is cut, as a share of the way."""
+"""The normalised effect that y may have by a path outside the graph."""
 _STEPS = 3
 """Of the quadrature in `integrated`, each a forward and a backward pass."""
 _COPIES_OF_EACH_PART = 8
-"""Two clean passes, a third with its differences, and their gradients."""
+"""Two unedited passes, a third with its differences, and their gradients."""
 
 
 class EdgeRuns:
-    """The two clean passes of a set of pairs. To cut an edge is to give it the base's value."""
+    """The passes of a set of pairs. To cut an edge is to give it the base's value."""
 
     @torch.no_grad()
     def __init__(self, model: Hooked, pairs: Pairs, metric: Metric, reverse: bool = False) -> None:
         self.graph = Graph(model)
         self.pairs = pairs_for(model, pairs, reverse)
-        self.base, self.donor = Pass(self.graph), Pass(self.graph)
-        self.base.run(self.pairs, self.pairs.base)
-        self._stream = self.base.seen[self.graph.writers[0].hook]
+        task = self.pairs.x, self.pairs.base, self.pairs.queries
+        first = self.graph.writers[0].hook
+        self._stream = run_until(model, first, *task)
         n_bytes = _COPIES_OF_EACH_PART * len(self.graph.nodes) * self._stream.nbytes
         require_memory(n_bytes, f"The graph of {self.pairs.n_pairs:,} pairs", "Use fewer.")
-        self.donor.run(self.pairs, self.pairs.donor)
-        outputs = self.base.out, self.donor.out
-        self.ruler = Ruler(model, self.pairs, metric or "mean", "donor", *outputs)
+        self.base, self.donor = Pass(self.graph), Pass(self.graph)
+        outputs = (
+            self.base.run(self.pairs, self.pairs.base),
+            self.donor.run(self.pairs, self.pairs.donor),
+        )
+        self.metric = NormalisedMetric(model, self.pairs, metric, *outputs)
+        self._donor_y, self._donated = self.pairs.donor, {}
+        if model.scales_y:  # then the donor's stream must run at the base's level and scale
+            self._donor_y, self._donated = self.pairs.base, {first: self.donor.seen[first]}
         self._require_whole_graph()
 
     def _require_whole_graph(self) -> None:
-        leak = self.ruler.score(self.keeping(self.gates([]))).item()
+        none = self.gates([])
+        if self._donated:
+            leak = 1 - self.metric.normalised_effect(self.cutting(none)).item()
+        else:
+            leak = self.metric.normalised_effect(self.keeping(none)).item()
         if not abs(leak) <= _MAX_LEAK:  # so that NaN is refused too
             raise MissingPart(
-                "This model has no graph that holds its computation: with every edge cut, y "
-                f"still moves the output {leak:.0%} of the way, by a path outside its layers."
+                f"This model has no graph that holds its computation: {leak:.0%} of y's effect "
+                "takes a path outside its layers."
             )
 
     def gates(self, edges: Any) -> Tensor:
@@ -61,7 +81,7 @@ class EdgeRuns:
         return self.cutting(1 - kept)
 
     def cutting(self, cut: Tensor) -> Any:
-        return Gated(self.graph, [(self.base, cut)]).run(self.pairs, self.pairs.donor)
+        return Gated(self.graph, [(self.base, cut)], self._donated).run(self.pairs, self._donor_y)
 
     def inserting(self, inserted: Tensor, cut: Tensor) -> Any:
         """The base's output when some edges carry the donor's value, and others are cut."""
@@ -70,14 +90,22 @@ class EdgeRuns:
 
     @torch.no_grad()
     def exact(self, edge: int) -> float:
-        """The share of the way that the donor's output goes back when this edge alone is cut."""
-        return 1 - self.ruler.score(self.cutting(self.gates([edge]))).item()
+        """The normalised effect that the donor's run loses when this edge alone is cut."""
+        return 1 - self.metric.normalised_effect(self.cutting(self.gates([edge]))).item()
 
-    def gradient(self) -> Tensor:
+    def with_exact(self, estimate: Array, edges: Array, progress: Progress) -> Array:
+        """[edge]: the estimate, with the exact effect in its place at these indices."""
+        effects = estimate.copy()
+        for done, edge in enumerate(edges, 1):
+            effects[edge] = self.exact(edge)
+            progress("patching edges", done, len(edges))
+        return effects
+
+    def gradient(self) -> Array:
         """[edge]: `exact` to first order."""
         return self._attribution([1.0], [1.0])
 
-    def integrated(self) -> Tensor:
+    def integrated(self) -> Array:
         """[edge]: `exact` by gradients that are integrated as the input goes from base to donor.
 
         One cut takes the network only part of the way back to the base. With that part uniform,
@@ -87,7 +115,7 @@ class EdgeRuns:
         return self._attribution(shares.tolist(), (weights / weights.sum()).tolist())
 
     @torch.enable_grad()
-    def _attribution(self, shares: Sequence[float], weights: Sequence[float]) -> Tensor:
+    def _attribution(self, shares: Sequence[float], weights: Sequence[float]) -> Array:
         slopes: dict[Reader, Any] = dict.fromkeys(self.graph.readers, 0)
         for share, weight in zip(shares, weights, strict=True):
             inputs = {
@@ -95,11 +123,11 @@ class EdgeRuns:
                 for hook in self.graph.input_hooks()
             }
             nudged = Nudged(self.graph, inputs)
-            score = weight * self.ruler.score(nudged.run(self.pairs, self.pairs.donor))
-            found = torch.autograd.grad(score, [*nudged.nudges.values()], materialize_grads=True)
+            effect = weight * self.metric.normalised_effect(nudged.run(self.pairs, self._donor_y))
+            found = torch.autograd.grad(effect, [*nudged.nudges.values()], materialize_grads=True)
             for reader, slope in zip(nudged.nudges, found, strict=True):
                 slopes[reader] += slope
-        return self._along_edges(slopes, nudged.rows)
+        return plain_array(self._along_edges(slopes, nudged.rows)).astype(float)
 
     def _along_edges(self, slopes: dict[Reader, Tensor], rows: dict[Reader, slice]) -> Tensor:
         """The gradient where each edge enters, times donor − base along it."""

@@ -8,13 +8,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from probes.arrays import plain_array
 from probes.results import Result
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.interventions.circuits.edges import EdgeRuns
 from workbench.interventions.circuits.graph import Graph
 from workbench.interventions.circuits.names import FREQUENCY_STREAM, INPUT, OUTPUT, Edge, node_of
-from workbench.interventions.metrics import Effect, Metric, metric_name
+from workbench.interventions.metrics import Effect, Metric
 from workbench.interventions.pairs import Pairs
 from workbench.interventions.runs import recorded
 from workbench.models.registry import Model, as_model
@@ -31,7 +32,7 @@ class Carried(Result):
     name: str
     metric: str
     effect: Effect
-    """The share of the way that the donor's output goes back when this alone is cut."""
+    """The normalised effect that the donor's run loses when this alone is cut."""
     explained: float
     """The share of the message's change that lies along the one direction that is shown."""
     _rows: pd.DataFrame
@@ -140,30 +141,30 @@ def _panel(name: str, axis: str, positions: Array, curves: dict[str, Array]) -> 
 
 
 @torch.no_grad()
-def carried(
-    model: Model, pairs: Pairs, name: str, metric: Metric = "mean", pair: int = 0
-) -> Carried:
+def carried(model: Model, pairs: Pairs, name: str, metric: Metric = None, pair: int = 0) -> Carried:
     """What the node ("L3H2") or edge ("L3H2>M4", "S2>L2H5:gain") of this name carries.
 
     Its effect is over all the pairs, and its curves are those of the one numbered `pair`.
     """
     runs = EdgeRuns(as_model(model), pairs, metric)
-    ruler, n_pairs = runs.ruler, runs.pairs.n_pairs
+    normalised, n_pairs = runs.metric, runs.pairs.n_pairs
     if not 0 <= pair < n_pairs:
         raise InputError(f"pair must be from 0 to {n_pairs - 1}, not {pair}.")
     edges = _edges_of(runs.graph, str(name))
-    outputs = {"base": runs.base.out, "donor": runs.donor.out}
-    outputs[_CUT] = runs.cutting(runs.gates(edges))
-    readings = {run: ruler.read(out) for run, out in outputs.items()}
-    effect = ruler.share(ruler.along(readings["donor"] - readings[_CUT]))
+    readings = {
+        "base": normalised.of_base,
+        "donor": normalised.of_base + normalised.gap,
+        _CUT: normalised.read(runs.cutting(runs.gates(edges))),
+    }
+    effect = normalised.effect_from(normalised.along_gap(readings["donor"] - readings[_CUT]))
 
     message = _message(runs, name, edges)
     before, after, explained = _along_the_change(message.base, message.donor)
     rows = _positions(runs, runs.graph.model.rows(message.hook), before.shape[1], pair)
-    queries = _positions(runs, "queries", ruler.start.shape[1], pair)
+    queries = _positions(runs, "queries", normalised.of_base.shape[1], pair)
     panels = [
         _panel(MESSAGE, *rows, {"base": before[pair], "donor": after[pair]}),
-        _panel(PREDICTION, *queries, {run: v[pair].cpu().numpy() for run, v in readings.items()}),
+        _panel(PREDICTION, *queries, {run: plain_array(v[pair]) for run, v in readings.items()}),
     ]
     table = pd.concat(panels, ignore_index=True)
-    return Carried(name, metric_name(metric), effect, explained, table)
+    return Carried(name, normalised.name, effect, explained, table)

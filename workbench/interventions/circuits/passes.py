@@ -26,17 +26,18 @@ def last_rows(values: Tensor, count: int, axis: int = 1) -> Tensor:
 
 
 class Pass:
-    """A clean pass that keeps what each node wrote. Subclasses change what the nodes read."""
+    """A pass that keeps what each node wrote. Subclasses change what the nodes read."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, inputs: dict[str, Tensor] | None = None) -> None:
+        """`inputs` replace the activations at the hooks where y enters."""
         self.graph = graph
+        self.inputs = inputs or {}
         self.seen: dict[str, Tensor] = {}
         """Activations by hook, without the offsets that pass through them."""
         self._parts: dict[Writer, Tensor] = {}
         self._in_stream: Tensor | None = None
         """The offset that the stream holds now."""
         self._first_stream = torch.empty(0)
-        self.out: Any = None
 
     def touches(self, reader: Reader) -> bool:
         return False
@@ -66,8 +67,7 @@ class Pass:
         return torch.cat([heads, (written - heads.sum(0))[None]])
 
     def run(self, pairs: Pairs, y: Array | Tensor) -> Any:
-        self.out = run_edited(self.graph.model, pairs, y, self._edits())
-        return self.out
+        return run_edited(self.graph.model, pairs, y, self._edits())
 
     def _edits(self) -> Edits:
         model = self.graph.model
@@ -88,6 +88,7 @@ class Pass:
         return activation
 
     def _written(self, writer: Writer, activation: Tensor) -> Tensor:
+        activation = self.inputs.get(writer.hook, activation)
         n_rows = activation.shape[1]
         self.seen[writer.hook] = activation
         if writer in self.graph.starts:
@@ -127,28 +128,33 @@ class Pass:
 
 
 class Gated(Pass):
-    """Each edge may carry what its source wrote in a clean run, instead of what it writes now."""
+    """Each edge may carry what its source wrote in another pass, instead of what it writes now."""
 
-    def __init__(self, graph: Graph, swaps: Sequence[tuple[Pass, Tensor]]) -> None:
-        """`swaps` has clean runs, each with [edge]: how much of each edge is taken from it."""
-        super().__init__(graph)
+    def __init__(
+        self,
+        graph: Graph,
+        swaps: Sequence[tuple[Pass, Tensor]],
+        inputs: dict[str, Tensor] | None = None,
+    ) -> None:
+        """`swaps` has those passes, each with [edge]: how much of each edge is taken from it."""
+        super().__init__(graph, inputs)
         self.swaps = swaps
         self._differences: dict[tuple[Pass, Writer], Tensor] = {}
 
     def touches(self, reader: Reader) -> bool:
         return any(gates.requires_grad or reader.own(gates).any() for _, gates in self.swaps)
 
-    def _difference(self, clean: Pass, writer: Writer) -> Tensor:
-        if (clean, writer) not in self._differences:
-            self._differences[clean, writer] = clean.parts(writer) - self.parts(writer)
-        return self._differences[clean, writer]
+    def _difference(self, other: Pass, writer: Writer) -> Tensor:
+        if (other, writer) not in self._differences:
+            self._differences[other, writer] = other.parts(writer) - self.parts(writer)
+        return self._differences[other, writer]
 
     def offset(self, reader: Reader, rows: slice, like: Tensor) -> Tensor:
         sums: dict[torch.Size, Tensor] = {}  # by shape, so that rows are cut once for each
-        for clean, gates in self.swaps:
+        for other, gates in self.swaps:
             for writer, block in reader.blocks(gates):
                 if block.requires_grad or block.any():
-                    difference = self._difference(clean, writer)
+                    difference = self._difference(other, writer)
                     shape, flat = difference.shape[1:], difference.flatten(1)
                     sums[shape] = sums[shape].addmm_(block, flat) if shape in sums else block @ flat
         first, *others = (total.view(-1, *shape)[:, :, rows] for shape, total in sums.items())
@@ -156,9 +162,9 @@ class Gated(Pass):
 
     def linked(self, reader: Reader, activation: Tensor) -> Tensor:
         changed = activation
-        for clean, gates in self.swaps:
+        for other, gates in self.swaps:
             by_head = reader.own(gates).view(-1, *[1] * (activation.ndim - 3))
-            changed = changed + by_head * (clean.seen[reader.hook] - activation)
+            changed = changed + by_head * (other.seen[reader.hook] - activation)
         return changed
 
 
@@ -166,14 +172,9 @@ class Nudged(Pass):
     """A pass whose gradient can be taken at every reader."""
 
     def __init__(self, graph: Graph, inputs: dict[str, Tensor]) -> None:
-        """`inputs` replace the activations at the hooks where y enters."""
-        super().__init__(graph)
-        self.inputs = inputs
+        super().__init__(graph, inputs)
         self.nudges: dict[Reader, Tensor] = {}
         self.rows: dict[Reader, slice] = {}
-
-    def _written(self, writer: Writer, activation: Tensor) -> Tensor:
-        return super()._written(writer, self.inputs.get(writer.hook, activation))
 
     def touches(self, reader: Reader) -> bool:
         return True

@@ -27,6 +27,7 @@ from workbench.core.plotting.theme import (
     panels,
     text,
 )
+from workbench.core.statistics import SMALLEST_SCALE
 from workbench.interventions.circuits.names import (
     FREQUENCY_STREAM,
     INPUT,
@@ -103,22 +104,28 @@ def _joined(arcs: list[np.ndarray], name: str, colour: str, **options: object) -
     return line(x, y, name, colour, hoverinfo="skip", legendgroup=name, **options)  # type: ignore[arg-type]
 
 
-def _edge_traces(edges: list[Edge], effects: np.ndarray, arcs: list[np.ndarray]) -> list[Trace]:
-    strength = np.abs(effects) / max(np.abs(effects).max(), 1e-30)
+def _edge_traces(table: pd.DataFrame, arcs: list[np.ndarray]) -> list[Trace]:
+    """An edge whose effect is an estimate is dashed."""
+    size = table["effect"].abs().to_numpy()
+    strength = size / max(size.max(), SMALLEST_SCALE)
     stroke = np.argmax(strength[:, None] >= [own.least for own in _STROKES], axis=1)
+    kinds = [table["effect"] < 0, ~table["is_exact"]]
     traces = []
-    for name, colour, has_sign in (("carries", BLUE, effects >= 0), ("opposes", RED, effects < 0)):
-        used = np.unique(stroke[has_sign])
-        for index in used[::-1]:
+    for (opposes, is_estimate), own in table.assign(stroke=stroke).groupby(kinds):
+        name, colour = ("opposes", RED) if opposes else ("carries", BLUE)
+        name, dash = (f"{name} (estimated)", "dash") if is_estimate else (name, "solid")
+        for index in sorted(set(own["stroke"]), reverse=True):
             _, width, opacity = _STROKES[index]
-            own = [arcs[at] for at in np.flatnonzero(has_sign & (stroke == index))]
-            look = {"width": width, "opacity": opacity, "showlegend": bool(index == used[0])}
-            traces.append(_joined(own, name, colour, **look))
+            look = {"width": width, "opacity": opacity, "dash": dash}
+            look["showlegend"] = bool(index == own["stroke"].min())
+            drawn = [arcs[at] for at in own.index[own["stroke"] == index]]
+            traces.append(_joined(drawn, name, colour, **look))
     x, y = np.array([arc[_MIDDLE] for arc in arcs]).T
-    names = [edge.name for edge in edges]
+    names = [edge.name for edge in _edges_in(table)]
+    effects = table["effect"].map("{:+.3f}".format) + np.where(table["is_exact"], "", " (estimate)")
     handles: Trace = {
         "customdata": [[name] for name in names],
-        "hovertext": [f"{text(n)}: {e:+.3f}" for n, e in zip(names, effects, strict=True)],
+        "hovertext": [f"{text(n)}: {e}" for n, e in zip(names, effects, strict=True)],
         "hoverinfo": "text",
         "showlegend": False,
     }
@@ -174,7 +181,7 @@ def graph_figure(
         chain = [link for link in fixed_links if node_of(link.source).head is None]
         if chain:
             traces.append(_joined([*map(arc, chain)], "always on", PINK, dash="dot"))
-    traces += _edge_traces(edges, shown["effect"].to_numpy(), [*map(arc, edges)])
+    traces += _edge_traces(shown, [*map(arc, edges)])
     x = axis("layer", tickvals=list(range(n_layers)), range=[-1.2, n_layers + 0.5], showgrid=False)
     heads = list(range(0, n_heads, -(-n_heads // _MAX_TICKS))) if n_heads > 1 else []
     y = axis("head" if heads else "", tickvals=heads, showgrid=False)
@@ -207,11 +214,17 @@ def curve_figure(table: pd.DataFrame, size: int, n_edges: int, note: str) -> go.
 
 def edges_figure(table: pd.DataFrame) -> go.Figure:
     names = [text(edge.name) for edge in _edges_in(table)]
-    traces = [bars(names, table["effect"], "model", BLUE)]
+    names = [
+        name if is_exact else f"{name} (estimate)"
+        for name, is_exact in zip(names, table["is_exact"], strict=True)
+    ]
+    traces = [
+        bars(names, table["effect"], "model", np.where(table["is_exact"], BLUE, SKY).tolist())
+    ]
     if "twin" in table:
-        traces.append(bars(names, table["twin"], "untrained twin", ORANGE))
+        traces.append(bars(names, table["twin"], "untrained twin (estimate)", ORANGE))
     every_edge = axis("edge", dtick=1)  # or a narrow figure names only some of its bars
-    return with_table(figure(traces, every_edge, "share of the change lost without it"), table)
+    return with_table(figure(traces, every_edge, "normalised effect lost without it"), table)
 
 
 def direct_figure(table: pd.DataFrame) -> go.Figure:
@@ -231,7 +244,7 @@ def direct_figure(table: pd.DataFrame) -> go.Figure:
         twin = table.groupby(layers)["twin"].sum()
         traces.append(line(twin.index, twin, "untrained twin", ORANGE, "dash"))
     x = axis("layer", tickvals=sorted(set(layers) - {-1}))
-    return with_table(figure(traces, x, "direct share of the change", barmode="relative"), table)
+    return with_table(figure(traces, x, "direct normalised effect", barmode="relative"), table)
 
 
 def carried_figure(table: pd.DataFrame, name: str, metric: str, note: str) -> go.Figure:

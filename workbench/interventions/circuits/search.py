@@ -1,20 +1,28 @@
-"""Finding a circuit: prune the graph on some pairs, and score what is left on others."""
+"""Finding a circuit: prune the graph on some pairs, and score what is left on others.
 
+Like ACDC it prunes edges from the whole graph, but in rounds, by their attribution (EAP).
+"""
+
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
+from probes.arrays import plain_array
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Setting
 from workbench.core.progress import Progress, in_notebook
+from workbench.core.specs import digest
 from workbench.interventions.circuits.circuit import CIRCUIT, RANDOM, Circuit, Point
-from workbench.interventions.circuits.edges import EdgeRuns
-from workbench.interventions.metrics import Metric, metric_name
+from workbench.interventions.circuits.edges import MAX_CHEAP_EDGES, EdgeRuns
+from workbench.interventions.metrics import Metric
 from workbench.interventions.pairs import Pairs
-from workbench.interventions.runs import TWIN, on_twin, pairs_for
+from workbench.interventions.runs import on_twin, pairs_for
 from workbench.models.checkpoints import fingerprint
+from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
+from workbench.models.twins import TWIN
 
 _KEPT_EACH_ROUND = 0.62
 """The share of the edges that survives a round: about five rounds for each factor of ten."""
@@ -40,8 +48,8 @@ def _ranked(runs: EdgeRuns, ladder: Sequence[int], progress: Progress) -> Array:
     for done, size in enumerate(ladder[:-1], 1):
         alive = ranking[:size]
         gates = runs.gates(alive).requires_grad_()
-        (slopes,) = torch.autograd.grad(runs.ruler.score(runs.keeping(gates)), gates)
-        worth = slopes.abs().cpu().numpy()[alive]
+        (slopes,) = torch.autograd.grad(runs.metric.normalised_effect(runs.keeping(gates)), gates)
+        worth = plain_array(slopes.abs())[alive]
         ranking[:size] = alive[np.argsort(-worth, kind="stable")]
         progress("pruning edges", done, len(ladder) - 1)
     return ranking
@@ -53,7 +61,7 @@ def _least_size(runs: EdgeRuns, ranking: Array, ladder: Sequence[int], wanted: f
 
     def is_faithful(size: int) -> bool:
         out = runs.keeping(runs.gates(ranking[:size]))
-        return bool(runs.ruler.score(out) >= wanted and runs.ruler.gap_closed(out) >= wanted)
+        return bool(min(runs.metric.normalised_effect(out), runs.metric.gap_closed(out)) >= wanted)
 
     whole_graph, *pruned = ladder
     enough = next((size for size in reversed(pruned) if is_faithful(size)), whole_graph)
@@ -79,24 +87,32 @@ def _curve(
     points = []
     for size in sizes:
         outputs = [runs.keeping(runs.gates(ranking[:size])) for ranking in rankings]
-        changes = torch.stack([runs.ruler.read(out) for out in outputs]) - runs.ruler.start
-        effect = runs.ruler.share(runs.ruler.along(changes.mean(0)))
-        closed = np.mean([runs.ruler.gap_closed(out).item() for out in outputs])
-        points.append(Point(source, size, effect.value, effect.low, effect.high, float(closed)))
+        changes = torch.stack([runs.metric.read(out) for out in outputs]) - runs.metric.of_base
+        effect = runs.metric.effect_from(runs.metric.along_gap(changes.mean(0)))
+        closed = np.mean([runs.metric.gap_closed(out).item() for out in outputs])
+        points.append(Point(source, size, *effect.with_interval, float(closed)))
         progress(f"scoring {source}", len(points), len(sizes))
     return points
 
 
 def _halves(pairs: Pairs) -> tuple[Pairs, Pairs]:
     if pairs.n_pairs < 2:
-        raise InputError("A circuit is scored on fresh pairs: give 2 or more, or test_pairs.")
+        raise InputError("A circuit is scored on fresh pairs, so it needs 2 or more.")
     return pairs[: pairs.n_pairs // 2], pairs[pairs.n_pairs // 2 :]
+
+
+def search_hash(model: Hooked, pairs: Sequence[Pairs], **settings: object) -> str:
+    """Alike for two searches of one model, on the same pairs and with the same plain settings."""
+    usable = [pairs_for(model, own) for own in pairs]
+    arrays = [array for own in usable for array in (own.x, own.base, own.donor, own.queries)]
+    content = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
+    return digest([fingerprint(model), content, settings])
 
 
 def find_circuit(
     model: Model,
     pairs: Pairs,
-    metric: Metric = "mean",
+    metric: Metric = None,
     *,
     faithfulness: float = 0.9,
     test_pairs: Pairs | None = None,
@@ -106,15 +122,17 @@ def find_circuit(
 ) -> Circuit:
     """A small set of edges that carries the difference between base and donor.
 
-    With every other edge given the base's value, the donor's output must stay `faithfulness` of
-    the way from the base's, and close as much of the squared gap. The circuit is found on the first
-    half of `pairs` and scored on the second, or found on all and scored on `test_pairs`. The
-    controls are random sets of edges, drawn from `seed`, and the same edges in the untrained twin.
+    With every other edge given the base's value, the donor's run must keep a normalised effect
+    and a gap closed of `faithfulness`. The circuit is found on the first half of `pairs` and scored
+    on the second, or found on all and scored on `test_pairs`. Its 128 strongest edges are patched
+    exactly.
+
+    The controls are random sets of edges, drawn from `seed`, and the same edges in the untrained twin.
     """
     if not 0 < faithfulness < 1:
-        raise InputError(f"faithfulness must lie between 0 and 1, not {faithfulness}.")
+        raise InputError(Setting("faithfulness", faithfulness), " must lie between 0 and 1.")
     if seed < 0:
-        raise InputError(f"seed must be zero or more, not {seed}.")
+        raise InputError(Setting("seed", seed), " must be zero or more.")
     model = as_model(model)
     pairs = pairs_for(model, pairs)
     fit_pairs, fresh_pairs = _halves(pairs) if test_pairs is None else (pairs, test_pairs)
@@ -129,16 +147,25 @@ def find_circuit(
         rng = np.random.default_rng(seed)
         shuffled = [rng.permutation(ranking) for _ in range(_N_RANDOM_SETS)]
         points += _curve(RANDOM, fresh, shuffled, sizes, progress)
-        twin = on_twin(model, lambda twin: EdgeRuns(twin, fresh_pairs, metric))
-        if twin:
-            points += _curve(TWIN, twin, [ranking], sizes, progress)
+    twin, notes = on_twin(model, lambda twin: EdgeRuns(twin, fresh_pairs, metric), controls)
+    if twin:
+        points += _curve(TWIN, twin, [ranking], sizes, progress)
+
+    estimate, kept = fit.integrated(), ranking[:size]
+    checked = kept[np.argsort(-np.abs(estimate[kept]), kind="stable")[:MAX_CHEAP_EDGES]]
+    given = [pairs] if test_pairs is None else [pairs, test_pairs]
+    named = fit.metric.name if callable(metric) else metric
+    settings = {"faithfulness": float(faithfulness), "controls": bool(controls), "seed": int(seed)}
     return Circuit(
         size=size,
         ranking=tuple(fit.graph.edges[index] for index in ranking),
-        effects=tuple(fit.integrated().cpu().numpy()[ranking].tolist()),
+        effects=tuple(fit.with_exact(estimate, checked, progress)[ranking].tolist()),
+        exact_edges=frozenset(fit.graph.edges[index] for index in checked),
         points=tuple(points),
         fixed_links=tuple(fit.graph.fixed_links()),
-        metric=metric_name(metric),
+        metric=fit.metric.name,
         vary=pairs.vary,
         model_hash=fingerprint(model),
+        search_hash=search_hash(model, given, metric=named, **settings),
+        notes=notes,
     )

@@ -22,13 +22,19 @@ from workbench.models import checkpoints
 from workbench.models.activations.collection import read_rows
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
+from workbench.models.twins import twin_or_reason
 from workbench.probing.features.dictionaries import Sparse, hook_function
 from workbench.probing.features.examples import Example, Task, TopExamples, report_task
 from workbench.probing.features.measuring import measure
 from workbench.probing.features.quantities import point_rows
 from workbench.probing.features.recipe import AutoencoderRecipe
 from workbench.probing.features.report import KIND as REPORT_KIND
-from workbench.probing.features.report import FeatureReport, read_report, write_report
+from workbench.probing.features.report import (
+    TWINS_AUTOENCODER,
+    FeatureReport,
+    read_report,
+    write_report,
+)
 from workbench.tasks import TaskSet
 
 Hook = tuple[str, Callable[[Tensor, Any], Tensor]]
@@ -59,6 +65,8 @@ class Autoencoder(Result):
     def __post_init__(self) -> None:
         for sparse in filter(None, (self.sparse, self.of_twin)):
             sparse.network.to(self.model.device).requires_grad_(False)
+        if self._report:
+            self._report = self._with_notes(self._report)
 
     @property
     def directions(self) -> Array:
@@ -105,7 +113,16 @@ class Autoencoder(Result):
         tasks = self.recipe.replace(tasks=tasks).tasks  # with the recipe's checks
         if tasks.n_tasks < _MIN_REPORT_TASKS:
             raise InputError(f"A report needs {_MIN_REPORT_TASKS} tasks or more.")
-        return measure(self.model, self.hook, self.sparse, self.of_twin, tasks, progress)
+        return self._with_notes(
+            measure(self.model, self.hook, self.sparse, self.of_twin, tasks, progress)
+        )
+
+    def _with_notes(self, report: FeatureReport) -> FeatureReport:
+        """Why a twin that the recipe asks for is not in the report."""
+        if not self.recipe.controls or TWINS_AUTOENCODER in set(report.comparison["dictionary"]):
+            return report
+        reason = twin_or_reason(self.model)[1]
+        return replace(report, notes=(reason,) if reason else ())
 
     def example(self, feature: int, rank: int = 0, factor: float = 1.0) -> Example:
         """One of a feature's top tasks, predicted as it is and with the feature times `factor`."""
@@ -227,7 +244,7 @@ def load_autoencoder(name: str | Path = "dva-spectral", model: Model | None = No
         raise InputError(f"The autoencoder in {folder} was trained on a model with other weights.")
     try:
         sparse = _sparse(weights, "model", recipe)
-        of_twin = _sparse(weights, "twin", recipe) if recipe.controls else None
+        of_twin = _sparse(weights, "twin", recipe) if "twin.scale" in weights else None
     except (LookupError, RuntimeError, ValueError):
         raise InputError(f"The weights in {folder} do not fit its config.json.") from None
     report = None

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from workbench.core.arrays import Array
 from workbench.core.errors import MissingPart
+from workbench.core.memory import POINTS_IN_CACHE
 from workbench.core.progress import Progress
 from workbench.core.statistics import SMALLEST_SCALE
 from workbench.models.hooked import Hooked
 from workbench.probing.features.dictionaries import Edit, Sparse, hook_function
 from workbench.tasks import Batch
 
-TASKS_AT_ONCE = 48
 EDITS = {"ablated": 0.0, "boosted": 2.0, "random": 0.0}
 """The factor of each. "random" moves the rows as far as "ablated" does, in a random direction."""
 MEASURES = ("mean", "log_std", "loss")
@@ -49,17 +49,17 @@ def _predict(model: Hooked, hook: str, batch: Batch, tasks: Array, edit: Edit | 
     return Predicted(mean / deviation, np.log(std), loss, name)
 
 
-def in_chunks(indices: Array) -> list[Array]:
-    return [
-        indices[start : start + TASKS_AT_ONCE] for start in range(0, len(indices), TASKS_AT_ONCE)
-    ]
+def in_chunks(batch: Batch, indices: Array) -> list[Array]:
+    """As many of the batch's tasks in each as one pass should take."""
+    size = max(POINTS_IN_CACHE // (batch.y.shape[1] + batch.y_query.shape[1]), 1)
+    return [indices[start : start + size] for start in range(0, len(indices), size)]
 
 
 def predict(
     model: Hooked, hook: str, batch: Batch, tasks: Array, edit: Edit | None = None
 ) -> Predicted:
     """For these tasks of the batch, with the site's rows edited."""
-    parts = [_predict(model, hook, batch, chunk, edit) for chunk in in_chunks(tasks)]
+    parts = [_predict(model, hook, batch, chunk, edit) for chunk in in_chunks(batch, tasks)]
     return Predicted(
         mean=np.concatenate([part.mean for part in parts]),
         log_std=np.concatenate([part.log_std for part in parts]),
@@ -73,7 +73,7 @@ def feature_effects(
     hook: str,
     sparse: Sparse,
     batch: Batch,
-    clean: Predicted,
+    unedited: Predicted,
     features: Array,
     tasks: Array,
     progress: Progress,
@@ -81,13 +81,13 @@ def feature_effects(
     """What each edit of `features[i]` does in `tasks[i]`, over that task's queries.
 
     "EDIT_mean" is the root mean square change of the mean; "EDIT_log_std" and "EDIT_loss" are
-    mean changes. `clean` covers the whole batch.
+    mean changes. `unedited` covers the whole batch.
     """
     directions = sparse.network.directions
     drawn = torch.randn(len(tasks), directions.shape[1], generator=torch.Generator().manual_seed(0))
     random: Tensor = torch.nn.functional.normalize(drawn).to(directions)
     changes: dict[str, list[Array]] = {}
-    chunks = in_chunks(np.arange(len(tasks)))
+    chunks = in_chunks(batch, np.arange(len(tasks)))
     for done, chunk in enumerate(chunks, 1):
         own = tasks[chunk]
         chosen = torch.as_tensor(features[chunk], device=directions.device)
@@ -96,9 +96,9 @@ def feature_effects(
             edit = partial(sparse.steered, features=chosen, factor=factor, along=along)
             edited = _predict(model, hook, batch, own, edit)
             moved = {
-                "mean": np.sqrt(((edited.mean - clean.mean[own]) ** 2).mean(1)),
-                "log_std": (edited.log_std - clean.log_std[own]).mean(1),
-                "loss": (edited.loss - clean.loss[own]).mean(1),
+                "mean": np.sqrt(((edited.mean - unedited.mean[own]) ** 2).mean(1)),
+                "log_std": (edited.log_std - unedited.log_std[own]).mean(1),
+                "loss": (edited.loss - unedited.loss[own]).mean(1),
             }
             for measure, values in moved.items():
                 changes.setdefault(f"{name}_{measure}", []).append(values)

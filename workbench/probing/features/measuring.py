@@ -15,12 +15,18 @@ from workbench.core.progress import Progress
 from workbench.core.statistics import mean_interval
 from workbench.models.activations.collection import read_rows
 from workbench.models.hooked import Hooked
+from workbench.models.twins import twin_or_reason
 from workbench.probing.features import effects
 from workbench.probing.features.dictionaries import Dictionary, Neurons, Principal, Sparse
-from workbench.probing.features.quantities import all_tasks, true_quantities
+from workbench.probing.features.quantities import Tuning, all_tasks, true_quantities, tune
 from workbench.probing.features.recipe import tasks_for
-from workbench.probing.features.report import AUTOENCODER, NO_MATCH, FeatureReport, task_sample
-from workbench.probing.features.tuning import Tuning, tune
+from workbench.probing.features.report import (
+    AUTOENCODER,
+    NO_MATCH,
+    TWINS_AUTOENCODER,
+    FeatureReport,
+    task_sample,
+)
 from workbench.tasks import Batch, TaskSet
 
 N_TOP_TASKS = 6
@@ -37,17 +43,17 @@ class _Run:
     hook: str
     batch: Batch
     rows: Tensor
-    clean: effects.Predicted
+    unedited: effects.Predicted
 
     @classmethod
     def of(cls, model: Hooked, hook: str, batch: Batch) -> "_Run":
         tasks = np.arange(len(batch.y))
-        clean = effects.predict(model, hook, batch, tasks)
+        unedited = effects.predict(model, hook, batch, tasks)
         rows = [
             read_rows(model, hook, batch.x[chunk], batch.y[chunk], batch.x_query[chunk])
-            for chunk in effects.in_chunks(tasks)
+            for chunk in effects.in_chunks(batch, tasks)
         ]
-        return cls(model, hook, batch, torch.cat(rows), clean)
+        return cls(model, hook, batch, torch.cat(rows), unedited)
 
     @property
     def scored(self) -> Array:
@@ -56,13 +62,13 @@ class _Run:
 
     def activity(self, dictionary: Dictionary) -> Array:
         """[task, row, unit]"""
-        parts = self.rows.split(effects.TASKS_AT_ONCE)
-        return np.concatenate([dictionary.encode(part).cpu().numpy() for part in parts])
+        chunks = effects.in_chunks(self.batch, np.arange(len(self.rows)))
+        return np.concatenate([dictionary.encode(self.rows[own]).cpu().numpy() for own in chunks])
 
     def loss_rise(self, dictionary: Dictionary) -> tuple[float, float, float]:
         edit = dictionary.reconstruct
         spliced = effects.predict(self.model, self.hook, self.batch, self.scored, edit)
-        return mean_interval((spliced.loss - self.clean.loss[self.scored]).mean(1))
+        return mean_interval((spliced.loss - self.unedited.loss[self.scored]).mean(1))
 
     def fidelity(self, dictionary: Dictionary) -> dict[str, float]:
         rows = self.rows[self.scored]
@@ -110,7 +116,7 @@ def _feature_tables(
     examples = _top_examples(activity)
     feature, task, row = (np.array(examples[name]) for name in ("feature", "task", "row"))
     changes = effects.feature_effects(
-        run.model, run.hook, sparse, run.batch, run.clean, feature, task, progress
+        run.model, run.hook, sparse, run.batch, run.unedited, feature, task, progress
     )
     live = np.unique(feature)
     best = pd.DataFrame([_best_quantity(tunings, f) for f in live], live, ["quantity", "match"])
@@ -152,8 +158,9 @@ def measure(
         "PCA": (run, Principal.fit(sparse.baseline, run.rows[: n_tasks // 2], k)),
         "neurons": (run, Neurons(sparse.baseline, k)),
     }
-    if of_twin:
-        compared["twin's autoencoder"] = (_Run.of(model.untrained_twin(), hook, batch), of_twin)
+    twin = twin_or_reason(model)[0] if of_twin else None
+    if twin and of_twin:
+        compared[TWINS_AUTOENCODER] = (_Run.of(twin, hook, batch), of_twin)
 
     comparison, matches, tables = [], [], {}
     for done, (name, (own_run, dictionary)) in enumerate(compared.items(), 1):
@@ -169,8 +176,8 @@ def measure(
         tasks=tasks,
         sample=task_sample(drawn),
         k=k,
-        loss_name=run.clean.loss_name,
-        loss=float(run.clean.loss[run.scored].mean()),
+        loss_name=run.unedited.loss_name,
+        loss=float(run.unedited.loss[run.scored].mean()),
         loss_rise_without=run.loss_rise(Neurons(sparse.baseline, k=0))[0],
         comparison=pd.DataFrame(comparison),
         matches=pd.DataFrame(matches, columns=["dictionary", "quantity", "unit", "match"]),

@@ -15,7 +15,7 @@ from workbench.probing.features.effects import EDITS, MEASURES
 from workbench.probing.features.quantities import MEANINGS
 from workbench.tasks import TaskSet
 
-AUTOENCODER, NO_MATCH = "autoencoder", "none"
+AUTOENCODER, TWINS_AUTOENCODER, NO_MATCH = "autoencoder", "twin's autoencoder", "none"
 KIND = "feature-report"
 _EFFECTS = [f"{edit}_{measure}" for edit in EDITS for measure in MEASURES]
 _TABLES = {
@@ -122,6 +122,7 @@ class FeatureReport(Result):
     examples: pd.DataFrame
     tuning: pd.DataFrame
     """A row for each live feature and quantity; `at` and `activity` hold a curve each."""
+    notes: tuple[str, ...] = ()
 
     def table(self) -> pd.DataFrame:
         """`comparison`, with the R² of each dictionary's best unit as "match_QUANTITY" columns."""
@@ -177,7 +178,8 @@ class FeatureReport(Result):
 
     def __repr__(self) -> str:
         by_dictionary = self.table().set_index("dictionary").T.rename_axis(columns=None)
-        return f"{self.sentence}\n\n{by_dictionary.to_string(float_format='{:.3g}'.format)}"
+        table = by_dictionary.to_string(float_format="{:.3g}".format)
+        return "\n".join([self.sentence, "", table, *self.notes])
 
 
 class _Stored(Spec):
@@ -205,7 +207,7 @@ def write_report(report: FeatureReport, autoencoder_hash: str, path: Path) -> No
     for name in _TABLES:
         columns = getattr(report, name).to_dict("list")
         tables[name] = {column: list(map(_cell, cells)) for column, cells in columns.items()}
-    others = {key: value for key, value in vars(report).items() if key not in _TABLES}
+    others = {key: value for key, value in vars(report).items() if key in _Stored.model_fields}
     stored = _Stored.parse({"autoencoder": autoencoder_hash, **others, "tables": tables})
     write_versioned(path, KIND, stored.plain())
 

@@ -9,16 +9,19 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors import torch as safetensors
+from torch import Tensor
 
-from probes.sparse import TopKTraining
+from probes.sparse import TopKTraining, require_within_limits
 from workbench.core import files
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Setting, as_input_errors
+from workbench.core.memory import require_memory
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import digest
 from workbench.models import checkpoints
 from workbench.models.activations.collection import collect_rows
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
+from workbench.models.twins import twin_or_reason
 from workbench.probing.features.autoencoder import (
     KIND,
     REPORT_FILE,
@@ -34,6 +37,8 @@ from workbench.tasks.signatures import is_shipped, signature
 RUN_FILE, RUN_KIND = "run.json", "autoencoder-run"
 SOURCES = ("model", "twin")
 _STEPS_BETWEEN_SAVES, _STEPS_BETWEEN_REPORTS = 500, 20
+_BYTES_PER_SCORE = 24
+"""Each feature's score in each row of a batch, with its copies and their gradients."""
 _SAME_ACTIVATIONS = 1e-3
 """How far their mean may move between two starts, in typical lengths of a row."""
 
@@ -58,18 +63,24 @@ class _Run:
             raise InputError(f"{path} is damaged. Delete it to train from the start.") from None
         if moved > _SAME_ACTIVATIONS * sparse.scale:
             raise InputError(
-                f"The activations have changed since {path} was written. To start afresh, give "
-                "--force (in Python, force=True)."
+                f"The activations have changed since {path} was written. To start afresh, give ",
+                Setting("force", True),
+                ".",
             )
 
-    def train(self, model: Hooked, source: str) -> Sparse:
+    def untrained(self, model: Hooked) -> tuple[Sparse, Tensor]:
+        """An autoencoder for the model's site, and the standardised rows that it is to learn."""
         recipe = self.recipe
         tasks = tasks_for(model, recipe.tasks)
         stored = collect_rows(model, tasks, self.hook, progress=self.progress)
         # Each row of a frequency stream has its own embedding, which says nothing of the data.
         by_row = model.rows(self.hook) == "frequencies"
         sparse = Sparse.untrained(stored, by_row, recipe.n_features, recipe.k, recipe.seed)
-        rows = sparse.standardised(torch.from_numpy(np.array(stored))).flatten(0, 1)
+        return sparse, sparse.standardised(torch.from_numpy(np.array(stored))).flatten(0, 1)
+
+    def train(self, model: Hooked, source: str) -> Sparse:
+        recipe = self.recipe
+        sparse, rows = self.untrained(model)
         network = sparse.network.to(model.device)
         training = TopKTraining(
             network, recipe.steps, recipe.batch_size, recipe.learning_rate, recipe.seed
@@ -88,6 +99,14 @@ class _Run:
         return sparse
 
 
+def _saved_recipe(folder: Path) -> AutoencoderRecipe | None:
+    """`Autoencoder.save` may have put another autoencoder where a run ended."""
+    path = folder / checkpoints.CONFIG_FILE
+    if not path.exists():
+        return None
+    return AutoencoderRecipe.parse(files.read_versioned(path, KIND)["config"]["recipe"], path)
+
+
 def _claim(folder: Path, recipe: AutoencoderRecipe, model: Hooked, force: bool) -> None:
     """Make `folder` this run's, unless it holds another."""
     identity = {"recipe": recipe.plain(), "model_hash": checkpoints.fingerprint(model)}
@@ -98,16 +117,19 @@ def _claim(folder: Path, recipe: AutoencoderRecipe, model: Hooked, force: bool) 
     made = [folder / checkpoints.WEIGHTS_FILE, folder / checkpoints.CONFIG_FILE]
     made += [folder / REPORT_FILE, *(_state_file(folder, source) for source in SOURCES)]
     if force:
+        record.unlink(missing_ok=True)  # first, so that no stop leaves a part to be resumed
         for path in made:
             path.unlink(missing_ok=True)
     elif any(path.exists() for path in made):
         before = files.read_versioned(record, RUN_KIND) if record.exists() else {}
         if "recipe" in before:  # so that a setting added by a later release has its default
             before["recipe"] = AutoencoderRecipe.parse(before["recipe"], record).plain()
-        if before != identity:
+        if before != identity or _saved_recipe(folder) not in (None, recipe):
             raise InputError(
                 f"{folder} holds an autoencoder of another recipe, model or prior. Choose another "
-                "folder, or give --force (in Python, force=True)."
+                "folder, or give ",
+                Setting("force", True),
+                ".",
             )
     elif not files.is_ours(record, RUN_KIND):
         files.refuse_foreign([record])
@@ -123,14 +145,21 @@ def run_recipe(
 ) -> Autoencoder:
     """With a folder, it also measures the report, and saves both there."""
     hook = model.hook_at(recipe.site, recipe.layer)
-    sources = {"model": model} | ({"twin": model.untrained_twin()} if recipe.controls else {})
+    with as_input_errors():
+        require_within_limits(recipe.n_features, recipe.batch_size)
+    n_bytes = _BYTES_PER_SCORE * recipe.n_features * recipe.batch_size
+    require_memory(n_bytes, "A step of training", "Use fewer features or a smaller batch.")
+    twin = twin_or_reason(model)[0] if recipe.controls else None
+    sources = {"model": model} | ({"twin": twin} if twin else {})
+    run = _Run(recipe, hook, folder, progress)
+    if folder and force:
+        run.untrained(model)  # refuses a site that cannot be learnt, before anything is deleted
     with files.sole_use(folder, "training run") if folder else nullcontext():
         if folder:
             _claim(folder, recipe, model, force)
         if folder and files.is_ours(folder / checkpoints.CONFIG_FILE, KIND):
             autoencoder = load_autoencoder(folder, model)
         else:
-            run = _Run(recipe, hook, folder, progress)
             trained = {source: run.train(network, source) for source, network in sources.items()}
             autoencoder = Autoencoder(model, hook, recipe, trained["model"], trained.get("twin"))
         if folder and not (folder / REPORT_FILE).exists():
