@@ -1,6 +1,7 @@
 """Edges, paths and circuits, against a network wired by hand and against plain hooks."""
 
 import json
+import os
 from itertools import product
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from conftest import Transformer, stirred, tiny_model
 import workbench
 from workbench import InputError, interventions
 from workbench.benchmarks.planted import PLANTED, planted_model
+from workbench.core import files
 from workbench.core.errors import MissingPart
 from workbench.core.plotting.data import figure_data
 from workbench.interventions import make_pairs, patch_path
@@ -76,7 +78,7 @@ def test_all_edges_give_the_donor_and_none_the_base(model):
     runs = EdgeRuns(model, PAIRS, "log_std")
     none = runs.gates([])
     scores = [runs.keeping(none), runs.keeping(1 - none), runs.inserting(1 - none, none)]
-    assert [runs.ruler.gap_closed(out).item() for out in scores] == pytest.approx(
+    assert [runs.metric.gap_closed(out).item() for out in scores] == pytest.approx(
         [0, 1, 1], abs=1e-9
     )
 
@@ -94,7 +96,7 @@ def test_cutting_every_edge_out_of_a_node_is_patching_that_node(rule):
 def test_the_gradient_is_the_slope_of_each_edge(model):
     runs, step = EdgeRuns(model, PAIRS, "log_std"), 1e-6
     slopes = [
-        (1 - runs.ruler.score(runs.cutting(step * runs.gates([edge]))).item()) / step
+        (1 - runs.metric.normalised_effect(runs.cutting(step * runs.gates([edge]))).item()) / step
         for edge in range(len(runs.graph.edges))
     ]
     np.testing.assert_allclose(runs.gradient(), slopes, atol=1e-4)
@@ -156,7 +158,56 @@ def test_every_figure_is_valid_and_its_markers_name_their_parts(planted, circuit
 def test_a_circuit_survives_its_file_and_a_stored_one_opens(circuit, tmp_path):
     circuit.save(tmp_path / "circuit.json")
     assert interventions.load_circuit(tmp_path / "circuit.json") == circuit
-    assert set(interventions.load_circuit(STORED).edges) == PLANTED
+    first, second = map(interventions.load_circuit, (STORED, STORED.with_name("circuit-v2.json")))
+    assert set(first.edges) == set(second.edges) == second.exact_edges == PLANTED
+    assert list(first.effects) == SAVED["effects"]
+    assert not first.table()["is_exact"].any()
+
+
+def test_an_edges_effect_is_exact_or_marked_as_an_estimate():
+    model = stirred(tiny_model("vanilla", n_layers=4)).double()
+    exact = interventions.edge_attribution(model, PAIRS[:2], method="exact", **QUIET).table()
+    quick = interventions.edge_attribution(model, PAIRS[:2], **QUIET)
+    found = interventions.find_circuit(model, PAIRS, **QUIET)
+    whole = found.at(found.n_edges)
+    assert quick.strongest()["is_exact"].all()
+    assert found.table()["is_exact"].all()
+    for table in (quick.table(), whole.table()):
+        both = table.merge(exact, on=["source", "target", "via"], suffixes=("", "_true"))
+        error = (both["effect"] - both["effect_true"]).abs()
+        assert error[both["is_exact"]].max() < 1e-12 < error[~both["is_exact"]].max()
+    assert "estimates" in str(quick)
+    assert quick.plot().data[0].x[-1].endswith("(estimate)")
+    assert "carries (estimated)" in {trace.name for trace in whole.plot().data}
+
+
+def test_the_command_keeps_another_circuit_and_never_mixes_two(cli, tmp_path, monkeypatch):
+    def held():
+        return {path.name: path.read_bytes() for path in tmp_path.glob("*.*")}
+
+    workbench.register_model("planted", planted_model)
+    sizes = ["--n-pairs", 2, "--n-context", 12, "--no-controls"]
+    command = ["circuit", "--model", "planted", *sizes, "--out", tmp_path]
+    assert cli(*command)[0] == cli(*command)[0] == 0
+    before = held()
+    assert "another circuit" in cli(*command, "--seed", 1)[2]
+    assert "limit is 5,000 pairs" in cli(*command, "--n-pairs", 100_000)[2]
+    with files.sole_use(tmp_path, "search"):
+        assert "is running" in cli(*command, "--force")[2]
+
+    rename, renamed = os.replace, []
+
+    def interrupted(source, target):
+        renamed.append(target)
+        if len(renamed) == 3:
+            raise KeyboardInterrupt
+        rename(source, target)
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    assert cli(*command, "--seed", 1, "--force")[0] != 0
+    assert held() == before
+    assert cli(*command, "--seed", 1, "--force")[0] == 0
+    assert held()["edges.csv"] != before["edges.csv"]
 
 
 def test_a_circuit_that_another_program_saved_again_is_the_same(tmp_path):
@@ -168,7 +219,7 @@ def test_a_circuit_that_another_program_saved_again_is_the_same(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 2}, "version"),
+        ({"version": 3}, "version"),
         ({"size": 99}, "on the curve"),
         ({"effects": [1.0]}, "an effect for each"),
         ({"fixed_links": ["<b>x</b>"]}, "names no edge"),

@@ -14,7 +14,7 @@ import workbench
 from workbench import InputError, interventions
 from workbench.core.errors import MissingPart
 from workbench.core.plotting.data import figure_data
-from workbench.interventions import solvers
+from workbench.interventions import lenses
 from workbench.interventions.implied import fit_implied_kernel
 from workbench.kernels.families import RBF, SpectralMixture
 
@@ -77,14 +77,21 @@ def test_the_spectral_model_follows_the_true_kernel_and_dva_a_blind_one(dva):
     assert fixed["model", "blind"] > fixed["model", "true"]
 
 
+def test_the_spectral_models_implied_kernel_aligns_with_the_truth_and_its_twins_does_not():
+    found = interventions.kernel_alignment("dva-spectral", n_tasks=1)
+    table = figure_data(found.plot()).query("quantity == 'alignment with the true kernel'")
+    model, twin = table["value"]
+    assert model > 0.8 > twin
+
+
 def test_the_solvers_steps_are_scipys_and_the_closed_form():
     matrix = RBF(0.2)(X) + 0.1 * np.eye(len(X))
-    steps = list(islice(solvers.conjugate_gradients(matrix, Y), 200))
+    steps = list(islice(lenses.conjugate_gradients(matrix, Y), 200))
     np.testing.assert_allclose(steps[3], cg(matrix, Y, maxiter=4, rtol=0)[0])
     np.testing.assert_allclose(steps[-1], np.linalg.solve(matrix, Y))
     values, vectors = np.linalg.eigh(matrix)
     filtered = (1 - (1 - values / values[-1]) ** 5) / values
-    fifth = list(islice(solvers.richardson(matrix, Y), 5))[-1]
+    fifth = list(islice(lenses.richardson(matrix, Y), 5))[-1]
     np.testing.assert_allclose(fifth, vectors @ (filtered * (vectors.T @ Y)))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -175,6 +176,12 @@ def test_the_commands_train_describe_and_keep_what_is_there(cli, model, tmp_path
     assert json.loads(cli("features", tmp_path / "run", "--feature", index, "--json")[1])["tuning"]
     assert "--force" in cli(*train, tmp_path / "run", "--seed", 1)[2]
     assert cli(*train, tmp_path / "run", "--seed", 1, "--force")[0] == 0
+    assert "patterns" in cli(*train, tmp_path / "run", "--site", "pattern", "--force")[2]
+    assert "limit is 32,768" in cli(*train, tmp_path / "run", "--n-features", 200_000, "--force")[2]
+    other = workbench.load_autoencoder(tmp_path / "run")
+    assert other.recipe.seed == 1
+    replace(other, recipe=other.recipe.replace(seed=2)).save(tmp_path / "run")
+    assert "--force" in cli(*train, tmp_path / "run", "--seed", 1)[2]
     assert "would be lost" in cli(*train, tmp_path / "model", "--force")[2]
     assert fingerprint(workbench.load(tmp_path / "model")) == fingerprint(model)
 

@@ -68,9 +68,11 @@ def test_after_erasure_a_linear_probe_is_at_chance(editor):
 
 def test_steering_moves_the_reading_and_a_signals_own_path_moves_everything(editor):
     assert editor.run(2.0, [editor.steering(1.0)]).probe_hz == pytest.approx(3, abs=0.15)
-    early = FrequencyEditor(editor.model, 0)
-    moved = early.run(2.0, [early.own_steering(3.0)])
-    assert (moved.prediction_hz, moved.decoded_hz) == pytest.approx((3, 3), abs=0.1)
+    found = interventions.steer_frequency(editor.model, 2.0, by=1.0, layer=0, along="own")
+    assert (found.after.prediction_hz, found.after.decoded_hz) == pytest.approx((3, 3), abs=0.1)
+    assert (found.before.prediction_hz, found.before.decoded_hz) == pytest.approx((2, 2), abs=0.1)
+    assert "edited, it oscillates at 3.0" in found.plot().layout.meta
+    assert len(found.plot_spectrum().data) == 2
 
 
 def test_the_lens_nears_the_exact_gp_by_the_last_layer(dva):

@@ -1,6 +1,5 @@
 """Matched pairs, metrics, places and controls."""
 
-from dataclasses import astuple
 from itertools import product
 
 import numpy as np
@@ -9,7 +8,9 @@ import torch
 from conftest import stirred, tiny_model
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
+import workbench
 from workbench import InputError, interventions
+from workbench.core.errors import MissingPart
 from workbench.core.plotting.data import figure_data
 from workbench.interventions import Pairs, make_pairs, patch, patching_map
 from workbench.interventions.pairs import exact_predictions
@@ -21,6 +22,7 @@ NOISE = make_pairs(n_pairs=4, n_context=20, vary="noise", n_query=6)
 TONES = make_pairs(n_pairs=4, n_context=20, vary="frequency", n_query=6)
 RULES = ["cross", "strict", "stationary", "vanilla", "relevance", "spectral"]
 QUIET = {"controls": False}
+X = np.linspace(-1, 1, 12)
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +102,7 @@ def test_everything_is_the_whole_way_and_x_alone_is_none(model, metric, reverse)
     assert effects == pytest.approx([1, 1, 0], abs=1e-9)
 
 
-def test_the_effect_is_the_share_of_the_way_as_computed_by_hand(model):
+def test_the_effect_is_as_computed_by_hand(model):
     task = NOISE.x, NOISE.base, NOISE.x_query
     donor, cache = model.run_with_cache(NOISE.x, NOISE.donor, NOISE.x_query)
     name = model.hook_at("attn_out", 0)
@@ -110,7 +112,9 @@ def test_the_effect_is_the_share_of_the_way_as_computed_by_hand(model):
     found = patch(model, NOISE, "attn_out", 0, metric="log_std")
     assert found.value == pytest.approx((moved * way).sum() / (way**2).sum())
     assert list(found.controls) == ["untrained twin", "random direction"]
-    assert len(astuple(found)) == 3
+    closed = patch(model, NOISE, "attn_out", 0, score="gap_closed", **QUIET)
+    assert closed.value == pytest.approx(1 - ((moved - way) ** 2).sum() / (way**2).sum())
+    assert str(closed).startswith("gap closed on log_std")
     assert figure_data(found.plot()).equals(found.table())
 
     own, changed = exact_predictions(NOISE)
@@ -119,9 +123,71 @@ def test_the_effect_is_the_share_of_the_way_as_computed_by_hand(model):
     assert exact.value == pytest.approx((moved * way).sum() / (way**2).sum())
 
 
+@pytest.mark.parametrize(("pairs", "usual"), [(NOISE, "log_std"), (TONES, "mean")])
+def test_every_analysis_scores_a_complete_patch_as_one_on_the_usual_metric(model, pairs, usual):
+    width = model.cfg.d_model
+    curve = interventions.subspace_curve(model, pairs, pairs, counts=[width], methods=["random"])
+    complete = [
+        patch(model, pairs, "h").value,
+        patching_map(model, pairs, "h")["effect"].iloc[-1],
+        interventions.attribution_map(model, pairs, "h")["effect"].iloc[-1],
+        interventions.patch_subspace(model, pairs, np.eye(width)).value,
+        curve["effect"].item(),
+        interventions.carried(model, pairs, "output").effect.value,
+    ]
+    assert complete == pytest.approx([1] * len(complete), abs=1e-6)
+    part = patch(model, pairs, "mlp_out", 0, metric=usual)
+    assert patch(model, pairs, "mlp_out", 0) == part
+    assert patching_map(model, pairs, "mlp_out")["effect"][0] == pytest.approx(part.value)
+    assert interventions.find_circuit(model, pairs, **QUIET).metric == usual
+
+
+def test_a_base_that_is_constant_is_read_in_the_donors_units(model):
+    assert patch(model, Pairs(X, np.full(12, 5.0), np.sin(4 * X))).value == pytest.approx(1)
+
+
+def test_a_twin_that_is_no_control_is_left_out_with_the_reason(monkeypatch):
+    def refuse():
+        raise MissingPart("It keeps a trained weight.")
+
+    model, x, y = stirred(tiny_model()), TONES.x[0], TONES.base[0]
+    monkeypatch.setattr(model, "untrained_twin", refuse)
+    tasks = workbench.TaskSet(prior="spectral-mixture", n_tasks=8, n_context=8, n_query=2)
+    results = [
+        patch(model, TONES),
+        interventions.direct_attribution(model, TONES),
+        interventions.edge_attribution(model, TONES, n_checked=0),
+        interventions.patch_path(model, TONES, ["M0", "output"]),
+        interventions.find_circuit(model, TONES),
+        interventions.erasure_effect(model, n_tasks=20, n_context=8),
+        interventions.effective_weights(model, x, y, [0.1]),
+        interventions.weight_lens(model, tasks, 1),
+        interventions.solver_lens(model, tasks, 1),
+        interventions.kernel_alignment(model, tasks, 1),
+        workbench.train_autoencoder(model, tasks=tasks, n_features=4, k=2, steps=1).report(),
+    ]
+    for result in results:
+        assert str(result).endswith("It keeps a trained weight.")
+        assert "twin" not in result.table().to_csv()
+        assert len(figure_data(result.plot()))
+    for analysis in (patching_map, interventions.attribution_map, interventions.ablation_map):
+        table = analysis(model, TONES)
+        assert (table.attrs["notes"], "twin" in table) == (["It keeps a trained weight."], False)
+
+
+def test_a_model_in_half_precision_gives_nearly_the_same_effects():
+    model, pairs = stirred(tiny_model()), make_pairs(n_pairs=4, n_context=20)
+    single = patching_map(model, pairs, **QUIET)["effect"]
+    model = model.bfloat16()
+    np.testing.assert_allclose(patching_map(model, pairs)["effect"], single, atol=0.05)
+    direct = interventions.direct_attribution(model, pairs).table()
+    assert direct["effect"].sum() == pytest.approx(1, abs=0.05)
+    assert interventions.find_circuit(model, pairs).faithfulness.value > 0.7
+
+
 def test_the_random_direction_is_as_long_as_the_donors_change_in_every_layer(model):
     run = PatchRun(model, NOISE, model.layer_hooks("resid_post"))
-    for hook, clean in run.clean.items():
+    for hook, clean in run.original.items():
         already_edited = 3 * clean
         change = _scrambled(run)(hook, already_edited) - clean
         torch.testing.assert_close(change.abs(), run.change(hook).abs())
@@ -239,6 +305,16 @@ def test_a_users_own_pair_may_be_one_task_or_share_one_grid(model):
         (lambda m: make_pairs(values=(1, 2)), "needs vary"),
         (lambda m: Pairs(TONES.x[:, 1:], TONES.base, TONES.donor), "x is"),
         (lambda m: Pairs(TONES.x, TONES.base, TONES.donor, base_query=TONES.base), "x_query"),
+        (lambda m: make_pairs(n_pairs=100_000), "limit is 5,000 pairs"),
+        (lambda m: make_pairs(n_context=100_000), "limit is 10,000 points"),
+        (lambda m: make_pairs(vary="noise", n_query=100_000), "limit is 10,000 points"),
+        (lambda m: make_pairs(n_pairs=4000, n_context=4000), "500,000 points in all"),
+        (lambda m: Pairs(*np.ones((3, 100_000))), "limit is 10,000 points"),
+        (lambda m: interventions.erasure_effect(m, n_tasks=100_000), "limit is 5,000 tasks"),
+        (lambda m: interventions.ablation_map(m, TONES[:1]), "kind='zero'"),
+        (lambda m: interventions.ablation_map(m, Pairs(X, [X, 2 * X], [-X, X])), "kind='zero'"),
+        (lambda m: patch(m, Pairs(X, X**2, 0.1 + 3 * X**2)), "same output"),
+        (lambda m: patch(m, TONES, score="closed"), "Unknown score"),
         (lambda m: patch(m, TONES, metric="std"), "Unknown metric"),
         (lambda m: patch(m, TONES, metric=lambda out: out.sum()), "a row for each"),
         (lambda m: patch(m, make_pairs(n_pairs=2), metric="nll"), "held-out"),

@@ -71,6 +71,12 @@ class Effect(Result):
         return "\n".join([own + controls, *self.notes])
 
 
+def measuring(table: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """Give a table of effects an `Effect`'s measure, for its figure's axis."""
+    table.attrs["measure"] = measure
+    return table
+
+
 def _default_metric(model: Hooked, pairs: Pairs, out: Any) -> str | Callable[[Any], Tensor]:
     """The pairs' usual metric, or all that the model has: its mean, or else its raw output."""
 

@@ -13,7 +13,7 @@ from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.tables import of_kind
-from workbench.interventions.metrics import Effect, Metric
+from workbench.interventions.metrics import Effect, Metric, measuring
 from workbench.interventions.pairs import Pairs
 from workbench.interventions.places import Heads, Positions, RowChoice, head_mask
 from workbench.interventions.runs import BaseRuns, Edit, Notes, PatchRun, on_twin, pairs_for
@@ -127,8 +127,7 @@ def place_table(
     places = [(layer, head) for layer in range(len(hooks)) for head in heads]
     given = {name: values for name, values in columns.items() if values is not None}
     table = pd.DataFrame(places, columns=["layer", "head"]).assign(**given)
-    table.attrs["measure"] = measure
-    return of_kind(table, kind, notes)
+    return measuring(of_kind(table, kind, notes), measure)
 
 
 def patching_map(

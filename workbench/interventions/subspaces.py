@@ -15,7 +15,7 @@ from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, unknown
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.tables import of_kind
-from workbench.interventions.metrics import Effect, Metric
+from workbench.interventions.metrics import Effect, Metric, measuring
 from workbench.interventions.pairs import Pairs, make_pairs
 from workbench.interventions.runs import Edit, PatchRun
 from workbench.models.registry import Model, as_model
@@ -185,8 +185,7 @@ def subspace_curve(
             rows.append((method, count, *np.mean([one.with_interval for one in effects], axis=0)))
             progress("patching subspaces", len(rows), len(methods) * len(counts))
     table = pd.DataFrame(rows, columns=["method", "directions", "effect", "low", "high"])
-    table.attrs["measure"] = run.metric.measure
-    return of_kind(table, "subspace")
+    return measuring(of_kind(table, "subspace"), run.metric.measure)
 
 
 def subspace_study(

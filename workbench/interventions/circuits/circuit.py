@@ -18,7 +18,7 @@ from workbench.models.twins import TWIN
 
 CIRCUIT, RANDOM = "circuit", "random edges"
 _SOURCES = (CIRCUIT, RANDOM, TWIN)
-_KIND = "circuit"
+_KIND, _VERSION = "circuit", 2
 
 
 class Point(NamedTuple):
@@ -119,13 +119,15 @@ class Circuit(Result):
         """The graph, with a ring round the node or edge that `marked` names."""
         from workbench.interventions.circuits import plots
 
-        return plots.graph_figure(self.table(), self.ranking, self.fixed_links, marked, repr(self))
+        return plots.graph_figure(
+            self.table(), self.ranking, self.fixed_links, marked, self.sentence
+        )
 
     def plot_curve(self) -> Any:
         """Faithfulness against the number of edges, beside the controls."""
         from workbench.interventions.circuits import plots
 
-        return plots.curve_figure(self.curve(), self.size, self.n_edges, repr(self))
+        return plots.curve_figure(self.curve(), self.size, self.n_edges, self.sentence)
 
     def _body(self) -> dict[str, Any]:
         return {
@@ -144,16 +146,21 @@ class Circuit(Result):
 
     def to_json(self) -> str:
         """The text that `save` writes."""
-        return versioned_json(_KIND, self._body())
+        return versioned_json(_KIND, self._body(), _VERSION)
 
     def save(self, path: str | Path) -> None:
         """Write a JSON file that `load_circuit` opens."""
-        write_versioned(Path(path), _KIND, self._body())
+        write_versioned(Path(path), _KIND, self._body(), _VERSION)
 
     def _caption(self) -> str:
-        return repr(self)
+        return self.sentence
 
     def __repr__(self) -> str:
+        return "\n".join([self.sentence, *self.notes])
+
+    @property
+    def sentence(self) -> str:
+        """The finding in words."""
         found = self.faithfulness
         controls = ", ".join(f"{name} {one.value:z.0%}" for name, one in found.controls.items())
         return (
@@ -161,7 +168,6 @@ class Circuit(Result):
             f"{found.value:.0%} [{found.low:.0%}, {found.high:.0%}] of the change in {self.metric} "
             f"on fresh pairs, and close {self.gap_closed:.0%} of the squared gap."
             + (f" Controls: {controls}." if controls else "")
-            + "".join(f"\n{note}" for note in self.notes)
         )
 
 
@@ -206,9 +212,15 @@ class _Stored(Spec):
         return self
 
 
+def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
+    """Its effects are all estimates, and it does not say which search found it."""
+    return {"exact_edges": [], "search_hash": "", "notes": [], **body}
+
+
 def load_circuit(path: str | Path) -> Circuit:
     """What `Circuit.save` wrote."""
-    stored = _Stored.parse(read_versioned(Path(path), _KIND), path)
+    body = read_versioned(Path(path), _KIND, migrations=[_from_version_1])
+    stored = _Stored.parse(body, path)
     return Circuit(
         size=stored.size,
         ranking=tuple(map(Edge.parse, stored.edges)),

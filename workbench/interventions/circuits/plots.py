@@ -104,6 +104,11 @@ def _joined(arcs: list[np.ndarray], name: str, colour: str, **options: object) -
     return line(x, y, name, colour, hoverinfo="skip", legendgroup=name, **options)  # type: ignore[arg-type]
 
 
+def _marked(table: pd.DataFrame, labels: list[str]) -> list[str]:
+    rows = zip(labels, table["is_exact"], strict=True)
+    return [label if is_exact else f"{label} (estimate)" for label, is_exact in rows]
+
+
 def _edge_traces(table: pd.DataFrame, arcs: list[np.ndarray]) -> list[Trace]:
     """An edge whose effect is an estimate is dashed."""
     size = table["effect"].abs().to_numpy()
@@ -122,7 +127,7 @@ def _edge_traces(table: pd.DataFrame, arcs: list[np.ndarray]) -> list[Trace]:
             traces.append(_joined(drawn, name, colour, **look))
     x, y = np.array([arc[_MIDDLE] for arc in arcs]).T
     names = [edge.name for edge in _edges_in(table)]
-    effects = table["effect"].map("{:+.3f}".format) + np.where(table["is_exact"], "", " (estimate)")
+    effects = _marked(table, [f"{effect:+.3f}" for effect in table["effect"]])
     handles: Trace = {
         "customdata": [[name] for name in names],
         "hovertext": [f"{text(n)}: {e}" for n, e in zip(names, effects, strict=True)],
@@ -213,14 +218,9 @@ def curve_figure(table: pd.DataFrame, size: int, n_edges: int, note: str) -> go.
 
 
 def edges_figure(table: pd.DataFrame) -> go.Figure:
-    names = [text(edge.name) for edge in _edges_in(table)]
-    names = [
-        name if is_exact else f"{name} (estimate)"
-        for name, is_exact in zip(names, table["is_exact"], strict=True)
-    ]
-    traces = [
-        bars(names, table["effect"], "model", np.where(table["is_exact"], BLUE, SKY).tolist())
-    ]
+    names = _marked(table, [text(edge.name) for edge in _edges_in(table)])
+    colours = np.where(table["is_exact"], BLUE, SKY).tolist()
+    traces = [bars(names, table["effect"], "model", colours)]
     if "twin" in table:
         traces.append(bars(names, table["twin"], "untrained twin (estimate)", ORANGE))
     every_edge = axis("edge", dtick=1)  # or a narrow figure names only some of its bars

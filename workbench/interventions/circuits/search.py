@@ -127,7 +127,7 @@ def find_circuit(
     on the second, or found on all and scored on `test_pairs`. Its 128 strongest edges are patched
     exactly.
 
-    The controls are random sets of edges, drawn from `seed`, and the same edges in the untrained twin.
+    The controls are random sets of edges, drawn from `seed`, and the same edges in the twin.
     """
     if not 0 < faithfulness < 1:
         raise InputError(Setting("faithfulness", faithfulness), " must lie between 0 and 1.")
