@@ -6,8 +6,8 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
@@ -105,6 +105,26 @@ def write_bytes(path: Path, content: bytes) -> None:
         scratch.write_bytes(content)
 
 
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Files that belong together: if it is stopped or fails, all of them stay as they were."""
+
+    def held(path: Path) -> bytes | None:
+        return read_bytes(path) if path.is_file() else None
+
+    before = {path: held(path) for path in contents}
+    try:
+        with ExitStack() as renames:
+            for path, content in contents.items():
+                renames.enter_context(replacing(path)).write_bytes(content)
+    except BaseException:
+        for path, old in before.items():
+            if old is None and path.is_file():
+                path.unlink()
+            elif old is not None and held(path) != old:
+                write_bytes(path, old)
+        raise
+
+
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 
@@ -186,7 +206,7 @@ def read_versioned(
     if not isinstance(body, dict) or body.pop("format", None) != f"pfn-workbench/{kind}":
         raise InputError(f"{path} is not a PFN Workbench {kind} file.")
     version, newest = body.pop("version", None), FORMAT_VERSION + len(migrations)
-    if not (isinstance(version, int) and FORMAT_VERSION <= version <= newest):
+    if version not in range(FORMAT_VERSION, newest + 1):  # another program may write 1 as 1.0
         raise InputError(
             f"{path} has format version {version!r} and this release reads up to version "
             f"{newest}. If a newer release wrote it, upgrade PFN Workbench."
@@ -197,6 +217,6 @@ def read_versioned(
         raise InputError(
             f'{path} was edited or damaged. If the edit is deliberate, delete its "checksum" line.'
         )
-    for migrate in migrations[version - FORMAT_VERSION :]:
+    for migrate in migrations[int(version) - FORMAT_VERSION :]:
         body = migrate(body)
     return body
