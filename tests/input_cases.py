@@ -298,7 +298,7 @@ TAKE_NO_ARRAY = {
     *("train", "plot", "save_figure"),  # arrays to plot are tried in test_notebook.py
     *("load", "register_model", "load_decoder", "load_kernel", "TaskSet", "collect", "probe"),
     *("sweep", "run_experiment", "make_pairs", "layer_lens", "frequency_responses"),
-    *("erasure_effect", "load_circuit"),
+    *("erasure_effect", "load_circuit", "kernel_alignment", "steer_frequency", "subspace_study"),
     *("solver_lens", "weight_lens", "train_autoencoder"),
     *("InputError", "Effect", "PhaseInvariance", "Score", "Split"),
 }

@@ -13,10 +13,10 @@ from workbench.interventions.circuits.attribution import EdgeEffects
 from workbench.interventions.circuits.circuit import Circuit
 from workbench.interventions.circuits.direct import DirectEffects
 from workbench.interventions.circuits.messages import Carried
+from workbench.interventions.editing import Steered
 from workbench.interventions.erasing import ErasureEffect
-from workbench.interventions.lenses import FrequencyResponses
-from workbench.interventions.solvers import SolverLens
-from workbench.interventions.weights import EffectiveWeights, WeightLens
+from workbench.interventions.lenses import FrequencyResponses, SolverLens
+from workbench.interventions.weights import EffectiveWeights, KernelAlignment, WeightLens
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import Prediction
 from workbench.models.activations.collection import Activations
@@ -54,6 +54,7 @@ RETURNED = [
     FeatureReport,
     FrequencyResponses,
     HookedPFN,
+    KernelAlignment,
     Period,
     Prediction,
     ProbeResult,
@@ -61,12 +62,14 @@ RETURNED = [
     SeriesPFN,
     SeriesSpectrum,
     SolverLens,
+    Steered,
     Stream,
     TopExamples,
     WeightLens,
 ]
 INTERNAL = {
     *("Circuit.points", "Circuit.ranking", "Circuit.effects", "Circuit.fixed_links"),
+    *("Circuit.exact_edges", "Circuit.search_hash"),
     *("HookedPFN.run_batch", "SeriesPFN.run_batch", "SeriesPFN.rows_in_steps"),
     *("HookedPFN.run_task", "SeriesPFN.run_task"),
     *("Discovery.history", "Discovery.device", "Discovery.single_history"),

@@ -47,6 +47,8 @@ class Hooked(NamedHooks):
     """The range of x in training, if that is known and matters."""
     is_forecaster: bool = False
     """Whether it needs evenly spaced x, and predicts only at `forecast_points`."""
+    scales_y: bool = False
+    """Whether it scales y outside its layers, and gives its output in y's own units."""
 
     @property
     def device(self) -> torch.device:

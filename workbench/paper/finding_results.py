@@ -11,9 +11,9 @@ from workbench.core.arrays import Array
 from workbench.core.statistics import mean_interval
 from workbench.interventions.circuits.circuit import Circuit
 from workbench.interventions.pairs import usual_metric
-from workbench.interventions.runs import TWIN
 from workbench.interventions.weights import NOISY_TASKS, tasks_with_kernels
 from workbench.models.hooked import Hooked
+from workbench.models.twins import TWIN
 from workbench.paper.run import Run, shared
 from workbench.tasks import TaskSet
 

@@ -17,10 +17,10 @@ from workbench.core.statistics import mean_interval
 from workbench.interventions.circuits.circuit import CIRCUIT
 from workbench.interventions.circuits.names import Edge
 from workbench.interventions.patching import RANDOM
-from workbench.interventions.runs import TWIN
 from workbench.interventions.weights import NOISY_TASKS, tasks_with_kernels
 from workbench.kernels.families import Kernel
 from workbench.models.hooked import Hooked
+from workbench.models.twins import TWIN
 from workbench.probing.features.recipe import DEFAULT_TASKS
 from workbench.probing.features.training import train_autoencoder
 from workbench.sweeps.analysis import AnalysisSpec
