@@ -1,5 +1,6 @@
 """`workbench circuit`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,45 +16,76 @@ from workbench.cli.console import (
     progress_bar,
     run_plugins,
 )
-from workbench.core.files import check_writable
+from workbench.core import files
+from workbench.core.errors import InputError, Setting
 
 if TYPE_CHECKING:
-    from workbench.sweeps.analyses import Circuit
+    from workbench.interventions.circuits.circuit import Circuit
+    from workbench.sweeps.analyses import CircuitSearch
 
 _FILES = ("circuit.json", "edges.csv", "curve.csv", "graph.html", "curve.html")
 _MAX_EDGES_SHOWN = 15
 _OTHER_ANALYSES = "Or another of those that `workbench analyse` lists."
 
 
-def _find(
-    run: "Circuit", name: str, out: Path | None, as_json: bool, device: str | None, force: bool
-) -> None:
-    from workbench.core import files
-    from workbench.core.tables import write_csv
-    from workbench.models.registry import load
+def _refuse_other_circuit(folder: Path, search: str) -> None:
+    """The same search may be run again; anything else in the folder's files is the user's."""
+    from workbench.interventions import load_circuit
 
-    model = load(name, device)
-    paths = [out / name for name in _FILES] if out else []
-    if paths and not force and not files.is_ours(paths[0], "circuit"):
-        files.refuse_foreign(paths)
-    for path in paths:
-        check_writable(path)
-    with progress_bar() as progress:
-        found = run.call(model).run(progress=progress)
-    if paths:
-        record, edges, curve, graph_page, curve_page = paths
-        found.save(record)
-        write_csv(found.table(), edges)
-        write_csv(found.curve(), curve)
-        files.write_text(graph_page, found.plot().to_html())
-        files.write_text(curve_page, found.plot_curve().to_html())
-    if as_json:
-        print(found.to_json())
-        return
+    record = folder / _FILES[0]
+    if not files.is_ours(record, "circuit"):
+        files.refuse_foreign(folder / name for name in _FILES)
+    elif load_circuit(record).search_hash != search:
+        raise InputError(
+            f"{folder} holds another circuit. Choose another folder, or give ",
+            Setting("force", True),
+            ".",
+        )
+
+
+def _write(found: "Circuit", folder: Path) -> None:
+    from workbench.core.tables import to_csv
+
+    tables = [to_csv(table) for table in (found.table(), found.curve())]
+    pages = [figure.to_html() for figure in (found.plot(), found.plot_curve())]
+    texts = zip(_FILES, [found.to_json(), *tables, *pages], strict=True)
+    files.write_together({folder / name: text.encode() for name, text in texts})
+
+
+def _print(found: "Circuit") -> None:
     table = found.table()
     strongest = table.loc[table["effect"].abs().nlargest(_MAX_EDGES_SHOWN).index]
     print(f"{found}\n\nIts strongest edges:")
     print(strongest.to_string(index=False, float_format="{:.3f}".format))
+
+
+def _find(
+    run: "CircuitSearch",
+    name: str,
+    out: Path | None,
+    as_json: bool,
+    device: str | None,
+    force: bool,
+) -> None:
+    from workbench.interventions.circuits.search import find_circuit, search_hash
+    from workbench.models.registry import load
+
+    model, pairs = load(name, device), run.pairs().run()
+    settings = run.model_dump(include={"metric", "faithfulness", "controls", "seed"})
+    if out:
+        for file in _FILES:
+            files.check_writable(out / file)
+    with files.sole_use(out, "search for a circuit") if out else nullcontext():
+        if out and not force:
+            _refuse_other_circuit(out, search_hash(model, [pairs], **settings))
+        with progress_bar() as progress:
+            found = find_circuit(model, pairs, progress=progress, **settings)
+        if out:
+            _write(found, out)
+    if as_json:
+        print(found.to_json())
+        return
+    _print(found)
     if out:
         print(f"In {out}: {', '.join(_FILES)}")
 
@@ -92,7 +124,7 @@ def circuit(
     force: Force = False,
 ) -> None:
     """Find the edges that carry one change of the data to the prediction."""
-    from workbench.sweeps.analyses import Circuit
+    from workbench.sweeps.analyses import CircuitSearch
     from workbench.sweeps.spec import SweepSpec
 
     pairs = {"vary": vary, "task": task, "n_pairs": n_pairs, "n_context": n_context, "seed": seed}
@@ -104,5 +136,5 @@ def circuit(
         return
     run_plugins(plugin)
     ((run, _),) = SweepSpec.parse({"analyses": [analysis], **settings}, "options").runs(analysis)
-    assert isinstance(run, Circuit)
+    assert isinstance(run, CircuitSearch)
     _find(run, model, out, as_json, device, force)

@@ -124,7 +124,7 @@ class _OfAMetric(_OnPairs):
     """What is read from the output; by default, what the pairs' difference moves most."""
 
     def on_pairs(self, function: Callable[..., Any], model: Hooked | Call, **more: Any) -> Call:
-        options = {**more, "metric": self.settings()["metric"], "controls": self.controls}
+        options = _given(**more, metric=self.metric, controls=self.controls)
         return Call(function, model, self.pairs(), **options)
 
     def settings(self, varied: Iterable[str] = ()) -> Row:
@@ -206,7 +206,7 @@ class Paths(_OfAMetric):
         return super().settings(others) | {"item": ">".join(self.path)}
 
 
-class Circuit(_OfAMetric):
+class CircuitSearch(_OfAMetric):
     """A small set of edges that alone carries the pairs' difference to the output."""
 
     title = "Circuit"
@@ -343,7 +343,7 @@ ANALYSES: dict[str, type[Analysis]] = {
     "direct": Direct,
     "edges": Edges,
     "paths": Paths,
-    "circuit": Circuit,
+    "circuit": CircuitSearch,
     "erasure": Erasure,
     "weights": Weights,
     "implied-kernel": ImpliedKernel,
