@@ -17,8 +17,15 @@ from workbench.kernels.exact import Prediction
 from workbench.models.domain import Domain, onto_domain, warn_if_far
 from workbench.models.inputs import as_task_tensors, count_inputs
 from workbench.models.named_hooks import NamedHooks
-from workbench.models.sites import LAYER_SITES, Rows, axis_of_heads, layer_hook, row_axis
-from workbench.models.wiring import HeadWiring, Resumed
+from workbench.models.sites import (
+    LAYER_SITES,
+    HeadWiring,
+    Resumed,
+    RowKind,
+    axis_of_heads,
+    layer_hook,
+    row_axis,
+)
 
 Step = str | nn.Module
 """What a layer does to the stream: it adds the output at this site, or applies this norm."""
@@ -40,8 +47,6 @@ class Hooked(NamedHooks):
     """The range of x in training, if that is known and matters."""
     is_forecaster: bool = False
     """Whether it needs evenly spaced x, and predicts only at `forecast_points`."""
-    kept: tuple[str, ...] = ()
-    """Of an untrained twin: the tensors that it still shares with its model."""
 
     @property
     def device(self) -> torch.device:
@@ -126,9 +131,9 @@ class Hooked(NamedHooks):
         """Whether this hook is known to depend on x alone."""
         return False
 
-    # Rows
+    # RowKind
 
-    def rows(self, name: str) -> Rows:
+    def rows(self, name: str) -> RowKind:
         """What the activation at this hook has a row for."""
         return "other"
 
@@ -185,6 +190,14 @@ class Hooked(NamedHooks):
     def readout(self, x: Any, y: Any, x_query: Any) -> Tensor:
         """The differentiable output that interventions compare."""
         return self.output_readout(self(x, y, x_query))
+
+    def in_units_of(self, base: Any, out: Any, x: Any, y: Any, x_query: Any) -> Any:
+        """`out`, the output for (x, y, x_query), as it would be at the level and scale of `base`.
+
+        A patch moves a stream and no statistic of y, so this is what a whole patch can reach. Most
+        models' outputs are those of standardised y, and stay as they are.
+        """
+        return out
 
     def moments(self, out: Any, y: Any) -> tuple[Tensor, Tensor]:
         """Predictive mean and standard deviation, [batch, n_query], in the units of `y`."""
