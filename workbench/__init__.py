@@ -16,7 +16,7 @@ _EXPORTS = {
     "decode": "decoders.decoding",
     "decode_many": "decoders.decoding",
     "load_decoder": "decoders.loading",
-    "SpectralRegressor": "decoders.regressor",
+    "SpectralRegressor": "series.regressor",
     "load_kernel": "kernels.decoded",
     "discover": "series.pipeline",
     "train": "decoders.recipes",

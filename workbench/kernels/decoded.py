@@ -148,7 +148,7 @@ class DecodedKernel(Kernel, Result):
         That regressor takes y's mean to be zero, so a large constant term stands for the unknown
         level. With `level=False`, the Gram matrix is this kernel's, and y must be centred.
         """
-        from workbench.kernels.interop import FixedKernel
+        from workbench.kernels.sklearn_export import FixedKernel
 
         return FixedKernel(self, self._level_variance() if level else 0.0)
 
@@ -158,7 +158,7 @@ class DecodedKernel(Kernel, Result):
         In GPyTorch, y's level belongs to the model's mean: set its `ConstantMean` to y's mean.
         For a `ZeroMean`, `level=True` adds the constant term of `to_sklearn`.
         """
-        from workbench.kernels.interop import to_gpytorch
+        from workbench.kernels.sklearn_export import to_gpytorch
 
         parts = [part.as_gaussians() for part in self.parts]
         return to_gpytorch(parts, self._level_variance() if level else 0.0)

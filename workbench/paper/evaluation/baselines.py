@@ -22,7 +22,7 @@ from workbench.kernels.families import (
     SpectralMixture,
     Sum,
 )
-from workbench.kernels.interop import import_gpytorch, to_gpytorch
+from workbench.kernels.sklearn_export import import_gpytorch, to_gpytorch
 
 GPYTORCH_STEPS = 300
 _DEEP_STEPS = 500
