@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 import workbench
 from workbench.benchmarks.discovery import null_series
 from workbench.kernels.exact import posterior
-from workbench.series import draft
+from workbench.series import search_state
 
 X = np.arange(400.0)
 NOISE = np.random.default_rng(0).normal(size=400)
@@ -156,7 +156,7 @@ def test_the_approximation_for_long_series_agrees_with_the_exact_fit(rng, monkey
         + rng.normal(0, 0.01, len(x)).cumsum()
     )
     approximate = workbench.discover(x, y)
-    monkeypatch.setattr(draft, "MAX_POINTS_TO_FIT", len(x))
+    monkeypatch.setattr(search_state, "MAX_POINTS_TO_FIT", len(x))
     exact = workbench.discover(x, y)
     assert ("approximate" in approximate.warnings[0], exact.warnings) == (True, [])
     for found in (approximate, exact):

@@ -8,8 +8,8 @@ from workbench.core.arrays import Array
 from workbench.series.calendars.calendar import DAY, WEEK, Calendar
 from workbench.series.events import Event, event_levels
 from workbench.series.periods import Period
+from workbench.series.proposals import CALENDAR
 
-CALENDAR = "calendar"
 NO_COMPONENT = -1
 _MIN_CYCLES_WHILE_OPEN = 2.5
 """A period that fits fewer times between two closures may be the closures' doing."""

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.series.draft import BRIEF_FIT, Draft
 from workbench.series.polishing import needed_evidence
+from workbench.series.search_state import BRIEF_FIT, SearchState
 from workbench.series.structure import N_BACKGROUND, Structure
 
 _SHORT_MEMORY = 0.8
@@ -21,33 +21,33 @@ _BACKGROUND_EVIDENCE = 4.0
 _FADED = 1e-12
 
 
-def _could_be_noise(draft: Draft, components: slice) -> bool:
-    part = draft.structure.kernel.take(components)
+def _could_be_noise(state: SearchState, components: slice) -> bool:
+    part = state.structure.kernel.take(components)
     envelope = replace(part, frequencies=np.zeros_like(part.frequencies))
     variance = part.weights.sum()
-    correlation = envelope.at(np.array(draft.sampling.typical_step)) / variance
-    return correlation < _SHORT_MEMORY and variance > _NOTICEABLE * draft.structure.noise_var
+    correlation = envelope.at(np.array(state.sampling.typical_step)) / variance
+    return correlation < _SHORT_MEMORY and variance > _NOTICEABLE * state.structure.noise_var
 
 
-def _try_as_noise(draft: Draft, without: Structure, evidence: float) -> None:
-    freed = draft.structure.kernel.weights.sum() - without.kernel.weights.sum()
+def _try_as_noise(state: SearchState, without: Structure, evidence: float) -> None:
+    freed = state.structure.kernel.weights.sum() - without.kernel.weights.sum()
     start = replace(without, noise_var=without.noise_var + freed)
-    draft.accept_if(start, gains=-evidence, iterations=BRIEF_FIT)
+    state.accept_if(start, gains=-evidence, iterations=BRIEF_FIT)
 
 
-def reclaim_noise(draft: Draft) -> None:
+def reclaim_noise(state: SearchState) -> None:
     """Drop each such component unless the likelihood clearly needs it."""
-    end = N_BACKGROUND + len(draft.structure.lines)
-    for index in reversed(range(len(draft.structure.families))):
-        family = draft.structure.families[index]
+    end = N_BACKGROUND + len(state.structure.lines)
+    for index in reversed(range(len(state.structure.families))):
+        family = state.structure.families[index]
         start = end - len(family.lines)
-        if _could_be_noise(draft, slice(start, end)):
-            without = draft.structure.with_family(index, None)
-            _try_as_noise(draft, without, needed_evidence(family.frequency))
+        if _could_be_noise(state, slice(start, end)):
+            without = state.structure.with_family(index, None)
+            _try_as_noise(state, without, needed_evidence(family.frequency))
         end = start
     for index in range(N_BACKGROUND):
-        if _could_be_noise(draft, slice(index, index + 1)):
-            weights = draft.structure.background_weights.copy()
+        if _could_be_noise(state, slice(index, index + 1)):
+            weights = state.structure.background_weights.copy()
             weights[index] = _FADED
-            without = replace(draft.structure, background_weights=weights)
-            _try_as_noise(draft, without, _BACKGROUND_EVIDENCE)
+            without = replace(state.structure, background_weights=weights)
+            _try_as_noise(state, without, _BACKGROUND_EVIDENCE)

@@ -14,7 +14,6 @@ from workbench.kernels.families import ZERO, SpectralMixture
 from workbench.series.calendar_periods import with_events, without_mimics
 from workbench.series.calendars.axis import Axis
 from workbench.series.calendars.calendar import Calendar
-from workbench.series.draft import Draft
 from workbench.series.events import Event, event_levels, find_events
 from workbench.series.fitting import Fitter
 from workbench.series.history import History
@@ -26,6 +25,7 @@ from workbench.series.result import MAX_ROWS_ADDITIVE, Discovery, Fit
 from workbench.series.rows import Rows, prepare_rows
 from workbench.series.sampling import Sampling
 from workbench.series.search import Search
+from workbench.series.search_state import SearchState
 from workbench.series.series import MIN_ROWS, find_level_shifts, find_outliers, standardise
 from workbench.series.structure import N_BACKGROUND, Structure
 
@@ -80,19 +80,19 @@ def _fit_input(x: Array, y: Array, errors: Array, settings: _Settings) -> _Searc
         structure, _ = Fitter(series, sampling, len(series.t)).fit_background()
         return _Searched(Fit(series, units, structure))
     proposals = propose(series, sampling, settings.device) if DECODER in settings.sources else []
-    draft = Draft(series, sampling, proposals, settings.sources, band)
-    search = Search(series, draft)
+    state = SearchState(series, sampling, proposals, settings.sources, band)
+    search = Search(series, state)
     structure = search.run(settings.progress)
     warnings = []
-    if draft.fitter.is_subset:
+    if state.fitter.is_subset:
         warnings.append(
             f"Long series, so the GP is approximate: weights, bandwidths and noise are fitted on "
-            f"{len(draft.subset.t):,} rows. Detection, periods and predictions use all."
+            f"{len(state.subset.t):,} rows. Detection, periods and predictions use all."
         )
     if sampling.is_capped or (settings.min_period and band[1] > sampling.top * 1.001):
         warnings.append(f"Periods under {units.span / sampling.top:.4g} cannot be resolved here.")
-    if len(structure.lines) >= draft.most_lines:
-        warnings.append(f"The search stopped at {draft.most_lines} peaks; there may be more.")
+    if len(structure.lines) >= state.max_lines:
+        warnings.append(f"The search stopped at {state.max_lines} peaks; there may be more.")
     periods = report_periods(structure, series, sampling, units, band, search.contrast_test())
     return _Searched(Fit(series, units, structure), periods, warnings)
 

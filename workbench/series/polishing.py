@@ -1,10 +1,11 @@
-"""After the search: drop needless lines, then sharpen and weigh the rest on the whole series."""
+"""After the search: drop needless components, then sharpen and weigh the rest on the whole series."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from workbench.kernels.linear_time import posterior_mean
+from workbench.series.search_state import BRIEF_FIT, SearchState
 from workbench.series.series import Series
 from workbench.series.structure import N_BACKGROUND, Structure
 
@@ -27,10 +28,55 @@ _STEADY_BANDWIDTH = 0.05
 _LEEWAY = 2.0
 """Nats that an accepted peak may lose to later ones and still stay."""
 
+# Giving back to the noise
+_SHORT_MEMORY = 0.8
+"""The correlation between neighbouring points under which a component could pass for noise."""
+_NOTICEABLE = 0.05
+"""Of the noise's variance."""
+_BACKGROUND_EVIDENCE = 4.0
+"""Nats that a weight and a bandwidth seldom gain by chance."""
+_FADED = 1e-12
+
 
 def needed_evidence(frequency: float) -> float:
     """Nats that a new peak must gain. The more cycles, the more frequencies could have won."""
     return float(np.log(frequency) + _NEW_PEAK)
+
+
+def _could_be_noise(state: SearchState, components: slice) -> bool:
+    part = state.structure.kernel.take(components)
+    envelope = replace(part, frequencies=np.zeros_like(part.frequencies))
+    variance = part.weights.sum()
+    correlation = envelope.at(np.array(state.sampling.typical_step)) / variance
+    return correlation < _SHORT_MEMORY and variance > _NOTICEABLE * state.structure.noise_var
+
+
+def _try_as_noise(state: SearchState, without: Structure, evidence: float) -> None:
+    freed = state.structure.kernel.weights.sum() - without.kernel.weights.sum()
+    start = replace(without, noise_var=without.noise_var + freed)
+    state.accept_if(start, gains=-evidence, iterations=BRIEF_FIT)
+
+
+def reclaim_noise(state: SearchState) -> None:
+    """Give back to the noise what only looks like structure, unless the likelihood needs it.
+
+    A component that forgets itself within a step or two fits white noise as well as the noise term
+    does. The fit may then leave it most of the noise, whose size would be understated.
+    """
+    end = N_BACKGROUND + len(state.structure.lines)
+    for index in reversed(range(len(state.structure.families))):
+        family = state.structure.families[index]
+        start = end - len(family.lines)
+        if _could_be_noise(state, slice(start, end)):
+            without = state.structure.with_family(index, None)
+            _try_as_noise(state, without, needed_evidence(family.frequency))
+        end = start
+    for index in range(N_BACKGROUND):
+        if _could_be_noise(state, slice(index, index + 1)):
+            weights = state.structure.background_weights.copy()
+            weights[index] = _FADED
+            without = replace(state.structure, background_weights=weights)
+            _try_as_noise(state, without, _BACKGROUND_EVIDENCE)
 
 
 def prune(structure: Structure, series: Series) -> Structure:

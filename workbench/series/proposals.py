@@ -1,19 +1,25 @@
 """Where the decoders see peaks, read at every scale of the series."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.signal import find_peaks
 
 from workbench.core.arrays import Array
 from workbench.decoders.loading import as_decoder
+from workbench.decoders.peaks import PEAK_FREQUENCIES, PeakDecoder
 from workbench.decoders.series import SeriesDecoder, SeriesSpectrum
 from workbench.series.sampling import Sampling
 from workbench.series.series import MIN_ROWS, Series
-from workbench.series.uneven_proposals import uneven_bands
 
 DECODER = "decoder"
 PERIODOGRAM = "periodogram"
+CALENDAR = "calendar"
+"""Who may propose a period."""
+
+# Windows on a grid, for the series decoder
 _WINDOW_CELLS = 512
 _MAX_WINDOWS = 4
 _SCALE_RATIO = 4
@@ -22,6 +28,18 @@ _MIN_IF_SPARSE = 24
 _MIN_MARGIN = 1.0
 """In cycles a window: what a window resolves."""
 _RELATIVE_MARGIN = 0.02
+
+# Short windows of uneven times, for the wide decoder
+_MIN_POINTS = 22
+_MAX_POINTS = 128
+_MAX_UNEVEN_WINDOWS = 12
+_MIN_EXTENT = 0.7
+"""Of a window's width."""
+_MIN_PROBABILITY = 0.2
+_BINS_A_PEAK = 5
+"""A peak's probability is the sum over so many of the decoder's frequencies."""
+_UNEVEN_MARGIN = 0.06
+_MIN_MARGIN_HZ = 0.15
 
 
 @dataclass(frozen=True)
@@ -101,9 +119,59 @@ def _even_proposals(series: Series, step: float, device: str | None) -> list[Pro
     return found
 
 
+def _uneven_window(t: Array, z: Array) -> tuple[Array, Array]:
+    """x on [-1, 1] and y without its linear trend, averaged down to at most 128 points."""
+    if len(t) > _MAX_POINTS:
+        cell = ((t - t[0]) / (t[-1] - t[0]) * (_MAX_POINTS - 1e-9)).astype(int)
+        counts = np.bincount(cell)
+        t, z = (np.bincount(cell, v)[counts > 0] / counts[counts > 0] for v in (t, z))
+    x = 2 * (t - t[0]) / (t[-1] - t[0]) - 1
+    return x.round(6), z - np.polyval(np.polyfit(x, z, 1), x)
+
+
+def _read_scale(decoder: PeakDecoder, series: Series, width: float) -> Array | None:
+    """Mean peak probabilities at `PEAK_FREQUENCIES`, over windows of one width."""
+    t = series.t
+    by_size = defaultdict(list)
+    count = min(round(2 / width) - 1, _MAX_UNEVEN_WINDOWS)
+    # Windows start at data points, so that a long gap wastes none.
+    last = max(int(np.searchsorted(t, t[-1] - width + 1e-12, "right")) - 1, 0)
+    for number, start in enumerate(np.unique(np.linspace(0, last, count).astype(int))):
+        stop = np.searchsorted(t, t[start] + width + 1e-12, "right")
+        extent = t[stop - 1] - t[start]
+        if stop - start >= min(_MIN_POINTS, len(t)) and extent > _MIN_EXTENT * width:
+            x, y = _uneven_window(t[start:stop], series.z[start:stop, number % series.z.shape[1]])
+            by_size[len(x)].append((x, y, extent / width))
+    readings = []
+    for windows in by_size.values():
+        x, y, filled = map(np.array, zip(*windows, strict=True))
+        for row, share in zip(decoder.probabilities(x, y), filled, strict=True):
+            readings.append(np.interp(PEAK_FREQUENCIES * share, PEAK_FREQUENCIES, row, 0, 0))
+    return np.mean(readings, axis=0) if readings else None
+
+
+def _uneven_proposals(series: Series, device: str | None) -> list[Proposal]:
+    """From the whole span, its halves and so on."""
+    decoder = as_decoder("density-wide", device)
+    assert isinstance(decoder, PeakDecoder)
+    finest = min(_MIN_POINTS * float(np.median(np.diff(series.t))), 1.0)
+    found = []
+    for width in 0.5 ** np.arange(int(np.log2(1 / finest)) + 1):
+        if (reading := _read_scale(decoder, series, width)) is None:
+            continue
+        mass = np.convolve(reading, np.ones(_BINS_A_PEAK), "same")
+        peaks, _ = find_peaks(np.pad(mass, 1), height=_MIN_PROBABILITY, distance=_BINS_A_PEAK - 1)
+        for peak in peaks - 1:  # padded, so that either end can be a peak
+            hertz = PEAK_FREQUENCIES[peak]
+            margin = max(_UNEVEN_MARGIN * hertz, _MIN_MARGIN_HZ)
+            low, high = 2 * (hertz - margin) / width, 2 * (hertz + margin) / width
+            found.append(Proposal(low, high, float(mass[peak])))
+    return found
+
+
 def propose(series: Series, sampling: Sampling, device: str | None = None) -> list[Proposal]:
     """Likeliest first. The series decoder needs a grid; the wide one reads uneven times as well."""
     found = _even_proposals(series, sampling.typical_step, device)
     if not sampling.is_dense_grid:
-        found += [Proposal(*band) for band in uneven_bands(series, device)]
+        found += _uneven_proposals(series, device)
     return sorted(found, key=lambda proposal: -proposal.probability)

@@ -10,20 +10,20 @@ from scipy.signal import find_peaks
 
 from workbench.core.arrays import Array
 from workbench.core.progress import Progress, in_notebook
-from workbench.series.draft import BRIEF_FIT, WORTH_A_LOOK, Draft
 from workbench.series.fitting import FULL_FIT
 from workbench.series.harmonics import add_harmonics
-from workbench.series.noise import reclaim_noise
 from workbench.series.periods import Contrast
 from workbench.series.polishing import (
     KEEP_HARMONIC,
     REPORT_HARMONIC,
     needed_evidence,
     prune,
+    reclaim_noise,
     sharpen,
     weigh,
 )
 from workbench.series.proposals import Proposal, is_proposed
+from workbench.series.search_state import BRIEF_FIT, WORTH_A_LOOK, SearchState
 from workbench.series.series import Series
 from workbench.series.structure import SHARPEST, Structure
 from workbench.series.trials import Trial, best_harmonics, try_aliases, try_lines
@@ -83,51 +83,51 @@ def _best(trials: list[Trial]) -> Trial:
 
 
 class Search:
-    def __init__(self, series: Series, draft: Draft) -> None:
+    def __init__(self, series: Series, state: SearchState) -> None:
         self.series = series
-        self.sampling = draft.sampling
-        self.draft = draft
+        self.sampling = state.sampling
+        self.state = state
         self._tried_peaks: list[float] = []
         self._tried_fundamentals: list[float] = []
         self._periodogram_of: Structure | None = None
         self._first_periodogram = self._residual_periodogram()
 
     def run(self, progress: Progress = in_notebook) -> Structure:
-        draft = self.draft
+        state = self.state
         self._add_families(progress)
-        if draft.structure.families:
-            draft.accept_if(draft.fitter.revived(draft.structure), gains=0.0, iterations=FULL_FIT)
-        for index in range(len(draft.structure.families)):
-            add_harmonics(draft, index)
-        reclaim_noise(draft)
-        if not draft.structure.families:
-            return draft.structure
-        pruned = prune(draft.structure, draft.subset)
+        if state.structure.families:
+            state.accept_if(state.fitter.revived(state.structure), gains=0.0, iterations=FULL_FIT)
+        for index in range(len(state.structure.families)):
+            add_harmonics(state, index)
+        reclaim_noise(state)
+        if not state.structure.families:
+            return state.structure
+        pruned = prune(state.structure, state.subset)
         return weigh(sharpen(pruned, self.series), self.series)
 
     def contrast_test(self) -> Contrast:
-        structure, subset = self.draft.structure, self.draft.subset
+        structure, subset = self.state.structure, self.state.subset
         error_var = np.median(structure.covariance(subset).one_step_variances())
         is_predictable = error_var < _PREDICTABLE * np.mean(np.diff(subset.z, axis=0) ** 2)
-        if is_predictable and structure.noise_var < 2 * self.draft.fitter.least_noise:
+        if is_predictable and structure.noise_var < 2 * self.state.fitter.least_noise:
             # Any noise-free curve is a sum of lines, but only a periodic one has deep valleys.
             tapered = self.sampling.plain_power(self.series.z)
             return Contrast(*tapered, factor=_NOISE_FREE_CONTRAST, lobe=_TAPERED_LOBE)
         return Contrast(*self._first_periodogram, factor=_CONTRAST, lobe=_LOBE)
 
     def _add_families(self, progress: Progress) -> None:
-        draft = self.draft
+        state = self.state
         # A background can soak up a broad or slow peak and hide it from the periodogram, so the
         # decoder's surest proposals get a full fit whatever the periodogram says of them.
-        trusted = [p for p in draft.proposals if p.probability > _TRUSTED_PROBABILITY]
+        trusted = [p for p in state.proposals if p.probability > _TRUSTED_PROBABILITY]
         trusted = trusted[:_TRUSTED_PROPOSALS]
         failures = 0
-        while draft.room:
-            progress("testing peaks", len(draft.structure.lines), draft.most_lines)
+        while state.room:
+            progress("testing peaks", len(state.structure.lines), state.max_lines)
             if self._add_set_of_harmonics(at_least=3):
                 continue
             if failures < _MAX_FAILURES:
-                if not self._add_peak(draft.proposals, anywhere=draft.uses_periodogram):
+                if not self._add_peak(state.proposals, anywhere=state.uses_periodogram):
                     failures += 1
             elif trusted:
                 if self._add_peak([trusted.pop(0)], anywhere=False):
@@ -137,7 +137,7 @@ class Search:
 
     def _residual_periodogram(self) -> tuple[Array, Array]:
         """Of what the model leaves unexplained; its power averages one if nothing is."""
-        structure = self.draft.structure
+        structure = self.state.structure
         if self._periodogram_of is not structure:
             white = structure.covariance(self.series).whiten(self.series.z)
             white = white.clip(-_WILDEST_RESIDUAL, _WILDEST_RESIDUAL)
@@ -149,23 +149,23 @@ class Search:
         """The periodogram's peaks that are free and untried, best first."""
         frequencies, power = self._residual_periodogram()
         peaks = find_peaks(np.pad(power, 1), height=1.0)[0] - 1
-        peaks = peaks[self.draft.in_band(frequencies[peaks])]
+        peaks = peaks[self.state.in_band(frequencies[peaks])]
         n_realisations = self.series.z.shape[1]
         promise = n_realisations * (power[peaks] - 1) - np.log(frequencies[peaks])
         ranked = frequencies[peaks[np.argsort(-promise)[:_MAX_RANKED]]]
-        return ranked[self.draft.is_free(ranked) & _is_new(ranked, self._tried_peaks)]
+        return ranked[self.state.is_free(ranked) & _is_new(ranked, self._tried_peaks)]
 
     def _best_trial(self, proposals: list[Proposal], *, anywhere: bool) -> Trial | None:
         ranked = self._promising_frequencies()
         chosen = [*ranked[is_proposed(ranked, proposals)][:_TRIALS_ON_GRID]]
         if anywhere:
             chosen.extend(ranked[: _TRIALS_ON_GRID if self.sampling.on_grid else _TRIALS_OFF_GRID])
-        covariance = self.draft.structure.covariance(self.series)
+        covariance = self.state.structure.covariance(self.series)
         trials = try_lines(covariance, self.series, np.unique(chosen))
         if not trials:
             return None
         best = max(trials, key=lambda trial: trial.gain - np.log(trial.frequency))
-        nearby = (best.frequency + _NUDGES).clip(max=self.draft.high)
+        nearby = (best.frequency + _NUDGES).clip(max=self.state.high)
         return _best([best, *try_lines(covariance, self.series, nearby)])
 
     def _add_peak(self, proposals: list[Proposal], *, anywhere: bool) -> bool:
@@ -176,32 +176,32 @@ class Search:
         needed = needed_evidence(trial.frequency)
         if self._add_family(trial.frequency, [trial], needed):
             return True
-        if self.draft.fitter.is_subset and trial.gain > needed + _FAINT_MARGIN:
+        if self.state.fitter.is_subset and trial.gain > needed + _FAINT_MARGIN:
             self._add_frozen_line(trial)
             return True
         return False
 
     def _add_frozen_line(self, trial: Trial) -> None:
-        draft = self.draft
-        family = draft.family(trial.frequency, SHARPEST, [trial])
+        state = self.state
+        family = state.family(trial.frequency, SHARPEST, [trial])
         frozen = family.with_lines(replace(family.lines[0], is_frozen=True))
-        draft.structure = draft.structure.plus(frozen)
-        draft.log_likelihood = draft.structure.log_likelihood(draft.subset)
+        state.structure = state.structure.plus(frozen)
+        state.log_likelihood = state.structure.log_likelihood(state.subset)
 
     def _add_set_of_harmonics(self, *, at_least: int) -> bool:
         """Try the best set, if `at_least` of its lines show and no one line beats them."""
-        draft = self.draft
+        state = self.state
         frequencies, power = self._residual_periodogram()
-        lowest = max(draft.low, _MIN_CYCLES_OF_A_SET)
-        harmonics = best_harmonics(frequencies, power, lowest, draft.high, KEEP_HARMONIC)
+        lowest = max(state.low, _MIN_CYCLES_OF_A_SET)
+        harmonics = best_harmonics(frequencies, power, lowest, state.high, KEEP_HARMONIC)
         if len(harmonics) < at_least or power.max() > _PLAIN_PEAK:
             return False
         if not _is_new(harmonics[:1], self._tried_fundamentals)[0]:
             return False
         fundamental = harmonics[0]
-        has_proposal = is_proposed(harmonics[:1], draft.proposals)[0]
-        tried = draft.try_free(harmonics, are_harmonics=has_proposal)
-        trials = [trial for trial in tried if trial.gain > WORTH_A_LOOK][: draft.room]
+        has_proposal = is_proposed(harmonics[:1], state.proposals)[0]
+        tried = state.try_free(harmonics, are_harmonics=has_proposal)
+        trials = [trial for trial in tried if trial.gain > WORTH_A_LOOK][: state.room]
         multiples = [round(trial.frequency / fundamental) for trial in trials]
         if len(trials) < max(at_least, _MIN_SHARE_SEEN * len(harmonics)):
             return False
@@ -215,67 +215,67 @@ class Search:
 
     def _add_family(self, frequency: float, trials: list[Trial], needed: float) -> bool:
         """Fit a family with a line for each trial, from the best of a few bandwidths."""
-        draft = self.draft
-        index = len(draft.structure.families)
-        before = draft.log_likelihood
+        state = self.state
+        index = len(state.structure.families)
+        before = state.log_likelihood
         widths = np.unique(np.maximum(_STARTING_WIDTHS * frequency, _MIN_STARTING_WIDTH))
-        starts = [draft.structure.plus(draft.family(frequency, w, trials)) for w in widths]
-        gains = [start.log_likelihood(draft.subset) - before for start in starts]
+        starts = [state.structure.plus(state.family(frequency, w, trials)) for w in widths]
+        gains = [start.log_likelihood(state.subset) - before for start in starts]
         iterations = _ITERATIONS_IF_PASSED if max(gains) > needed else _ITERATIONS_IF_DOUBTFUL
-        if not draft.accept_if(starts[int(np.argmax(gains))], gains=needed, iterations=iterations):
+        if not state.accept_if(starts[int(np.argmax(gains))], gains=needed, iterations=iterations):
             return False
-        self._share_evidence(index, draft.log_likelihood - before)
+        self._share_evidence(index, state.log_likelihood - before)
         if len(trials) == 1:
             self._choose_alias(index)
             self._split(index)
-        for newest in range(index, len(draft.structure.families)):
-            add_harmonics(draft, newest)
+        for newest in range(index, len(state.structure.families)):
+            add_harmonics(state, newest)
         return True
 
     def _share_evidence(self, index: int, gain: float) -> None:
         """Divide a new family's gain among its lines, in proportion to their trials' gains."""
-        draft = self.draft
-        family = draft.structure.families[index]
+        state = self.state
+        family = state.structure.families[index]
         claimed = sum(line.evidence for line in family.lines) + 1e-9
-        total = max(gain, claimed) if draft.fitter.is_subset else gain  # trials saw every point
+        total = max(gain, claimed) if state.fitter.is_subset else gain  # trials saw every point
         if len(family.lines) == 1:
             lines = [replace(family.lines[0], evidence=total)]
         else:
             lines = [replace(k, evidence=total * (k.evidence / claimed)) for k in family.lines]
-        draft.structure = draft.structure.with_family(index, family.with_lines(*lines))
+        state.structure = state.structure.with_family(index, family.with_lines(*lines))
 
     def _choose_alias(self, index: int) -> None:
         """Gaps give a peak near-equal neighbours, which a fit cannot cross to."""
-        draft = self.draft
+        state = self.state
         if not len(self.sampling.window_peaks):
             return
         for _ in range(_MAX_ALIAS_MOVES):
-            own, rivals = try_aliases(draft.structure, index, draft.subset, self.sampling)
-            if not rivals or rivals[0].gain <= own.gain or not draft.in_band(rivals[0].frequency):
+            own, rivals = try_aliases(state.structure, index, state.subset, self.sampling)
+            if not rivals or rivals[0].gain <= own.gain or not state.in_band(rivals[0].frequency):
                 return
-            family = draft.structure.families[index]
+            family = state.structure.families[index]
             moved = replace(family, frequency=rivals[0].frequency, bandwidth=_SHARP_START)
-            start = draft.structure.with_family(index, moved)
-            if not draft.accept_if(start, gains=0.0, iterations=BRIEF_FIT):
+            start = state.structure.with_family(index, moved)
+            if not state.accept_if(start, gains=0.0, iterations=BRIEF_FIT):
                 return
 
     def _split(self, index: int) -> None:
         """A peak wider than the resolution may be two sharp ones side by side."""
-        draft = self.draft
-        family = draft.structure.families[index]
+        state = self.state
+        family = state.structure.families[index]
         narrowest, widest = _SPLITTABLE_WIDTHS
-        if not (narrowest < family.bandwidth < widest and draft.room):
+        if not (narrowest < family.bandwidth < widest and state.room):
             return
         reach = 3 * family.bandwidth + 2.5
         nearby = family.frequency + np.arange(-reach, reach, _SPLIT_SPACING)
-        nearby = nearby[draft.in_band(nearby)]
-        split = draft.structure.with_family(index, None)
+        nearby = nearby[state.in_band(nearby)]
+        split = state.structure.with_family(index, None)
         for _ in range(2):
-            trials = try_lines(split.covariance(draft.subset), draft.subset, nearby)
+            trials = try_lines(split.covariance(state.subset), state.subset, nearby)
             if not trials:
                 return
             best = _best(trials)
-            split = split.plus(draft.family(best.frequency, _SHARP_START, [best]))
+            split = split.plus(state.family(best.frequency, _SHARP_START, [best]))
             nearby = nearby[_is_new(nearby, [best.frequency])]
         if best.gain > needed_evidence(best.frequency):
-            draft.accept_if(split, gains=REPORT_HARMONIC, iterations=BRIEF_FIT)
+            state.accept_if(split, gains=REPORT_HARMONIC, iterations=BRIEF_FIT)

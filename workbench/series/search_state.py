@@ -29,7 +29,7 @@ _WIDEST_CLEARANCE = 0.02
 """Of its frequency: a line keeps others two bandwidths away, but no farther than this."""
 
 
-class Draft:
+class SearchState:
     def __init__(
         self,
         series: Series,
@@ -50,7 +50,7 @@ class Draft:
         self.highest_harmonic = min(highest, sampling.top + 0.5) if sampling.on_grid else highest
         n_points = len(series.t)
         most = min(_MAX_LINES, n_points // _POINTS_FOR_A_LINE + _MIN_LINES_ALLOWED)
-        self.most_lines = int(np.clip(_MAX_LINE_POINTS / n_points, _MIN_LINES_ALLOWED, most))
+        self.max_lines = int(np.clip(_MAX_LINE_POINTS / n_points, _MIN_LINES_ALLOWED, most))
         self.subset = series.thinned(MAX_POINTS_TO_FIT)
         self.fitter = Fitter(self.subset, sampling, n_points)
         self.structure, self.log_likelihood = self.fitter.fit_background()
@@ -58,7 +58,7 @@ class Draft:
     @property
     def room(self) -> int:
         """How many more lines the model may take."""
-        return max(self.most_lines - len(self.structure.lines), 0)
+        return max(self.max_lines - len(self.structure.lines), 0)
 
     def in_band(self, frequencies: Array | float) -> Array:
         return np.logical_and(frequencies >= self.low, frequencies <= self.high)
