@@ -1,4 +1,4 @@
-"""After the search: drop needless components, then sharpen and weigh the rest on the whole series."""
+"""After the search: drop needless components, then sharpen and weigh the rest."""
 
 from dataclasses import replace
 
