@@ -21,7 +21,7 @@ from workbench.models.adapters.files import file_in_folder
 from workbench.models.attention_taps import AttentionTap
 from workbench.models.hooked import Step
 from workbench.models.points import is_hooked
-from workbench.models.sites import Rows, layer_hook
+from workbench.models.sites import RowKind, layer_hook
 
 with importing("Chronos", "chronos"):
     from chronos.chronos_bolt import ChronosBoltModelForForecasting, ChronosBoltPipeline
@@ -57,7 +57,7 @@ class ChronosBolt(Adapter):
             self._tap_layer(layer)
 
     def _tap_layer(self, layer: int) -> None:
-        rows: Rows
+        rows: RowKind
         if layer < self._n_encoder_layers:
             block, rows = f"encoder.block.{layer}", "patches"
             attention, mlp = f"{block}.layer.0.SelfAttention", f"{block}.layer.1"
@@ -132,6 +132,8 @@ def _network(settings: dict[str, Any]) -> nn.Module:
     # A config may name an attention kernel to download, which would be code.
     plain = {key: value for key, value in settings.items() if "implementation" not in key}
     plain["attn_implementation"] = "sdpa"
+    # The published 0.05 shrinks every norm and matrix, and new layers then write next to nothing.
+    plain["initializer_factor"] = 1.0
     return ChronosBoltModelForForecasting(T5Config(**plain))
 
 

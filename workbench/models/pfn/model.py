@@ -32,8 +32,7 @@ from workbench.models.pfn.spectral import BY_FREQUENCY, FrequencyStream, Spectru
 from workbench.models.pfn.weights import HeadWeights
 from workbench.models.pfn.wiring import wiring_of
 from workbench.models.points import HookPoint, is_hooked
-from workbench.models.sites import PATTERNS, Rows
-from workbench.models.wiring import HeadWiring, Resumed
+from workbench.models.sites import PATTERNS, HeadWiring, Resumed, RowKind
 from workbench.tasks import Batch
 
 _BY_INPUT = ("hook_inputs", "hook_relevance")
@@ -45,16 +44,10 @@ _SURELY_FITS = 10**7
 class HookedPFN(HeadWeights, Hooked):
     """Gaussian-process regression in one forward pass, with every activation named."""
 
-    def __new__(cls, cfg: ModelConfig | None = None, *args: Any, **kwargs: Any) -> "HookedPFN":
-        """A config for series attention gives the subclass that forecasts."""
-        if cls is HookedPFN and cfg is not None and cfg.attention == "series":
-            from workbench.models.pfn.series import SeriesPFN
-
-            return super().__new__(SeriesPFN)
-        return super().__new__(cls)
-
     def __init__(self, cfg: ModelConfig) -> None:
         super().__init__()
+        if (cfg.attention == "series") != self.is_forecaster:
+            raise InputError(f"{type(self).__name__} has no {cfg.attention} attention; use build.")
         self.cfg = cfg
         self.n_layers = cfg.n_layers
         self.n_heads = cfg.n_heads
@@ -101,7 +94,7 @@ class HookedPFN(HeadWeights, Hooked):
 
     def untrained_twin(self) -> "HookedPFN":
         """This network as it was before its first training step."""
-        return self._alike(HookedPFN(self.cfg))
+        return self._alike(type(self)(self.cfg))
 
     def _alike(self, other: "HookedPFN") -> "HookedPFN":
         other.domain = self.domain
@@ -113,7 +106,7 @@ class HookedPFN(HeadWeights, Hooked):
             raise InputError(
                 f"The model has {self.cfg.n_layers} layers, so it cannot keep {count}."
             )
-        short = HookedPFN(self.cfg.replace(n_layers=count))
+        short = type(self)(self.cfg.replace(n_layers=count))
         weights = self.state_dict()
         short.load_state_dict({name: weights[name] for name in short.state_dict()})
         return self._alike(short)
@@ -209,7 +202,7 @@ class HookedPFN(HeadWeights, Hooked):
         # In these rules, y reaches the affinities only through the layers before.
         return rule in ("cross", "relevance") and name.startswith("blocks.0.")
 
-    def rows(self, name: str) -> Rows:
+    def rows(self, name: str) -> RowKind:
         name = self.hook_name(name).removesuffix("_grad")
         if name.endswith(BY_FREQUENCY):
             return "frequencies"
