@@ -14,8 +14,8 @@ from workbench.core.errors import InputError
 from workbench.interventions.circuits.circuit import CIRCUIT
 from workbench.interventions.circuits.names import Edge
 from workbench.interventions.variations import VARIATIONS
-from workbench.models.activations.collection import Column
 from workbench.models.hooked import Hooked
+from workbench.models.twins import TWIN
 from workbench.probing.controls import CONTROLS, MODEL, check_controls
 from workbench.probing.features.autoencoder import Autoencoder
 from workbench.probing.features.recipe import DEFAULT_TASKS, AutoencoderRecipe
@@ -75,8 +75,8 @@ class Probe(Reading, Analysis):
     def task_set(self) -> TaskSet:
         return self._tasks.run()
 
-    def watched(self, model: Hooked) -> list[Column]:
-        return [(hook, "mean") for hook, _ in self.columns(model)]
+    def watched(self, model: Hooked) -> list[str]:
+        return [hook for hook, _ in self.columns(model)]
 
     def check(self, model: Hooked) -> None:
         ProbeStudy(model, self.task_set())
@@ -148,11 +148,15 @@ class Patching(_OfAMetric):
     site: str = "z"
     against: Literal["donor", "gp"] = "donor"
     """Whose output counts as the whole effect: the donor's, or the exact GP's."""
+    score: Literal["effect", "gap_closed"] = "effect"
+    """The normalised effect, or the share of the squared gap that is closed."""
 
     def call(self, model: Hooked | Call) -> Call:
-        return self.on_pairs(
-            interventions.patching_map, model, site=self.site, against=self.against
-        )
+        scoring = {"against": self.against, "score": self.score}
+        return self.on_pairs(interventions.patching_map, model, site=self.site, **scoring)
+
+    def tables(self, result: Any) -> Tables:
+        return in_long_form(result, "effect", quantity=self.score)
 
 
 class Direct(_OfAMetric):
@@ -181,7 +185,11 @@ class Edges(_OfAMetric):
         return self.on_pairs(interventions.edge_attribution, model)
 
     def tables(self, result: Any) -> Tables:
-        return in_long_form(_by_edge(result.strongest(_N_STRONGEST_EDGES)), "effect")
+        edges = _by_edge(result.strongest(_N_STRONGEST_EDGES))
+        yield from in_long_form(edges.drop(columns="twin", errors="ignore"), "effect")
+        if "twin" in edges:
+            estimates = edges.filter(["item"]).assign(effect=edges["twin"], is_exact=False)
+            yield from in_long_form(estimates, "effect", source=TWIN)
 
 
 def _nodes(path: Any) -> Any:

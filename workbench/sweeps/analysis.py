@@ -18,7 +18,6 @@ from workbench.core.specs import Spec
 from workbench.interventions.metrics import METRICS
 from workbench.interventions.patching import RANDOM
 from workbench.interventions.variations import VARIATIONS
-from workbench.models.activations.collection import Column
 from workbench.models.hooked import Hooked
 from workbench.models.twins import TWIN
 from workbench.probing.controls import MODEL
@@ -98,9 +97,9 @@ class Analysis(Spec):
         prior = self.settings()["task"] or "frequency"
         return TaskSet(prior=prior, n_tasks=_N_SIGNED_TASKS, n_context=self.n_context)
 
-    def watched(self, model: Hooked) -> list[Column]:
-        """Activations that show whether a user has edited the model's code."""
-        return [(model.hook_at("h"), "mean")]
+    def watched(self, model: Hooked) -> list[str]:
+        """The hooks whose activations show whether a user has edited the model's code."""
+        return [model.hook_at("h")]
 
     def check(self, model: Hooked) -> None:
         """Refuse, at little cost, tasks that could not be drawn or held."""
@@ -123,6 +122,10 @@ def in_long_form(
     kept = table.filter(_PLACE_COLUMNS)
     kept = kept.assign(source=table.get("source", MODEL), quantity=table.get("quantity", column))
     kept["source"] = kept["source"].replace(_CONTROL_COLUMNS)
+    if "is_exact" in table:
+        kept["quantity"] = kept["quantity"].where(
+            table["is_exact"], "estimated " + kept["quantity"]
+        )
     ends = table.filter(["low", "high"] if has_interval else [])
     yield kept.assign(value=table[column], **ends)
     for control, source in _CONTROL_COLUMNS.items():

@@ -14,7 +14,7 @@ from typing import Any
 
 from workbench.core.errors import InputError
 from workbench.core.specs import digest
-from workbench.models.activations.collection import Column, read_columns
+from workbench.models.activations.identity import behaviour
 from workbench.models.checkpoints import fingerprint
 from workbench.models.hooked import Hooked
 from workbench.models.pfn.model import HookedPFN
@@ -28,11 +28,8 @@ from workbench.tasks.registry import Prior, get_prior, register_prior
 from workbench.tasks.signatures import (
     Signature,
     agree,
-    is_repeatable,
-    is_shipped,
     signature,
     signature_key,
-    signature_of,
     signatures,
 )
 
@@ -48,7 +45,7 @@ class Subject:
     device: str | None
     weights: str
     """Their hash."""
-    watched: tuple[Column, ...]
+    watched: tuple[str, ...]
     n_context: int
     behaviour: Signature | None = field(repr=False)
 
@@ -67,23 +64,21 @@ class Subject:
         return model
 
 
-def _behaviour(model: Hooked, watched: Sequence[Column], n_context: int) -> Signature:
-    """Some activations on a few sinusoids. Weights cannot show an edit of the code."""
+def _behaviour(model: Hooked, watched: Sequence[str], n_context: int) -> Signature:
     trial = TaskSet(prior="frequency", n_context=n_context).batch(0, _N_TRIAL_TASKS)
-    found = read_columns(model, trial.x, trial.y, sorted(watched))
-    return signature_of([{hook: found[hook, pooling] for hook, pooling in watched}])
+    return behaviour(model, watched, trial.x, trial.y)
 
 
 def _subject(load: Loader, device: str | None, model: Hooked, runs: list[Analysis]) -> Subject:
-    columns: list[Column] = []
+    hooks: list[str] = []
     for run in runs:
         with suppress(InputError):  # its cell will say why
-            columns += run.watched(model)
-    watched, n_context = tuple(dict.fromkeys(columns)), runs[0].n_context
+            hooks += run.watched(model)
+    watched, n_context = tuple(dict.fromkeys(hooks)), runs[0].n_context
     # Only a checkpoint of our own network is wholly given by its weights and config.
     is_checkpoint = isinstance(model, HookedPFN) and not load.factory
-    behaviour = None if is_checkpoint else _behaviour(model, watched, n_context)
-    return Subject(load, device, fingerprint(model), watched, n_context, behaviour)
+    signed = None if is_checkpoint else _behaviour(model, watched, n_context)
+    return Subject(load, device, fingerprint(model), watched, n_context, signed)
 
 
 @dataclass(frozen=True)
@@ -151,14 +146,6 @@ def _why_left_out(name: str, models: dict[str, Hooked], run: Analysis) -> str | 
     return f"{name} has no site {run.settings()['site']!r}, so those cells are left out."
 
 
-def _require_repeatable(tasks: TaskSet) -> None:
-    if not (is_shipped(tasks.prior) or is_repeatable(tasks)):
-        raise InputError(
-            f"Prior {tasks.prior!r} draws other tasks each time, so labels would not match "
-            "activations. It must draw from its `rng` argument alone."
-        )
-
-
 def _runs_of(spec: SweepSpec, name: str, model: Hooked) -> list[tuple[Analysis, Row]]:
     found = {}  # by their settings, since a spec may name a thing twice
     for analysis in spec.analyses:
@@ -176,7 +163,6 @@ def _groups(subject: Subject, model: Hooked, runs: list[Analysis]) -> dict[Analy
     for (_, _, key), together in sharing.items():
         tasks = together[0].task_set()
         together[0].check(model)
-        _require_repeatable(tasks)
         readable = tuple(run for run in together if not _site_fault(model, run))
         drawn = signatures([tasks]).get(key)
         group = Group(subject, readable, tasks, get_prior(tasks.prior), drawn)
