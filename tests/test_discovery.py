@@ -1,5 +1,7 @@
 import io
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ import workbench
 from workbench.benchmarks.discovery import null_series
 from workbench.kernels.exact import posterior
 from workbench.series import search_state
+from workbench.series.sampling import Sampling
 
 X = np.arange(400.0)
 NOISE = np.random.default_rng(0).normal(size=400)
@@ -91,10 +94,50 @@ def test_a_level_shift_stays_in_the_predictions():
 
 @pytest.mark.parametrize(
     "y",
-    [X**2, np.exp(X / 60), X > 150, X == 77, gaussian_filter1d(NOISE, 6), (-1) ** X + NOISE / 3],
+    [
+        X**2,
+        np.exp(X / 60),
+        X > 150,
+        X == 77,
+        gaussian_filter1d(NOISE, 6),
+        np.diff(NOISE, prepend=0),
+    ],
 )
-def test_no_period_is_invented_or_reported_at_nyquist(y):
+def test_no_period_is_invented(y):
     assert periods(X, y) == []
+
+
+@pytest.mark.parametrize("count", [31, 400])
+def test_a_cycle_of_two_rows_is_found_and_forecast(count):
+    found = workbench.discover(X[:count], 10 + (-1) ** X[:count] + NOISE[:count] / 3)
+    assert [peak.period for peak in found.periods] == pytest.approx([2])
+    expected = 10 + (-1) ** np.arange(count, count + 4)
+    assert found.forecast(4).forecast.to_numpy() == pytest.approx(expected, abs=0.4)
+
+
+def shared_file(name):
+    if not (path := Path("/work/shared", name)).exists():
+        pytest.skip(f"{path} is absent")
+    return path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options", "period", "shortest"),
+    [("hobo_ware.csv", ["--y", 4], 1, 0.1), ("nasa_greenland.txt", [], 1, 0.16)],
+)
+def test_real_files_give_their_periods_and_no_alias(cli, name, options, period, shortest):
+    out = cli("discover", shared_file(f"files/{name}"), "--json", *options)[1]
+    found = [peak["period"] for peak in json.loads(out)["periods"]]
+    assert found[0] == pytest.approx(period, rel=0.01)
+    assert min(found) > shortest
+
+
+def test_a_periodogram_of_very_many_frequencies_takes_one_fft(rng, monkeypatch):
+    monkeypatch.setitem(sys.modules, "astropy.timeseries", None)
+    t = np.sort(np.append(rng.uniform(-0.5, 0.49, 300), rng.uniform(0.49, 0.5, 3000)))
+    frequencies, power = Sampling.of(t).power(np.sin(2 * np.pi * 30_000 * t)[:, None])
+    assert frequencies[power.argmax()] == pytest.approx(30_000, abs=0.25)
 
 
 def test_noise_rarely_has_a_period():

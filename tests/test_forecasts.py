@@ -12,11 +12,10 @@ import workbench
 from workbench.benchmarks.forecasts import scores
 from workbench.core.errors import InputError
 from workbench.series import groups, methods
-from workbench.series.backtest import back_test
 from workbench.series.inputs import as_dataset
 from workbench.series.methods import choose
 from workbench.series.pipeline import prepare
-from workbench.series.report import sections
+from workbench.series.report import TITLES, sections
 
 MONTHS = pd.date_range("2010-01-01", periods=108, freq="MS")
 SEEN = 96
@@ -146,7 +145,7 @@ def test_muting_removes_that_season_and_no_other(found):
 
 
 def test_the_back_test_sees_nothing_after_each_origin(found):
-    test = back_test(found, 12, "pfn", 0.95)
+    test = found.back_test(12)
     assert test.n_origins == 4
     last = test.table[test.table.origin == 3]
     earlier = workbench.discover(MONTHS[: SEEN - 12], sales()[: SEEN - 12])
@@ -160,24 +159,34 @@ def test_the_gps_back_test_keeps_the_errors_and_the_bounds(log):
     x, y = np.arange(48.0), sales()[:48]
     options = {"log": log, "max_period": 8}
     error = np.where(x % 5 == 0, 6.0, 0.5)
-    test = back_test(workbench.discover(x, y, error=error, **options), 12, "gp", 0.95)
+    test = workbench.discover(x, y, error=error, **options).back_test(12, "gp")
     earlier = workbench.discover(x[:36], y[:36], error=error[:36], **options)
     expected = earlier.forecast(12, "gp")
     np.testing.assert_allclose(test.table.high.tail(12), expected.high, rtol=1e-3)
 
 
-def test_the_report_explains_only_the_pfns_forecast(found):
-    data = as_dataset(MONTHS[:SEEN], sales()[:SEEN], None, None, {})
-    by_pfn, by_gp = ({s.title: s for s in sections(found, data, 12, m)} for m in ("auto", "gp"))
-    assert "The PFN made" in by_pfn["Fit and forecast"].caption
-    assert "seasonal naive" in by_gp["Back-test"].caption
-    assert len(by_pfn.keys() - by_gp.keys()) == 3
+@pytest.mark.parametrize(("method", "name"), [("auto", "The PFN"), ("gp", "The GP")])
+def test_the_report_has_every_part_for_either_forecaster(found, method, name):
+    parts = {section.part: section for section in sections(found, 12, method)}
+    assert list(parts) == list(TITLES)
+    assert parts["forecast"].caption.startswith(name)
+    assert "seasonal naive" in parts["back-test"].caption
+
+
+def test_a_forecasts_table_draws_itself(found):
+    table = found.forecast(12)
+    np.testing.assert_allclose(workbench.plot(table).data[-1].y, table.forecast, rtol=1e-6)
+
+
+def test_the_pfn_forecasts_a_long_series_of_which_it_sees_many_years():
+    weeks = pd.date_range("2000-01-03", periods=700, freq="7D")
+    assert choose(history_of(weeks, NOISE), 13).method == "pfn"
 
 
 def test_a_report_weighs_the_two_methods_once(found, monkeypatch):
     weighed = []
     monkeypatch.setattr(methods, "_weakness", weighed.append)
-    sections(found, as_dataset(MONTHS[:SEEN], sales()[:SEEN], None, None, {}), 12)
+    sections(found, 12)
     assert len(weighed) == 1
 
 
@@ -185,7 +194,7 @@ def test_the_pfn_neither_forecasts_nor_explains_beyond_its_reach(found):
     with pytest.raises(InputError, match="at most 48 steps"):
         found.forecast(49, "pfn")
     with pytest.raises(InputError, match="at most 48 steps"):
-        found.explain(49)
+        found.explain(49, method="pfn")
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ adjoint, `by_a` is the derivative of the log likelihood by a.
 celerite2 has the same algebra, but its 0.3.3 gradients are wrong beyond two components.
 """
 
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import numba
@@ -25,20 +25,39 @@ _LARGEST_DECAY = 100.0
 """As an exponent. More would make slow denormal numbers."""
 
 
-def _compiled(function: Any) -> Any:
+_jit = partial(numba.njit, nogil=True, fastmath={"reassoc", "contract"})
+
+
+def _cached(function: Any) -> Any:
     """Compile once for each user, and keep the result out of the package's folder."""
-    compile_ = partial(numba.njit, nogil=True, fastmath={"reassoc", "contract"})
     default = numba.config.CACHE_DIR  # type: ignore[attr-defined]
     numba.config.CACHE_DIR = default or str(cache_root() / "compiled")  # type: ignore[attr-defined]
     try:
-        return compile_(cache=True)(function)
+        return _jit(cache=True)(function)
     except RuntimeError:  # no folder is writable, so each process compiles for itself
-        return compile_(cache=False)(function)
+        return _jit(function)
     finally:
         numba.config.CACHE_DIR = default  # type: ignore[attr-defined]
 
 
-@_compiled
+def _compiled(function: Any) -> Any:
+    """`_cached`, which starts its cache afresh if that is damaged."""
+    compiled = _cached(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        try:
+            return compiled(*arguments)
+        except ArithmeticError:
+            raise
+        except Exception:  # a damaged pickle may raise anything; a true fault recurs below
+            compiled.recompile()
+            return compiled(*arguments)
+
+    return call
+
+
+@_jit
 def _set_transition(T: Array, rates: Array, speeds: Array, smooth: Array, step: float) -> None:
     """Rows of T, [4, K]: the entries (0, 0), (0, 1), (1, 0) and (1, 1) of each 2 × 2 block."""
     for k in range(len(rates)):
@@ -53,7 +72,7 @@ def _set_transition(T: Array, rates: Array, speeds: Array, smooth: Array, step: 
         T[2, k], T[3, k] = -decay * cross, decay * second
 
 
-@_compiled
+@_jit
 def _apply(T: Array, sign: float, rows: Array, both_sides: bool) -> None:
     """Each row ← T row (Tᵀ with sign −1); with `both_sides`, the columns too."""
     K = T.shape[1]

@@ -6,16 +6,17 @@ import numpy as np
 import pandas as pd
 
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, MissingPart
 from workbench.series.diagnostics import MAX_SHOWN
-from workbench.series.forecasting import bounds_table, pfn_bounds
+from workbench.series.forecasting import bounds_table, direct_bounds, gaussian_bounds
 from workbench.series.history import History
-from workbench.series.methods import check_pfn_can_forecast
-from workbench.series.pipeline import discover
-from workbench.series.result import Discovery
+from workbench.series.methods import check_can_forecast
+from workbench.series.modelling import SearchOptions, fit_series
 from workbench.series.series import MIN_ROWS
+from workbench.series.wording import length
 
-_MAX_ORIGINS = {"pfn": 5, "gp": 3}
+_MAX_ORIGINS = 5
+_MAX_ORIGINS_GP = 3
 """The GP searches afresh at each."""
 _MIN_SEEN = 0.5
 """The share of the points that lie before the earliest origin."""
@@ -39,6 +40,19 @@ class BackTest:
     coverage: float
     naive_period: float | None
 
+    def describe(self, x_unit: str, level: float) -> str:
+        naive = "repeating the last value"
+        if self.naive_period:
+            naive = f"seasonal naive, which repeats the last {length(self.naive_period, x_unit)}"
+        is_worse = self.error > self.naive_error
+        verdict = " Here it does worse than that simple rule." if is_worse else ""
+        return (
+            f"From {self.n_origins} earlier origin(s), the same method forecast the next "
+            f"{self.n_points} point(s) with a mean absolute error of {self.error:.3g}, against "
+            f"{self.naive_error:.3g} for {naive}.{verdict} "
+            f"Its {100 * level:g}% band held {self.coverage:.0%} of them."
+        )
+
 
 def seasonal_naive(x: Array, y: Array, x_new: Array, period: float | None) -> Array:
     """Repeat the last cycle; with no period, the last value."""
@@ -48,50 +62,63 @@ def seasonal_naive(x: Array, y: Array, x_new: Array, period: float | None) -> Ar
     return np.interp(x_new - period * cycles_back, x, y)
 
 
-def _by_gp(found: Discovery, earlier: History, x_new: Array, level: float) -> pd.DataFrame:
-    options = found.single_fit().search_options
-    refitted = discover(
-        earlier.x, earlier.y[:, 0], error=earlier.errors, axis=found.axis, **options
-    )
-    return refitted.table_at(x_new, level)
+def _by_gp(earlier: History, x_new: Array, level: float, options: SearchOptions) -> Array:
+    fit = fit_series(earlier.observations(), earlier, options).fit
+    return earlier.from_gp(gaussian_bounds(fit.predict(x_new), level))[0]
 
 
-def _by_pfn(found: Discovery, earlier: History, x_new: Array, level: float) -> pd.DataFrame:
-    places = found.single_history().calendar.steps(np.append(earlier.x[-1], x_new), to_end=False)
+def _places(history: History, origin: int, x_new: Array) -> Array:
+    """How many steps after the last point that was seen each of `x_new` lies."""
+    places = history.calendar.steps(np.append(history.x[origin - 1], x_new), to_end=False)
     if places is None:
         raise InputError("The held-out times are irregular.")
+    return places[1:]
+
+
+def _bounds(
+    history: History, origin: int, x_new: Array, method: str, level: float, options: SearchOptions
+) -> Array:
+    """[(forecast, low, high), point]"""
+    earlier = history.before(origin)
+    if method == "gp":
+        return _by_gp(earlier, x_new, level, options)
+    places = _places(history, origin, x_new)
     steps = int(places[-1])
-    check_pfn_can_forecast(earlier, steps)
-    bounds = pfn_bounds([earlier], steps, level, found.device)[0]
-    return bounds_table(x_new, bounds[..., places[1:] - 1], is_numbered=False)
+    check_can_forecast(earlier, steps, method)
+    return direct_bounds([earlier], [method], steps, level, options.device)[0][0][:, places - 1]
 
 
-def back_test(found: Discovery, steps: int, method: str, level: float) -> BackTest | None:
-    """`method` is "pfn" or "gp". None if the series is too short."""
-    history = found.single_history()
+def back_test(
+    history: History,
+    steps: int,
+    method: str,
+    level: float,
+    seasons: list[float],
+    options: SearchOptions,
+) -> BackTest:
+    """`method` is not "auto". Seasonal naive repeats the first of `seasons` that it has seen."""
     x, y = history.x, history.y[:, 0]
-    forecast = _by_pfn if method == "pfn" else _by_gp
     first = max(MIN_ROWS, round(_MIN_SEEN * len(x)))
     n_points = min(steps, max((len(x) - first) // _MIN_ORIGINS, 1))
     if method == "pfn":  # whose reach is half of what it has seen
         n_points = min(n_points, max(first // 2, 1))
-    origins = range(len(x) - n_points, first - 1, -n_points)[: _MAX_ORIGINS[method]]
+    max_origins = _MAX_ORIGINS_GP if method == "gp" else _MAX_ORIGINS
+    origins = range(len(x) - n_points, first - 1, -n_points)[:max_origins]
     seen = x[first - 1] - x[0] if origins else 0
-    period = next((p for p in found.seasons() if p <= seen), None)
+    period = next((p for p in seasons if p <= seen), None)
     tables: list[pd.DataFrame] = []
     for origin in reversed(origins):
-        earlier = history.before(origin)
         held_out = slice(origin, origin + n_points)
         try:
-            table = forecast(found, earlier, x[held_out], level)
+            bounds = _bounds(history, origin, x[held_out], method, level, options)
         except InputError:  # gaps can put an origin beyond the PFN's reach
             continue
-        naive = seasonal_naive(earlier.x, y[:origin], x[held_out], period)
-        table = table.assign(x=found.axis.shown(x[held_out]), naive=naive, observed=y[held_out])
+        table = bounds_table(history.calendar.axis.shown(x[held_out]), bounds[None], False)
         table.insert(0, "origin", len(tables))
-        tables.append(table)
+        naive = seasonal_naive(x[:origin], y[:origin], x[held_out], period)
+        tables.append(table.assign(naive=naive, observed=y[held_out]))
     if not tables:
-        return None
+        raise MissingPart("The series is too short for a back-test.")
     table = pd.concat(tables, ignore_index=True)
     return BackTest(
         table.iloc[:: len(table) // MAX_SHOWN + 1],

@@ -1,14 +1,18 @@
 """Periods in the light of the calendar: those that closed hours mimic, and those of events."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from workbench.core.arrays import Array
+from workbench.kernels.offsets import offset_levels
 from workbench.series.calendars.calendar import DAY, WEEK, Calendar
-from workbench.series.events import Event, event_levels
+from workbench.series.calendars.civil import DAYS_A_YEAR
+from workbench.series.events import Event
 from workbench.series.periods import Period
 from workbench.series.proposals import CALENDAR
+from workbench.series.wording import DAYS_IN
 
 NO_COMPONENT = -1
 _MIN_CYCLES_WHILE_OPEN = 2.5
@@ -20,6 +24,12 @@ _MIN_SLACK = 0.005
 _MAX_SLACK = 0.05
 """A ratio counts as whole within so many standard errors, kept between these two."""
 _SAME_PERIOD = 0.01
+
+
+def calendar_cycles(calendar: Calendar) -> list[float]:
+    """The day, the week and the year in x's unit, if that is a time."""
+    days = DAYS_IN.get(calendar.axis.unit)
+    return [cycle / days for cycle in (DAY, WEEK, DAYS_A_YEAR)] if days else []
 
 
 def _multiple(cycle: float, peak: Period) -> int:
@@ -92,11 +102,11 @@ def without_mimics(periods: list[Period], calendar: Calendar, span: float) -> li
     return [p if p.harmonic_of in fundamentals else replace(p, harmonic_of=None) for p in periods]
 
 
-def with_events(periods: list[Period], events: list[Event], x: Array, y: Array) -> list[Period]:
+def with_events(periods: list[Period], events: Sequence[Event], x: Array, y: Array) -> list[Period]:
     """Each cycle that has events, as a period. y is [points, realisations], with the events in."""
     for cycle in {event.cycle for event in events}:
         own = [event for event in events if event.cycle == cycle]
-        weight = float(np.var(event_levels(own, x), axis=0).mean() / y.var(0).mean())
+        weight = float(np.var(offset_levels(own, x), axis=0).mean() / y.var(0).mean())
         same = [peak for peak in periods if abs(peak.period / cycle - 1) < _SAME_PERIOD]
         if same:
             merged = replace(same[0], weight=same[0].weight + weight)

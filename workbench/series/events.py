@@ -4,9 +4,7 @@ Months and years differ in length, so no sum of sinusoids can place a peak one d
 day gets a level of its own, which is taken out before the search and put back in predictions.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,15 +12,8 @@ from scipy.ndimage import median_filter
 from scipy.special import bdtrc
 
 from workbench.core.arrays import Array
-from workbench.series.calendars.civil import (
-    DAYS_A_MONTH,
-    DAYS_A_YEAR,
-    MONTHS,
-    to_dates,
-    to_index,
-    weekday,
-)
-from workbench.series.calendars.closures import date_keys
+from workbench.kernels.offsets import DAY_RULES, Offset, day_keys, offset_levels
+from workbench.series.calendars.civil import DAYS_A_MONTH, DAYS_A_YEAR, MONTHS, to_dates, weekday
 
 _BASELINE_DAYS = 7
 _MIN_DAYS = 60
@@ -40,65 +31,25 @@ _MIN_SIZE = 1.0
 """In usual steps from one day to the next. A smooth cycle's crest is far less."""
 
 
-@dataclass(frozen=True)
-class _Rule:
-    key: Callable[[Array], Array]
-    """For each day, a number that its recurrences share; 0 if it has none."""
-    cycle: float
-    name: Callable[[int], str]
+@dataclass(frozen=True, eq=False)
+class Event(Offset):
+    """A special day. Its sizes are how far y is above its neighbours on that day."""
 
-
-def _flag(attribute: str, days: Array) -> Array:
-    return np.asarray(getattr(to_index(days), attribute), dtype=int)
-
-
-def _is_business_day(offset: pd.offsets.BaseOffset, days: Array) -> Array:
-    dates = to_index(days).normalize()
-    return np.asarray(dates - pd.offsets.Day() + offset == dates, dtype=int)
-
-
-_RULES = (
-    _Rule(partial(_flag, "day"), DAYS_A_MONTH, "day {} of the month".format),
-    _Rule(partial(_flag, "is_month_end"), DAYS_A_MONTH, lambda _: "the last day of the month"),
-    _Rule(
-        partial(_is_business_day, pd.offsets.BMonthBegin()),
-        DAYS_A_MONTH,
-        lambda _: "the first business day of the month",
-    ),
-    _Rule(
-        partial(_is_business_day, pd.offsets.BMonthEnd()),
-        DAYS_A_MONTH,
-        lambda _: "the last business day of the month",
-    ),
-    _Rule(date_keys, DAYS_A_YEAR, lambda key: f"{key % 100} {MONTHS[key // 100 - 1].title()}"),
-)
-
-
-@dataclass(frozen=True)
-class Event:
-    rule: _Rule
-    key: int
-    size: Array
-    """[realisations]: how far y is above its neighbours on that day."""
-    size_var: float
-    """The variance that not knowing the next size adds to a prediction."""
     evidence: float
     """In nats."""
 
     @property
     def cycle(self) -> float:
-        return self.rule.cycle
+        return DAYS_A_YEAR if self.rule == "date" else DAYS_A_MONTH
 
-    def falls_on(self, x: Array) -> Array:
-        return self.rule.key(x) == self.key
-
-    def __str__(self) -> str:
-        return f"{self.rule.name(self.key)} ({self.size.mean():+.3g})"
-
-
-def event_levels(events: list[Event], x: Array) -> Array | float:
-    """[points, realisations]"""
-    return sum((event.falls_on(x)[:, None] * event.size for event in events), 0.0)
+    @property
+    def name(self) -> str:
+        month, day = divmod(int(self.key), 100)
+        if self.rule == "date":
+            return f"{day} {MONTHS[month - 1].title()}"
+        if self.rule == "day of month":
+            return f"day {day} of the month"
+        return f"the {self.rule} of the month"
 
 
 def _excess(days: Array, y: Array) -> tuple[Array, float]:
@@ -121,11 +72,13 @@ def _outstanding(keys: Array, excess: Array, least: float) -> list[int]:
     hits = counts - np.floor(_MISSES_ALLOWED * (counts - 1)).astype(int)
     share_as_high = 1 - np.searchsorted(np.sort(excess), reached) / len(excess)
     by_chance = bdtrc(hits - 1, counts, share_as_high) * 2 * len(counts)
-    allowed = np.where(reached > _GLARING * least, _FALSE_ALARM_IF_GLARING, _FALSE_ALARM)
+    # Among many zeros the usual step is zero too, and any two orders would glare.
+    is_glaring = reached > _GLARING * max(least, np.quantile(np.abs(excess), 0.95) / 2)
+    allowed = np.where(is_glaring, _FALSE_ALARM_IF_GLARING, _FALSE_ALARM)
     return counts.index[(counts > 1) & (reached > least) & (by_chance < allowed)].tolist()
 
 
-def _event(rule: _Rule, key: int, on_day: Array, excess: Array) -> Event:
+def _event(rule: str, key: int, on_day: Array, excess: Array) -> Event:
     own = excess[on_day]
     others_var = excess[~on_day].var()
     size = own.mean(0)
@@ -136,14 +89,16 @@ def _event(rule: _Rule, key: int, on_day: Array, excess: Array) -> Event:
     return Event(rule, key, size, float(size_var), float(evidence))
 
 
-def find_events(x: Array, y: Array) -> list[Event]:
+def find_events(x: Array, y: Array) -> tuple[Event, ...]:
     """In ascending dates, and y as [points, realisations]; strongest first."""
+    if len(x) < _MIN_DAYS or np.diff(x).min() >= 2:
+        return ()
     dates = to_dates(x).astype("datetime64[D]").astype(np.int64)
     days, first, counts = np.unique(dates, return_index=True, return_counts=True)
     if len(days) < _MIN_DAYS or np.median(np.diff(days)) > 1:
-        return []
+        return ()
     daily = np.add.reduceat(y, first) / counts[:, None]
-    keys = {rule: rule.key(days) for rule in _RULES}
+    keys = {rule: day_keys(rule, days) for rule in DAY_RULES}
     events: list[Event] = []
     while len(events) < _MAX_EVENTS:
         excess, usual_step = _excess(days, daily)
@@ -151,7 +106,7 @@ def find_events(x: Array, y: Array) -> list[Event]:
         taken = {(event.rule, event.key) for event in events}
         found = [
             _event(rule, key, keys[rule] == key, excess)
-            for rule in _RULES
+            for rule in DAY_RULES
             for sign in (1, -1)
             for key in _outstanding(keys[rule], sign * excess.mean(1), least)
             if (rule, key) not in taken
@@ -160,5 +115,5 @@ def find_events(x: Array, y: Array) -> list[Event]:
             break
         best = max(found, key=lambda event: event.evidence)
         events.append(best)
-        daily = daily - event_levels([best], days)
-    return events
+        daily = daily - offset_levels([best], days)
+    return tuple(events)

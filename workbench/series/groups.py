@@ -11,10 +11,11 @@ import pandas as pd
 from workbench.core.errors import InputError, Message, Note
 from workbench.core.parallel import run_each
 from workbench.core.progress import Progress, in_notebook
-from workbench.series.forecasting import bounds_table, next_labels, pfn_bounds
+from workbench.series.forecasting import bounds_table, direct_bounds, next_labels
 from workbench.series.history import History
 from workbench.series.methods import DEFAULT_LEVEL, Choice, check_request, choose
-from workbench.series.pipeline import check_options, discover_dataset, prepare
+from workbench.series.modelling import SearchOptions
+from workbench.series.pipeline import discover_dataset, prepare
 from workbench.series.reading.columns import Dataset
 from workbench.series.result import Discovery
 
@@ -49,13 +50,13 @@ class Outcome:
 
 def _without_search(data: Dataset, request: Request) -> Outcome | None:
     assert request.steps
-    rows, history, notes = prepare(data, request.options.get("log", False))
+    rows, history = prepare(data, request.options.get("log", False))
     if history is None:
         return None
     choice = choose(history, request.steps, request.method)
-    if choice.method != "pfn":
+    if choice.method == "gp":
         return None
-    warnings = [*data.notes, *rows.warnings, *notes]
+    warnings = [*data.notes, *rows.warnings]
     return Outcome(data, rows_used=len(rows.x), warnings=warnings, history=history, choice=choice)
 
 
@@ -67,14 +68,14 @@ def _with_search(data: Dataset, request: Request, progress: Progress) -> Outcome
     if not request.steps:
         return outcome
     choice = found.forecast_method(request.steps, request.method)
-    if choice.method == "pfn":
+    if choice.method != "gp":
         return replace(outcome, choice=choice)
     table = found.forecast(request.steps, "gp", request.level)
     return replace(outcome, choice=choice, forecast=table)
 
 
 def _analysed(data: Dataset, request: Request, progress: Progress) -> Outcome:
-    """All but the PFN's forecast."""
+    """All but a forecast that needs no search."""
     try:
         quick = None if request.needs_periods else _without_search(data, request)
         return quick or _with_search(data, request, progress)
@@ -82,18 +83,19 @@ def _analysed(data: Dataset, request: Request, progress: Progress) -> Outcome:
         return Outcome(data, fault=Note(fault, *(Message(" ", note) for note in data.notes)))
 
 
-def _with_pfn_forecasts(outcomes: list[Outcome], request: Request) -> list[Outcome]:
+def _with_direct_forecasts(outcomes: list[Outcome], request: Request) -> list[Outcome]:
     waiting = {
-        index: outcome.history
+        index: (outcome.history, outcome.choice.method)
         for index, outcome in enumerate(outcomes)
-        if outcome.history and outcome.choice and outcome.choice.method == "pfn"
+        if outcome.history and outcome.choice and outcome.choice.method != "gp"
     }
     if not (waiting and request.steps):
         return outcomes
     device = request.options.get("device")
-    each = pfn_bounds(list(waiting.values()), request.steps, request.level, device)
+    histories, methods = zip(*waiting.values(), strict=True)
+    each = direct_bounds(histories, methods, request.steps, request.level, device)
     done = list(outcomes)
-    for (index, history), bounds in zip(waiting.items(), each, strict=True):
+    for index, history, bounds in zip(waiting, histories, each, strict=True):
         try:
             x = next_labels(history, request.steps)
         except InputError as fault:
@@ -109,7 +111,7 @@ def _run_piece(
 ) -> tuple[int, list[Outcome]]:
     start, datasets = piece
     outcomes = [_analysed(data, request, progress) for data in datasets]
-    return start, _with_pfn_forecasts(outcomes, request)
+    return start, _with_direct_forecasts(outcomes, request)
 
 
 def analyse_all(
@@ -121,7 +123,7 @@ def analyse_all(
 ) -> list[Outcome]:
     """An outcome for each dataset, in their order. One that fails does not stop the others."""
     check_request(request.steps or 1, request.method, request.level)
-    check_options(**request.options)
+    SearchOptions(**request.options)
     if len(datasets) == 1 and scheduler is None:
         return _run_piece((0, datasets), request, progress)[1]
     is_searched = request.needs_periods or request.method == "gp"

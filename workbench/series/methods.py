@@ -1,4 +1,4 @@
-"""Whether the PFN or the GP makes a forecast. The choice needs no search for periods."""
+"""Which forecaster serves a series. The choice needs no search for periods."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,13 +9,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, unknown
 from workbench.models.pfn.steps import MIN_FILLED, MIN_POINTS
-from workbench.series.events import find_events
 from workbench.series.history import History
+from workbench.series.intermittent import is_intermittent
 from workbench.tasks.priors.series_grid import MAX_STEPS, horizon
 
-METHODS = ("auto", "pfn", "gp")
+METHODS = ("auto", "pfn", "gp", "empirical")
 DEFAULT_LEVEL = 0.95
 """The share of new values that a forecast's band should hold, unless another is asked for."""
+_BY_PAST_VALUES = "The series' own past values made the forecast"
+_ENOUGH_CYCLES = 10
+"""Of the calendar's longest period. Weekly and slower series show the PFN so many years."""
 _MAX_LAGS = 16
 _POINTS_FOR_A_LAG = 4
 _MIN_SURPRISE = 0.05
@@ -28,7 +31,7 @@ continues more exactly.
 class Choice:
     """Which forecaster serves a request, and why."""
 
-    method: Literal["pfn", "gp"]
+    method: Literal["pfn", "gp", "empirical"]
     reason: str
     """A sentence for the user."""
 
@@ -59,9 +62,11 @@ def _obstacle(history: History, steps: int) -> str | None:
     return None
 
 
-def check_pfn_can_forecast(history: History, steps: int) -> None:
-    if obstacle := _obstacle(history, steps):
+def check_can_forecast(history: History, steps: int, method: str) -> None:
+    if method == "pfn" and (obstacle := _obstacle(history, steps)):
         raise InputError(f"The PFN cannot make this forecast: {obstacle}. The GP can.")
+    if method == "empirical" and history.recent is None:
+        raise InputError("An empirical forecast needs evenly spaced times. The GP does not.")
 
 
 def _is_noise_free(y: Array) -> bool:
@@ -77,15 +82,26 @@ def _is_noise_free(y: Array) -> bool:
     return bool(surprise.std() <= _MIN_SURPRISE * after.std() + 1e-9)
 
 
+def _is_intermittent(history: History) -> bool:
+    """Special days are left to the GP, even if they are all that is not zero."""
+    recent = history.recent
+    if recent is None or history.anomalies.events:
+        return False
+    return all(is_intermittent(recent.steps, y, history.calendar.periods) for y in recent.y)
+
+
 def _weakness(history: History) -> str | None:
     """What the GP would use, and the PFN would not."""
     recent = history.recent
     assert recent
-    if len(recent.x) < len(history.x):
+    is_cut = len(recent.x) < len(history.x) - history.anomalies.is_outlier.sum()
+    sees_every_cycle = max(history.calendar.periods, default=np.inf) < MAX_STEPS / _ENOUGH_CYCLES
+    # The GP can add to the level at a shift, but cannot scale the swings before it.
+    if is_cut and not (sees_every_cycle or recent.is_rescaled):
         return f"the PFN reads only the last {MAX_STEPS} steps"
     if history.errors is not None:
         return "the PFN does not use measurement errors"
-    if history.calendar.axis.is_dates and find_events(history.x, history.y):
+    if history.anomalies.events:
         return "the PFN is not told the days that stand out"
     if all(_is_noise_free(history.for_model(y)) for y in recent.y):
         return "the series has almost no noise, which the GP continues more exactly"
@@ -93,11 +109,17 @@ def _weakness(history: History) -> str | None:
 
 
 def choose(history: History, steps: int, method: str = "auto") -> Choice:
+    check_can_forecast(history, steps, method)
     if method == "gp":
         return Choice("gp", "The GP made the forecast, as asked.")
-    if method == "pfn":
-        check_pfn_can_forecast(history, steps)
-    against = _obstacle(history, steps) or _weakness(history)
+    if method == "empirical":
+        return Choice("empirical", f"{_BY_PAST_VALUES}, as asked.")
+    if _is_intermittent(history):
+        against: str | None = "the series is often zero"
+        if method == "auto":
+            return Choice("empirical", f"{_BY_PAST_VALUES}, since it is often zero.")
+    else:
+        against = _obstacle(history, steps) or _weakness(history)
     if not against:
         return Choice("pfn", "The PFN made the forecast.")
     if method == "pfn":

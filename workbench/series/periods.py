@@ -5,15 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workbench.core.arrays import Array
-from workbench.series.polishing import REPORT_HARMONIC
+from workbench.series.polishing import REPORT_HARMONIC, needed_evidence
+from workbench.series.proposals import CALENDAR
 from workbench.series.sampling import MIN_CYCLES, Sampling
 from workbench.series.series import Series, Units
-from workbench.series.structure import N_BACKGROUND, Family, Structure
+from workbench.series.structure import N_BACKGROUND, Family, Line, Structure
 from workbench.series.trials import try_aliases
 
 _WIDEST_PEAK = 0.17
 """A line whose half-width is over this share of its frequency is background, not a period."""
 FAINTEST = 1e-12
+_AT_NYQUIST = 0.5
+"""In cycles per span."""
 
 # Marking harmonics
 _STANDARD_ERRORS = 3
@@ -124,6 +127,18 @@ def _stands_out(family: Family, contrast: Contrast) -> bool:
     return False
 
 
+def _is_sure(line: Line, frequency: float, sampling: Sampling) -> bool:
+    """A faint fundamental is vouched for by its harmonics, and a harmonic by its fundamental.
+
+    That fails from two typical steps down, where a harmonic may be the alias of anything slower.
+    """
+    if line.multiple == 1:
+        return True
+    if frequency < 0.5 / sampling.typical_step - _AT_NYQUIST:
+        return line.evidence >= REPORT_HARMONIC
+    return not sampling.on_grid and line.evidence >= needed_evidence(frequency)
+
+
 def report_periods(
     structure: Structure,
     series: Series,
@@ -134,8 +149,6 @@ def report_periods(
 ) -> list[Period]:
     """The true peaks within `band` (cycles per span), strongest first."""
     low, high = max(band[0], MIN_CYCLES), band[1]
-    if sampling.on_grid:  # at Nyquist's frequency itself a period cannot be told from its alias
-        high = min(high, sampling.top - 0.5)
     total = max(sum(line.share for line in structure.lines), 1.0)
     peaks = []
     component = N_BACKGROUND - 1
@@ -144,9 +157,10 @@ def report_periods(
         is_clear = not sampling.is_dense_grid or _stands_out(family, contrast)
         for line, f, width in zip(family.lines, family.frequencies, family.bandwidths, strict=True):
             component += 1
-            # A faint fundamental is vouched for by its harmonics.
-            is_sure = line.evidence >= REPORT_HARMONIC or line.multiple == 1
-            is_peak = is_sure and is_clear and width < _WIDEST_PEAK * f
+            is_peak = _is_sure(line, f, sampling) and width < _WIDEST_PEAK * f
+            is_peak &= is_clear or line.source == CALENDAR
+            if sampling.on_grid and f > sampling.top - _AT_NYQUIST:
+                f = sampling.top  # so near, a line and its alias are one: a cycle of two rows
             if not (is_peak and low <= f <= high and line.share > FAINTEST):
                 continue
             is_first = line is family.lines[0]

@@ -1,92 +1,37 @@
 """What `discover` returns."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields
-from functools import cached_property
-from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from probes.results import Result
 from workbench.core.arrays import Array, as_finite
-from workbench.core.errors import InputError
-from workbench.kernels import linear_time
+from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import Prediction
+from workbench.series import diagnostics
+from workbench.series.backtest import BackTest, back_test
 from workbench.series.calendars.axis import Axis
 from workbench.series.calendars.calendar import Calendar
-from workbench.series.events import Event, event_levels
-from workbench.series.forecasting import bounds_table, next_labels, pfn_bounds
+from workbench.series.explanation import Explanation, explain_empirical, explain_gp, explain_pfn
+from workbench.series.fit import Fit
+from workbench.series.forecasting import bounds_table, direct_bounds, gaussian_bounds, next_labels
 from workbench.series.history import History
-from workbench.series.methods import (
-    DEFAULT_LEVEL,
-    Choice,
-    check_level,
-    check_pfn_can_forecast,
-    check_request,
-    choose,
-)
+from workbench.series.methods import DEFAULT_LEVEL, Choice, check_level, check_request, choose
+from workbench.series.modelling import MAX_ROWS_ADDITIVE, SearchOptions
 from workbench.series.periods import Period
-from workbench.series.series import Series, Units
-from workbench.series.structure import Structure
 from workbench.series.wording import every, length, percent
 
-if TYPE_CHECKING:
-    from workbench.series.explanation import Explanation
-
-MAX_ROWS_ADDITIVE = 2000
+PARTS = ("forecast", "back-test", "spectrum", "kernel", "components", "residuals")
+_MIN_DEFAULT_STEPS, _MAX_DEFAULT_STEPS = 6, 100_000
 _MAX_SEASONS_MUTED = 3
 _NEAR_THE_CALENDAR = 0.03
 """The relative distance within which a period is taken for the calendar's own."""
 _NOTABLY_MORE = 1.5
 """The ratio of the next value's error to the noise, from which the summary gives both."""
-_RECENT_POINTS = 2500
-
-
-@dataclass(frozen=True)
-class Fit:
-    """One input's fitted model, in standard units."""
-
-    series: Series
-    units: Units
-    structure: Structure
-    shift_x: Array = field(default_factory=lambda: np.empty(0))
-    shifts: Array = field(default_factory=lambda: np.empty((0, 1)))
-    """[shifts, realisations]: jumps of level at `shift_x`, which the kernel does not describe."""
-    events: list[Event] = field(default_factory=list)
-    """Nor does it describe these."""
-    search_options: dict[str, Any] = field(default_factory=dict)
-    """The arguments of `discover` that steered the search."""
-
-    def level(self, x: Array) -> Array:
-        """[points, realisations]"""
-        shifted = self.units.level + (x[:, None] >= self.shift_x) @ self.shifts
-        return shifted + event_levels(self.events, x)
-
-    @cached_property
-    def _alpha(self) -> Array:
-        return self.structure.covariance(self.series).solve(self.series.z)
-
-    def mean(self, x: Array, components: Array | slice = slice(None)) -> Array:
-        """[points, realisations]: the posterior mean of some components, about y's level."""
-        kernel, t = self.structure.kernel.take(components), self.units.to_t(x)
-        return self.units.scale * linear_time.posterior_mean(kernel, self.series.t, self._alpha, t)
-
-    def one_step_std(self) -> float:
-        """The typical error in predicting a point from those before it."""
-        recent = self.series.take(slice(-_RECENT_POINTS, None))
-        variances = self.structure.covariance(recent).one_step_variances()
-        return self.units.scale * float(np.sqrt(np.median(variances)))
-
-    def std(self, x: Array) -> Array:
-        """Of a new observation, with a typical stated error if errors were given."""
-        series, structure = self.series, self.structure
-        latent = structure.covariance(series).posterior_variance(self.units.to_t(x))
-        std = self.units.scale * np.sqrt(latent + structure.noise_var + np.median(series.known_var))
-        event_var = sum(event.size_var * event.falls_on(x) for event in self.events)
-        return np.hypot(std, np.sqrt(event_var))
 
 
 @dataclass(frozen=True)
@@ -106,13 +51,17 @@ class Discovery(Result):
     """[rows], or [M, rows]; logarithms with `log`."""
     fit: Fit | None = field(repr=False)
     """None for an additive kernel."""
-    calendar: Calendar | None = field(default=None, repr=False)
-    """How the series is sampled; None for an additive kernel."""
-    _least: float = field(default=-np.inf, repr=False)
-    """Zero if y is never negative, and then no forecast is."""
-    history: History | None = field(default=None, repr=False)
-    """What the PFN forecasts from, outliers included; None for an additive kernel."""
-    device: str | None = field(default=None, repr=False)
+    history: History | None = field(repr=False)
+    """What forecasts start from; None for an additive kernel."""
+    _start: float = field(repr=False)
+    """Before this x, y was zero: the series had not begun."""
+    _axis_names: tuple[str, str] = field(repr=False)
+    _options: SearchOptions = field(repr=False)
+
+    @property
+    def calendar(self) -> Calendar | None:
+        """How the series is sampled; None for an additive kernel."""
+        return self.history.calendar if self.history else None
 
     @property
     def rows_used(self) -> int:
@@ -137,29 +86,29 @@ class Discovery(Result):
         if points.size != len(points):
             raise InputError(f"x_new must be one column of points, not {list(points.shape)}.")
         points = points.ravel()
-        mean = (self.fit.mean(points) + self.fit.level(points)).T
-        mean = mean if self.y.ndim == 2 else mean[0]
-        return Prediction(mean, np.broadcast_to(self.fit.std(points), mean.shape).copy())
+        found, has_begun = self.fit.predict(points), points >= self._start
+        realisations = slice(None) if self.y.ndim == 2 else 0
+        mean, std = (np.where(has_begun, own[realisations], 0) for own in (found.mean, found.std))
+        return Prediction(mean, std)
+
+    def _in_units_of_y(self, values: Array) -> Array:
+        """A series that is never negative gets no negative prediction."""
+        if self.log:
+            return np.exp(values)
+        return values.clip(0) if self.y.min() >= 0 else values
 
     def predict(self, x_new: Any) -> Prediction:
         """The GP's mean and standard deviation of new values, in y's units also with `log`."""
         found = self._gaussian(x_new)
         if not self.log:
-            return Prediction(found.mean.clip(self._least), found.std)
+            return Prediction(self._in_units_of_y(found.mean), found.std)
         mean = np.exp(found.mean + found.std**2 / 2)
         return Prediction(mean, mean * np.sqrt(np.expm1(found.std**2)))
-
-    def _in_units_of_y(self, values: Array) -> Array:
-        return np.exp(values) if self.log else values.clip(self._least)
 
     def table_at(self, x_new: Array, level: float = DEFAULT_LEVEL) -> pd.DataFrame:
         """The GP's columns x, forecast (the median), low and high; realisations are numbered."""
         check_level(level)
-        found = self._gaussian(x_new)
-        mean, std = np.atleast_2d(found.mean), np.atleast_2d(found.std)
-        n_deviations = round(NormalDist().inv_cdf((1 + level) / 2), 4)  # 1.96 exactly, at 95%
-        reach = n_deviations * std
-        bounds = self._in_units_of_y(np.stack([mean, mean - reach, mean + reach], axis=1))
+        bounds = self._in_units_of_y(gaussian_bounds(self._gaussian(x_new), level))
         return bounds_table(self.axis.labels(self.axis.numbers(x_new)), bounds, self.y.ndim == 2)
 
     def single_fit(self) -> Fit:
@@ -173,31 +122,46 @@ class Discovery(Result):
         assert self.history
         return self.history
 
-    def forecast_method(self, steps: int, method: str = "auto") -> Choice:
-        """Which of the PFN and the GP `forecast` uses, and why."""
+    @property
+    def default_steps(self) -> int:
+        """How far a figure forecasts unless it is told: a tenth of the series."""
+        history = self.single_history()
+        n_steps = (history.x[-1] - history.x[0]) / history.calendar.step
+        return int(np.clip(n_steps / 10, _MIN_DEFAULT_STEPS, _MAX_DEFAULT_STEPS))
+
+    def forecast_method(self, steps: int, method: str | Choice = "auto") -> Choice:
+        """Which forecaster `forecast` uses, and why. The answer may be passed on as a `method`."""
+        if isinstance(method, Choice):
+            return method
         check_request(steps, method)
         return choose(self.single_history(), steps, method)
 
     def forecast(
-        self, steps: int, method: str = "auto", level: float = DEFAULT_LEVEL
+        self, steps: int, method: str | Choice = "auto", level: float = DEFAULT_LEVEL
     ) -> pd.DataFrame:
         """The calendar's next `steps` points, with the columns of `table_at`.
 
-        `method` is "pfn", "gp", or "auto" for the PFN where it serves. The table's
-        `attrs["method"]` says which it was. `level` is the share that low and high should hold.
+        `method` is "pfn", "gp", "empirical", or "auto" for the one that suits the series. The
+        table's `attrs["method"]` says which it was. `level` is the share that the band should hold.
         """
-        check_request(steps, method, level)
-        history = self.single_history()
-        if method == "auto":
-            method = choose(history, steps).method
-        if method == "pfn":
-            check_pfn_can_forecast(history, steps)
-            bounds = pfn_bounds([history], steps, level, self.device)[0]
-            table = bounds_table(next_labels(history, steps), bounds, self.y.ndim == 2)
-        else:
+        check_level(level)
+        history, method = self.single_history(), self.forecast_method(steps, method).method
+        if method == "gp":
             table = self.table_at(history.calendar.following(steps), level)
+        else:
+            x = next_labels(history, steps)
+            (bounds,) = direct_bounds([history], [method], steps, level, self._options.device)
+            table = bounds_table(x, bounds, self.y.ndim == 2)
         table.attrs["method"] = method
         return table
+
+    def back_test(
+        self, steps: int, method: str | Choice = "auto", level: float = DEFAULT_LEVEL
+    ) -> BackTest:
+        """Forecasts of the series' own past by the same method, beside seasonal naive."""
+        check_level(level)
+        method = self.forecast_method(steps, method).method
+        return back_test(self.single_history(), steps, method, level, self.seasons(), self._options)
 
     def seasons(self) -> list[float]:
         """The periods that are no harmonic, strongest first. One near the calendar's is that."""
@@ -209,18 +173,26 @@ class Discovery(Result):
             if peak.harmonic_of is None
         ]
 
-    def explain(self, steps: int, mute: Iterable[float] | None = None) -> "Explanation":
-        """What the PFN's forecast leans on. `mute` are periods in x's unit; by default its own."""
-        from workbench.series.explanation import explain
-
-        check_request(steps, "pfn")
-        history = self.single_history()
-        check_pfn_can_forecast(history, steps)
-        given = self.seasons()[:_MAX_SEASONS_MUTED] if mute is None else as_finite(mute, "mute")
-        periods = np.ravel(given).tolist()
-        if mute is not None and min(periods, default=np.inf) < 2 * history.calendar.step:
-            raise InputError(f"A period to mute must be two steps or more, in {self.x_unit}.")
-        return explain(history, steps, {self.describe(p): p for p in periods}, self.device)
+    def explain(
+        self, steps: int, mute: Iterable[float] | None = None, method: str | Choice = "auto"
+    ) -> Explanation:
+        """What `forecast` leans on. `mute` are periods in x's unit; by default the series' own."""
+        history, method = self.single_history(), self.forecast_method(steps, method).method
+        if mute is None:
+            fitted = [peak.period for peak in self.periods if peak.harmonic_of is None]
+            periods = (fitted if method == "gp" else self.seasons())[:_MAX_SEASONS_MUTED]
+        else:
+            periods = np.ravel(as_finite(mute, "mute")).tolist()
+            if min(periods, default=np.inf) < 2 * history.calendar.step:
+                raise InputError(f"A period to mute must be two steps or more, in {self.x_unit}.")
+        seasons = {self.describe(period): period for period in periods}
+        if method == "pfn":
+            why = explain_pfn(history, steps, seasons, self._options.device)
+        elif method == "gp":
+            why = explain_gp(self.single_fit(), history, steps, seasons)
+        else:
+            why = explain_empirical(history, steps, seasons)
+        return replace(why, axis_names=self._axis_names)
 
     def fill_gaps(self, level: float = DEFAULT_LEVEL) -> pd.DataFrame:
         """`table_at` the calendar's points that the series lacks."""
@@ -261,6 +233,70 @@ class Discovery(Result):
         """A row for each period."""
         columns = [own.name for own in fields(Period) if own.name != "component"]
         return pd.DataFrame(self.to_dict()["periods"], columns=columns)
+
+    def plot(
+        self,
+        part: str = "forecast",
+        *,
+        steps: int | None = None,
+        method: str | Choice = "auto",
+        level: float = DEFAULT_LEVEL,
+    ) -> Any:
+        """`part` is "forecast", "back-test", "spectrum", "kernel", "components" or "residuals".
+
+        The first two take the arguments of `forecast`. An additive kernel shows its spectra.
+        """
+        from workbench.core.plotting.data import with_note
+        from workbench.series import plots
+
+        if part not in PARTS:
+            raise unknown("part", part, PARTS)
+        if self.fit is None and part == "forecast":
+            return self.kernel.plot()
+        if self.fit is None or (part != "forecast" and not self.kernel.total_variance):
+            raise MissingPart("There is nothing to draw: y is constant, or x has several columns.")
+        if part not in ("forecast", "back-test"):
+            return self._kernel_figure(part, self.fit)
+        steps = steps or self.default_steps
+        choice = self.forecast_method(steps, method)
+        if part == "back-test":
+            test = self.back_test(steps, choice, level)
+            drawn = plots.back_test_figure(test.table, *self._axis_names)
+            return with_note(drawn, test.describe(self.x_unit, level))
+        drawn = plots.fit_figure(*self._forecast_tables(steps, choice, level), *self._axis_names)
+        note = f"{choice.reason} A band should hold {100 * level:g}% of new observations."
+        return with_note(drawn, note)
+
+    def _kernel_figure(self, part: str, fit: Fit) -> Any:
+        from workbench.series import plots
+
+        x_name, y_name = self._axis_names
+        if part == "spectrum":
+            periods = np.array([peak.period for peak in self.periods])
+            return plots.spectrum_figure(diagnostics.spectrum_table(fit), periods, self.x_unit)
+        if part == "kernel":
+            return plots.kernel_figure(diagnostics.kernel_table(fit, self.periods), self.x_unit)
+        if part == "residuals":
+            return plots.residual_figure(diagnostics.residual_table(fit, self.axis), x_name)
+        table = diagnostics.components_table(fit, self.periods, self.axis)
+        return plots.components_figure(table, x_name, f"log {y_name}" if self.log else y_name)
+
+    def _forecast_tables(
+        self, steps: int, choice: Choice, level: float
+    ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+        """The data, the fit and the forecast: of the first realisation, on the series' clock."""
+
+        def shown(table: pd.DataFrame, x: Array) -> pd.DataFrame:
+            return table[["x", "forecast", "low", "high"]].head(len(x)).assign(x=self.axis.shown(x))
+
+        rows = diagnostics.shown_rows(self.rows_used)
+        y = self._in_units_of_y(np.atleast_2d(self.y)[0, rows])
+        data = pd.DataFrame({"x": self.axis.shown(self.x[rows]), "y": y})
+        grid = diagnostics.shown_grid(self.single_fit())
+        following = self.single_history().calendar.following(steps)
+        ahead = shown(self.forecast(steps, choice, level), following)
+        ahead = ahead.iloc[diagnostics.shown_rows(steps)]
+        return data, shown(self.table_at(grid, level), grid), ahead
 
     def _caption(self) -> str:
         return "\n".join([*self.summary(), *self.warnings])

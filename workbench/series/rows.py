@@ -13,7 +13,7 @@ from workbench.series.series import CONSTANT_X, MIN_ROWS
 
 
 @dataclass(frozen=True)
-class Rows:
+class Observations:
     x: Array
     """[rows, inputs], ascending in the first."""
     y: Array
@@ -22,15 +22,17 @@ class Rows:
     blank_x: Array = field(default_factory=lambda: np.empty(0))
     """The first input of rows that were dropped for want of a value."""
     warnings: tuple[str, ...] = ()
+    start: float = -np.inf
+    """Before this x, y was zero: the series had not begun."""
 
-    def take(self, rows: Array) -> "Rows":
+    def take(self, rows: Array) -> "Observations":
         return replace(self, x=self.x[rows], y=self.y[rows], errors=self.errors[rows])
 
-    def warning(self, text: str) -> "Rows":
+    def warning(self, text: str) -> "Observations":
         return replace(self, warnings=(*self.warnings, text))
 
 
-def _checked(x: Array, y: Array, error: Any) -> Rows:
+def _checked(x: Array, y: Array, error: Any) -> Observations:
     if x.ndim not in (1, 2) or y.ndim not in (1, 2) or y.shape[-1] != len(x):
         raise InputError(
             "x must be [rows] or [rows, inputs], and y [rows] or [realisations, rows], not "
@@ -43,10 +45,10 @@ def _checked(x: Array, y: Array, error: Any) -> Rows:
         raise InputError("Measurement errors must be one non-negative number for each row.")
     if not (x.size and y.size):
         raise InputError("There are no rows.")
-    return Rows(x.reshape(len(x), -1), np.atleast_2d(y).T, np.broadcast_to(errors, len(x)))
+    return Observations(x.reshape(len(x), -1), np.atleast_2d(y).T, np.broadcast_to(errors, len(x)))
 
 
-def _complete(rows: Rows) -> Rows:
+def _complete(rows: Observations) -> Observations:
     usable = np.isfinite(rows.x).all(1) & np.isfinite(rows.y).all(1) & np.isfinite(rows.errors)
     if usable.all():
         return rows
@@ -59,7 +61,7 @@ def _is_repeat(table: Array) -> Array:
     return np.append(False, (np.diff(table, axis=0) == 0).all(1))
 
 
-def _without_copies(rows: Rows) -> Rows:
+def _without_copies(rows: Observations) -> Observations:
     is_copy = _is_repeat(np.column_stack([rows.x, rows.y, rows.errors]))
     if not is_copy.any():
         return rows
@@ -74,7 +76,7 @@ def _without_copies(rows: Rows) -> Rows:
     )
 
 
-def _summed(rows: Rows) -> Rows:
+def _summed(rows: Observations) -> Observations:
     first = np.flatnonzero(~_is_repeat(rows.x))
     y = np.add.reduceat(rows.y, first)
     errors = np.sqrt(np.add.reduceat(rows.errors**2, first))
@@ -87,13 +89,15 @@ def _summed(rows: Rows) -> Rows:
     )
 
 
-def _logarithms(rows: Rows) -> Rows:
+def _logarithms(rows: Observations) -> Observations:
     if (rows.y <= 0).any():
         raise InputError(f"A logarithm needs positive y, and the least is {rows.y.min():g}.")
     return replace(rows, y=np.log(rows.y), errors=rows.errors / rows.y.mean(1))
 
 
-def prepare_rows(x: Array, y: Array, error: Any, log: bool, aggregate: Aggregate | None) -> Rows:
+def prepare_rows(
+    x: Array, y: Array, error: Any, log: bool, aggregate: Aggregate | None
+) -> Observations:
     """Rows that still share an x are averaged by the fit, which then counts them."""
     rows = _complete(_checked(x, y, error))
     if not (np.diff(rows.x[:, 0]) > 0).all():

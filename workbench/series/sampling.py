@@ -11,7 +11,8 @@ from workbench.core.arrays import Array
 
 MIN_CYCLES = 1.5
 _OVERSAMPLING = 4
-_LONGEST_FOR_LOMB_SCARGLE = 20_000
+_MAX_FOR_LOMB_SCARGLE = 20_000
+"""Points, and cycles per span: it takes long for many of either, where one FFT does not."""
 _AFFORDABLE_TOP = 2e5
 _MAX_DEFAULT_TOP = 5e4
 """For uneven times, unless a shorter period is asked for."""
@@ -103,7 +104,7 @@ class Sampling:
 
     def power(self, values: Array) -> tuple[Array, Array]:
         """Frequencies, and the periodogram of [points, columns]; white noise gives its variance."""
-        if self.on_grid or len(self.t) > _LONGEST_FOR_LOMB_SCARGLE:
+        if self.on_grid or max(len(self.t), self.top) > _MAX_FOR_LOMB_SCARGLE:
             cells = self.t * 2 * self.top
             is_exact = self.on_grid and np.ptp(cells - np.rint(cells - cells[0])) < _MAX_WOBBLE
             per_cycle = 2 if is_exact else 4

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.signal import find_peaks
 
 from workbench.core.arrays import Array
-from workbench.core.progress import Progress, in_notebook
-from workbench.series.fitting import FULL_FIT
+from workbench.core.progress import Progress
+from workbench.series.fitting import FULL_FIT, Fitter
 from workbench.series.harmonics import add_harmonics
 from workbench.series.periods import Contrast
 from workbench.series.polishing import (
@@ -22,10 +22,11 @@ from workbench.series.polishing import (
     sharpen,
     weigh,
 )
-from workbench.series.proposals import Proposal, is_proposed
+from workbench.series.proposals import CALENDAR, Proposal, is_proposed
+from workbench.series.sampling import Sampling
 from workbench.series.search_state import BRIEF_FIT, WORTH_A_LOOK, SearchState
 from workbench.series.series import Series
-from workbench.series.structure import SHARPEST, Structure
+from workbench.series.structure import SHARPEST, Family, Line, Structure
 from workbench.series.trials import Trial, best_harmonics, try_aliases, try_lines
 
 _MAX_FAILURES = 2
@@ -64,6 +65,15 @@ _MIN_SHARE_SEEN = 0.5
 """Of a set's harmonics, in their trials."""
 _MIN_WITHOUT_FUNDAMENTAL = 5
 
+# Slow cycles of the calendar
+_SLOW_CYCLES = (2, 8)
+_CELLS_A_CYCLE = 24
+_MIN_CELLS_FILLED = 0.8
+_MAX_DRIFT = 0.25
+"""In cycles per span: how far the fitted line may lie from the calendar's, and how wide."""
+_CALENDAR_EVIDENCE = 4.0
+"""Nats. Under one random walk in a hundred gains so much."""
+
 # Telling a peak from a plateau
 _PREDICTABLE = 0.01
 """The one-step error's variance, as a share of a step's, under which a series is a curve."""
@@ -92,7 +102,7 @@ class Search:
         self._periodogram_of: Structure | None = None
         self._first_periodogram = self._residual_periodogram()
 
-    def run(self, progress: Progress = in_notebook) -> Structure:
+    def run(self, calendar_frequencies: list[float], progress: Progress) -> Structure:
         state = self.state
         self._add_families(progress)
         if state.structure.families:
@@ -100,10 +110,11 @@ class Search:
         for index in range(len(state.structure.families)):
             add_harmonics(state, index)
         reclaim_noise(state)
-        if not state.structure.families:
-            return state.structure
-        pruned = prune(state.structure, state.subset)
-        return weigh(sharpen(pruned, self.series), self.series)
+        if state.structure.families:
+            state.structure = sharpen(prune(state.structure, state.subset), self.series)
+        for frequency in calendar_frequencies:
+            self._add_slow_cycle(frequency)
+        return weigh(state.structure, self.series) if state.structure.families else state.structure
 
     def contrast_test(self) -> Contrast:
         structure, subset = self.state.structure, self.state.subset
@@ -134,6 +145,34 @@ class Search:
                     failures -= 1  # the model has changed, so the periodogram gets another turn
             elif not self._add_set_of_harmonics(at_least=2):
                 return
+
+    def _add_slow_cycle(self, frequency: float) -> None:
+        """Test a cycle of the calendar that a finely sampled series shows only a few times.
+
+        The background is fitted to the many quick changes, and is then large enough to hide it. So
+        the test is on means over longer cells. A frequency that was not searched for needs less.
+        """
+        state = self.state
+        fewest, most = _SLOW_CYCLES
+        n_cells = round(_CELLS_A_CYCLE * frequency)
+        if not (fewest <= frequency <= most and n_cells <= len(self.series.t)):
+            return
+        if not (state.room and state.is_free(np.array([frequency]))[0]):
+            return
+        coarse = self.series.averaged(n_cells)
+        if len(coarse.t) < _MIN_CELLS_FILLED * n_cells:
+            return
+        fitter = Fitter(coarse, Sampling.of(coarse.t), len(coarse.t))
+        background, before = fitter.fit_background()
+        start = replace(background, background_weights=background.background_weights / 3)
+        line = Line(1, float(coarse.z.var()) / 2, CALENDAR)
+        fitted, after = fitter.fit(start.plus(Family(frequency, _MIN_STARTING_WIDTH, (line,))))
+        (family,) = fitted.families
+        is_there = abs(family.frequency - frequency) < _MAX_DRIFT and family.bandwidth < _MAX_DRIFT
+        if is_there and after - before > _CALENDAR_EVIDENCE:
+            line = replace(family.lines[0], evidence=after - before, is_frozen=True)
+            exact = replace(family, frequency=frequency, lines=(line,))
+            state.structure, state.log_likelihood = state.fitter.fit(state.structure.plus(exact))
 
     def _residual_periodogram(self) -> tuple[Array, Array]:
         """Of what the model leaves unexplained; its power averages one if nothing is."""

@@ -1,9 +1,8 @@
-"""A series made ready for the search: sorted, merged, free of wild points, in standard units."""
+"""A series made ready for the search: sorted, merged, and in standard units."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import median_filter
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
@@ -13,29 +12,6 @@ _RUN = 20
 _SCALE_BOUNDS = (1e-140, 1e140)
 """Squares of these stay well within a float's range."""
 CONSTANT_X = "x is constant, so there is nothing to find a period along."
-_NEIGHBOURS = 5
-_TYPICAL_STEP_QUANTILE = 0.85
-
-# Outliers
-_OUTLIER_STEPS = 4
-"""How many usual steps from one row to the next make an outlier."""
-_ALWAYS_FEW = 4
-_FEW_SHARE = 0.02
-_WIDEST_SPIKE = 2
-"""Wild rows that are no farther apart are one spike."""
-_RECURRING_SHARE = 0.7
-_SAME_DISTANCE = 0.05
-"""Spikes recur if that share of their distances lies this near the median, relatively."""
-
-# Shifts of level
-_SHIFT_STEPS = 5
-_MAX_SHIFTS = 2
-_LASTING_SHARE = 0.7
-"""Of the jump: how far the level must stay moved."""
-_BURST_SHARE = 0.4
-"""Of the jump: several steps this large beside it make a burst."""
-_WIDEST_GAP = 3
-"""In median steps of x. Across a wider gap, a jump is no surprise."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +41,14 @@ class Series:
         kept = np.unique([0, n - 1, *runs.ravel(), *rng.choice(n, most // 2, replace=False)])
         return self.take(kept)
 
+    def averaged(self, n_cells: int) -> "Series":
+        """The mean in each of so many equal cells of t. Stated errors are left to the noise."""
+        cells = ((self.t + 0.5) * n_cells).astype(int).clip(max=n_cells - 1)
+        _, first, counts = np.unique(cells, return_index=True, return_counts=True)
+        t = np.add.reduceat(self.t, first) / counts
+        z = np.add.reduceat(self.z, first) / counts[:, None]
+        return Series(t, z, np.ones(len(t)), np.zeros(len(t)))
+
 
 @dataclass(frozen=True)
 class Units:
@@ -78,67 +62,6 @@ class Units:
     def to_t(self, x: Array) -> Array:
         # Rounding makes the search see the same numbers however x was shifted or scaled.
         return np.round((x - self.centre) / self.span, 13)
-
-
-def _usual_step(steps: Array) -> float:
-    return float(np.quantile(np.abs(steps), _TYPICAL_STEP_QUANTILE))
-
-
-def _recur(spikes: Array) -> bool:
-    """Whether they come at equal distances; three must be exactly so, give or take a row."""
-    starts = spikes[np.diff(spikes, prepend=-np.inf) > _WIDEST_SPIKE]
-    distances = np.diff(starts)
-    if len(distances) == 2:
-        return bool(np.ptp(distances) <= 1)
-    if len(distances) < 2:
-        return False
-    deviations = np.abs(distances / np.median(distances) - 1)
-    return bool(np.quantile(deviations, _RECURRING_SHARE) < _SAME_DISTANCE)
-
-
-def find_outliers(y: Array) -> Array:
-    """A mask of a few isolated wild points in [points, realisations], in x's order.
-
-    Spikes that recur at equal distances are signal, and so are many.
-    """
-    wild = np.zeros(len(y), bool)
-    for column in y.T:
-        excess = np.abs(column - median_filter(column, _NEIGHBOURS, mode="mirror"))
-        usual = _usual_step(np.diff(column))
-        spikes = np.flatnonzero(excess > _OUTLIER_STEPS * usual)
-        are_few = len(spikes) <= max(_ALWAYS_FEW, _FEW_SHARE * len(y))
-        if usual and are_few and not _recur(spikes):
-            wild[spikes] = True
-    return wild
-
-
-def _is_level_shift(column: Array, steps: Array, i: int) -> bool:
-    """Whether step i lasts, and is no part of a burst."""
-    after = np.median(column[i + 1 : i + 1 + _NEIGHBOURS])
-    before = np.median(column[i + 1 - _NEIGHBOURS : i + 1])
-    nearby = steps[i - _NEIGHBOURS : i + 1 + _NEIGHBOURS]
-    is_alone = (np.abs(nearby) > _BURST_SHARE * abs(steps[i])).sum() <= 2
-    return is_alone and (after - before) / steps[i] > _LASTING_SHARE
-
-
-def find_level_shifts(x: Array, y: Array) -> Array:
-    """The jump in [points, realisations] at each point; zero but at one or two lasting ones.
-
-    Left in, one jump would pass for a rough background and drown weak peaks. More than two may be
-    a square wave, so they stay.
-    """
-    jumps = np.zeros_like(y)
-    is_close = np.diff(x) < _WIDEST_GAP * np.median(np.diff(x))
-    for column, found in zip(y.T, jumps.T, strict=True):
-        steps = np.diff(column) - np.median(np.diff(column))
-        usual = _usual_step(steps)
-        large = np.flatnonzero((np.abs(steps) > _SHIFT_STEPS * usual) & is_close)
-        if not usual or len(large) > _MAX_SHIFTS:
-            continue
-        for i in large[(large >= _NEIGHBOURS) & (large < len(y) - 1 - _NEIGHBOURS)]:
-            if _is_level_shift(column, steps, i):
-                found[i + 1] = steps[i]
-    return jumps
 
 
 def standardise(x: Array, y: Array, error: Array) -> tuple[Series, Units]:
