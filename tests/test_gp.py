@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import gpytorch
 import numba
 import numpy as np
 import pandas as pd
@@ -13,8 +14,8 @@ from workbench.kernels import bank, kalman
 from workbench.kernels.damped import DampedMixture
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import draw_exact, draw_features, log_marginal_likelihood, posterior
-from workbench.kernels.families import ARD, RBF, Matern, Periodic, SpectralMixture
-from workbench.kernels.sklearn_export import to_gpytorch
+from workbench.kernels.families import ARD, RBF, ZERO, Matern, Periodic, SpectralMixture
+from workbench.kernels.gpytorch_export import mixture_kernel
 from workbench.kernels.linear_time import Covariance, posterior_mean
 from workbench.kernels.spectra import wasserstein
 from workbench.tasks import TaskSet, prior_names
@@ -49,7 +50,7 @@ def test_posterior_and_likelihood_match_scikit_learn(ours, theirs, rng):
 
 def test_spectral_mixture_matches_gpytorch_far_from_the_origin(rng):
     x = rng.uniform(-1, 1, 20)
-    theirs = to_gpytorch([MIXTURE])(torch.tensor(x)).to_dense().detach().numpy()
+    theirs = mixture_kernel([MIXTURE])(torch.tensor(x)).to_dense().detach().numpy()
     np.testing.assert_allclose(MIXTURE(x + 2450000), theirs, atol=1e-7)
 
 
@@ -195,19 +196,56 @@ def test_a_kernel_of_another_unit_refuses_dates(weekly):
         replace(weekly[0], x_unit=None).predict(dates, weekly[2], dates)
 
 
+class PlainGP(gpytorch.models.ExactGP):
+    """As in GPyTorch's first tutorial."""
+
+    def __init__(self, x, y, kernel):
+        super().__init__(x, y, gpytorch.likelihoods.GaussianLikelihood())
+        self.mean, self.covariance = gpytorch.means.ConstantMean(), kernel
+
+    def forward(self, x):
+        return gpytorch.distributions.MultivariateNormal(self.mean(x), self.covariance(x))
+
+
+def by_sklearn(kernel, x, y, ahead):
+    regressor = GaussianProcessRegressor(kernel.to_sklearn()).fit(x[:, None], y)
+    return regressor.predict(ahead[:, None], return_std=True)
+
+
+@torch.no_grad()
+def by_gpytorch(kernel, x, y, ahead):
+    model = PlainGP(torch.tensor(x), torch.tensor(y), kernel.to_gpytorch()).double().eval()
+    model.likelihood.noise = kernel.noise_std**2
+    # Long series cross this limit, beyond which GPyTorch would solve only roughly.
+    with gpytorch.settings.max_cholesky_size(10):
+        found = model.likelihood(model(torch.tensor(ahead)))
+    return found.mean, found.stddev
+
+
 @pytest.mark.parametrize("level", [0, 400, -1e5])
-def test_converted_kernels_forecast_as_predict_does_at_any_level(weekly, level):
-    (kernel, days, y), ahead = weekly, np.array([[61.0], [75], [400]])
-    expected, noise_var = kernel.predict(days, y + level, ahead), kernel.noise_std**2
-    regressor = GaussianProcessRegressor(kernel.to_sklearn(), alpha=noise_var)
-    mean, std = regressor.fit(days[:, None], y + level).predict(ahead, return_std=True)
+@pytest.mark.parametrize("forecast", [by_sklearn, by_gpytorch])
+def test_converted_kernels_forecast_as_predict_does_at_any_level(weekly, level, forecast):
+    (kernel, days, y), ahead = weekly, np.array([61.0, 75, 400])
+    expected = kernel.predict(days, y + level, ahead)
+    mean, std = forecast(kernel, days, y + level, ahead)
     np.testing.assert_allclose(mean, expected.mean, atol=0.01)
-    np.testing.assert_allclose(np.sqrt(std**2 + noise_var), expected.std, rtol=0.01)
-    every = torch.tensor(np.concatenate([days[:, None], ahead]))
-    gram = kernel.to_gpytorch(level=True)(every).to_dense().detach().numpy()
-    weights = np.linalg.solve(gram[:60, :60] + noise_var * np.eye(60), y + level)
-    np.testing.assert_allclose(gram[60:, :60] @ weights, expected.mean, atol=0.01)
-    np.testing.assert_array_equal(kernel.to_sklearn(level=False)(ahead), kernel(ahead))
+    np.testing.assert_allclose(std, expected.std, rtol=0.01)
+
+
+def test_a_constant_keeps_its_level_in_scikit_learn():
+    x, flat = np.arange(20.0), DecodedKernel((ZERO,), 0.0, "spectral")
+    assert by_sklearn(flat, x, np.full(20, 400.0), x[:1] + 50)[0] == pytest.approx(400)
+
+
+def test_the_gpytorch_kernel_refuses_single_precision(weekly):
+    with pytest.raises(InputError, match="float64"):
+        weekly[0].to_gpytorch().float()(torch.arange(5.0)).to_dense()
+
+
+def test_a_prediction_refuses_to_score_a_missing_value(weekly):
+    kernel, days, y = weekly
+    with pytest.raises(InputError, match="NaN"):
+        kernel.predict(days, y, [1, 2]).nll([0.0, np.nan])
 
 
 def test_the_filter_runs_where_nothing_can_be_cached(monkeypatch):

@@ -10,10 +10,12 @@ from pydantic import Field, NonNegativeFloat
 
 from probes.results import Result
 from workbench.core.arrays import Array, as_finite, as_points
+from workbench.core.columns import ColumnNames, column_names, in_order
 from workbench.core.dates import DAYS, as_numbers
 from workbench.core.errors import InputError
 from workbench.core.files import read_versioned, versioned_json, write_text
 from workbench.core.specs import Spec
+from workbench.core.threads import one_thread
 from workbench.kernels.damped import DampedMixture
 from workbench.kernels.exact import Prediction, posterior
 from workbench.kernels.families import Additive, Kernel, Rng, SpectralMixture
@@ -53,6 +55,7 @@ class _Stored(Spec):
     refined: bool
     x_unit: str | None
     uncertainty: Uncertainty | None
+    input_names: ColumnNames | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,6 +70,8 @@ class DecodedKernel(Kernel, Result):
     """Whether it was improved on the marginal likelihood."""
     x_unit: str | None = None
     uncertainty: Uncertainty | None = None
+    input_names: ColumnNames | None = None
+    """If it was decoded from a DataFrame, whose columns may then come in any order."""
 
     @property
     def n_inputs(self) -> int:
@@ -89,6 +94,7 @@ class DecodedKernel(Kernel, Result):
         return np.array([part.weights.sum() for part in self.parts]) / (self.total_variance or 1)
 
     def _points(self, x: Any) -> Array:
+        x = in_order(x, self.input_names)
         return as_points(as_numbers(x)[0] if self.x_unit == DAYS else x)
 
     def gram(self, a: Array, b: Array) -> Array:
@@ -97,11 +103,13 @@ class DecodedKernel(Kernel, Result):
     def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
         return Additive(self.parts).features(rng, n)
 
+    @one_thread()
     def predict(self, x: Any, y: Any, x_query: Any) -> Prediction:
         """The exact GP posterior, with y's level treated as unknown.
 
         If `x_unit` is "days", x and x_query may be dates.
         """
+        x_query = in_order(x_query, column_names(x))
         x, x_query, values = self._points(x), self._points(x_query), as_finite(y, "y")
         if not len(x) or values.ndim not in (1, 2) or values.shape[-1] != len(x):
             raise InputError(f"x has {len(x)} points, but y has shape {list(values.shape)}.")
@@ -123,14 +131,22 @@ class DecodedKernel(Kernel, Result):
         tables = [pd.DataFrame({"input": number, **own}) for number, own in enumerate(columns)]
         return pd.concat(tables, ignore_index=True)
 
+    def plot(self) -> Any:
+        """The spectral density of each input."""
+        from workbench.kernels import plots
+
+        return plots.kernel_figure(self.parts, self.table(), self.x_unit)
+
     def _caption(self) -> str:
         return repr(self)
 
     def to_json(self) -> str:
         """The text that `save` writes."""
         parts = [{name: column.tolist() for name, column in vars(p).items()} for p in self.parts]
-        stored = _Stored.parse({**vars(self), "parts": parts})
-        return versioned_json("kernel", stored.plain())
+        stored = _Stored.parse({**vars(self), "parts": parts}).plain()
+        if not self.input_names:
+            del stored["input_names"]
+        return versioned_json("kernel", stored)
 
     def save(self, path: str | Path) -> None:
         """Write a JSON file that `load_kernel` opens."""
@@ -140,28 +156,31 @@ class DecodedKernel(Kernel, Result):
         """A constant term large enough to stand for any level, yet lost in no rounding."""
         variance, noise_var = self.total_variance, self.noise_std**2
         wanted = _LEVEL_OVER_VARIANCE * (variance + noise_var)
-        return max(min(wanted, _LEVEL_OVER_NOISE * noise_var), variance)
+        return max(min(wanted, _LEVEL_OVER_NOISE * noise_var), variance) or 1.0
 
     def to_sklearn(self, level: bool = True) -> Any:
-        """A fixed scikit-learn kernel. Give the regressor `alpha=kernel.noise_std**2`.
+        """A fixed kernel with which a plain `GaussianProcessRegressor` predicts as `predict` does.
 
-        That regressor takes y's mean to be zero, so a large constant term stands for the unknown
-        level. With `level=False`, the Gram matrix is this kernel's, and y must be centred.
+        It holds the noise, and a large constant term for y's unknown level. `level=False` gives
+        the bare kernel without either, for centred y and `alpha=kernel.noise_std**2`.
         """
-        from workbench.kernels.sklearn_export import FixedKernel
+        from workbench.kernels.sklearn_export import FixedKernel, with_level_and_noise
 
-        return FixedKernel(self, self._level_variance() if level else 0.0)
+        if not level:
+            return FixedKernel(self)
+        return with_level_and_noise(self, self._level_variance(), self.noise_std**2)
 
-    def to_gpytorch(self, level: bool = False) -> Any:
-        """A float64 GPyTorch `SpectralMixtureKernel`; for several inputs, their sum.
+    def to_gpytorch(self, level: bool = True) -> Any:
+        """A float64 kernel with which a plain GPyTorch `ExactGP` predicts as `predict` does.
 
-        In GPyTorch, y's level belongs to the model's mean: set its `ConstantMean` to y's mean.
-        For a `ZeroMean`, `level=True` adds the constant term of `to_sklearn`.
+        The noise belongs to the likelihood: set its `noise` to `kernel.noise_std**2`. The kernel
+        holds a large constant term for y's unknown level. `level=False` gives the bare
+        `SpectralMixtureKernel`, or their sum for several inputs.
         """
-        from workbench.kernels.sklearn_export import to_gpytorch
+        from workbench.kernels.gpytorch_export import mixture_kernel, with_level
 
-        parts = [part.as_gaussians() for part in self.parts]
-        return to_gpytorch(parts, self._level_variance() if level else 0.0)
+        bare = mixture_kernel([part.as_gaussians() for part in self.parts])
+        return with_level(bare, self._level_variance()) if level else bare
 
     def __repr__(self) -> str:
         return (

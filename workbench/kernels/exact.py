@@ -1,6 +1,5 @@
 """Draws, the exact posterior and the marginal likelihood of a zero-mean GP."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from probes.arrays import without_mask
 from probes.results import Result
-from workbench.core.arrays import Array, as_finite, as_floats, as_points
-from workbench.core.errors import InputError, InputWarning
+from workbench.core.arrays import Array, as_finite, as_points
+from workbench.core.errors import InputError
+from workbench.core.threads import one_thread, threads_for
 from workbench.kernels.families import Kernel, Rng
 
 _JITTERS = (0.0, 1e-12, 1e-10, 1e-8, 1e-6)
@@ -32,12 +31,16 @@ class Prediction(Result):
             {"task": task, "query": query, "mean": mean.ravel(), "std": std.ravel()}
         )
 
-    def nll(self, y: Array) -> Array:
+    def plot(self) -> Any:
+        """The first few tasks, each with two deviations on either side."""
+        from workbench.kernels import plots
+
+        return plots.prediction_figure(self.table())
+
+    def nll(self, y: Any) -> Any:
         """The Gaussian negative log density of each of `y`."""
-        y = without_mask(y)
-        if np.isnan(as_floats(y, "y")).any():
-            message = "y has NaN or a masked or missing value, where the density is NaN too."
-            warnings.warn(message, InputWarning, stacklevel=2)
+        values = as_finite(y, "y")
+        y = y if hasattr(y, "detach") else values  # a tensor stays one
         return 0.5 * ((y - self.mean) / self.std) ** 2 + np.log(self.std * np.sqrt(2 * np.pi))
 
 
@@ -47,7 +50,8 @@ def cholesky(covariance: Array) -> Array:
     for jitter in _JITTERS:
         padded = covariance + jitter * scale * np.eye(len(covariance)) if jitter else covariance
         try:
-            return linalg.cholesky(padded, lower=True, check_finite=False)
+            with threads_for(len(covariance) ** 3 / 3):
+                return linalg.cholesky(padded, lower=True, check_finite=False)
         except linalg.LinAlgError:
             continue
     raise InputError("The covariance is not positive definite, even with jitter; add some noise.")
@@ -62,6 +66,7 @@ def _whiten(kernel: Kernel, x: Any, y: Any, noise_std: Any) -> tuple[Array, Arra
     return factor, linalg.solve_triangular(factor, values.T, lower=True, check_finite=False)
 
 
+@one_thread()
 def posterior(kernel: Kernel, x: Any, y: Any, x_query: Any, noise_std: float) -> Prediction:
     """Condition on y, [points] or [M, points]; the result is [n_query] or [M, n_query]."""
     factor, white = _whiten(kernel, x, y, noise_std)
@@ -71,6 +76,7 @@ def posterior(kernel: Kernel, x: Any, y: Any, x_query: Any, noise_std: float) ->
     return Prediction(mean, np.broadcast_to(np.sqrt(variance), mean.shape).copy())
 
 
+@one_thread()
 def log_marginal_likelihood(kernel: Kernel, x: Any, y: Any, noise_std: Any) -> float:
     """log p(y), summed over realisations when y is [M, points]."""
     factor, white = _whiten(kernel, x, y, noise_std)

@@ -11,8 +11,10 @@ from scipy.spatial.distance import cdist
 from scipy.special import ive, ndtr, stdtr
 
 from workbench.core.arrays import Array, as_floats, as_points
+from workbench.core.columns import column_names, in_order
 from workbench.core.errors import InputError
 from workbench.core.memory import require_memory
+from workbench.core.threads import one_thread
 
 Rng = np.random.Generator
 LOWEST_EXPONENT = -200
@@ -36,7 +38,7 @@ class Kernel(ABC):
 
     def __call__(self, x1: Any, x2: Any = None) -> Array:
         a = self._points(x1)
-        b = a if x2 is None else self._points(x2)
+        b = a if x2 is None else self._points(in_order(x2, column_names(x1)))
         if not a.shape[1] == b.shape[1] == self.n_inputs:
             raise InputError(
                 f"This kernel takes {self.n_inputs} input(s), not {a.shape[1]} and {b.shape[1]}."
@@ -45,7 +47,8 @@ class Kernel(ABC):
             what = f"A Gram matrix of {len(a):,} by {len(b):,} points"
             advice = "Use fewer points; `discover` fits and predicts in linear time."
             require_memory(8 * _WORKING_COPIES * len(a) * len(b), what, advice)
-        return self.gram(a, b)
+        with one_thread():  # its time goes on elementwise functions, at any size
+            return self.gram(a, b)
 
     def _points(self, x: Any) -> Array:
         return as_points(x)

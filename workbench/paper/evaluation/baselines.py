@@ -22,7 +22,6 @@ from workbench.kernels.families import (
     SpectralMixture,
     Sum,
 )
-from workbench.kernels.sklearn_export import import_gpytorch, to_gpytorch
 
 GPYTORCH_STEPS = 300
 _DEEP_STEPS = 500
@@ -64,9 +63,11 @@ def gpytorch_mixture(
     x: Array, y: Array, start: SpectralMixture, steps: int = GPYTORCH_STEPS, rate: float = 0.05
 ) -> FittedKernel:
     """GPyTorch's spectral mixture and noise by Adam, in float64; y is [M, points] about zero."""
-    gpytorch, scale = import_gpytorch(), float(np.sqrt(np.mean(y**2)))
+    from workbench.kernels.gpytorch_export import gpytorch, mixture_kernel
+
+    scale = float(np.sqrt(np.mean(y**2)))
     points, values = torch.tensor(x), torch.tensor(y / scale).squeeze(0)
-    kernel = to_gpytorch([start.scaled(1 / start.weights.sum())])
+    kernel = mixture_kernel([start.scaled(1 / start.weights.sum())])
     floor = gpytorch.constraints.GreaterThan(1e-5)
     likelihood = gpytorch.likelihoods.GaussianLikelihood(noise_constraint=floor).double()
     likelihood.noise = 0.02
