@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from conftest import tiny_model
@@ -6,8 +9,10 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
 import workbench
+from workbench.decoders.band import line_beyond, share_beyond
 from workbench.decoders.streams import StreamReader
 from workbench.decoders.training import DecoderRecipe, train_decoder
+from workbench.decoders.windows import onto_window
 from workbench.kernels.exact import draw_exact, log_marginal_likelihood
 from workbench.kernels.families import SpectralMixture
 from workbench.kernels.spectra import wasserstein
@@ -109,7 +114,7 @@ def test_a_kernel_saves_and_converts_with_the_same_gram_matrix(source, data, tmp
     assert (again.noise_std, again.uncertainty) == (kernel.noise_std, kernel.uncertainty)
     np.testing.assert_array_equal(again(x), kernel(x))
     np.testing.assert_allclose(
-        kernel.to_gpytorch()(torch.tensor(x)).to_dense().detach(), kernel(x), atol=1e-6
+        kernel.to_gpytorch(level=False)(torch.tensor(x)).to_dense().detach(), kernel(x), atol=1e-6
     )
     bare = kernel.to_sklearn(level=False)
     regressor = GaussianProcessRegressor(bare, alpha=kernel.noise_std**2).fit(x, y)
@@ -133,6 +138,55 @@ def test_the_regressor_predicts_and_keeps_scikit_learns_contract(data):
     x, y = data[0][:, None], data[1][0] + 40
     assert workbench.SpectralRegressor().fit(x[:70], y[:70]).score(x[70:], y[70:]) > 0.9
     check_estimator(workbench.SpectralRegressor(), on_skip=None)
+
+
+def weekly_sales(rng, size, trend, noise):
+    days = np.arange(730.0)
+    slow = trend * (days / 730 + 0.2 * np.sin(2 * np.pi * days / 365))
+    truth = 100 + slow + size * np.sin(2 * np.pi * days / 7)
+    return days, truth, rng.normal(truth, noise)
+
+
+@pytest.mark.parametrize(("size", "trend", "noise"), [(1, 0, 0.1), (1, 30, 0.1), (0.3, 5, 0.4)])
+def test_the_regressor_follows_a_cycle_beyond_the_decoders_band(size, trend, noise, rng):
+    days, truth, y = weekly_sales(rng, size, trend, noise)
+    regressor = workbench.SpectralRegressor().fit(days[:716, None], y[:716])
+    error = regressor.predict(days[716:, None]) - truth[716:]
+    assert error.std() < 0.25 * size  # without the cycle it is 0.71
+    assert regressor.kernel_.noise_std == pytest.approx(noise, rel=0.2)
+
+
+def test_a_fast_cycle_is_refused_beside_a_trend_that_dwarfs_it(rng):
+    days, _, y = weekly_sales(rng, 1, 30, 0.1)
+    with pytest.raises(workbench.InputError, match="discover"):
+        workbench.decode(days, y)
+    days, _, y = weekly_sales(rng, 0, 30, 0.1)
+    assert workbench.decode(days, y).noise_std == pytest.approx(0.1, rel=0.5)
+
+
+def test_slow_series_on_skewed_or_gapped_x_are_never_taken_for_fast_ones(rng):
+    seasons = np.flatnonzero(np.arange(2000) % 365 < 150)
+    grids = [rng.lognormal(size=(100, 500)), rng.choice(seasons, (100, 500)) * 1.0]
+    windows = onto_window(np.concatenate(grids))[0]
+    hertz, phases = rng.uniform(0.1, 15, (200, 1)), rng.uniform(0, 7, (200, 1))
+    y = np.sin(2 * np.pi * hertz * windows + phases) + rng.normal(0, 0.01, windows.shape)
+    assert not share_beyond(windows, y[:, None], 18).any()
+    assert not line_beyond(windows, y[:, None], 18).any()
+
+
+def test_the_columns_of_a_data_frame_are_matched_by_name(rng, tmp_path):
+    x = pd.DataFrame(rng.uniform(-1, 1, (60, 2)), columns=["fast", "slow"])
+    y, swapped = np.sin(9 * x.fast) + 3 * x.slow, x[["slow", "fast"]]
+    workbench.decode(x, y).save(tmp_path / "kernel.json")
+    kernel = workbench.load_kernel(tmp_path / "kernel.json")
+    expected = kernel.predict(x.to_numpy(), y, x.to_numpy()).mean
+    np.testing.assert_allclose(kernel.predict(swapped, y, swapped).mean, expected)
+    unnamed = replace(kernel, input_names=None)
+    np.testing.assert_allclose(unnamed.predict(x, y, swapped).mean, expected)
+    np.testing.assert_allclose(unnamed(x, swapped), kernel(x))
+    np.testing.assert_allclose(workbench.SpectralRegressor().fit(x, y).predict(swapped), expected)
+    with pytest.raises(workbench.InputError, match="'fast', 'slow'"):
+        kernel(x.rename(columns={"slow": "other"}))
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
 """What every decoder shares: its settings, its frozen PFN and how it reads a window."""
 
+import copy
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -11,11 +12,13 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from workbench.core.arrays import Array
+from workbench.core.columns import column_names
 from workbench.core.dates import DAYS, as_numbers
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec
-from workbench.decoders.band import warn_beyond_band
+from workbench.core.threads import one_thread
+from workbench.decoders.band import refuse_beyond_band
 from workbench.decoders.windows import as_many_tasks, as_one_task
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.spectra import periodogram, standardise
@@ -107,17 +110,20 @@ class Decoder(nn.Module):
         """Where it and its PFN run."""
         return self.model.device
 
+    @one_thread()
     def decode(self, x: Any, y: Any, refine: bool = False) -> DecodedKernel:
         """The kernel behind one window, as `workbench.decode` describes."""
-        x, is_dates = as_numbers(x)
-        points, values = as_one_task(x, y)
+        numbers, is_dates = as_numbers(x)
+        points, values = as_one_task(numbers, y)
         self._check_refinement(refine)
         kernel = self._decode(points, values, refine)
-        if self.top_hz is not None:
-            for column in points.T[np.ptp(points, axis=0) > 0]:
-                warn_beyond_band(column[None], values[None], self.top_hz, self.name)
-        return replace(kernel, x_unit=DAYS) if is_dates else kernel
+        for column, part in zip(points.T, kernel.parts, strict=True):
+            if self.top_hz and np.ptp(column):
+                refuse_beyond_band(column[None], values[None], [part], self.top_hz, self.name)
+        input_names = column_names(x) if kernel.n_inputs > 1 else None
+        return replace(kernel, x_unit=DAYS if is_dates else None, input_names=input_names)
 
+    @one_thread()
     def decode_many(
         self, x: Any, y: Any, refine: bool = False, *, progress: Progress = in_notebook
     ) -> list[DecodedKernel]:
@@ -126,9 +132,19 @@ class Decoder(nn.Module):
         grids, values = as_many_tasks(x, y)
         self._check_refinement(refine)
         kernels = self._decode_each(grids, values, refine, progress)
-        if self.top_hz is not None:
-            warn_beyond_band(grids, values, self.top_hz, self.name)
+        if self.top_hz:
+            spectra = [kernel.spectrum for kernel in kernels]
+            refuse_beyond_band(grids, values, spectra, self.top_hz, self.name)
         return [replace(kernel, x_unit=DAYS) for kernel in kernels] if is_dates else kernels
+
+    def ignoring_fast_cycles(self) -> Self:
+        """The same decoder, which takes cycles above its band for noise, and does not refuse.
+
+        It is for judging a decoder on known kernels, some of which it must get wrong.
+        """
+        other = copy.copy(self)
+        other.top_hz = None
+        return other
 
     def _check_refinement(self, refine: bool) -> None:
         if refine and not self.can_refine:

@@ -1,7 +1,6 @@
 """Every way of getting a kernel, scored on the same tasks."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -11,12 +10,10 @@ import pandas as pd
 import torch
 
 from workbench.core.arrays import Array
-from workbench.core.errors import InputWarning
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.statistics import NORMAL_95, bootstrap
 from workbench.decoders.bank_decoder import in_units
 from workbench.decoders.base import Decoder
-from workbench.decoders.decoding import decode
 from workbench.decoders.filterbank import PAPER_THRESHOLD, FilterBank
 from workbench.decoders.loading import as_decoder, refine_from
 from workbench.decoders.refiner import STEPS, in_band, start_from_power
@@ -62,9 +59,7 @@ class Method:
 
 
 def decoded(problem: Problem, decoder: Decoder | str, refine: bool = False) -> FittedKernel:
-    with warnings.catch_warnings():  # some tests have power beyond the band on purpose
-        warnings.simplefilter("ignore", InputWarning)
-        kernel = decode(problem.x, problem.y, refine, decoder=decoder)
+    kernel = as_decoder(decoder).ignoring_fast_cycles().decode(problem.x, problem.y, refine)
     return FittedKernel(kernel, kernel.noise_std)
 
 
