@@ -81,18 +81,19 @@ def test_harmonics_are_continued_above_the_band(rng):
 
 @pytest.mark.parametrize("decoder", ["spectral", "density", "density-fast"])
 @pytest.mark.parametrize("period", [7, 7.3, 3.6])
-def test_a_fast_cycle_is_noise_and_a_warning_not_a_slow_peak(decoder, period):
+def test_a_fast_cycle_is_refused_and_never_read_as_a_slow_peak(decoder, period):
     y = np.sin(2 * np.pi * DAYS / period)
-    with pytest.warns(InputWarning, match="periods under 50.*discover"):
-        kernel = workbench.decode(DAYS, y, decoder=decoder)
+    with pytest.raises(workbench.InputError, match=r"periods under 50.*discover"):
+        workbench.decode(DAYS, y, decoder=decoder)
+    kernel = workbench.load_decoder(decoder).ignoring_fast_cycles().decode(DAYS, y)
     assert kernel.spectrum.power_below(np.array(1 / 50)) < 0.1 * y.var()
 
 
-def test_the_filter_bank_and_batches_warn_too():
+def test_the_filter_bank_and_batches_refuse_too():
     slow, fast = np.sin(2 * np.pi * DAYS / [[400], [100]])
-    with pytest.warns(InputWarning, match="6 cycles"):
-        workbench.decode(DAYS, fast, decoder="filterbank-single")
-    with pytest.warns(InputWarning, match="Series 2"):
+    with pytest.raises(workbench.InputError, match="6 cycles"):
+        workbench.decode(DAYS, fast, decoder="filterbank-paper-single")
+    with pytest.raises(workbench.InputError, match="Series 2"):
         workbench.decode_many(DAYS, [slow, fast, slow + np.sin(DAYS)])
 
 
@@ -156,5 +157,5 @@ def test_tied_or_clustered_x_is_not_taken_for_a_fast_cycle(jitter, rng):
 
 def test_a_fast_cycle_is_noticed_across_seasonal_gaps():
     days = DAYS[DAYS % 365 < 200]
-    with pytest.warns(InputWarning, match="discover"):
+    with pytest.raises(workbench.InputError, match="discover"):
         workbench.decode(days, np.sin(days))

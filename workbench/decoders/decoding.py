@@ -28,7 +28,7 @@ def decode(
 
     x is [points], or [points, n_inputs] for an additive kernel. It is mapped onto [-1, 1] if it
     lies elsewhere, and the kernel comes back in the units of x and y. The decoder resolves up to
-    36 cycles a window, and warns of faster ones; for those use `discover`.
+    36 cycles a window, and refuses faster ones; for those use `discover`.
 
     Without a `decoder` it is `spectral`, or `density` if x is crowded; `source` says which.
     """

@@ -38,7 +38,7 @@ def _case(decoder: str, spec: DecodeSpec) -> tuple[Array, Array, Stationary, Dec
     truth, x = random_kernel(rng, spec.family), np.sort(rng.uniform(-1, 1, spec.n_context))
     f = draw_exact(truth, x, rng, MAX_REALISATIONS)  # always all, so that raising M only adds
     y = (f + spec.noise * rng.standard_normal(f.shape))[: spec.realisations]
-    network = as_decoder(decoder)
+    network = as_decoder(decoder).ignoring_fast_cycles()
     refine = spec.refine and network.can_refine
     return x, y[0], truth, network.decode(x, y, refine)
 
