@@ -9,9 +9,15 @@ from torch import Tensor, nn
 
 from probes.seeding import seeded
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Message, Setting
 from workbench.core.memory import require_memory
-from workbench.models.domain import DEFAULT_DOMAIN
+from workbench.models.domain import (
+    DEFAULT_DOMAIN,
+    is_ordinary,
+    prior_shares,
+    require_near,
+    with_prior,
+)
 from workbench.models.hooked import Hooked, Step
 from workbench.models.inputs import (
     as_task_tensors,
@@ -21,16 +27,15 @@ from workbench.models.inputs import (
     location_and_scale,
     widened,
 )
-from workbench.models.pfn.block import BLOCKS, Block, Sources
+from workbench.models.pfn.block import BLOCKS, Block, Sources, SpectralBlock
 from workbench.models.pfn.config import ModelConfig
-from workbench.models.pfn.crowding import warn_if_crowded
+from workbench.models.pfn.crowding import Crowding, is_correction
 from workbench.models.pfn.encoders import make_x_encoder, make_y_encoder
 from workbench.models.pfn.heads import HEADS
 from workbench.models.pfn.relevance import InputEncoder, InputStream, standardise_inputs
 from workbench.models.pfn.resuming import Resumption
 from workbench.models.pfn.spectral import BY_FREQUENCY, FrequencyStream, SpectrumEncoder
 from workbench.models.pfn.weights import HeadWeights
-from workbench.models.pfn.wiring import wiring_of
 from workbench.models.points import HookPoint, is_hooked
 from workbench.models.sites import PATTERNS, HeadWiring, Resumed, RowKind
 from workbench.tasks import Batch
@@ -38,7 +43,8 @@ from workbench.tasks import Batch
 _BY_INPUT = ("hook_inputs", "hook_relevance")
 _AFFINITY = ("hook_q", "hook_k", *PATTERNS)
 _SURELY_FITS = 10**7
-"""Entries of one head's attention pattern."""
+"""Entries of one head's attention patterns, where each row counts for `_LEAST_ROW` or more."""
+_LEAST_ROW = 1000
 
 
 class HookedPFN(HeadWeights, Hooked):
@@ -54,6 +60,7 @@ class HookedPFN(HeadWeights, Hooked):
         if cfg.attention != "relevance":  # which takes any number of inputs, in any units
             self.n_inputs = cfg.n_inputs
             self.domain = DEFAULT_DOMAIN
+        self.is_stationary = cfg.attention in ("stationary", "spectral")
         with seeded(cfg.seed):
             self.x_encoder, self.y_encoder = self._make_encoders()
             layers = [BLOCKS[cfg.attention](cfg, layer) for layer in range(cfg.n_layers)]
@@ -70,7 +77,6 @@ class HookedPFN(HeadWeights, Hooked):
             self.aliases["spectrum"] = f"{last}.hook_spectrum"
         self.setup()
         self._affinity_hooks = self._points_ending(_AFFINITY)
-        self._pattern_hooks = self._points_ending(PATTERNS)
 
     def _make_encoders(self) -> tuple[nn.Module, nn.Module]:
         return make_x_encoder(self.cfg), make_y_encoder(self.cfg)
@@ -108,8 +114,21 @@ class HookedPFN(HeadWeights, Hooked):
             )
         short = type(self)(self.cfg.replace(n_layers=count))
         weights = self.state_dict()
+        if self.corrections():
+            short.add_corrections()
         short.load_state_dict({name: weights[name] for name in short.state_dict()})
         return self._alike(short)
+
+    def corrections(self) -> dict[str, Tensor]:
+        """The weights, if any, that spectral attention uses on crowded x alone."""
+        return {name: value for name, value in self.named_parameters() if is_correction(name)}
+
+    def add_corrections(self) -> None:
+        """Give spectral attention corrections for crowded x, which start at zero."""
+        with seeded(self.cfg.seed):
+            for block in self.blocks:
+                cast(SpectralBlock, block).add_corrections(self.cfg)
+        self.to(self.head.linear.weight)
 
     def task_tensors(self, x: Any, y: Any, x_query: Any) -> tuple[Tensor, Tensor, Tensor]:
         n_inputs = self.n_inputs or count_inputs(x, y, at_most=self.cfg.n_inputs)
@@ -118,10 +137,12 @@ class HookedPFN(HeadWeights, Hooked):
     def forward(self, x: Any, y: Any, x_query: Any) -> Tensor:
         """The head's raw output, [batch, n_query, n_outputs]; y is standardised inside."""
         x, y, x_query = self.task_tensors(x, y, x_query)
-        self._require_room(len(y), y.shape[1], x_query.shape[1])
+        if self.domain:
+            require_near(x, x_query, self.domain, self.is_stationary)
+        self._require_room(x, x_query)
         q, k, places = self._encode_x(x, x_query)
         v = self._encode_y(y)
-        sources = Sources(q, k, places, v, self._first_side_stream(k, v))
+        sources = Sources(q, k, places, v, self._first_side_stream(x, x_query, k, v))
         resid = BLOCKS[self.cfg.attention].first_stream(sources)
         for block in self.blocks:
             resid = block(resid, sources)
@@ -131,16 +152,37 @@ class HookedPFN(HeadWeights, Hooked):
         """The pass that training takes, with whatever the prior tells a model beside the data."""
         return self(batch.x, batch.y, batch.x_query)
 
-    def _require_room(self, batch: int, n_context: int, n_query: int) -> None:
-        """Only stationary attention, and a hooked pattern, take memory for each pair of points."""
-        entries = (n_context + n_query) * n_context
-        if entries < _SURELY_FITS:
+    def _numbers_at_each_point(self, name: str, n_context: int) -> int:
+        """About how many the activation at this hook has."""
+        cfg = self.cfg
+        if name.endswith(BY_FREQUENCY + _BY_INPUT):
+            return 0
+        if name.endswith(PATTERNS):
+            return cfg.n_heads * n_context
+        if name.endswith(("attn.hook_q", "attn.hook_k")) and cfg.has_spectrum:
+            return cfg.n_heads * 2 * len(cfg.frequencies)
+        if name.endswith(("attn.hook_q", "attn.hook_k", "hook_result")):
+            return cfg.n_heads * cfg.d_model
+        return cfg.d_mlp if name.endswith("hook_post") else cfg.d_model
+
+    def _require_room(self, x: Tensor, x_query: Tensor) -> None:
+        """A cache keeps every hooked activation, of every layer, until the pass ends."""
+        batch, n_context = x.shape[:2]
+        n_points = n_context + x_query.shape[1]
+        if batch * n_points * max(n_context, _LEAST_ROW) < _SURELY_FITS:
             return
-        is_hooked_pattern = is_hooked(*self._pattern_hooks)
-        if is_hooked_pattern or self.cfg.attention == "stationary":
-            n_patterns = self.n_heads * (batch if is_hooked_pattern else 1)
+        if self.cfg.attention == "stationary":  # the one rule that forms its patterns unasked
+            n_patterns = self.n_heads * len(distinct_grids(x, x_query)[0])
             what = f"Attention over {n_context:,} context points"
-            require_memory(4 * entries * n_patterns, what, "Use fewer points, or dva-spectral.")
+            advice = "Use fewer points, or dva-spectral."
+            require_memory(4 * n_patterns * n_points * n_context, what, advice)
+        hooked = [name for name, point in self.hook_dict.items() if is_hooked(point)]
+        numbers = sum(self._numbers_at_each_point(name, n_context) for name in hooked)
+        require_memory(
+            4 * batch * n_points * numbers,
+            f"The activations at {len(hooked)} hook(s), for {batch * n_points:,} points,",
+            Message("Keep only those that you need, as with ", Setting("names_filter", "h"), "."),
+        )
 
     def _encode_x(self, x: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """φx of the queries, of the context, and of both. Unless hooked, no work is repeated."""
@@ -164,11 +206,15 @@ class HookedPFN(HeadWeights, Hooked):
         z = ((y - location) / scale).to(self.head.linear.weight)
         return self.hook_v(self.y_encoder(self.head.encode(z)[..., None]))
 
-    def _first_side_stream(self, k: Tensor, v: Tensor) -> InputStream | FrequencyStream | None:
+    def _first_side_stream(
+        self, x: Tensor, x_query: Tensor, k: Tensor, v: Tensor
+    ) -> InputStream | FrequencyStream | None:
         if self.input_encoder:
             return self.input_encoder(k)
         if self.spectrum_encoder:
-            return self.spectrum_encoder(batch=len(v), n_context=v.shape[1])
+            grids = (points[:: len(v) // len(k), :, 0] for points in (x, x_query))
+            crowding = Crowding.of(*grids, self.domain or DEFAULT_DOMAIN, like=v)
+            return self.spectrum_encoder(len(v), v.shape[1], crowding)
         return None
 
     def unembed(self, h: Tensor) -> Tensor:
@@ -178,13 +224,13 @@ class HookedPFN(HeadWeights, Hooked):
         return "attn_out", "mlp_out"
 
     def head_wiring(self, layer: int) -> HeadWiring | None:
-        return wiring_of(cast(Block, self.blocks[layer]), self.cfg)
+        return cast(Block, self.blocks[layer]).wiring()
 
     def resumable(self, x: Any, y: Any, x_query: Any) -> Resumed | None:
-        if is_hooked(*self.modules()):  # a user's hook must see every pass whole
-            return None
-        resumed = Resumption(self, (x, y, x_query))
-        return resumed if resumed.is_faithful() else None
+        with self.lock:
+            # A user's hook must see every pass whole.
+            resumed = None if self.is_edited else Resumption(self, (x, y, x_query))
+        return resumed if resumed and resumed.is_faithful() else None
 
     def output_readout(self, out: Tensor) -> Tensor:
         """The predictive mean of standardised y: the scale is not the network's doing."""
@@ -218,9 +264,13 @@ class HookedPFN(HeadWeights, Hooked):
         return "points"
 
     def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
-        if self.cfg.attention == "spectral":
-            warn_if_crowded(x[..., 0].cpu().numpy(), instead="the model dva")
-        return super()._predicted(x, y, x_query)
+        """Far from its context a network repeats itself, so the prior takes over there."""
+        if not self.domain or is_ordinary(x, x_query, self.domain):
+            return super()._predicted(x, y, x_query)
+        shares = prior_shares(x, x_query, self.domain, self.is_stationary)
+        within_reach = x_query.where(shares[..., None] < 1, x[:, :1])
+        mean, std = super()._predicted(x, y, within_reach)
+        return with_prior(mean, std, y, shares)
 
     def _units(self, y: Any) -> tuple[Tensor, Tensor]:
         return location_and_scale(torch.atleast_2d(as_tensor(y, "y", self.device)))
@@ -236,7 +286,3 @@ class HookedPFN(HeadWeights, Hooked):
         location, scale = self._units(y)
         z = (as_tensor(y_query, "y_query", self.device) - location) / scale
         return self.head.nll(out, z.to(out)) + scale.log().to(out)
-
-
-OWN_FORWARD = HookedPFN.forward
-"""To tell whether somebody has replaced it."""
