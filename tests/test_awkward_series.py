@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.gaussian_process import GaussianProcessRegressor
 
 import workbench
 from workbench.core.errors import InputError
@@ -33,7 +35,7 @@ def without_search(y, steps=14):
 @pytest.mark.parametrize("row", [SEEN - 1, SEEN - 2, SEEN - 7])
 @pytest.mark.parametrize("size", [-45, 15, 1e6])
 def test_the_pfn_does_not_read_an_outlier(row, size):
-    outcome = without_search((TRUTH + NOISE + size * (ROWS == row))[:SEEN])
+    outcome = without_search((TRUTH + NOISE + size * (row == ROWS))[:SEEN])
     table = outcome.forecast
     assert (outcome.rows_used, table.x[0]) == (SEEN - 1, DAYS[SEEN])
     assert "1 outlier" in outcome.warnings[0]
@@ -51,7 +53,7 @@ def test_a_seasonal_peak_that_has_grown_is_no_outlier():
 @pytest.mark.parametrize("n_after", [2, 4, 10])
 @pytest.mark.parametrize("size", [-30, 100])
 def test_the_forecast_keeps_the_level_after_a_late_shift(n_after, size):
-    table = without_search((TRUTH + NOISE + size * (ROWS >= SEEN - n_after))[:SEEN]).forecast
+    table = without_search((TRUTH + NOISE + size * (SEEN - n_after <= ROWS))[:SEEN]).forecast
     assert np.abs(table.forecast - TRUTH[SEEN:] - size).max() < 2.5
     assert (table.high - table.low).max() < 7
 
@@ -93,21 +95,53 @@ def test_zeros_before_a_launch_are_left_out(rng):
     found = workbench.discover(DAYS[:SEEN], y)
     table = found.forecast(7)
     assert (found.rows_used, found.predict(DAYS[:1]).mean) == (50, 0)
+    assert found.kernel.predict(DAYS[:SEEN], y, DAYS[SEEN:]).mean.mean() == pytest.approx(50, 0.05)
     assert found.noise_std == pytest.approx(50**0.5, rel=0.25)
     assert ((table.high - table.low) / 2).mean() == pytest.approx(1.96 * 50**0.5, rel=0.3)
-    with pytest.raises(InputError, match="zero until x = 2022-06-02.*there are 8"):
+    with pytest.raises(InputError, match=r"zero until x = 2022-06-02.*there are 8"):
         workbench.discover(DAYS[:158], y[:158])
 
 
 SPECIAL = TRUTH + 60 * (DAYS.day == 1) + 40 * (ROWS >= SEEN - 10)
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["plain", "log"])
-def special(request):
-    return workbench.discover(DAYS[:SEEN], (SPECIAL + NOISE)[:SEEN], log=request.param)
+@pytest.fixture(scope="module")
+def found():
+    return workbench.discover(DAYS[:SEEN], (SPECIAL + NOISE)[:SEEN])
 
 
-def test_the_gps_explanation_adds_up_to_its_forecast(special):
+def test_a_saved_kernel_keeps_special_days_and_shifts(found, tmp_path):
+    found.kernel.save(tmp_path / "kernel.json")
+    kernel, y = workbench.load_kernel(tmp_path / "kernel.json"), (SPECIAL + NOISE)[:SEEN]
+    expected = found.predict(DAYS[SEEN:])
+    assert np.abs(expected.mean - SPECIAL[SEEN:]).max() < 1.5
+    for days in (DAYS, DAYS.tz_localize("Asia/Tokyo")):
+        loaded = kernel.predict(days[:SEEN], y, days[SEEN:])
+        np.testing.assert_allclose(loaded.mean, expected.mean, atol=0.05)
+        np.testing.assert_allclose(loaded.std, expected.std, rtol=0.02)
+
+
+def test_an_export_keeps_the_offsets_or_refuses(found):
+    regressor = GaussianProcessRegressor(found.kernel.to_sklearn()).fit(found.x[:, None], found.y)
+    ahead = found.x[-1] + np.arange(1, 15)
+    mean, std = regressor.predict(ahead[:, None], return_std=True)
+    np.testing.assert_allclose(mean, found.predict(ahead).mean, atol=0.1)
+    np.testing.assert_allclose(std, found.predict(ahead).std, rtol=0.15)
+    for export in (found.kernel.to_gpytorch, lambda: found.kernel.to_sklearn(level=False)):
+        with pytest.raises(InputError, match="special days"):
+            export()
+
+
+def test_a_stored_kernel_of_version_2_predicts_as_it_did():
+    kernel = workbench.load_kernel(Path(__file__).parent / "fixtures/kernel-v2.json")
+    y = SPECIAL * (ROWS >= 20)
+    predicted = kernel.predict(DAYS[:SEEN], y[:SEEN], DAYS[[0, SEEN, SEEN + 10]]).mean
+    assert predicted == pytest.approx([0, 1, 2], abs=1e-3)
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_the_gps_explanation_adds_up_to_its_forecast(log):
+    special = workbench.discover(DAYS[:SEEN], (SPECIAL + NOISE)[:SEEN], log=log)
     why, table = special.explain(14), special.forecast(14)
     forecast, points = table.forecast.to_numpy(), why.points
     assert why.method == table.attrs["method"] == "gp"
@@ -119,8 +153,7 @@ def test_the_gps_explanation_adds_up_to_its_forecast(special):
         assert why.plot(part).data
 
 
-def test_muting_the_gps_week_leaves_its_special_day():
-    found = workbench.discover(DAYS[:SEEN], (SPECIAL + NOISE)[:SEEN])
+def test_muting_the_gps_week_leaves_its_special_day(found):
     _, plain, no_week, no_month = found.explain(14, mute=[7, 30.44]).muted.to_numpy().T
     assert np.abs(plain - SPECIAL[SEEN:]).max() < 1.5
     assert np.abs(no_week - (SPECIAL - WEEKLY)[SEEN:]).max() < 1.5

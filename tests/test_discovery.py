@@ -1,7 +1,6 @@
 import io
 import json
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,9 @@ import workbench
 from workbench.benchmarks.discovery import null_series
 from workbench.kernels.exact import posterior
 from workbench.series import search_state
+from workbench.series.periods import _is_sure
 from workbench.series.sampling import Sampling
+from workbench.series.structure import Line
 
 X = np.arange(400.0)
 NOISE = np.random.default_rng(0).normal(size=400)
@@ -115,22 +116,22 @@ def test_a_cycle_of_two_rows_is_found_and_forecast(count):
     assert found.forecast(4).forecast.to_numpy() == pytest.approx(expected, abs=0.4)
 
 
-def shared_file(name):
-    if not (path := Path("/work/shared", name)).exists():
-        pytest.skip(f"{path} is absent")
-    return path
+def test_three_days_of_readings_by_the_minute_show_their_daily_cycle():
+    minutes = pd.date_range("2022-08-04 09:00", periods=4500, freq="min")
+    days = np.arange(4500) / 1440
+    rng = np.random.default_rng(0)
+    weather = gaussian_filter1d(rng.normal(0, 0.1, 4500).cumsum(), 4) + rng.normal(0, 0.005, 4500)
+    (peak,) = workbench.discover(minutes, 4 * np.sin(2 * np.pi * days) + weather).periods
+    assert peak.period == pytest.approx(1, rel=0.03)
+    assert periods(minutes, weather) == []
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "options", "period", "shortest"),
-    [("hobo_ware.csv", ["--y", 4], 1, 0.1), ("nasa_greenland.txt", [], 1, 0.16)],
-)
-def test_real_files_give_their_periods_and_no_alias(cli, name, options, period, shortest):
-    out = cli("discover", shared_file(f"files/{name}"), "--json", *options)[1]
-    found = [peak["period"] for peak in json.loads(out)["periods"]]
-    assert found[0] == pytest.approx(period, rel=0.01)
-    assert min(found) > shortest
+def test_a_faint_harmonic_under_two_steps_is_not_reported():
+    monthly = Sampling.of(np.sort(np.arange(200) + NOISE[:200] / 8) / 200 - 0.5)
+    faint, plain = (Line(20, 1.0, "periodogram", evidence) for evidence in (6.0, 15.0))
+    assert not monthly.on_grid
+    assert [_is_sure(faint, f, monthly) for f in (80, 330)] == [True, False]
+    assert _is_sure(plain, 330, monthly)
 
 
 def test_a_periodogram_of_very_many_frequencies_takes_one_fft(rng, monkeypatch):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from workbench.core.threads import one_thread
 from workbench.kernels.damped import DampedMixture
 from workbench.kernels.exact import Prediction, posterior
 from workbench.kernels.families import Additive, Kernel, Rng, SpectralMixture
+from workbench.kernels.offsets import DAY_RULES, SHIFT, Offset, offset_levels, offset_variances
 
 _LEVEL_OVER_VARIANCE = 1e8
 """A constant term this much larger than the signal is as good as a flat prior on the level."""
@@ -48,6 +49,16 @@ class _StoredPart(Spec):
         return SpectralMixture(**columns) if self.smooth is None else DampedMixture(**columns)
 
 
+class _StoredOffset(Spec):
+    rule: Literal[(SHIFT, *DAY_RULES)]  # type: ignore[valid-type]
+    key: float
+    sizes: list[float] = Field(min_length=1)
+    variance: NonNegativeFloat
+
+    def build(self) -> Offset:
+        return Offset(self.rule, self.key, np.array(self.sizes), self.variance)
+
+
 class _Stored(Spec):
     parts: list[_StoredPart] = Field(min_length=1)
     noise_std: NonNegativeFloat
@@ -56,6 +67,22 @@ class _Stored(Spec):
     x_unit: str | None
     uncertainty: Uncertainty | None
     input_names: ColumnNames | None = None
+    offsets: list[_StoredOffset]
+    start: float | None
+
+
+def _with_no_offsets(version_1: dict[str, Any]) -> dict[str, Any]:
+    return {**version_1, "offsets": [], "start": None}
+
+
+def _on_own_clock(x: Any) -> Any:
+    """Dates without their time zone, as midnight on the 1st may be the 31st in UTC."""
+    if not isinstance(x, pd.Series | pd.Index | list | tuple):
+        return x
+    dates = pd.Index(x)
+    if len(dates) and getattr(dates[0], "tzinfo", None):
+        return pd.DatetimeIndex([date.replace(tzinfo=None) for date in dates])
+    return x
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +99,10 @@ class DecodedKernel(Kernel, Result):
     uncertainty: Uncertainty | None = None
     input_names: ColumnNames | None = None
     """If it was decoded from a DataFrame, whose columns may then come in any order."""
+    offsets: tuple[Offset, ...] = ()
+    """The special days and shifts of level that `discover` found, which `predict` adds."""
+    start: float | None = None
+    """The x before which y was zero, if the series began late."""
 
     @property
     def n_inputs(self) -> int:
@@ -93,8 +124,14 @@ class DecodedKernel(Kernel, Result):
         """Each input's share of the variance."""
         return np.array([part.weights.sum() for part in self.parts]) / (self.total_variance or 1)
 
+    @property
+    def _has_dated_terms(self) -> bool:
+        return bool(self.offsets) or self.start is not None
+
     def _points(self, x: Any) -> Array:
         x = in_order(x, self.input_names)
+        if self._has_dated_terms:
+            x = _on_own_clock(x)
         return as_points(as_numbers(x)[0] if self.x_unit == DAYS else x)
 
     def gram(self, a: Array, b: Array) -> Array:
@@ -105,7 +142,7 @@ class DecodedKernel(Kernel, Result):
 
     @one_thread()
     def predict(self, x: Any, y: Any, x_query: Any) -> Prediction:
-        """The exact GP posterior, with y's level treated as unknown.
+        """The exact GP posterior, with y's level treated as unknown, and with the offsets.
 
         If `x_unit` is "days", x and x_query may be dates.
         """
@@ -113,6 +150,25 @@ class DecodedKernel(Kernel, Result):
         x, x_query, values = self._points(x), self._points(x_query), as_finite(y, "y")
         if not len(x) or values.ndim not in (1, 2) or values.shape[-1] != len(x):
             raise InputError(f"x has {len(x)} points, but y has shape {list(values.shape)}.")
+        if not self._has_dated_terms:
+            return self._about_level(x, values, x_query)
+        is_used, has_begun = (
+            own[:, 0] >= (-np.inf if self.start is None else self.start) for own in (x, x_query)
+        )
+        if not is_used.any():
+            raise InputError("This kernel is of a series that begins after the last of these x.")
+        ordinary = values - self._offsets_at(x, values)
+        found = self._about_level(x[is_used], ordinary[..., is_used], x_query)
+        mean = found.mean + self._offsets_at(x_query, values)
+        std = np.sqrt(found.std**2 + offset_variances(self.offsets, x_query[:, 0]))
+        return Prediction(np.where(has_begun, mean, 0), np.where(has_begun, std, 0))
+
+    def _offsets_at(self, x: Array, y: Array) -> Array:
+        """For each of y's realisations; their mean, if y has others than the kernel's."""
+        levels = offset_levels(self.offsets, x[:, 0]).T
+        return levels if y.shape[:-1] == levels.shape[:-1] else levels.mean(0)
+
+    def _about_level(self, x: Array, values: Array, x_query: Array) -> Prediction:
         level = values.mean(-1, keepdims=True)
         if self.total_variance + self.noise_std == 0:
             mean = level + np.zeros(len(x_query))
@@ -143,10 +199,14 @@ class DecodedKernel(Kernel, Result):
     def to_json(self) -> str:
         """The text that `save` writes."""
         parts = [{name: column.tolist() for name, column in vars(p).items()} for p in self.parts]
-        stored = _Stored.parse({**vars(self), "parts": parts}).plain()
+        offsets = [
+            {"rule": o.rule, "key": o.key, "sizes": o.sizes.tolist(), "variance": o.variance}
+            for o in self.offsets
+        ]
+        stored = _Stored.parse({**vars(self), "parts": parts, "offsets": offsets}).plain()
         if not self.input_names:
             del stored["input_names"]
-        return versioned_json("kernel", stored)
+        return versioned_json("kernel", stored, version=2)
 
     def save(self, path: str | Path) -> None:
         """Write a JSON file that `load_kernel` opens."""
@@ -158,17 +218,27 @@ class DecodedKernel(Kernel, Result):
         wanted = _LEVEL_OVER_VARIANCE * (variance + noise_var)
         return max(min(wanted, _LEVEL_OVER_NOISE * noise_var), variance) or 1.0
 
+    def _refuse_to_drop(self, has_loss: bool) -> None:
+        if has_loss:
+            raise InputError(
+                "This export would lose the kernel's special days, shifts or late start. Use its "
+                "predict, or export dataclasses.replace(kernel, offsets=(), start=None)."
+            )
+
     def to_sklearn(self, level: bool = True) -> Any:
         """A fixed kernel with which a plain `GaussianProcessRegressor` predicts as `predict` does.
 
-        It holds the noise, and a large constant term for y's unknown level. `level=False` gives
-        the bare kernel without either, for centred y and `alpha=kernel.noise_std**2`.
+        It holds the noise, and large terms for y's unknown level and offsets. `level=False` gives
+        the bare kernel without those, for centred y and `alpha=kernel.noise_std**2`.
         """
-        from workbench.kernels.sklearn_export import FixedKernel, with_level_and_noise
+        from workbench.kernels.sklearn_export import FixedKernel, OffsetKernel, with_level_and_noise
 
+        self._refuse_to_drop(self.start is not None if level else self._has_dated_terms)
         if not level:
             return FixedKernel(self)
-        return with_level_and_noise(self, self._level_variance(), self.noise_std**2)
+        level_var = self._level_variance()
+        whole = with_level_and_noise(self, level_var, self.noise_std**2)
+        return whole + OffsetKernel(self.offsets, level_var) if self.offsets else whole
 
     def to_gpytorch(self, level: bool = True) -> Any:
         """A float64 kernel with which a plain GPyTorch `ExactGP` predicts as `predict` does.
@@ -179,6 +249,7 @@ class DecodedKernel(Kernel, Result):
         """
         from workbench.kernels.gpytorch_export import mixture_kernel, with_level
 
+        self._refuse_to_drop(self._has_dated_terms)
         bare = mixture_kernel([part.as_gaussians() for part in self.parts])
         return with_level(bare, self._level_variance()) if level else bare
 
@@ -192,6 +263,8 @@ class DecodedKernel(Kernel, Result):
 
 def load_kernel(path: str | Path) -> DecodedKernel:
     """Open a file from a kernel's `save`, or from `workbench discover --save`."""
-    stored = _Stored.parse(read_versioned(Path(path), "kernel"), path)
+    body = read_versioned(Path(path), "kernel", migrations=[_with_no_offsets])
+    stored = _Stored.parse(body, path)
     parts = tuple(part.build() for part in stored.parts)
-    return DecodedKernel(**{**dict(stored), "parts": parts})
+    offsets = tuple(offset.build() for offset in stored.offsets)
+    return DecodedKernel(**{**dict(stored), "parts": parts, "offsets": offsets})

@@ -13,6 +13,7 @@ import torch
 from workbench.core.arrays import Array
 from workbench.core.memory import POINTS_IN_CACHE
 from workbench.core.tables import of_kind
+from workbench.core.threads import one_thread
 from workbench.kernels.exact import Prediction
 from workbench.models import checkpoints
 from workbench.models.pfn.series import SeriesPFN
@@ -67,6 +68,7 @@ def _one_pass(
     return model.quantiles(out, y, levels).transpose(0, 1).cpu().numpy()
 
 
+@one_thread()
 def pfn_bounds(
     histories: Sequence[History], steps: int, level: float, device: str | None = None
 ) -> list[Array]:

@@ -9,6 +9,7 @@ import numpy as np
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Note, Setting
 from workbench.core.progress import Progress, in_notebook
+from workbench.core.threads import one_thread
 from workbench.kernels.decoded import DecodedKernel
 from workbench.series.anomalies import count_leading_zeros
 from workbench.series.calendars.axis import Axis
@@ -109,6 +110,7 @@ def prepare(data: Dataset, log: bool) -> tuple[Observations, History | None]:
     return _set_aside(rows, history), history
 
 
+@one_thread()
 def discover_dataset(data: Dataset, progress: Progress = in_notebook, **options: Any) -> Discovery:
     """`discover` on what the table reader gives, whose notes lead the warnings."""
     search_options = SearchOptions(**options)
@@ -116,6 +118,8 @@ def discover_dataset(data: Dataset, progress: Progress = in_notebook, **options:
     fit = None
     if history is None:
         kernel, periods, notes = fit_additive(rows, search_options, progress)
+        if len(data.x_names) == kernel.n_inputs:
+            kernel = replace(kernel, input_names=tuple(data.x_names))
     else:
         searched = fit_series(rows, history, search_options, progress)
         fit, periods, notes = searched.fit, searched.periods, searched.warnings
@@ -125,6 +129,8 @@ def discover_dataset(data: Dataset, progress: Progress = in_notebook, **options:
             "discover",
             refined=True,
             x_unit=data.axis.unit,
+            offsets=fit.offsets,
+            start=rows.start,
         )
     return Discovery(
         periods=periods,
@@ -136,7 +142,6 @@ def discover_dataset(data: Dataset, progress: Progress = in_notebook, **options:
         y=rows.y.T if data.y.ndim == 2 else rows.y[:, 0],
         fit=fit,
         history=history,
-        _start=rows.start,
         _axis_names=(data.x_names[0], data.y_names[0]),
         _options=search_options,
     )

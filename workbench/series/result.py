@@ -9,7 +9,9 @@ import pandas as pd
 
 from probes.results import Result
 from workbench.core.arrays import Array, as_finite
+from workbench.core.columns import in_order
 from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.threads import one_thread
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import Prediction
 from workbench.series import diagnostics
@@ -53,8 +55,6 @@ class Discovery(Result):
     """None for an additive kernel."""
     history: History | None = field(repr=False)
     """What forecasts start from; None for an additive kernel."""
-    _start: float = field(repr=False)
-    """Before this x, y was zero: the series had not begun."""
     _axis_names: tuple[str, str] = field(repr=False)
     _options: SearchOptions = field(repr=False)
 
@@ -79,14 +79,15 @@ class Discovery(Result):
         return self.axis.unit
 
     def _gaussian(self, x_new: Any) -> Prediction:
-        points = as_finite(self.axis.numbers(x_new), "x_new")
+        points = as_finite(self.axis.numbers(in_order(x_new, self.kernel.input_names)), "x_new")
         if self.fit is None:
             rows = np.linspace(0, len(self.x) - 1, min(len(self.x), MAX_ROWS_ADDITIVE)).astype(int)
             return self.kernel.predict(self.x[rows], self.y[..., rows], points)
         if points.size != len(points):
             raise InputError(f"x_new must be one column of points, not {list(points.shape)}.")
         points = points.ravel()
-        found, has_begun = self.fit.predict(points), points >= self._start
+        found, start = self.fit.predict(points), self.kernel.start
+        has_begun = start is None or points >= start
         realisations = slice(None) if self.y.ndim == 2 else 0
         mean, std = (np.where(has_begun, own[realisations], 0) for own in (found.mean, found.std))
         return Prediction(mean, std)
@@ -97,6 +98,7 @@ class Discovery(Result):
             return np.exp(values)
         return values.clip(0) if self.y.min() >= 0 else values
 
+    @one_thread()
     def predict(self, x_new: Any) -> Prediction:
         """The GP's mean and standard deviation of new values, in y's units also with `log`."""
         found = self._gaussian(x_new)
@@ -105,6 +107,7 @@ class Discovery(Result):
         mean = np.exp(found.mean + found.std**2 / 2)
         return Prediction(mean, mean * np.sqrt(np.expm1(found.std**2)))
 
+    @one_thread()
     def table_at(self, x_new: Array, level: float = DEFAULT_LEVEL) -> pd.DataFrame:
         """The GP's columns x, forecast (the median), low and high; realisations are numbered."""
         check_level(level)
@@ -136,6 +139,7 @@ class Discovery(Result):
         check_request(steps, method)
         return choose(self.single_history(), steps, method)
 
+    @one_thread()
     def forecast(
         self, steps: int, method: str | Choice = "auto", level: float = DEFAULT_LEVEL
     ) -> pd.DataFrame:
@@ -155,6 +159,7 @@ class Discovery(Result):
         table.attrs["method"] = method
         return table
 
+    @one_thread()
     def back_test(
         self, steps: int, method: str | Choice = "auto", level: float = DEFAULT_LEVEL
     ) -> BackTest:
@@ -173,6 +178,7 @@ class Discovery(Result):
             if peak.harmonic_of is None
         ]
 
+    @one_thread()
     def explain(
         self, steps: int, mute: Iterable[float] | None = None, method: str | Choice = "auto"
     ) -> Explanation:
@@ -234,6 +240,7 @@ class Discovery(Result):
         columns = [own.name for own in fields(Period) if own.name != "component"]
         return pd.DataFrame(self.to_dict()["periods"], columns=columns)
 
+    @one_thread()
     def plot(
         self,
         part: str = "forecast",

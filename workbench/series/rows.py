@@ -22,7 +22,7 @@ class Observations:
     blank_x: Array = field(default_factory=lambda: np.empty(0))
     """The first input of rows that were dropped for want of a value."""
     warnings: tuple[str, ...] = ()
-    start: float = -np.inf
+    start: float | None = None
     """Before this x, y was zero: the series had not begun."""
 
     def take(self, rows: Array) -> "Observations":
