@@ -21,6 +21,7 @@ from workbench.sweeps.analyses import ANALYSES
 ROOT = Path(__file__).resolve().parents[1]
 LINKED = (
     "README.md",
+    "CHANGELOG.md",
     "LICENSE",
     "CITATION.cff",
     "docs/**/*.md",

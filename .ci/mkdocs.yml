@@ -68,3 +68,4 @@ nav:
       - docs/formats.md
       - docs/contributing.md
       - docs/architecture.md
+      - CHANGELOG.md

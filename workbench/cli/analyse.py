@@ -85,8 +85,9 @@ def _flag(kind: "type[Analysis]", name: str) -> Parameter:
     words = [(field.description or "").partition("\n")[0]]
     if choices:
         words.append(f"One of: {', '.join(choices)}.")
-    shown = field.default is not None and str(field.default)
-    option = typer.Option(help=" ".join(words), show_default=shown, metavar="VALUE")
+    if field.default is not None:
+        words.append(f"[default: {field.default}]")
+    option = typer.Option(help=" ".join(words), metavar="VALUE")
     value = bool if isinstance(field.default, bool) else str
     annotation = Annotated[value | None, option]  # type: ignore[valid-type]
     return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -1,7 +1,5 @@
 """Figures of a sweep's means."""
 
-import re
-import textwrap
 from itertools import cycle, product
 
 import pandas as pd
@@ -18,49 +16,50 @@ from workbench.sweeps.scores import DEFAULT, FIGURES, FINAL, Scores, means, scor
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
 _OF_A_PANEL = ("analysis", "task", "vary", "metric", "quantity")
 _PANELS_WIDTH_PX, _PANEL_HEIGHT_PX = 900, 300
-_MAX_LEGEND_LETTERS = 40
+_MAX_LETTERS = 40
 """As many as fit across one column of a paper."""
-_TICK_LETTERS = 16
+_AXIS_PX, _ROW_PX, _BAR_PX = 70, 18, 9
+_SPREAD = 0.2
+"""Lines lie side by side over this share of a step, so that their intervals do not overlap."""
 
 
-def _legend_labels(table: pd.DataFrame, settings: list[str]) -> pd.Series:
+def _labels(table: pd.DataFrame, settings: list[str]) -> pd.Series:
     """A long one loses its middle, unless two would then be alike."""
     whole = pd.Series([", ".join(row) for row in table[settings].to_numpy()], table.index, object)
-    kept = _MAX_LEGEND_LETTERS // 2 - 1
+    kept = _MAX_LETTERS // 2 - 1
     short = whole.str.replace(rf"(?s)^(.{{{kept}}}).{{3,}}(.{{{kept}}})$", r"\1…\2", regex=True)
     return (short if short.nunique() == whole.nunique() else whole).map(text)
-
-
-def _tick_label(settings: list[str]) -> str:
-    """A line for each setting. A long name breaks after its separators."""
-    lines: list[str] = []
-    for setting in settings:
-        lines.append("")
-        for part in re.findall(r"[^-_/: ]+[-_/: ]*|[-_/: ]+", setting):
-            if lines[-1] and len(lines[-1] + part) > _TICK_LETTERS:
-                lines.append("")
-            lines[-1] += part
-    pieces = (piece for own in lines for piece in textwrap.wrap(own, 2 * _TICK_LETTERS))
-    return "<br>".join(map(text, pieces))
 
 
 def _value_axis(title: str, table: pd.DataFrame) -> dict[str, object]:
     return r2_axis(table) if "r2" in table else axis(text(title))
 
 
-def _intervals(table: pd.DataFrame) -> Trace:
-    return {"error_y": error_bars(*(table[column] for column in FIGURES))}
+def _interval(table: pd.DataFrame) -> Trace:
+    return error_bars(*(table[column] for column in FIGURES))
 
 
 def bars_figure(table: pd.DataFrame, along: list[str], by: str, title: str) -> go.Figure:
     """A group of bars for each combination of `along`, with a bar for each value of `by`."""
-    traces = []
-    for name, own in table.groupby(_legend_labels(table, [by]), sort=False):
-        labels = [_tick_label(row) for row in own[along].to_numpy()]
-        data = {"x": labels, "y": own["value"].to_numpy()}
-        traces.append({"type": "bar", "name": name, **data, **_intervals(own)})
-    x = axis(", ".join(along).replace("run", "model"), type="category")
+    lines = pd.DataFrame({setting: _labels(table, [setting]) for setting in along})
+    ticks, traces = lines.agg("<br>".join, axis=1), []
+    for name, own in table.groupby(_labels(table, [by]), sort=False):
+        data = {"x": ticks[own.index].tolist(), "y": own["value"].to_numpy()}
+        traces.append({"type": "bar", "name": name, **data, "error_y": _interval(own)})
+    x = axis(", ".join(along), type="category")
     return with_table(figure(traces, x, _value_axis(title, table), showlegend=True), table)
+
+
+def _rows_figure(table: pd.DataFrame, along: list[str], by: str, title: str) -> go.Figure:
+    """The same bars lying down, where any number of long labels fit in one column of a paper."""
+    ticks, traces = _labels(table, along), []
+    for name, own in table.groupby(_labels(table, [by]), sort=False):
+        data = {"y": ticks[own.index].tolist(), "x": own["value"].to_numpy(), "orientation": "h"}
+        traces.append({"type": "bar", "name": name, **data, "error_x": _interval(own)})
+    y = axis("", type="category", autorange="reversed", dtick=1)
+    height = _AXIS_PX + ticks.nunique() * max(_BAR_PX * len(traces), _ROW_PX)
+    drawn = figure(traces, _value_axis(title, table), y, height, showlegend=len(traces) > 1)
+    return with_table(drawn, table)
 
 
 def _styles(table: pd.DataFrame, by: list[str]) -> tuple[dict[str, Trace], list[Trace]]:
@@ -68,12 +67,12 @@ def _styles(table: pd.DataFrame, by: list[str]) -> tuple[dict[str, Trace], list[
 
     Beside another setting, the source is told by its dashes, so that the legend stays short.
     """
-    labels, others = _legend_labels(table, by), [name for name in by if name != "source"]
-    of_colour = _legend_labels(table, others)
+    labels, others = _labels(table, by), [name for name in by if name != "source"]
+    of_colour = _labels(table, others)
     if len(others) in (0, len(by)):
         looks = zip(labels.unique(), cycle(product(_DASHES, COLOURS)))
         return {label: {"colour": colour, "dash": dash} for label, (dash, colour) in looks}, []
-    of_dash = _legend_labels(table, ["source"])
+    of_dash = _labels(table, ["source"])
     colours = dict(zip(of_colour.unique(), cycle(COLOURS)))
     dashes = dict(zip(of_dash.unique(), cycle(_DASHES)))
     styles = {
@@ -90,9 +89,10 @@ def lines_figure(table: pd.DataFrame, along: str, by: list[str], title: str) -> 
     styles, legend = _styles(table, by)
     table = table.sort_values(along, key=lambda column: column.map(order.index), kind="stable")
     traces = []
-    for name, own in table.groupby(_legend_labels(table, by), sort=False):
-        places = own[along].map(order.index).astype(float)
-        look = {"mode": "lines+markers", **styles[name], **_intervals(own)}
+    for name, own in table.groupby(_labels(table, by), sort=False):
+        shift = _SPREAD * ((len(traces) + 0.5) / len(styles) - 0.5)
+        places = own[along].map(order.index).astype(float) + shift
+        look = {"mode": "lines+markers", **styles[name], "error_y": _interval(own)}
         traces.append(line(places, own["value"], name or text(title), **look))
     x = axis("training step" if along == "step" else along)
     x |= {"tickvals": list(range(len(order))), "ticktext": order}
@@ -106,8 +106,8 @@ def _panel(scores: Scores, table: pd.DataFrame) -> go.Figure:
     for along in ("step", "layer"):
         if along in settings and found[along].str.fullmatch(rf"-?\d+|{FINAL}").all():
             return lines_figure(found, along, [name for name in settings if name != along], title)
-    by = "source" if "source" in found else settings[-1]
-    return bars_figure(found, [name for name in settings if name != by] or [by], by, title)
+    by = next((name for name in ("run", "source") if name in settings), found.columns[0])
+    return _rows_figure(found, [name for name in settings if name != by] or [by], by, title)
 
 
 def sweep_panels(scores: Scores) -> dict[str, go.Figure]:

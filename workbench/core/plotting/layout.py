@@ -66,8 +66,9 @@ def combine(
 
 
 def _has_rows(figure: go.Figure) -> bool:
-    """Whether panels stand one above another, at gaps that were set for the figure's height."""
-    return len({axis.domain for axis in figure.select_yaxes() if axis.domain}) > 1
+    """Whether panels or labelled rows stand one above another, and so need the figure's height."""
+    domains = {axis.domain for axis in figure.select_yaxes() if axis.domain}
+    return len(domains) > 1 or figure.layout.yaxis.type == "category"
 
 
 def _legend_px(figure: go.Figure, width_px: int) -> int:

@@ -1,0 +1,45 @@
+"""The rules for imports that the layers in pyproject.toml cannot state."""
+
+import graphlib
+import re
+import subprocess
+import sys
+
+import grimp
+from conftest import ROOT
+
+LOAD_BY_NAME = {
+    "probes/__init__.py",  # lazy top-level names
+    "workbench/__init__.py",
+    "workbench/models/registry.py",  # adapters
+    "workbench/cli/console.py",  # plugins
+}
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    """Imports inside functions count, and so do those for type checking."""
+    graph = grimp.build_graph("workbench", "probes", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(imports) > 100
+    graphlib.TopologicalSorter(imports).prepare()  # its CycleError names the cycle
+
+
+def test_only_lazy_names_adapters_and_plugins_load_by_string():
+    by_string = re.compile(r"import_module\(|__import__\(|resolve_name\(|runpy\.")
+    sources = [path for top in ("workbench", "probes") for path in (ROOT / top).rglob("*.py")]
+    found = [path for path in sources if by_string.search(path.read_text("utf-8"))]
+    assert {path.relative_to(ROOT).as_posix() for path in found} == LOAD_BY_NAME
+
+
+def test_importing_the_analyses_loads_no_plotly():
+    code = """
+import sys, probes, workbench
+from workbench import interventions, kernels
+for package in probes, workbench, interventions, kernels:
+    for name in set(package.__all__) - {"plot", "save_figure"}:
+        getattr(package, name)
+        assert "plotly" not in sys.modules, name
+print("none")
+"""
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert ran.stdout == "none\n", ran.stderr
