@@ -14,14 +14,9 @@ from workbench.kernels import bank, kalman
 from workbench.kernels.damped import DampedMixture
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import draw_exact, draw_features, log_marginal_likelihood, posterior
-<<<<<<< HEAD
 from workbench.kernels.families import ARD, RBF, ZERO, Matern, Periodic, SpectralMixture
 from workbench.kernels.gpytorch_export import mixture_kernel
-=======
-from workbench.kernels.families import ARD, RBF, Matern, Periodic, SpectralMixture
->>>>>>> main
 from workbench.kernels.linear_time import Covariance, posterior_mean
-from workbench.kernels.sklearn_export import to_gpytorch
 from workbench.kernels.spectra import wasserstein
 from workbench.tasks import TaskSet, prior_names
 

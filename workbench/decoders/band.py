@@ -91,7 +91,8 @@ def _without_slow_part(window: Array, rows: Array, n_cycles: int) -> Array:
     """One task's [M, points], less its least-squares fit by waves of up to `n_cycles` a window."""
     n_waves = min(2 * n_cycles, len(window) // _POINTS_PER_WAVE)
     waves = np.cos(np.outer(window + 1, np.pi / 2 * np.arange(n_waves + 1)))
-    return rows - (waves @ np.linalg.lstsq(waves, rows.T, rcond=_FAINTEST_WAVE)[0]).T
+    loads, _, rank, _ = np.linalg.lstsq(waves, rows.T, rcond=_FAINTEST_WAVE)
+    return (rows - (waves @ loads).T) / np.sqrt(1 - rank / len(window))  # noise keeps its level
 
 
 def _beyond(top_hz: float, n_points: int) -> slice:
