@@ -72,7 +72,7 @@ INTERNAL = {
     *("Circuit.exact_edges", "Circuit.search_hash"),
     *("HookedPFN.run_batch", "SeriesPFN.run_batch", "SeriesPFN.rows_in_steps"),
     *("HookedPFN.run_task", "SeriesPFN.run_task"),
-    *("Discovery.history", "Discovery.device", "Discovery.single_history"),
+    *("Discovery.history", "Discovery.single_history"),
     *("Autoencoder.sparse", "Autoencoder.of_twin", "FeatureReport.sample"),
     *("Decoder.prepare", "Decoder.validate"),
     *("Stream.quiet", "Stream.values", "Stream.spectrum_hooks", "Stream.value_hooks"),

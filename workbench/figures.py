@@ -23,8 +23,7 @@ from workbench.paper.attention import plots as attention
 from workbench.paper.attention import power_flow_plots
 from workbench.probing import plots as probing
 from workbench.probing.controls import MODEL
-from workbench.series.report import overview_figure
-from workbench.series.result import Discovery
+from workbench.series.plots import forecast_figure
 from workbench.sweeps.plots import sweep_figure
 
 Draw = Callable[[Any], go.Figure]
@@ -56,7 +55,6 @@ def _scores_figure(scores: Mapping[Any, probes.Score]) -> go.Figure:
 _BY_TYPE: dict[type, Draw] = {
     Activations: plots.activations_figure,
     DecodedKernel: plots.kernel_figure,
-    Discovery: overview_figure,
     Prediction: plots.prediction_figure,
     Results: _experiment_figure,
 }
@@ -64,7 +62,7 @@ _BY_KIND: dict[str, Callable[[pd.DataFrame], go.Figure]] = {
     "ablation": interventions.ablation_figure,
     "attribution": interventions.attribution_figure,
     "efficiency": probing.efficiency_figure,
-    "forecast": plots.forecast_figure,
+    "forecast": forecast_figure,
     "lens": interventions.lens_figure,
     "patching": interventions.patching_figure,
     "probe": probing.probe_figure,

@@ -14,7 +14,6 @@ from workbench.core.plotting.layout import combine
 from workbench.core.plotting.theme import (
     BLUE,
     COLOURS,
-    ORANGE,
     SEQUENTIAL,
     band,
     dots,
@@ -68,18 +67,6 @@ def prediction_figure(prediction: Prediction) -> go.Figure:
         traces += band(own["query"], mean - 2 * std, mean + 2 * std, name, colour)
         traces.append(line(own["query"], mean, name, colour))
     return with_table(figure(traces, "query", "mean ± 2 deviations"), table)
-
-
-def forecast_figure(table: pd.DataFrame) -> go.Figure:
-    """Of a table with x, forecast, low and high; the first few of its groups or realisations."""
-    keys = [name for name in ("group", "realisation") if name in table]
-    parts = table.groupby(keys, sort=False) if keys else [(("forecast",), table)]
-    traces = []
-    for colour, (key, own) in zip((ORANGE, BLUE, *COLOURS[2:]), parts, strict=False):
-        name = ", ".join(map(text, key))
-        traces += band(own.x, own.low, own.high, name, colour)
-        traces.append(line(own.x, own.forecast, name, colour))
-    return with_table(figure(traces, "x", "y"), table)
 
 
 def _plane(features: Array, label: str, values: Array | None) -> go.Figure:

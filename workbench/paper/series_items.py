@@ -8,7 +8,6 @@ from workbench.dashboard.views.series import SeriesSpec, analyse
 from workbench.paper.items import item
 from workbench.paper.run import Run
 from workbench.series import plots
-from workbench.series.backtest import back_test
 
 _EXAMPLE = "elnino"
 _STEPS = 12
@@ -23,13 +22,12 @@ def series_forecast(run: Run) -> go.Figure:
     changes the next year's forecast."""
     run.shipped_model("dva-series")
     found, _ = analyse(SeriesSpec(_EXAMPLE), run.progress)
-    test = back_test(found, _STEPS, "pfn", _LEVEL)
-    assert test
-    why = found.explain(_STEPS)
-    frequencies = plots.explanation_figure(why, "frequencies", y_name=_Y_NAME)
+    test = found.back_test(_STEPS, "pfn", _LEVEL)
+    why = found.explain(_STEPS, method="pfn")
+    frequencies = plots.frequencies_figure(why.frequencies, why.x_unit, _Y_NAME, joined=True)
     drawn_rows = why.frequencies[np.isfinite(why.frequencies["period"])]  # not the level's
     panels = {
-        "(a) Back-test": plots.back_test_figure(test, "year", _Y_NAME),
+        "(a) Back-test": plots.back_test_figure(test.table, "year", _Y_NAME),
         "(b) Frequencies": with_table(frequencies, drawn_rows),
     }
     return run.panels(panels)
