@@ -31,9 +31,13 @@ from workbench.dashboard.views import series
 from workbench.dashboard.views.signals import MAX_POINTS, OWN
 from workbench.series.examples import EXAMPLES
 from workbench.series.files import Upload, sheets_of, table_of
-from workbench.series.report import EXPLANATION_TITLES
+from workbench.series.report import TITLES
 
-_OF_THE_FORECAST = ("Fit and forecast", *EXPLANATION_TITLES, "Back-test")
+_OF_THE_FORECAST = (
+    "Fit and forecast",
+    *map(TITLES.__getitem__, ("points", "frequencies", "muted")),
+    "Back-test",
+)
 _OF_THE_KERNEL = ("Spectrum", "Kernel", "Components", "Residuals")
 _DEFAULT_FORECAST = {"steps": None, "method": "auto", "level": 0.95}
 _METHODS = {"auto": "The PFN where it serves", "pfn": "The PFN", "gp": "The GP"}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.core.errors import InputError, MissingPart, Note, Setting, unknown
+from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.core.memo import Memo
 from workbench.core.plotting.data import figure_data, with_note, with_table
 from workbench.core.plotting.summary import Summary
@@ -22,7 +22,7 @@ from workbench.series.files import Upload, opened, table_of
 from workbench.series.findings import describe_input, named_realisations, periods_table
 from workbench.series.pipeline import discover_dataset
 from workbench.series.reading.columns import Dataset, Selection, select
-from workbench.series.report import EXPLANATION_TITLES, Section, sections, usual_steps, write_report
+from workbench.series.report import Section, sections, write_report
 from workbench.series.result import Discovery
 
 _BYTES_A_VALUE = 400
@@ -138,7 +138,7 @@ def _sections(spec: SeriesSpec, progress: Progress, *forecast: Any) -> list[Sect
     def compute(report: Progress) -> _Report:
         found, data = analyse(spec, report)
         report("forecasting and drawing", 0, 1)
-        return _Report(sections(found, data, *forecast), data)
+        return _Report(sections(found, *forecast), data)
 
     return _SECTIONS.get((_key(spec), forecast), compute, progress).sections
 
@@ -176,18 +176,7 @@ def section(
             return with_note(with_table(own, partial(figure_data, part.figure)), part.caption)
     if not parts:
         raise MissingPart("There is nothing to draw: y is constant, or x has several columns.")
-    if title not in EXPLANATION_TITLES:
-        raise MissingPart("The series is too short for this.")
-    found = analyse(spec).found
-    steps = steps or usual_steps(found)
-    choice = found.forecast_method(steps, method)
-    if choice.method == "pfn":
-        raise MissingPart("No season was found, so there is none to mute.")
-    advice = ""
-    with suppress(InputError):
-        found.forecast_method(steps, "pfn")
-        advice = Note(" To ask it all the same, pass ", Setting("method", "pfn"))
-    raise MissingPart(f"Only the PFN's forecast is explained. {choice.reason}", advice)
+    raise MissingPart("The series is too short for this, or has no season to mute.")
 
 
 def kernel_json(spec: SeriesSpec) -> str:
@@ -200,7 +189,7 @@ def findings_json(spec: SeriesSpec) -> str:
 
 def forecast_csv(spec: SeriesSpec, steps: int | None, method: str, level: float) -> str:
     found, data = analyse(spec)
-    table = found.forecast(steps or usual_steps(found), method, level)
+    table = found.forecast(steps or found.default_steps, method, level)
     return to_csv(named_realisations(table, data))
 
 
