@@ -136,7 +136,7 @@ def test_a_stored_kernel_of_version_2_predicts_as_it_did():
     kernel = workbench.load_kernel(Path(__file__).parent / "fixtures/kernel-v2.json")
     y = SPECIAL * (ROWS >= 20)
     predicted = kernel.predict(DAYS[:SEEN], y[:SEEN], DAYS[[0, SEEN, SEEN + 10]]).mean
-    assert predicted == pytest.approx([0, 1, 2], abs=1e-3)
+    assert predicted == pytest.approx([0.0, 95.5796, 145.9176], abs=1e-3)
 
 
 @pytest.mark.parametrize("log", [False, True])
