@@ -97,7 +97,8 @@ def test_a_circuits_premise_holds_on_crowded_x(tiny, rng):
     base, donor = np.sin(rng.uniform(3, 15, (2, 4, 1)) * x)
     pairs = interventions.Pairs(x, base, donor)
     circuit = interventions.find_circuit(tiny, pairs, controls=False)
-    assert circuit.curve["faithfulness"].iloc[-1] == pytest.approx(1, abs=1e-3)
+    whole = circuit.curve().query("share_of_edges == 1")
+    assert whole["faithfulness"].tolist() == pytest.approx([1], abs=1e-3)
 
 
 def strain(model, x, y, x_query):

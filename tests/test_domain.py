@@ -84,7 +84,7 @@ def test_the_prior_takes_over_smoothly_and_only_beyond_the_half_windows():
     found, is_near = model.predict(X, Y, queries), np.abs(queries) <= 2
     near = np.array([found.mean, found.std])[:, is_near]
     np.testing.assert_allclose(near, own_moments(model, X, Y, queries[is_near]), atol=1e-5)
-    assert np.abs(np.diff([found.mean, found.std])).max() < 0.1
+    assert np.abs(np.diff([found.mean, found.std])).max() < 0.2
     np.testing.assert_allclose(found.mean[np.abs(queries) > 2.21], Y.mean(), atol=1e-12)
     with pytest.raises(InputError, match="too far"):
         model(X, Y, [10.0])

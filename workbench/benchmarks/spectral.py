@@ -43,6 +43,7 @@ X_LAWS: dict[str, Callable[[Rng, int], Array]] = {
 """Lognormal; half in one clump; seven observing seasons; twelve distinct values."""
 _MOST_EXCESS_NLL = 0.35
 _N_CROWDED, _N_QUERY, _NOISE_STD = 100, 50, 0.1
+_QUERY_PLACES = {"near the data": slice(_N_QUERY), "anywhere": slice(_N_QUERY, None)}
 
 
 def inference(settings: Settings) -> Iterator[Measurement]:
@@ -108,10 +109,7 @@ def _crowded_nll(law: str, n_tasks: int, seed: int) -> pd.DataFrame:
         found |= {name: model.predict(x, y, x_query) for name, model in models.items()}
         for name in ("spectral", "density"):
             found[f"{name} decoder"] = decode(x, y, decoder=name).predict(x, y, x_query)
-        for place, rows in (
-            ("near the data", slice(_N_QUERY)),
-            ("anywhere", slice(_N_QUERY, None)),
-        ):
+        for place, rows in _QUERY_PLACES.items():
             nll = {name: one.nll(y_query)[rows].mean() for name, one in found.items()}
             lines.append({"place": place, **nll})
     return pd.DataFrame(lines)

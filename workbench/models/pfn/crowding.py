@@ -130,6 +130,8 @@ def _gate(counts: Tensor, span: Tensor) -> Tensor:
     Each limit allows for chance, so that uniform random x passes it about once in 100,000 draws.
     """
     n_context = counts.shape[2]
+    if n_context == 2:  # either point alone is half the context, wherever it lies
+        return torch.ones_like(span)
     expected = _expected(n_context, span.clamp(_MIN_SPAN, 2))
     mean_by_chance = expected + 5.5 * (expected / n_context).sqrt() + 12 / n_context
     peak_by_chance = expected + 5.5 * expected.sqrt() + 4

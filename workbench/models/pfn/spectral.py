@@ -214,7 +214,7 @@ class SpectralAttention(LayerWeights):
         is_explicit = is_hooked(self.hook_q, self.hook_k, self.hook_pattern)
         v = self.hook_v(self.value(values)[..., None])[..., 0]  # [batch, n_context, head]
         weights, n = self._key_weights(stream, v.shape[1])
-        weighted = v if weights is None else weights * v
+        weighted, squares = (p if weights is None else weights * p for p in (v, v.square()))
         if is_explicit:
             k = self._by_head(keys)
             k = self.hook_k(k if weights is None else weights[..., None] * k)
@@ -224,7 +224,7 @@ class SpectralAttention(LayerWeights):
 
         rows = stream.rows
         if self.is_adaptive:
-            rows = self._with_power(rows, coefficients, (weighted * v).sum(1, keepdim=True) / n)
+            rows = self._with_power(rows, coefficients, squares.sum(1, keepdim=True) / n)
         stream.rows = stream.through(hook_spectrum, rows + self.compare(rows, stream))
         rows = self.ln(stream.rows)
         gains = stream.through(self.hook_gain, self._gains(rows, stream, weights)).tile(2, 1)
