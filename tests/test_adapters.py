@@ -1,10 +1,13 @@
 """Each adapter beside its own package. Only Chronos has real weights here, and only in one test."""
 
+import copy
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import peers
@@ -13,6 +16,7 @@ import torch
 
 import workbench
 from workbench.models.adapters import files
+from workbench.models.twins import stream_change
 
 pytestmark = pytest.mark.slow
 
@@ -113,8 +117,23 @@ def test_it_predicts_as_its_package_does(name, model):
 
 def test_the_units_of_x_and_y_do_not_matter_where_the_package_standardises(name, model):
     clean = model.predict(X, Y, AHEAD).mean
-    moved = model.predict(1.7e9 + 60 * X, 1e9 + 3 * Y, 1.7e9 + 60 * AHEAD).mean
-    assert np.allclose((moved - 1e9) / 3, clean, atol=1e-3) != name.startswith("pfns")
+    task = 1.7e9 + 60 * X, 1e9 + 3 * Y, 1.7e9 + 60 * AHEAD
+    if name.startswith("pfns"):
+        with pytest.raises(workbench.InputError, match="Standardise y"):
+            model.predict(*task)
+    else:
+        np.testing.assert_allclose((model.predict(*task).mean - 1e9) / 3, clean, atol=1e-3)
+
+
+def test_a_whole_stream_gives_the_donors_output_whatever_its_level_and_scale(name, model):
+    x = np.linspace(-1, 1, 300 if name.startswith("chronos") else 21)  # more than Chronos reads
+    base, donor = np.sin(5 * x)[None], (1 + 2 * x + 0.3 * np.cos(40 * x))[None]
+    out, cache = model.run_with_cache(x, donor, x, names_filter=model.hook_at("resid_post", 1))
+    hook = model.hook_at("resid_post", 1), lambda stream, hook: cache[hook.name]
+    patched = model.run_with_hooks(x, base, x, fwd_hooks=[hook])
+    torch.testing.assert_close(
+        patched, model.in_units_of(base, out, x, donor, x), atol=1e-4, rtol=0
+    )
 
 
 def test_reading_every_hook_and_patching_a_run_with_itself_change_nothing(model):
@@ -178,13 +197,14 @@ def test_a_gradient_matches_a_small_nudge(model):
     assert (total(1) - total(-1)) / 0.02 == pytest.approx(gradient.norm().item(), rel=0.05)
 
 
-def test_a_twin_shares_no_trained_tensor(name):
+def test_a_twin_computes_and_shares_no_trained_tensor(name):
     model = workbench.load(name)
     for weight in model.parameters():
         weight += 0.01
     trained, twin = dict(model.named_parameters()), model.untrained_twin()
     assert not [name for name, new in twin.named_parameters() if torch.equal(new, trained[name])]
     assert np.ptp(twin.predict(X, Y, AHEAD).mean, axis=0).all()
+    assert stream_change(twin, X, Y, AHEAD) > 0.1
 
 
 def test_a_model_that_pfns_trained_has_learnt_its_prior(tmp_path):
@@ -214,6 +234,11 @@ def test_chronos_with_its_real_weights_continues_a_sine():
     out, cache = model.run_with_cache(x, y, x)
     assert (model.n_layers, cache["pattern", 0].shape) == (8, (1, 4, 16, 16))
     torch.testing.assert_close(out, model(x, y, x), **CLOSE)
+    new = model.untrained_twin().run_with_cache(x, y, x)[1]
+    for layer in model.layers:
+        assert (new["resid_post", layer] - new["resid_pre", layer]).norm() > 0.1 * new[
+            "resid_post", layer
+        ].norm()
 
 
 def test_a_forecaster_refuses_what_it_cannot_predict(tmp_path):
@@ -278,6 +303,74 @@ def test_a_chronos_config_that_cannot_run_is_refused_on_loading(tmp_path):
     path.write_text(path.read_text().replace("0.9", "9"))
     with pytest.raises(workbench.InputError, match="no Chronos-Bolt checkpoint"):
         workbench.load(name)
+
+
+def test_a_chronos_file_whose_second_half_is_zeros_is_refused(tmp_path):
+    name, path = peers.write("chronos", tmp_path), tmp_path / "chronos/model.safetensors"
+    whole = path.read_bytes()
+    half = len(whole) // 2
+    path.write_bytes(whole[:half] + bytes(len(whole) - half))
+    with pytest.raises(workbench.InputError, match="damaged"):
+        workbench.load(name)
+
+
+@pytest.mark.parametrize("family", ["pfns", "tabicl", "tabpfn"])
+def test_damaged_weights_are_refused_and_a_pruned_row_is_not(family, tmp_path):
+    name = peers.write(family, tmp_path, **{"steps": 2} if family == "pfns" else {})
+    path = name.partition(":")[2]
+    whole = torch.load(path, weights_only=False)
+
+    def save_with(value, start, stop):
+        checkpoint = copy.deepcopy(whole)
+        weights = checkpoint.get("state_dict") or checkpoint["model_state_dict"]
+        largest = max(weights.values(), key=torch.numel)
+        largest.view(-1)[start : stop or largest.shape[-1]] = value
+        torch.save(checkpoint, path)
+
+    for damage in ((torch.nan, 0, 1), (3e30, 5, 6), (0, 3, 303), (0, 0, 10**9)):
+        save_with(*damage)
+        with pytest.raises(workbench.InputError, match="damaged"):
+            workbench.load(name)
+    save_with(0, 0, None)
+    assert np.isfinite(workbench.load(name).predict(X, Y, AHEAD).mean).all()
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        ("GatedRepoError", "is gated. Accept its terms"),
+        ("RepositoryNotFoundError", "Check its spelling"),
+        ("RemoteEntryNotFoundError", "has no file config.json"),
+    ],
+)
+def test_each_refusal_of_the_hub_has_its_own_advice(error, advice, monkeypatch):
+    refusal = getattr(files.errors, error)("401 Client Error.", response=mock.MagicMock())
+    monkeypatch.setattr(files.huggingface_hub, "hf_hub_download", mock.Mock(side_effect=refusal))
+    with pytest.raises(files.DownloadFailed, match=advice):
+        files.file_in_folder("someone/model", "config.json")
+
+
+def test_a_later_tabpfn_asks_for_its_licence_and_fills_the_packages_cache(tmp_path, monkeypatch):
+    from tabpfn import browser_auth
+    from tabpfn.settings import settings
+
+    held, cache = peers.write("tabpfn", tmp_path).partition(":")[2], tmp_path / "cache"
+    download = mock.Mock(
+        side_effect=lambda filename, local_dir, **_: shutil.copy(held, local_dir / filename)
+    )
+    licence = mock.Mock(side_effect=[RuntimeError("Accept the\nlicence first."), True])
+    monkeypatch.setattr(settings.tabpfn, "model_cache_dir", cache)
+    monkeypatch.setattr(files.huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(browser_auth, "ensure_license_accepted", licence)
+    with pytest.raises(files.DownloadFailed, match="Accept the licence first"):
+        workbench.load("tabpfn:Prior-Labs/tabpfn_2_5")
+    assert not download.called
+    for _ in range(2):
+        assert workbench.load("tabpfn:Prior-Labs/tabpfn_2_5").n_layers == 2
+    assert licence.call_count == 2
+    assert [path.name for path in cache.glob("*.ckpt")] == [
+        "tabpfn-v2.5-regressor-v2.5_default.ckpt"
+    ]
 
 
 def test_a_classifier_is_refused(tmp_path):

@@ -12,7 +12,6 @@ from probes.seeding import seeded
 from workbench import interventions
 from workbench.models import registry
 from workbench.models.checkpoints import fingerprint, save_model
-from workbench.models.twins import twin_or_reason
 
 PAIRS = interventions.make_pairs(n_pairs=4, n_context=12)
 TASK = tuple(torch.tensor(v).float() for v in (PAIRS.x, PAIRS.base, PAIRS.x[:, :5] + 0.05))
@@ -141,27 +140,6 @@ def test_a_block_in_a_loop_is_several_layers_and_a_named_z_is_split_into_heads()
     assert torch.equal(cache["resid_pre", 2], cache["resid_post", 1])
     assert cache["z", 2].shape == (4, 12, 3, 2)
     assert len(interventions.patching_map(model, PAIRS)) == 9
-
-
-def test_a_twin_redraws_what_has_no_reset_and_names_what_it_keeps():
-    network = Transformer()
-    network.bare = nn.Parameter(torch.randn(5, 3))
-    for weight in network.parameters():
-        weight.data += torch.rand_like(weight)
-    twin = workbench.attach(network).untrained_twin()
-    pairs = zip(twin.module.parameters(), network.parameters(), strict=True)
-    assert not any((new == old).any() or new.isnan().any() for new, old in pairs)
-    network.temperature = nn.Parameter(torch.tensor(0.3))
-    twin, reason = twin_or_reason(workbench.attach(network))
-    assert (twin, "temperature" in reason) == (None, True)
-
-
-def test_a_twin_leaves_hooks_on_its_model_and_takes_none():
-    model = workbench.attach(Transformer())
-    with model.hooks([("h", lambda h, hook: 0 * h)]):
-        twin = model.untrained_twin()
-        assert model(*TASK).mean.unique().numel() == 1
-    assert twin(*TASK).mean.unique().numel() > 1
 
 
 def test_a_masked_input_does_not_reach_an_attached_module():

@@ -1,6 +1,8 @@
 """What a user of TransformerLens will try."""
 
 import inspect
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -160,3 +162,31 @@ def test_every_other_method_of_a_cache_works_or_says_what_to_use():
                 refused[name] = str(error)
     assert "logit_attrs" in refused
     assert all("Use " in advice for advice in refused.values())
+
+
+def test_threads_that_share_a_model_never_see_each_others_hooks():
+    model = stirred(tiny_model())
+    clean, is_hooked = model(*TASK), threading.Event()
+
+    def elsewhere():
+        is_hooked.wait()
+        return model(*TASK), model.is_edited
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(elsewhere)
+        with model.hooks([("h", lambda h, hook: 0 * h)]):
+            is_hooked.set()
+            wait([other], timeout=0.2)
+            assert model.is_edited
+            assert not torch.equal(model(*TASK), clean)
+        out, is_edited = other.result()
+    assert torch.equal(out, clean)
+    assert not is_edited
+
+
+def test_gradients_inside_inference_mode_are_refused_by_name():
+    model = tiny_model()
+    with torch.inference_mode():
+        assert model(*TASK).isfinite().all()
+        with pytest.raises(InputError, match="inference_mode"):
+            model.run_with_cache(*TASK, incl_bwd=True)

@@ -1,6 +1,8 @@
 """Hook points for a PyTorch model that has none."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,17 +11,28 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from probes.seeding import seeded
 from workbench.core.arrays import as_finite
-from workbench.core.errors import InputError, MissingPart
+from workbench.core.errors import InputError, MissingPart, Setting
+from workbench.models.assumptions import (
+    buffers_unchanged,
+    check_streams,
+    count_of_blind_means,
+    head_fault,
+    require_independent_tasks,
+    require_repeatable,
+)
 from workbench.models.attention_taps import AttentionTap
-from workbench.models.foreign import Foreign
+from workbench.models.foreign import Foreign, even_step, steps_ahead
+from workbench.models.gradients import KeepGraph, NoteObstacles, frozen, gradient_faults
 from workbench.models.hooked import Step
 from workbench.models.inputs import as_tensor, widened
 from workbench.models.paths import CALL_MARK, Spot, find_layers, layer_spots, spot_at
+from workbench.models.points import has_backward_hooks, is_hooked
 from workbench.models.sites import PATTERNS, axis_of_heads, layer_hook
-from workbench.models.taps import AS_IT_IS, Call, Layout
-from workbench.models.tracing import Task, Trace, usual_example
-from workbench.models.twins import untrained_copy
+from workbench.models.taps import AS_IT_IS, Call, Layout, Sizes, reroute_direct_calls, tensors_in
+from workbench.models.tracing import Task, Trace, recorded_run, trial_tasks, usual_example
+from workbench.models.twins import built_anew, require_fair, untrained_copy
 
 Function = Callable[..., Any]
 
@@ -30,17 +43,22 @@ class _UserFunctions:
 
     call: Function | None
     head: Function | None
+    untrained: Callable[[], nn.Module] | None
 
 
 class Attached(Foreign):
     """A user's module; see `attach`."""
 
-    def __init__(
-        self, module: nn.Module, call: Function | None, head: Function | None, n_inputs: int | None
-    ) -> None:
+    def __init__(self, module: nn.Module, functions: _UserFunctions, n_inputs: int | None) -> None:
         super().__init__(module)
         self.n_inputs = n_inputs
-        self._functions = _UserFunctions(call, head)
+        self._functions = functions
+        self._trial: Task | None = None
+        """The tasks that it was checked on."""
+        self._ignores_queries = False
+        self._obstructs_gradients = False
+        self._faults: dict[str, str] = {}
+        """Why it has no right "gradients", "gradients of y" or "head", if it has none."""
         self._calls_at: dict[str, list[str]] = {}
         """The hooks of each submodule that runs more than once."""
         self._needs_batch = False
@@ -56,30 +74,86 @@ class Attached(Foreign):
         call = self._functions.call
         return call(self.module, *inputs) if call else self.module(*inputs)
 
-    def _as_task(self, x: Any, y: Any, x_query: Any) -> list[Tensor]:
-        """As analyses give them: batches, with no last axis for a single input."""
-        x, y, x_query = self.task_tensors(x, y, x_query)
-        return [part.to(self._a_weight()) for part in (x.squeeze(2), y, x_query.squeeze(2))]
-
     def forward(self, *inputs: Any) -> Any:
         """Call the module in evaluation mode; NumPy inputs become tensors of its type."""
         if not self._needs_batch:
-            with self._tapped({}):
-                return self._call(*map(self._as_argument, inputs))
+            return self._run([self._as_argument(value) for value in inputs], {})
         if len(inputs) != 3:
             raise InputError("Call this model as model(x, y, x_query).")
-        x, y, x_query = self._as_task(*inputs)
-        with self._tapped({"batch": len(y), "n_query": x_query.shape[1], "head": self.n_heads}):
-            return self._call(x, y, x_query)
+        x, y, x_query = self.task_tensors(*inputs)
+        if self.is_forecaster:
+            x_query = self._next_steps(x, x_query)
+        # As analyses give them: batches, with no last axis for a single input.
+        task = [part.to(self._a_weight()) for part in (x.squeeze(2), y, x_query.squeeze(2))]
+        n_query = x_query.shape[1]
+        out = self._run(task, {"batch": len(y), "n_query": n_query, "head": self.n_heads})
+        is_whole_horizon = isinstance(out, Tensor) and out.shape[1:2] == (self.horizon,)
+        return out[:, :n_query] if self.is_forecaster and is_whole_horizon else out
+
+    def _run(self, inputs: Sequence[Any], sizes: Sizes) -> Any:
+        with self._tapped(sizes), ExitStack() as undo:
+            for path in {tap.path for tap in self.taps if is_hooked(*tap.points)}:
+                reroute_direct_calls(self.module.get_submodule(path), undo)
+            if torch.is_grad_enabled():
+                self._prepare_for_gradients(inputs, undo)
+            return self._call(*inputs)
+
+    def _prepare_for_gradients(self, inputs: Sequence[Any], undo: ExitStack) -> None:
+        has_backward = any(map(has_backward_hooks, self.points))
+        is_of_inputs = any(part.requires_grad for part in tensors_in(inputs).values())
+        if has_backward:
+            self._require("gradients")
+        if is_of_inputs:
+            self._require("gradients of y")
+        must_keep_graph = self._obstructs_gradients and (is_of_inputs or is_hooked(*self.points))
+        if has_backward or must_keep_graph:
+            undo.enter_context(frozen(self.module))
+        if must_keep_graph:
+            undo.enter_context(KeepGraph(self._faults.get("gradients", "")))
+
+    def _require(self, part: str) -> None:
+        if fault := self._faults.get(part):
+            raise MissingPart(fault)
+
+    def _next_steps(self, x: Tensor, x_query: Tensor) -> Tensor:
+        """A forecaster's queries. Analyses give the context itself, and get the next steps."""
+        if x.equal(x_query):
+            return self._first_steps(x, min(x.shape[1], self.horizon))
+        steps = steps_ahead(x[..., 0], x_query[..., 0], self.horizon)
+        if (steps != torch.arange(steps.shape[1]).to(steps)).any():
+            raise MissingPart(
+                "This model has no pass for those x alone. Give it the first of "
+                "model.forecast_points(x), in order, or use predict."
+            )
+        return x_query
+
+    def _first_steps(self, x: Tensor, count: int) -> Tensor:
+        ahead = even_step(x[..., 0]) * torch.arange(1, count + 1).to(x)
+        return x[:, -1:] + ahead[..., None]
+
+    def in_units_of(self, base: Any, out: Any, x: Any, y: Any, x_query: Any) -> Any:
+        return self._with_last_stream_of(y, base, x, x_query) if self.scales_y else out
 
     def _named(self, name: str) -> list[str]:
         """A hook on a submodule that runs several times goes on every call."""
         return self._calls_at.get(name) or super()._named(name)
 
+    def _n_rows(self, n_query: int) -> int:
+        """Given its context as the queries, a forecaster still stops at its horizon."""
+        return min(n_query, self.horizon) if self.is_forecaster else n_query
+
+    def query_rows(self, name: str, activation: Tensor, n_query: int) -> Tensor:
+        return super().query_rows(name, activation, self._n_rows(n_query))
+
+    def context_rows(self, name: str, activation: Tensor, n_context: int, n_query: int) -> Tensor:
+        return super().context_rows(name, activation, n_context, self._n_rows(n_query))
+
     def probed_rows(self, name: str, activation: Tensor, n_query: int) -> Tensor:
         """A site outside the layers is read whole."""
         is_of_a_layer = name.startswith("blocks.") and "hook_" in name
-        return super().probed_rows(name, activation, n_query) if is_of_a_layer else activation
+        if not is_of_a_layer or self.rows(name) == "context":
+            return activation
+        return super().probed_rows(name, activation, self._n_rows(n_query))
 
     def output_readout(self, out: Any) -> Tensor:
         if isinstance(out, Distribution):
@@ -87,7 +161,8 @@ class Attached(Foreign):
         if not isinstance(out, Tensor):
             raise MissingPart(
                 f"This model has no single output: it returns {type(out).__name__}. Give attach a "
-                "call= that returns a tensor or a torch distribution."
+                "function that returns a tensor or a torch distribution, as ",
+                Setting("call"),
             )
         return out
 
@@ -95,7 +170,8 @@ class Attached(Foreign):
         if values.ndim < 2 or values.shape[2:] not in ((), (1,)):
             raise MissingPart(
                 f"This model has no predictive mean: it returns {list(values.shape)}. Give attach "
-                "a call= that returns [batch, n_query] means, or a torch distribution."
+                "a function that returns [batch, n_query] means or a torch distribution, as ",
+                Setting("call"),
             )
         return widened(values.flatten(1))
 
@@ -110,13 +186,25 @@ class Attached(Foreign):
         if not isinstance(out, Distribution):
             return super().nll(out, y, y_query)
         targets = as_tensor(y_query, "y_query", self.device).to(out.mean)
+        if targets.shape[-1] != self._by_query(out.mean).shape[1]:
+            raise MissingPart(
+                f"This model has no density at each query: for {targets.shape[-1]} queries it "
+                f"returns {list(out.mean.shape)}."
+            )
         return -self._by_query(out.log_prob(targets[..., None] if out.mean.ndim == 3 else targets))
 
     def run_task(self, x: Tensor, y: Tensor, x_query: Tensor) -> Any:
-        return self(*self._as_task(x, y, x_query))
+        task = x.squeeze(2), y, x_query.squeeze(2)
+        return self(*(task if self._needs_batch else (p.to(self._a_weight()) for p in task)))
 
     def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
+        if self.is_forecaster:
+            return self._forecast(x, y, x_query)
         mean, std = super()._predicted(x, y, x_query)
+        if self._ignores_queries and not x.equal(x_query):
+            raise MissingPart(
+                "This model has no prediction for each query: it never reads their x."
+            )
         if mean.shape != x_query.shape[:2]:
             raise MissingPart(
                 f"This model has no prediction for each query: for {list(x_query.shape[:2])} "
@@ -124,10 +212,22 @@ class Attached(Foreign):
             )
         return mean, std
 
+    def _forecast(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
+        if x.equal(x_query):
+            self.require_interpolation("predict at the context's own x")
+        x, order = x.sort(dim=1)
+        steps = steps_ahead(x[..., 0], x_query[..., 0], self.horizon)
+        count = int(steps.max()) + 1
+        mean, std = super()._predicted(x, y.gather(1, order[..., 0]), self._first_steps(x, count))
+        if mean.shape[1] < count:
+            raise MissingPart(f"This model has no forecast beyond {mean.shape[1]} steps.")
+        return mean.gather(1, steps), std.gather(1, steps)
+
     def unembed(self, h: Tensor) -> Any:
         head = self._functions.head
         if head is None:
-            raise MissingPart("This model has no output head; name it with attach(..., head=).")
+            raise MissingPart("This model has no output head; give attach one as ", Setting("head"))
+        self._require("head")
         with self._tapped({}):
             return head(self.module, h)
 
@@ -139,13 +239,12 @@ class Attached(Foreign):
 
     def untrained_twin(self) -> "Attached":
         """A copy with new weights."""
-        module, kept = untrained_copy(self.module)
-        if kept:
-            raise MissingPart(
-                f"This model has no untrained twin: no reset_parameters reaches {kept[0]}, which "
-                "may have been trained."
-            )
-        return self._around(module)
+        build = self._functions.untrained
+        module = built_anew(build, self.module) if build else untrained_copy(self.module)
+        twin = self._around(module.to(self._a_weight()) if build else module)
+        if self._trial:
+            require_fair(twin, self, *self._trial)
+        return twin
 
     def _add(self, name: str, spot: Spot, trace: Trace | None) -> None:
         n_calls = trace.n_calls(spot.place) if trace else 0
@@ -153,15 +252,16 @@ class Attached(Foreign):
             self._tap(name, spot.path, "other", side=spot.side)
             return
         index = spot.call_among(n_calls)
+        call = Call(index, n_calls, trace.address(spot.place, index))
         layout, rows = trace.layout(spot.place, index, is_pattern=name.endswith(PATTERNS))
         if axis_of_heads(name) == 2 and trace.ndim(spot.place, index) == 3:
             layout = self._split_into_heads(layout, name)
         self._needs_batch |= layout != AS_IT_IS
-        self._tap(name, spot.path, rows, layout, spot.side, Call(index, n_calls))
+        self._tap(name, spot.path, rows, layout, spot.side, call)
 
     def _split_into_heads(self, layout: Layout, name: str) -> Layout:
         if not self.n_heads:
-            raise InputError(f"To split {name} into heads, give attach their number as n_heads.")
+            raise InputError(f"To split {name} into heads, give attach ", Setting("n_heads"))
         if layout == AS_IT_IS:
             return Layout("batch pos (head d)", "batch pos head d")
         last = layout.ours.split()[-1]
@@ -183,11 +283,13 @@ class Attached(Foreign):
     def add_layers(self, blocks: list[Spot], trace: Trace) -> None:
         self.n_layers = len(blocks)
         self._needs_batch = True
+        trace.find_streams(blocks)
         for layer, block in enumerate(blocks):
             self._add(layer_hook("resid_pre", layer), block.entering(), trace)
             self._add(layer_hook("resid_post", layer), block, trace)
             n_calls = trace.n_calls(block.place)
-            call = Call(block.call_among(n_calls), n_calls)
+            index = block.call_among(n_calls)
+            call = Call(index, n_calls, trace.address(block.place, index))
             layout, rows = trace.layout(block.place, call.index)
             self._tap_h(layer, block.path, rows, layout, call)
 
@@ -214,19 +316,53 @@ class Attached(Foreign):
         for layer, spot in enumerate(spots):
             self._add(layer_hook(site, layer), spot, trace)
 
-    def traced(self, example: Task, spots: list[Spot], blocks: list[Spot]) -> Trace:
-        x, y, x_query = (part.to(self._a_weight()) for part in example)
-        places = [spot.place for spot in (*spots, *blocks, *(b.entering() for b in blocks))]
-        return Trace(self.module, self._call, (x, y, x_query), places, [b.path for b in blocks])
+    def set_horizon(self, horizon: int) -> None:
+        self.horizon, self.n_inputs = horizon, 1
+        self.is_forecaster = self._needs_batch = True
+
+    def check_passes(self, tasks: Task) -> None:
+        require_repeatable(self.module, self._call, tasks)
+        require_independent_tasks(self.module, self._call, tasks)
+
+    def find_horizon(self, tasks: Task) -> None:
+        """Means that vary, but not with the queries' x, can only be those of the next steps."""
+        x, y, _ = tasks
+
+        def means(x_query: Tensor) -> Tensor:
+            return self.moments(recorded_run(self.module, self._call, (x, y, x_query)).out, y)[0]
+
+        count = count_of_blind_means(means, tasks)
+        self._ignores_queries = count > 0
+        if self._ignores_queries and x.ndim == 2 and count != y.shape[1]:  # else, the context's
+            self.set_horizon(count)
+
+    def check_hooks(self, tasks: Task, blocks: list[Spot], trace: Trace, bypass: bool) -> None:
+        x, y, x_query = tasks
+        if self.is_forecaster:  # the trial's own x may be uneven, or rounded to half precision
+            counts = [y.shape[1], self._n_rows(x_query.shape[1])]
+            x, x_query = torch.linspace(-1, 1, sum(counts)).expand(len(y), -1).split(counts, 1)
+        self._trial = x, y, x_query
+        if blocks:
+            self.scales_y = check_streams(self, self._trial, blocks, trace, bypass)
+        if blocks and self._functions.head:
+            self._faults["head"] = head_fault(self, self._trial)
+        with self._tapped({}), frozen(self.module), NoteObstacles() as obstacles:
+            self._call(*(part.clone() for part in tasks))
+        if obstacles.found:  # otherwise, autograd is trusted
+            self._obstructs_gradients = True
+            self._faults |= gradient_faults(self, self._trial, obstacles.found)
 
 
-def _example(model: Attached, given: Sequence[Any] | None) -> Task:
-    if given is None:
-        return usual_example(model.n_inputs or 1)
-    if len(given) != 3:
-        raise InputError("example must be (x, y, x_query).")
-    x, y, x_query = (part[0] for part in model.task_tensors(*given))
-    return x.squeeze(1), y, x_query.squeeze(1)
+def _trial_tasks(model: Attached, example: Sequence[Any] | None) -> Task:
+    if example is None:
+        x, y, x_query = usual_example(model.n_inputs or 1, model.horizon)
+    elif len(example) != 3:
+        raise InputError(Setting("example"), " must be (x, y, x_query).")
+    else:
+        x, y, x_query = (part[0] for part in model.task_tensors(*example))
+        x, x_query = x.squeeze(1), x_query.squeeze(1)
+    x, y, x_query = (part.to(model._a_weight()) for part in trial_tasks(x, y, x_query))
+    return x, y, x_query
 
 
 def attach(
@@ -239,6 +375,9 @@ def attach(
     n_heads: int | None = None,
     n_inputs: int | None = None,
     example: Sequence[Any] | None = None,
+    horizon: int | None = None,
+    untrained: Callable[[], nn.Module] | None = None,
+    bypass: bool = False,
 ) -> Attached:
     """Give `module` caches, probes and interventions, without changing it.
 
@@ -254,47 +393,93 @@ def attach(
     `#0` the first of several calls, and `:input` what enters the submodule. `n_heads` splits a
     layer's "z" that is named this way.
 
-    Layouts are learnt from a trial run, on `example` if the module needs special sizes.
+    `horizon` says that the module only forecasts, up to that many steps after evenly spaced x; 0
+    says that it is no forecaster. `untrained()` builds it with new weights, for the twin.
+
+    Trial runs, on `example` if the module needs special sizes, find the layouts and check that two
+    passes agree and that patching a whole stream gives 1. `bypass` waives the second, for a module
+    in which y is meant to reach the output past the stream too.
     """
     if not isinstance(module, nn.Module):
         raise InputError(f"attach takes a torch module, not {type(module).__name__}.")
+    if horizon is not None and (type(horizon) is not int or horizon < 0):
+        raise InputError(Setting("horizon", horizon), " is no number of steps.")
+    if isinstance(untrained, nn.Module) or not (untrained is None or callable(untrained)):
+        raise InputError(Setting("untrained"), " takes a function that builds the network.")
     listed = [sites] if isinstance(sites, str) else sites
     named = dict(listed) if isinstance(listed, Mapping) else {path: path for path in listed}
     by_layer = {name: layer_spots(module, path) for name, path in named.items() if "*" in path}
     single = {name: spot_at(module, path) for name, path in named.items() if name not in by_layer}
     blocks = find_layers(module, layers) if layers is not None or by_layer or not named else []
 
-    model = Attached(module, call, head, n_inputs)
+    model = Attached(module, _UserFunctions(call, head, untrained), n_inputs)
     model.n_heads = n_heads or 0
-    task = _example(model, example)
+    if horizon:
+        model.set_horizon(horizon)
     spots = [*single.values(), *(spot for group in by_layer.values() for spot in group)]
-    try:
-        trace = model.traced(task, spots, blocks)
-    except Exception as error:  # the user's code may fail in any way
-        if blocks or example is not None or any(spot.call is not None for spot in spots):
-            raise InputError(
-                f"attach could not run the module on a batch of {len(task[1])} context points: "
-                f"{type(error).__name__}: {error}. Give it a call= or an example=(x, y, x_query)."
-            ) from error
-        trace = None  # each site is then taken to run once, batch first, and passes check that
-
-    if trace and blocks:
-        blocks = _as_they_ran(blocks, trace)
-        model.add_layers(blocks, trace)
-        model.add_attention(blocks, trace)
-        for site, group in by_layer.items():
-            model.add_layer_site(site, _as_they_ran(group, trace), trace)
-    for name, spot in single.items():
-        model.add_site(name, spot, trace)
+    with _trying(module):
+        tasks = _trial_tasks(model, example)
+        must_run = bool(blocks) or example is not None or any(s.call is not None for s in spots)
+        trace = _traced(model, tasks, spots, blocks, must_run)
+        if trace:
+            model.check_passes(tasks)
+        if trace and horizon is None:
+            model.find_horizon(tasks)
+        if trace and blocks:
+            blocks = _as_they_ran(blocks, trace)
+            model.add_layers(blocks, trace)
+            model.add_attention(blocks, trace)
+            for site, group in by_layer.items():
+                model.add_layer_site(site, _as_they_ran(group, trace), trace)
+        for name, spot in single.items():
+            model.add_site(name, spot, trace)
+        if trace:
+            model.check_hooks(tasks, blocks, trace, bypass)
     return model
+
+
+@contextmanager
+def _trying(module: nn.Module) -> Iterator[None]:
+    """Trial runs leave the module and the user's random numbers alone, and have gradients on."""
+    with (
+        seeded(0),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        buffers_unchanged(module),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")  # they would speak of tasks that the user never gave
+        yield
+
+
+def _traced(
+    model: Attached, tasks: Task, spots: list[Spot], blocks: list[Spot], must_run: bool
+) -> Trace | None:
+    """Without a trace, each site is taken to run once, batch first, and passes check that."""
+    places = [spot.place for spot in (*spots, *blocks, *(block.entering() for block in blocks))]
+    try:
+        return Trace(model.module, model._call, tasks, places, [block.path for block in blocks])
+    except Exception as error:  # the user's code may fail in any way
+        if not must_run:
+            return None
+        raise InputError(
+            f"attach could not run the module on a batch of {tasks[1].shape[1]} context points: "
+            f"{type(error).__name__}: {error}. Say how to run it with ",
+            Setting("call"),
+            ", or give an (x, y, x_query) that it takes as ",
+            Setting("example"),
+        ) from error
 
 
 def _as_they_ran(spots: list[Spot], trace: Trace) -> list[Spot]:
     """One for each layer. A block that runs several times is as many layers."""
     for spot in spots:
         if not trace.n_calls(spot.place):
-            raise InputError(f"{spot.path} never runs, so it cannot be part of a layer.")
+            raise InputError(
+                f"{spot.path} is never called, as block(h) or as block.forward(h), so it cannot be "
+                "part of a layer. A call of another of its methods cannot be hooked."
+            )
     if any(spot.call is not None for spot in spots):
         return spots
     calls = [call for spot in spots for call in spot.each_call(trace.n_calls(spot.place))]
-    return sorted(calls, key=lambda spot: trace.order.index((spot.place, spot.call)))
+    return sorted(calls, key=lambda spot: trace.order.index((spot.place, spot.call or 0)))

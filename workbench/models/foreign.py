@@ -4,13 +4,17 @@ import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import RLock
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from workbench.core.arrays import Array, as_finite
+from workbench.core.errors import MissingPart
 from workbench.models.attention_taps import Heads
 from workbench.models.hooked import Hooked
+from workbench.models.named_hooks import run_until
 from workbench.models.points import HookPoint, is_hooked, lock_of
 from workbench.models.sites import RowKind, layer_hook
 from workbench.models.taps import (
@@ -25,19 +29,52 @@ from workbench.models.taps import (
     TensorTap,
 )
 
+_UNEVENNESS = 0.1
+"""How far a step may differ from the mean one, as a share of it: months differ by 8%."""
+
 
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
-    with ExitStack() as undo:
-        for part in module.modules():
-            if part.training:
-                undo.callback(setattr, part, "training", True)
+    """Afterwards each part is in its own mode again, even one that switched itself."""
+    modes = [(part, part.training) for part in module.modules()]
+    try:
+        for part, is_training in modes:
+            if is_training:
                 part.training = False
         yield
+    finally:
+        for part, is_training in modes:
+            if part.training != is_training:
+                part.training = is_training
+
+
+def even_step(x: Tensor) -> Tensor:
+    """[batch, 1], of ascending x, [batch, points]."""
+    gaps = x.diff(dim=1)
+    step = gaps.mean(1, keepdim=True)
+    if not ((gaps - step).abs() < _UNEVENNESS * step).all():
+        raise MissingPart("This model forecasts a series: it needs evenly spaced x, in order.")
+    return step
+
+
+def steps_ahead(x: Tensor, x_query: Tensor, max_steps: int) -> Tensor:
+    """How far each query lies after ascending x: [batch, n_query], 0 for the next step."""
+    ahead = (x_query - x[:, -1:]) / even_step(x)
+    steps = ahead.round()
+    is_off = (ahead - steps).abs() > 2 * _UNEVENNESS
+    if (is_off | (steps < 1) | (steps > max_steps)).any():
+        raise MissingPart(
+            f"This model has no prediction at those x. It forecasts 1 to {max_steps} whole steps "
+            "after the context, such as model.forecast_points(x)."
+        )
+    return steps.long() - 1
 
 
 class Foreign(Hooked):
     """The module is never changed: it is tapped only during a pass, and only where hooked."""
+
+    horizon: int = 0
+    """Of a forecaster: the steps that one pass predicts."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
@@ -56,6 +93,21 @@ class Foreign(Hooked):
 
     def rows(self, name: str) -> RowKind:
         return self._rows[self.hook_name(name).removesuffix("_grad")]
+
+    def forecast_points(self, x: Any) -> Array:
+        if not self.is_forecaster:
+            return super().forecast_points(x)
+        ordered = np.sort(as_finite(x, "x").ravel())
+        step = even_step(torch.from_numpy(ordered)[None]).item()
+        return ordered[-1] + step * np.arange(1, self.horizon + 1)
+
+    @torch.no_grad()
+    def _with_last_stream_of(self, y: Any, base: Any, x: Any, x_query: Any) -> Any:
+        """The output for `base`, if the last layer gave what it gives for `y`."""
+        last = self.hook_at("resid_post", -1)
+        stream = run_until(self, last, x, y, x_query)
+        with self.hooks([(last, lambda activation, hook: stream)]):
+            return self(x, base, x_query)
 
     def _a_weight(self) -> Tensor:
         """Any tensor of the module's type, on its device."""

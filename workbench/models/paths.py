@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from torch import nn
 
-from workbench.core.errors import InputError, unknown
+from workbench.core.errors import InputError, Setting, unknown
 from workbench.models.taps import Side
 
 CALL_MARK, _INPUT_MARK = "#", ":input"
@@ -82,7 +82,9 @@ def find_layers(module: nn.Module, path: str | None) -> list[Spot]:
     if path is None:
         lists = {name: part for name, part in module.named_modules() if _is_list_of_blocks(part)}
         if not lists:
-            raise InputError("attach found no list of blocks; give it layers=, or some sites.")
+            raise InputError(
+                "attach found no list of blocks; name some sites, or ", Setting("layers")
+            )
         path = max(lists, key=lambda name: _size(lists[name]))
     elif "*" in path:
         return layer_spots(module, path)

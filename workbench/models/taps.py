@@ -4,18 +4,21 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, Literal
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Setting
 from workbench.models.points import HookPoint, is_hooked
 
 Sizes = Mapping[str, int]
 """The lengths of a pass's axes: batch, and n_query where the model knows it."""
 Side = Literal["input", "output"]
+Address = tuple[int | str, ...]
+"""The indices and keys that lead to a tensor, in a submodule's output or its (args, kwargs)."""
 
 
 @dataclass(frozen=True)
@@ -49,16 +52,24 @@ def through(point: HookPoint, layout: Layout, tensor: Tensor, sizes: Sizes) -> T
     return layout.restored(point(layout.shown(tensor, sizes)))
 
 
-def _with_first_tensor(value: Any, edit: Callable[[Tensor], Tensor]) -> Any:
-    """`value` with its first tensor edited, or None if it holds none."""
+def tensors_in(value: Any) -> dict[Address, Tensor]:
+    """Every tensor in nested tuples, lists and dictionaries, in order."""
     if isinstance(value, Tensor):
-        return edit(value)
+        return {(): value}
     if not isinstance(value, tuple | list | dict):
-        return None
+        return {}
+    found = {}
     for key, entry in value.items() if isinstance(value, dict) else enumerate(value):
-        if (edited := _with_first_tensor(entry, edit)) is not None:
-            return _replaced(value, key, edited)
-    return None
+        for rest, tensor in tensors_in(entry).items():
+            found[(key, *rest)] = tensor
+    return found
+
+
+def _with_tensor(value: Any, address: Address, tensor: Tensor) -> Any:
+    if not address:
+        return tensor
+    key = address[0]
+    return _replaced(value, key, _with_tensor(value[key], address[1:], tensor))
 
 
 def _replaced(container: Any, key: Any, entry: Any) -> Any:
@@ -68,24 +79,48 @@ def _replaced(container: Any, key: Any, entry: Any) -> Any:
     return container._make(entries) if hasattr(container, "_make") else type(container)(entries)
 
 
-def intercept(
-    submodule: nn.Module, side: Side, edit: Callable[[Tensor], Tensor], name: str, undo: ExitStack
-) -> None:
-    """Until `undo` closes, pass the first tensor into or out of `submodule` through `edit`."""
-
-    def edited(value: Any) -> Any:
-        found = _with_first_tensor(value, edit)
-        if found is None:
-            raise InputError(f"The {side} of site {name!r} holds no tensor.")
-        return found
-
+def watch(submodule: nn.Module, side: Side, see: Callable[[Any], Any], undo: ExitStack) -> None:
+    """Until `undo` closes, `see` gets the output or the (args, kwargs), and may return others."""
     if side == "input":
         handle = submodule.register_forward_pre_hook(
-            lambda _, arguments, options: edited((arguments, options)), with_kwargs=True
+            lambda _, arguments, options: see((arguments, options)), with_kwargs=True
         )
     else:
-        handle = submodule.register_forward_hook(lambda _, inputs, output: edited(output))
+        handle = submodule.register_forward_hook(lambda _, inputs, output: see(output))
     undo.callback(handle.remove)
+
+
+def with_edit(value: Any, edit: Callable[[Tensor], Tensor], address: Address | None = None) -> Any:
+    """`value` with the tensor at `address` edited, or by default its first."""
+    tensors = tensors_in(value)
+    address = next(iter(tensors), None) if address is None else address
+    if address not in tensors:
+        raise InputError("A hooked site holds no tensor in this pass.")
+    return _with_tensor(value, address, edit(tensors[address]))
+
+
+def reroute_direct_calls(submodule: nn.Module, undo: ExitStack) -> None:
+    """Torch runs no hook on `submodule.forward(h)`, so make that `submodule(h)` for a while."""
+    forward, hooks_ran = submodule.forward, False
+
+    def note(*_: Any) -> None:
+        nonlocal hooks_ran
+        hooks_ran = True
+
+    def rerouted(*arguments: Any, **options: Any) -> Any:
+        nonlocal hooks_ran
+        if not hooks_ran:
+            return submodule(*arguments, **options)
+        hooks_ran = False
+        return forward(*arguments, **options)
+
+    own = vars(submodule)
+    if "forward" in own:
+        undo.callback(own.update, forward=forward)
+    else:
+        undo.callback(own.pop, "forward")
+    own["forward"] = wraps(forward)(rerouted)
+    undo.callback(submodule.register_forward_pre_hook(note).remove)
 
 
 @dataclass(frozen=True)
@@ -94,12 +129,15 @@ class Call:
 
     index: int = 0
     out_of: int = 1
+    address: Address | None = None
+    """Which tensor is tapped in that call; by default, the first."""
 
     def check(self, path: str, count: int) -> None:
         if count not in (0, self.out_of):
             raise InputError(
                 f"{path} ran {count} times in this pass, not {self.out_of}. Each call is its own "
-                "site: give attach an example=(x, y, x_query) on which it runs as often."
+                "site: give attach a task on which it runs as often, as ",
+                Setting("example"),
             )
 
 
@@ -108,6 +146,8 @@ ONLY_CALL = Call()
 
 class Tap:
     """Subclasses name a submodule by its path, so that a copy of a model taps its own module."""
+
+    path: str
 
     @property
     def points(self) -> list[HookPoint]:
@@ -120,7 +160,7 @@ class Tap:
 
 @dataclass
 class TensorTap(Tap):
-    """The first tensor that enters or leaves a submodule."""
+    """A tensor that enters or leaves a submodule."""
 
     path: str
     point: HookPoint
@@ -138,12 +178,14 @@ class TensorTap(Tap):
     def install(self, module: nn.Module, sizes: Sizes, undo: ExitStack) -> Callable[[], None]:
         count = 0
 
-        def edit(tensor: Tensor) -> Tensor:
+        def see(value: Any) -> Any:
             nonlocal count
             count += 1
-            return self._edit(tensor, sizes) if count == self.call.index + 1 else tensor
+            if count != self.call.index + 1:
+                return value
+            return with_edit(value, lambda tensor: self._edit(tensor, sizes), self.call.address)
 
-        intercept(module.get_submodule(self.path), self.side, edit, self.path, undo)
+        watch(module.get_submodule(self.path), self.side, see, undo)
         return lambda: self.call.check(self.path, count)
 
 

@@ -44,7 +44,7 @@ def behaviour(model: Hooked, hooks: Iterable[str], x: Array, y: Array) -> Signat
 
 
 def store_key(model: Hooked, tasks: TaskSet) -> dict[str, Any]:
-    """Names and weights cannot show that a prior or a model's code was edited, so both are tried."""
+    """Names and weights cannot show an edit of a prior's or a model's code, so both are tried."""
     trial = tasks.batch(0, min(tasks.batch_size, _N_TRIAL_TASKS))
     x, y = trial.x[:_N_TRIAL_TASKS], trial.y[:_N_TRIAL_TASKS]
     small = [name for name in model.hook_dict if not name.endswith((*PATTERNS, "hook_result"))]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,9 +13,13 @@ from workbench.core.errors import InputError, MissingPart, missing_extra
 from workbench.models.foreign import Foreign
 from workbench.models.inputs import as_tensor, location_and_scale, widened
 from workbench.models.taps import Sizes
+from workbench.models.twins import fill_zero_matrices
 
 Build = Callable[[], nn.Module]
 """Makes a checkpoint's network with new weights."""
+_MAX_WEIGHT = 1e8
+_MIN_GAP = 256
+"""Zeros in a row. Training leaves none, and a page of a disk holds a thousand."""
 
 
 @contextmanager
@@ -39,10 +44,35 @@ def reading(location: str, family: str) -> Iterator[None]:
         ) from error
 
 
+def _has_gap(matrix: Tensor) -> bool:
+    """Whether a long run of zeros starts or ends inside a row. Pruning takes whole rows."""
+    is_zero = np.pad((matrix == 0).flatten().numpy(), 1)
+    runs = np.flatnonzero(is_zero[1:] != is_zero[:-1]).reshape(-1, 2)  # [run, (start, end)]
+    long_runs = runs[runs[:, 1] - runs[:, 0] >= max(_MIN_GAP, matrix.shape[-1])]
+    return bool((long_runs % matrix.shape[-1]).any())
+
+
+def _damage(weight: Tensor, starts_at_zero: bool) -> str | None:
+    """These files have no checksum, and a broken download leaves zeros or arbitrary bytes."""
+    if not (weight.float().abs() < _MAX_WEIGHT).all():
+        return "holds NaN or absurdly large numbers"
+    if weight.numel() and not weight.any() and not starts_at_zero:
+        return "is all zeros"
+    if weight.ndim > 1 and _has_gap(weight):
+        return "has a long stretch of zeros"
+    return None
+
+
 def with_weights(build: Build, weights: dict[str, Tensor]) -> nn.Module:
     with seeded(0):  # leaves the user's random numbers alone
         module = build()
+    starts_at_zero = {name for name, value in module.named_parameters() if not value.any()}
     module.load_state_dict(weights)
+    for name, value in module.named_parameters():
+        if damage := _damage(value.detach(), name in starts_at_zero):
+            raise InputError(
+                f"That checkpoint is damaged: {name} {damage}. Download or copy it again."
+            )
     return module
 
 
@@ -91,15 +121,10 @@ class Adapter(Foreign):
         return location + scale * widened(mean), scale * widened(std)
 
     def untrained_twin(self) -> Self:
-        """As the package would start it, except that no matrix is zero.
-
-        A layer that starts by writing nothing would make the twin too easy to beat.
-        """
-        with seeded(0), torch.no_grad():
+        """As the package would start it, except that no matrix is zero."""
+        with seeded(0):
             module = self._build()
-            for weight in module.parameters():
-                if weight.ndim > 1 and not weight.any():
-                    nn.init.xavier_uniform_(weight)
+            fill_zero_matrices(module)
         return self._around(module.to(self._a_weight()).eval().requires_grad_(False))
 
 

@@ -10,15 +10,14 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from workbench.core.arrays import Array, as_finite
-from workbench.core.errors import InputError, MissingPart
+from workbench.core.errors import InputError
 from workbench.models.adapters.base import Adapter, Build, importing, reading, with_weights
 from workbench.models.adapters.files import file_in_folder
 from workbench.models.attention_taps import AttentionTap
+from workbench.models.foreign import even_step, steps_ahead
 from workbench.models.hooked import Step
 from workbench.models.points import is_hooked
 from workbench.models.sites import RowKind, layer_hook
@@ -27,18 +26,7 @@ with importing("Chronos", "chronos"):
     from chronos.chronos_bolt import ChronosBoltModelForForecasting, ChronosBoltPipeline
     from transformers import T5Config
 
-_UNEVENNESS = 0.1
-"""How far a step may differ from the mean one, as a share of it: months differ by 8%."""
 _TIED_TO_SHARED = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
-
-
-def _spacing(x: Tensor) -> Tensor:
-    """[batch, 1], of ascending x."""
-    gaps = x.diff(dim=1)
-    step = gaps.mean(1, keepdim=True)
-    if not ((gaps - step).abs() < _UNEVENNESS * step).all():
-        raise MissingPart("This model has no use for x but its order: it needs evenly spaced x.")
-    return step
 
 
 class ChronosBolt(Adapter):
@@ -51,8 +39,8 @@ class ChronosBolt(Adapter):
         self.n_layers = self._n_encoder_layers + len(module.decoder.block)
         self.n_heads = module.config.num_heads
         self.quantiles: list[float] = list(module.chronos_config.quantiles)
-        self.horizon: int = module.chronos_config.prediction_length
-        self._longest_forecast: int = module.chronos_config.context_length
+        self.horizon = module.chronos_config.prediction_length
+        self._context_length: int = module.chronos_config.context_length
         for layer in self.layers:
             self._tap_layer(layer)
 
@@ -80,22 +68,11 @@ class ChronosBolt(Adapter):
     def first_layer_of_stream(self, layer: int) -> int:
         return 0 if layer < self._n_encoder_layers else self._n_encoder_layers
 
-    def forecast_points(self, x: Any) -> Array:
-        ordered = np.sort(as_finite(x, "x").ravel())
-        step = _spacing(torch.from_numpy(ordered)[None]).item()
-        return ordered[-1] + step * np.arange(1, self.horizon + 1)
-
-    def _steps_ahead(self, x: Tensor, x_query: Tensor) -> Tensor:
-        """[batch, n_query], counted from 0, for ascending x."""
-        ahead = (x_query - x[:, -1:]) / _spacing(x)
-        steps = ahead.round()
-        is_off = (ahead - steps).abs() > 2 * _UNEVENNESS
-        if (is_off | (steps < 1) | (steps > self._longest_forecast)).any():
-            raise MissingPart(
-                "This model has no prediction at those x. It forecasts whole steps after the "
-                "context, such as model.forecast_points(x)."
-            )
-        return steps.long().to(self.device) - 1
+    def in_units_of(self, base: Any, out: Any, x: Any, y: Any, x_query: Any) -> Any:
+        """The package scales a long series again, by the part of it that it reads."""
+        if np.shape(y)[-1] <= self._context_length:
+            return out
+        return self._with_last_stream_of(y, base, x, x_query)
 
     def _quantiles(self, series: Tensor, n_steps: int) -> Tensor:
         """[batch, step, quantile]. Beyond its horizon, the package feeds its forecast back in."""
@@ -111,9 +88,9 @@ class ChronosBolt(Adapter):
         x, order = x[..., 0].sort(dim=1)
         series = self._typed(y.gather(1, order))
         if is_analysis:
-            _spacing(x)
+            even_step(x)
             return self._quantiles(series, self.horizon)
-        steps = self._steps_ahead(x, x_query[..., 0])
+        steps = steps_ahead(x, x_query[..., 0], self._context_length).to(self.device)
         return self._quantiles(series, int(steps.max()) + 1).take_along_dim(steps[..., None], 1)
 
     def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
@@ -134,7 +111,13 @@ def _network(settings: dict[str, Any]) -> nn.Module:
     plain["attn_implementation"] = "sdpa"
     # The published 0.05 shrinks every norm and matrix, and new layers then write next to nothing.
     plain["initializer_factor"] = 1.0
-    return ChronosBoltModelForForecasting(T5Config(**plain))
+    network = ChronosBoltModelForForecasting(T5Config(**plain))
+    # That factor is also the deviation of the patch embeddings, which would then drown the layers.
+    for embedding in (network.input_patch_embedding, network.output_patch_embedding):
+        for part in embedding.modules():
+            if isinstance(part, nn.Linear):
+                part.reset_parameters()
+    return network
 
 
 def load(location: str) -> ChronosBolt:

@@ -1,12 +1,13 @@
 """Finding another package's checkpoint, on disk or on the Hugging Face hub, and reading it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 import torch
+from huggingface_hub import errors
 from torch import serialization
 
 from workbench.core.errors import InputError
@@ -19,10 +20,22 @@ class DownloadFailed(InputError):
     """The hub is out of reach, or refuses."""
 
 
-def _download(repository: str, file: str) -> Path:
+def download(repository: str, file: str) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(repository, file))
-    except Exception as error:  # the hub's client has many kinds, and its transport more
+    except errors.GatedRepoError:
+        raise DownloadFailed(
+            f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, and "
+            "log in with `hf auth login`."
+        ) from None
+    except errors.RepositoryNotFoundError:
+        raise DownloadFailed(
+            f"{repository} is no path here, and the hub has no such model. Check its spelling; if "
+            "it is private, log in with `hf auth login`."
+        ) from None
+    except errors.RemoteEntryNotFoundError:
+        raise DownloadFailed(f"{repository} is on the hub, but has no file {file}.") from None
+    except Exception as error:  # the hub's client has many more kinds, and its transport others
         reason = str(error).strip().splitlines()[0][:160] if str(error).strip() else repr(error)
         raise DownloadFailed(
             f"{repository} is no path here, and its {file} could not be downloaded: {reason}"
@@ -48,10 +61,12 @@ def file_in_folder(location: str, file: str) -> Path:
             raise InputError(f"{location} is no folder with a {file}.")
         return Path(location) / file
     repository, folder = _on_the_hub(location)
-    return _download(repository, f"{folder}/{file}" if folder else file)
+    return download(repository, f"{folder}/{file}" if folder else file)
 
 
-def checkpoint_file(location: str, usual_files: Mapping[str, str]) -> Path:
+def checkpoint_file(
+    location: str, usual_files: Mapping[str, str], fetch: Callable[[str, str], Path] = download
+) -> Path:
     """`location` is a file, OWNER/MODEL/FILE, or an OWNER/MODEL among `usual_files`."""
     if Path(location).is_file():
         return Path(location)
@@ -60,7 +75,7 @@ def checkpoint_file(location: str, usual_files: Mapping[str, str]) -> Path:
     repository, file = _on_the_hub(location)
     if not file and repository not in usual_files:
         raise InputError(f"{location} is no file here. On the hub, name one: {location}/FILE.")
-    return _download(repository, file or usual_files[repository])
+    return fetch(repository, file or usual_files[repository])
 
 
 class _Inert:

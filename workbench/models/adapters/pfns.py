@@ -2,7 +2,7 @@
 
 Its stream is a table, [batch, pos, cell, d_model], whose last cell is y's. `attn` is the attention
 between rows and `feature_attn` that between a row's cells. As in the package, x and y go in as
-they are, so they should look like the prior's.
+they are, and a y beyond its bars is refused.
 """
 
 import copy
@@ -129,6 +129,13 @@ class TableTransformer(BarAdapter):
         if not self.takes(x.shape[2]):
             most = self.module.features_per_group
             raise InputError(f"x has {x.shape[2]} inputs, and this model takes 1 to {most}.")
+        low, high = self.bars.borders[[0, -1]].tolist()
+        medians = y.median(1).values
+        if ((medians < low) | (medians > high)).any():
+            raise InputError(
+                f"This model takes y as it is, and predicts from {low:.3g} to {high:.3g}, but y "
+                f"runs from {y.min():.3g} to {y.max():.3g}. Standardise y."
+            )
         with torch.random.fork_rng(devices=[]):  # it draws its depth, even where that is fixed
             return self.module(self._typed(x), self._typed(y), self._typed(x_query))
 

@@ -16,21 +16,27 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from workbench.core.errors import InputError, MissingPart
+from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.models.adapters.base import BarAdapter, Build, importing, reading, with_weights
-from workbench.models.adapters.files import checkpoint_file, read_pickled
+from workbench.models.adapters.files import DownloadFailed, checkpoint_file, download, read_pickled
 from workbench.models.attention_taps import AttentionCall, CatchAttention, Heads
 from workbench.models.hooked import Step
 from workbench.models.points import HookPoint
 from workbench.models.sites import RowKind, layer_hook
-from workbench.models.taps import Layout, Sizes, Tap, TensorTap, intercept
+from workbench.models.taps import Layout, Sizes, Tap, TensorTap, watch, with_edit
 
 with importing("TabPFN", "tabpfn"):
     from tabpfn.architectures import ARCHITECTURES
     from tabpfn.architectures.interface import PerformanceOptions
     from tabpfn.architectures.shared.bar_distribution import FullSupportBarDistribution
     from tabpfn.checkpoint import Checkpoint
-    from tabpfn.model_loading import ModelSource
+    from tabpfn.constants import ModelVersion
+    from tabpfn.model_loading import (
+        ModelSource,
+        download_model,
+        get_cache_dir,
+        resolve_model_version,
+    )
 
 _TABLE = "batch pos cell d"
 
@@ -63,7 +69,7 @@ class _PatternTap(Tap):
             return rearrange(z, "fold head n d -> fold n (head d)")
 
         CatchAttention(calls.append).during(attention, undo)
-        intercept(attention.out_projection, "input", joined, self.path, undo)
+        watch(attention.out_projection, "input", partial(with_edit, edit=joined), undo)
         return lambda: None
 
 
@@ -156,11 +162,26 @@ class TabPFN(BarAdapter):
         return logits.transpose(0, 1)
 
 
-def _usual_files() -> dict[str, str]:
-    """The package's default regressor in each of its repositories."""
+def _sources() -> list[Any]:
+    """The package's lists of regressors, each with its repository and its default file."""
     getters = [name for name in dir(ModelSource) if name.startswith("get_")]
-    sources = [getattr(ModelSource, name)() for name in getters if "classifier" not in name]
-    return {source.repo_id: source.default_filename for source in reversed(sources)}
+    return [getattr(ModelSource, name)() for name in getters if "classifier" not in name]
+
+
+def _download(repository: str, file: str) -> Path:
+    """From version 2.5, the package asks for a licence first, and has a cache of its own."""
+    sources = [source for source in _sources() if source.repo_id.lower() == repository.lower()]
+    if not sources or resolve_model_version(sources[0].default_filename) == ModelVersion.V2:
+        return download(repository, file)
+    known = [name for source in sources for name in source.filenames]
+    if file not in known:
+        raise unknown(f"regressor in {repository}", file, known)
+    path, version = get_cache_dir() / file, resolve_model_version(file)
+    outcome = download_model(path, version=version, which="regressor", model_name=file)
+    if outcome != "ok":
+        reason = " ".join(str(outcome[0]).split())
+        raise DownloadFailed(f"TabPFN could not download {file}: {reason}")
+    return path
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -169,7 +190,8 @@ def _read(path: Path) -> dict[str, Any]:
 
 def load(location: str) -> TabPFN:
     """From a checkpoint file, OWNER/MODEL/FILE, or one of Prior Labs' repositories."""
-    path = checkpoint_file(location, _usual_files())
+    usual_files = {source.repo_id: source.default_filename for source in reversed(_sources())}
+    path = checkpoint_file(location, usual_files, _download)
     with reading(location, "TabPFN"):
         checkpoint = _read(path)
         version = checkpoint.get("architecture_name", "tabpfn_v2")
