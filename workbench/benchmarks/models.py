@@ -11,7 +11,8 @@ from workbench.core.statistics import mean_interval
 from workbench.models.checkpoints import load
 from workbench.models.training import evaluate
 from workbench.paper.attention.scoring import exact_scores
-from workbench.probing.study import MODEL, ProbeStudy, Reading
+from workbench.probing.controls import MODEL
+from workbench.probing.study import ProbeStudy, Reading
 from workbench.tasks import TaskSet
 
 MODELS = ("dva", "dva-paper")
@@ -80,6 +81,7 @@ PARTS = {
     "accuracy": accuracy,
     "inference": spectral.inference,
     "long-contexts": spectral.long_contexts,
+    "crowded-x": spectral.crowded_x,
     "band-edits": spectral.band_edits,
     "probes": probes,
     "amplitudes": amplitudes,

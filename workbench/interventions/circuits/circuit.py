@@ -14,11 +14,11 @@ from workbench.core.files import read_versioned, versioned_json, write_versioned
 from workbench.core.specs import Spec
 from workbench.interventions.circuits.names import Edge, node_of
 from workbench.interventions.metrics import Effect
-from workbench.interventions.runs import TWIN
+from workbench.models.twins import TWIN
 
 CIRCUIT, RANDOM = "circuit", "random edges"
 _SOURCES = (CIRCUIT, RANDOM, TWIN)
-_KIND = "circuit"
+_KIND, _VERSION = "circuit", 2
 
 
 class Point(NamedTuple):
@@ -39,13 +39,18 @@ class Circuit(Result):
     size: int
     ranking: tuple[Edge, ...]
     effects: tuple[float, ...]
-    """Of each edge of the ranking, in the whole model, by integrated gradients."""
+    """Of each edge of the ranking, when it alone is cut in the whole model."""
+    exact_edges: frozenset[Edge]
+    """Those that were patched. The effects of the others are estimates."""
     points: tuple[Point, ...]
     fixed_links: tuple[Edge, ...]
     """Connections that cannot be cut, so that every set of edges has them."""
     metric: str
     vary: str | None
     model_hash: str
+    search_hash: str
+    """Of the model, pairs and settings that it was found with."""
+    notes: tuple[str, ...] = ()
 
     @property
     def edges(self) -> tuple[Edge, ...]:
@@ -67,10 +72,10 @@ class Circuit(Result):
 
     @property
     def faithfulness(self) -> Effect:
-        """The share of the way that these edges alone carry, on fresh pairs."""
+        """The normalised effect that these edges alone carry, on fresh pairs."""
         found = {name: Effect(p.faithfulness, p.low, p.high) for name, p in self._here().items()}
         own = found.pop(CIRCUIT)
-        return Effect(own.value, own.low, own.high, found)
+        return replace(own, controls=found, measure="faithfulness", notes=self.notes)
 
     @property
     def gap_closed(self) -> float:
@@ -90,9 +95,13 @@ class Circuit(Result):
         return replace(self, size=int(size))
 
     def table(self) -> pd.DataFrame:
-        """Columns source, target, via and effect, in the order of the ranking."""
+        """Columns source, target, via, effect and is_exact, in the order of the ranking.
+
+        Where `is_exact` is false, the effect is an estimate by integrated gradients.
+        """
         table = pd.DataFrame(list(self.edges), columns=list(Edge._fields))
-        return table.assign(effect=self.effects[: self.size])
+        is_exact = [edge in self.exact_edges for edge in self.edges]
+        return table.assign(effect=self.effects[: self.size], is_exact=is_exact)
 
     def nodes(self) -> pd.DataFrame:
         """Columns node, kind, layer and head."""
@@ -110,38 +119,48 @@ class Circuit(Result):
         """The graph, with a ring round the node or edge that `marked` names."""
         from workbench.interventions.circuits import plots
 
-        return plots.graph_figure(self.table(), self.ranking, self.fixed_links, marked, repr(self))
+        return plots.graph_figure(
+            self.table(), self.ranking, self.fixed_links, marked, self.sentence
+        )
 
     def plot_curve(self) -> Any:
         """Faithfulness against the number of edges, beside the controls."""
         from workbench.interventions.circuits import plots
 
-        return plots.curve_figure(self.curve(), self.size, self.n_edges, repr(self))
+        return plots.curve_figure(self.curve(), self.size, self.n_edges, self.sentence)
 
     def _body(self) -> dict[str, Any]:
         return {
             "metric": self.metric,
             "vary": self.vary,
             "model_hash": self.model_hash,
+            "search_hash": self.search_hash,
+            "notes": list(self.notes),
             "size": self.size,
             "curve": [point._asdict() for point in self.points],
             "fixed_links": [edge.name for edge in self.fixed_links],
             "edges": [edge.name for edge in self.ranking],
             "effects": list(self.effects),
+            "exact_edges": sorted(edge.name for edge in self.exact_edges),
         }
 
     def to_json(self) -> str:
         """The text that `save` writes."""
-        return versioned_json(_KIND, self._body())
+        return versioned_json(_KIND, self._body(), _VERSION)
 
     def save(self, path: str | Path) -> None:
         """Write a JSON file that `load_circuit` opens."""
-        write_versioned(Path(path), _KIND, self._body())
+        write_versioned(Path(path), _KIND, self._body(), _VERSION)
 
     def _caption(self) -> str:
-        return repr(self)
+        return self.sentence
 
     def __repr__(self) -> str:
+        return "\n".join([self.sentence, *self.notes])
+
+    @property
+    def sentence(self) -> str:
+        """The finding in words."""
         found = self.faithfulness
         controls = ", ".join(f"{name} {one.value:z.0%}" for name, one in found.controls.items())
         return (
@@ -156,17 +175,20 @@ class _Stored(Spec):
     metric: str
     vary: str | None
     model_hash: str
+    search_hash: str
+    notes: tuple[str, ...]
     size: PositiveInt
     curve: tuple[Point, ...]
     fixed_links: tuple[str, ...]
     edges: tuple[str, ...]
     effects: tuple[float, ...]
+    exact_edges: tuple[str, ...]
 
     @model_validator(mode="after")
     def _check_edges(self) -> Self:
         if len(self.effects) != len(self.edges):
             raise ValueError("there must be an effect for each edge")
-        for name in (*self.edges, *self.fixed_links):
+        for name in (*self.edges, *self.fixed_links, *self.exact_edges):
             Edge.parse(name)
         if repeated := [name for name, count in Counter(self.edges).items() if count > 1]:
             raise ValueError(f"the edge {repeated[0]} is listed more than once")
@@ -190,16 +212,25 @@ class _Stored(Spec):
         return self
 
 
+def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
+    """Its effects are all estimates, and it does not say which search found it."""
+    return {"exact_edges": [], "search_hash": "", "notes": [], **body}
+
+
 def load_circuit(path: str | Path) -> Circuit:
     """What `Circuit.save` wrote."""
-    stored = _Stored.parse(read_versioned(Path(path), _KIND), path)
+    body = read_versioned(Path(path), _KIND, migrations=[_from_version_1])
+    stored = _Stored.parse(body, path)
     return Circuit(
         size=stored.size,
         ranking=tuple(map(Edge.parse, stored.edges)),
         effects=stored.effects,
+        exact_edges=frozenset(map(Edge.parse, stored.exact_edges)),
         points=stored.curve,
         fixed_links=tuple(map(Edge.parse, stored.fixed_links)),
         metric=stored.metric,
         vary=stored.vary,
         model_hash=stored.model_hash,
+        search_hash=stored.search_hash,
+        notes=stored.notes,
     )
