@@ -75,7 +75,7 @@ SAME_NETWORK = {
     "stream by keyword": Net(
         lambda b, mask, h: h + b.added(h), lambda b, h, _: b(torch.ones(3), h=h)
     ),
-    "returned second": Net(lambda b, h: (b.added(h), h + b.added(h)), lambda b, h, _: b(h)[1]),
+    "returned second": Net(lambda b, h: (h.tanh(), h + b.added(h)), lambda b, h, _: b(h)[1]),
     "in a dictionary": Net(
         lambda b, h: {"size": h.norm(dim=2), "h": h + b.added(h)}, lambda b, h, _: b(h)["h"]
     ),

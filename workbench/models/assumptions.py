@@ -19,6 +19,8 @@ from workbench.models.tracing import Place, Task, Trace, recorded_run
 _MIN_ROUNDING = 1e-5
 """Relative to an output's size: what another order of summation may change."""
 _PATCH_TOLERANCE = 0.01
+_SHAPE_TOLERANCE = 0.1
+"""Looser: a curve that is nearly flat keeps few digits once its level is taken out."""
 _DEFAULT_HORIZON = 64
 """Of a forecaster that was not told its own, and returns as many steps as it is asked for."""
 
@@ -173,7 +175,7 @@ class WholePatches:
         rows = torch.stack(means).double().view(len(outputs), len(self.tasks[1]), -1)
         shapes = nn.functional.normalize(rows - rows.mean(2, keepdim=True), dim=2)
         reached, base, donor = shapes
-        return bool((reached - donor).norm() < self.tolerance * (base - donor).norm())
+        return bool((reached - donor).norm() < _SHAPE_TOLERANCE * (base - donor).norm())
 
     def returns_only_a_branch(self) -> bool:
         for (pre, post), (following, _) in pairwise(zip(self.entering, self.leaving, strict=True)):

@@ -80,25 +80,31 @@ class KeepGraph(TorchFunctionMode):
 
 
 def _slope_is_right(output_at: Callable[[Tensor], Any], start: Tensor, rounding: float) -> bool:
-    """Whether the gradient at `start`, along a random direction, is the finite difference."""
-    step = rounding**0.5 * start.float().std().item() * torch.randn(start.shape).to(start)
+    """Whether the gradient at `start`, towards another task's, is the finite difference."""
+    direction = start.roll(1, 0) - start
+    if not direction.any():
+        direction = start.abs().mean() * torch.randn(start.shape).to(start)
+    step = rounding ** (1 / 3) * direction
     with torch.no_grad():
-        change = (numbers(output_at(start + step)) - numbers(output_at(start - step))) / 2
+        ahead, behind = numbers(output_at(start + step)), numbers(output_at(start - step))
+    change = (ahead - behind) / 2
     point = start.clone().requires_grad_()
     try:
         (gradient,) = torch.autograd.grad(numbers(output_at(point)) @ change, point)
     except RuntimeError:  # torch's ways of saying that there is no graph
         return not change.any()
-    slope, expected = (gradient.float() * step.float()).sum().item(), change.square().sum().item()
-    return abs(slope - expected) <= max(_SLOPE_TOLERANCE, 50 * rounding) * expected
+    slope, expected = (gradient.float() * step.float()).sum().cpu(), change @ change
+    noise = rounding * ahead.norm() * change.norm()
+    return bool((slope - expected).abs() <= _SLOPE_TOLERANCE * expected + noise)
 
 
 def gradient_faults(model: Foreign, tasks: Task, obstacles: set[str]) -> dict[str, str]:
     """Why "gradients" at the hooks, or "gradients of y", are wrong even under `KeepGraph`."""
     x, y, x_query = tasks
-    first_stream = model.hook_at("resid_pre", 0) if model.n_layers else None
+    names = [name for name in model.hook_dict if name.endswith("hook_z")]
+    names = [model.hook_at("resid_pre", 0), *names] if model.n_layers else list(model.hook_dict)
     with torch.no_grad():
-        out, cache = model.run_with_cache(*tasks, names_filter=first_stream)
+        out, cache = model.run_with_cache(*tasks, names_filter=names)
     rounding = rounding_of(model, out)
 
     def output_with(name: str, activation: Tensor) -> Any:

@@ -74,6 +74,11 @@ def require_batch_first(hook: str, activation: Any, n_tasks: int) -> None:
         )
 
 
+def _require_finite(hook: str, values: Array) -> None:
+    if not np.isfinite(values).all():
+        raise InputError(f"The activations at {hook} hold NaN or infinity.")
+
+
 @torch.no_grad()
 def read_columns(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Column, Array]:
     """Activations of [batch, points] tasks, with the context's own points as the queries."""
@@ -102,6 +107,7 @@ def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Colum
         for hook, pooling in parts:
             values = model.probed_rows(hook, cache[hook], y.shape[1]).float().cpu().numpy()
             require_batch_first(hook, values, len(y[rows]))
+            _require_finite(hook, values)
             if pooling == POWER and values.shape[1:2] != y.shape[1:]:
                 raise MissingPart(f"{hook} has no row for each point, which power pooling needs.")
             if pooling != UNPOOLED and values.ndim > 2:
@@ -168,7 +174,7 @@ def collect_columns(
 
 
 def _halved(values: Array) -> Array:
-    largest, limit = np.abs(values[np.isfinite(values)]).max(initial=0), np.finfo("f2").max
+    largest, limit = np.abs(values).max(initial=0), np.finfo("f2").max
     if largest > limit:
         raise InputError(
             f"Unpooled activations are stored in half precision, which ends at {limit:,.0f}, and "
@@ -229,8 +235,7 @@ def collect_rows(
 
     def read(batch: Batch) -> Array:
         rows = read_rows(model, hook, batch.x, batch.y, batch.x_query).cpu().numpy()
-        if not np.isfinite(rows).all():
-            raise InputError(f"The activations at {hook} hold NaN or infinity.")
+        _require_finite(hook, rows)
         return rows
 
     name = f"{hook}.held-out"
