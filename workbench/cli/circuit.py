@@ -2,36 +2,30 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from workbench.cli.analyse import run_analysis
 from workbench.cli.console import (
     MODEL_NAMES,
     AsJson,
     Device,
     Force,
     Plugins,
-    print_json,
     progress_bar,
-    records,
     run_plugins,
 )
-from workbench.cli.research import print_sweep
 from workbench.core import files
 from workbench.core.errors import InputError, Setting
 
 if TYPE_CHECKING:
     from workbench.interventions.circuits.circuit import Circuit
-    from workbench.sweeps.analysis import AnalysisSpec
+    from workbench.sweeps.analyses import CircuitSearch
 
 _FILES = ("circuit.json", "edges.csv", "curve.csv", "graph.html", "curve.html")
 _MAX_EDGES_SHOWN = 15
-_OTHER_ANALYSES = (
-    "Or one of a sweep's: patching, attribution, ablation, direct, edges, paths, erasure, weights, "
-    "implied-kernel, solver or autoencoder."
-)
+_OTHER_ANALYSES = "Or another of those that `workbench analyse` lists."
 
 
 def _refuse_other_circuit(folder: Path, search: str) -> None:
@@ -66,28 +60,26 @@ def _print(found: "Circuit") -> None:
 
 
 def _find(
-    spec: "AnalysisSpec", out: Path | None, as_json: bool, device: str | None, force: bool
+    run: "CircuitSearch",
+    name: str,
+    out: Path | None,
+    as_json: bool,
+    device: str | None,
+    force: bool,
 ) -> None:
-    from workbench import interventions
-    from workbench.interventions.circuits.search import search_hash
+    from workbench.interventions.circuits.search import find_circuit, search_hash
     from workbench.models.registry import load
-    from workbench.sweeps.analyses import Question
 
-    vary, seed = spec.vary[0], spec.seeds[0]
-    task = spec.tasks[0] if spec.tasks else None
-    metric = spec.metrics[0] if spec.metrics else None
-    pairs = Question(spec, task, vary, metric=None, site=None, seed=seed).pairs()
-    model = load(spec.models[0], device)
-    settings: dict[str, Any] = {"faithfulness": spec.faithfulness, "controls": spec.controls}
-    settings |= {"metric": metric, "seed": seed}
+    model, pairs = load(name, device), run.pairs().run()
+    settings = run.model_dump(include={"metric", "faithfulness", "controls", "seed"})
     if out:
-        for name in _FILES:
-            files.check_writable(out / name)
+        for file in _FILES:
+            files.check_writable(out / file)
     with files.sole_use(out, "search for a circuit") if out else nullcontext():
         if out and not force:
             _refuse_other_circuit(out, search_hash(model, [pairs], **settings))
         with progress_bar() as progress:
-            found = interventions.find_circuit(model, pairs, progress=progress, **settings)
+            found = find_circuit(model, pairs, progress=progress, **settings)
         if out:
             _write(found, out)
     if as_json:
@@ -96,24 +88,6 @@ def _find(
     _print(found)
     if out:
         print(f"In {out}: {', '.join(_FILES)}")
-
-
-def _analyse(
-    spec: "AnalysisSpec", out: Path | None, as_json: bool, device: str | None, force: bool
-) -> None:
-    from workbench.sweeps.grid import sweep
-
-    with TemporaryDirectory() as scratch, progress_bar() as progress:
-        table = sweep(spec, out or scratch, device=device, progress=progress, force=force)
-    if len(errors := table["error"].dropna()):
-        _kind, _, message = errors.iloc[0].partition(": ")
-        raise InputError(message)
-    if as_json:
-        print_json(records(table))
-        return
-    print_sweep(table)
-    if out:
-        print(f"Results: {out / 'results.csv'} and results.parquet")
 
 
 def circuit(
@@ -150,22 +124,17 @@ def circuit(
     force: Force = False,
 ) -> None:
     """Find the edges that carry one change of the data to the prediction."""
-    from workbench.interventions.pairs import require_within_limits
-    from workbench.sweeps.analysis import AnalysisSpec
+    from workbench.sweeps.analyses import CircuitSearch
+    from workbench.sweeps.spec import SweepSpec
 
-    require_within_limits(n_pairs, n_context)
+    pairs = {"vary": vary, "task": task, "n_pairs": n_pairs, "n_context": n_context, "seed": seed}
+    place = {"site": site, "layer": layer, "paths": path}
+    scoring = {"metric": metric, "faithfulness": faithfulness, "against": against}
+    settings = {**pairs, **place, **scoring, "reverse": reverse, "controls": controls}
+    if analysis != "circuit":
+        run_analysis(analysis, settings, model, out, as_json, plugin, device, force)
+        return
     run_plugins(plugin)
-    axes = {"analyses": analysis, "models": model, "vary": vary, "tasks": task, "seeds": seed}
-    axes |= {"metrics": metric, "sites": site, "layers": layer}
-    settings = {
-        **{key: [value] for key, value in axes.items() if value is not None},
-        "paths": [[node.strip() for node in nodes.split(",")] for nodes in path or []],
-        "faithfulness": faithfulness,
-        "against": against,
-        "reverse": reverse,
-        "controls": controls,
-        "n_pairs": n_pairs,
-        "n_context": n_context,
-    }
-    run = _find if analysis == "circuit" else _analyse
-    run(AnalysisSpec.parse(settings, "options"), out, as_json, device, force)
+    ((run, _),) = SweepSpec.parse({"analyses": [analysis], **settings}, "options").runs(analysis)
+    assert isinstance(run, CircuitSearch)
+    _find(run, model, out, as_json, device, force)

@@ -19,7 +19,6 @@ from workbench.interventions.runs import Hook
 from workbench.kernels import bank
 from workbench.kernels.spectra import density, periodogram
 from workbench.models.activations.collection import collect, read_columns
-from workbench.models.activations.identity import is_edited
 from workbench.models.checkpoints import fingerprint
 from workbench.models.hooked import Hooked
 from workbench.models.named_hooks import run_until
@@ -144,7 +143,7 @@ class FrequencyEditor:
         model.require_interpolation("steering")
         self.model, self.hook_name = model, model.hook_at("h", layer)
         shipped = as_decoder("density", str(model.device))
-        is_its_model = shipped.cfg.model_hash == fingerprint(model) and not is_edited(model)
+        is_its_model = shipped.cfg.model_hash == fingerprint(model) and not model.is_edited
         self.decoder = shipped if is_its_model else None
         layers = model.layer_hooks("h")
         found = collect(model, _FREQUENCY_TASKS, layers)

@@ -3,15 +3,18 @@
 from dataclasses import dataclass
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from workbench.models.pfn.attention import Attention, StationaryAttention
 from workbench.models.pfn.backbones import MLP, AlongRows
 from workbench.models.pfn.config import ModelConfig, Rule
+from workbench.models.pfn.crowding import Correction, stream_correction
 from workbench.models.pfn.relevance import InputStream, RelevanceAttention
 from workbench.models.pfn.series_attention import SeriesAttention
 from workbench.models.pfn.spectral import FrequencyStream, SpectralAttention
 from workbench.models.points import HookPoint, is_hooked
+from workbench.models.sites import HeadInput, HeadWiring
 
 
 @dataclass(frozen=True)
@@ -60,12 +63,34 @@ class Block(nn.Module):
     def _attend(self, resid: Tensor, sources: Sources) -> Tensor:
         raise NotImplementedError
 
+    def _head_inputs(self) -> list[HeadInput]:
+        """Every way in which y reaches the heads."""
+        return [self._reading("v", self.attn.value)]
+
+    def _reading(self, site: str, linear: nn.Linear) -> HeadInput:
+        n_heads = self.attn.n_heads
+        weight = rearrange(linear.weight, "(head d_head) d -> head d d_head", head=n_heads)
+        bias = linear.bias.view(n_heads, 1, -1)
+
+        def project(streams: Tensor) -> Tensor:
+            by_head = torch.baddbmm(bias, self.ln1(streams).flatten(1, 2), weight)
+            return rearrange(by_head, "head (b pos) d -> b pos head d", b=streams.shape[1])
+
+        return HeadInput(site, project)
+
+    def wiring(self) -> HeadWiring | None:
+        has_spectrum = isinstance(self.attn, SpectralAttention)
+        return HeadWiring(self._head_inputs(), self.attn.W_O.detach(), has_spectrum)
+
     def _readers(self, sources: Sources) -> Tensor:
         """φx of the rows that this layer updates."""
         return sources.q if self.is_last else sources.places
 
     def _values(self, resid: Tensor, sources: Sources) -> Tensor:
         return self.ln1(resid[:, : sources.k.shape[1]])
+
+    def feed_forward(self, resid_mid: Tensor, sources: Sources) -> Tensor:
+        return self.mlp(self.ln2(resid_mid), sources.q.shape[1])
 
     def forward(self, resid: Tensor, sources: Sources) -> Tensor:
         n_query = sources.q.shape[1]
@@ -74,7 +99,7 @@ class Block(nn.Module):
         if self.is_last:  # no later layer would read the context's rows
             resid_pre = resid_pre[:, -n_query:]
         resid_mid = self.hook_resid_mid(resid_pre + attn_out)
-        mlp_out = self.hook_mlp_out(self.mlp(self.ln2(resid_mid), n_query))
+        mlp_out = self.hook_mlp_out(self.feed_forward(resid_mid, sources))
         resid_post = self.hook_resid_post(resid_mid + mlp_out)
         return self._through_hook_h(resid_post, n_query)
 
@@ -97,6 +122,8 @@ def _for_each_task(rows: Tensor, sources: Sources) -> Tensor:
 class CrossBlock(Block):
     """The queries' stream attends to φx(x), and reads φy(y)."""
 
+    attn: Attention
+
     @staticmethod
     def first_stream(sources: Sources) -> Tensor:
         return _for_each_task(sources.q, sources)
@@ -104,9 +131,14 @@ class CrossBlock(Block):
     def _attend(self, resid: Tensor, sources: Sources) -> Tensor:
         return self.attn(self.ln1(resid), _for_each_task(sources.k, sources), sources.v)
 
+    def _head_inputs(self) -> list[HeadInput]:
+        return [self._reading("q", self.attn.query), HeadInput("v", origin="input")]
+
 
 class VanillaBlock(Block):
     """Q, K and V all come from one stream, which starts as φx(x) + φy(y)."""
+
+    attn: Attention
 
     @staticmethod
     def first_stream(sources: Sources) -> Tensor:
@@ -116,6 +148,10 @@ class VanillaBlock(Block):
         joint = self.ln1(resid)
         context, queries = joint.tensor_split([sources.k.shape[1]], dim=1)
         return self.attn(queries if self.is_last else joint, context, context)
+
+    def _head_inputs(self) -> list[HeadInput]:
+        linears = {"q": self.attn.query, "k": self.attn.key, "v": self.attn.value}
+        return [self._reading(site, linear) for site, linear in linears.items()]
 
 
 class StrictBlock(Block):
@@ -145,14 +181,24 @@ class RelevanceBlock(Block):
         values = self._values(resid, sources)
         return self.attn(self._readers(sources), sources.k, values, sources.side_stream)
 
+    def wiring(self) -> None:
+        """The input stream reads the residual stream past the heads."""
+
 
 class SpectralBlock(Block):
     """Strict, with each frequency scaled by a gain that the frequency stream sets."""
+
+    attn: SpectralAttention
 
     def __init__(self, cfg: ModelConfig, layer: int) -> None:
         super().__init__(cfg, layer)
         self.ln1 = nn.Identity()  # a norm would hide how much is left to explain
         self.hook_spectrum = HookPoint()  # [batch, n_frequencies, d_spectrum], before the gains
+        self.crowding: Correction | None = None
+
+    def add_corrections(self, cfg: ModelConfig) -> None:
+        self.attn.crowding = Correction(0, cfg.n_heads)
+        self.crowding = Correction(cfg.d_model, cfg.d_model)
 
     def _make_attention(self, cfg: ModelConfig, layer: int) -> SpectralAttention:
         return SpectralAttention(cfg, layer)
@@ -161,6 +207,18 @@ class SpectralBlock(Block):
         values = self._values(resid, sources)
         readers = self._readers(sources)
         return self.attn(readers, sources.k, values, sources.side_stream, self.hook_spectrum)
+
+    def _head_inputs(self) -> list[HeadInput]:
+        return [*super()._head_inputs(), HeadInput("gain", origin="spectrum")]
+
+    def feed_forward(self, resid_mid: Tensor, sources: Sources) -> Tensor:
+        assert isinstance(sources.side_stream, FrequencyStream)
+        crowding = sources.side_stream.crowding
+        normed = self.ln2(resid_mid)
+        mlp_out = self.mlp(normed, sources.q.shape[1])
+        if crowding is None or self.crowding is None:
+            return mlp_out
+        return mlp_out + stream_correction(crowding, self.crowding, normed)
 
 
 class SeriesBlock(SpectralBlock):
