@@ -13,7 +13,7 @@ from workbench import InputError, interventions
 from workbench.core.errors import MissingPart
 from workbench.core.plotting.data import figure_data
 from workbench.interventions import Pairs, make_pairs, patch, patching_map
-from workbench.interventions.pairs import exact_predictions
+from workbench.interventions.pairs import ahead_only, exact_predictions
 from workbench.interventions.patching import _scrambled
 from workbench.interventions.runs import PatchRun
 from workbench.interventions.variations import VARIATIONS
@@ -82,6 +82,20 @@ def test_queries_are_held_out_inside_and_beyond(vary):
     assert list(reach > 1) == [False] * 3 + [True] * 3
     assert not np.isin(pairs.x_query, pairs.x).any()
     np.testing.assert_array_equal(pairs.swapped().swapped()[1:].donor_query, pairs.donor_query[1:])
+
+
+@pytest.mark.parametrize(("vary", "n_inputs"), [("noise", 1), ("relevance", 4)])
+@pytest.mark.parametrize("n_context", [4, 20])
+def test_default_queries_stay_within_a_models_reach(vary, n_inputs, n_context):
+    pairs = make_pairs(n_pairs=2, n_context=n_context, vary=vary)
+    assert pairs.x_query.shape[1] == 24
+    assert patch(tiny_model("relevance", n_inputs=n_inputs), pairs).value == pytest.approx(1)
+
+
+def test_a_forecaster_is_asked_only_within_its_horizon():
+    pairs = make_pairs(n_pairs=2, n_context=40, vary="noise")
+    kept = ahead_only(pairs, lambda x: x[-1] + (x[1] - x[0]) * np.arange(1, 9))
+    np.testing.assert_array_equal(kept.donor_query, pairs.donor_query[:, 12:20])
 
 
 def test_the_exact_gp_keeps_the_bases_data_and_agrees_with_scikit_learn():

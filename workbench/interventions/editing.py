@@ -21,7 +21,6 @@ from workbench.kernels.spectra import density, periodogram
 from workbench.models.activations.collection import collect, read_columns
 from workbench.models.checkpoints import fingerprint
 from workbench.models.hooked import Hooked
-from workbench.models.named_hooks import run_until
 from workbench.models.registry import Model, as_model, loaded
 from workbench.tasks import TaskSet
 from workbench.tasks.priors.sinusoids import PROBE_BAND
@@ -161,7 +160,7 @@ class FrequencyEditor:
         """Move the whole stream, point by point, to where a sinusoid at `target_hz` takes it."""
         y = np.sin(2 * np.pi * target_hz * _X)
         name = self.hook_name.replace("hook_h", "hook_resid_post")
-        whole = run_until(self.model, name, _X, y, _X_QUERY)
+        whole = self.model.run_with_cache(_X, y, _X_QUERY, names_filter=name)[1][name]
         # The probe's and the decoder's passes have no queries beyond the context.
         streams = {stream.shape: stream for stream in (whole, whole[:, :-_N_AHEAD])}
         return name, lambda activation, hook: streams[activation.shape]

@@ -24,6 +24,8 @@ _DEFAULT_INPUTS = 4
 """Of pairs that differ in an input's relevance."""
 _FARTHEST_QUERY = 1.5
 """With several inputs: the half-width of the cube that holds the queries beyond the context."""
+_FARTHEST_AHEAD = 1.1
+"""With one input: about half the context's range, which is as far as a model's output holds."""
 _BYTES_PER_VALUE = 64
 MAX_TASKS, MAX_POINTS, MAX_POINTS_IN_ALL = 5_000, 10_000, 500_000
 """An intervention runs all its tasks in one batch, and keeps their activations."""
@@ -188,28 +190,21 @@ def usual_metric(vary: str | None) -> str:
     return VARIATIONS[vary].metric if vary in VARIATIONS else "mean"
 
 
-def _query_counts(queries: str, n_query: int) -> tuple[int, int]:
-    """How many lie inside the context's range, and how many beyond it."""
-    half = n_query // 2
-    return {
-        "context": (0, 0),
-        "inside": (n_query, 0),
-        "beyond": (0, n_query),
-        "both": (half, n_query - half),
-    }[queries]
-
-
 def _grid(queries: str, n_context: int, n_query: int, n_inputs: int, seed: int) -> Array:
     """The context's points, then the queries'. Those beyond go on in the context's own steps."""
     rng = np.random.default_rng([seed, n_inputs])
-    n_inside, n_beyond = _query_counts(queries, n_query)
+    n_beyond = {"beyond": n_query, "both": n_query - n_query // 2}.get(queries, 0)
+    context, step = np.linspace(-1, 1, n_context, retstep=True)
+    if n_inputs == 1 and n_context > 1:
+        n_beyond = min(n_beyond, max(int(_FARTHEST_AHEAD / step), 1))
+    n_inside = n_query - n_beyond if queries in ("inside", "both") else 0
     if n_inputs > 1:
         points = rng.uniform(-1, 1, (n_context + n_inside + n_beyond, n_inputs))
         beyond = points[n_context + n_inside :]
         beyond /= np.abs(beyond).max(1, keepdims=True)  # onto the surface of the context's cube
         beyond *= rng.uniform(1, _FARTHEST_QUERY, (n_beyond, 1))
+        beyond[beyond < -1] *= -1  # models learn to predict after their range, not before it
         return points
-    context, step = np.linspace(-1, 1, n_context, retstep=True)
     inside = -1 + 2 * (np.arange(n_inside) + rng.random(n_inside)) / max(n_inside, 1)
     return np.concatenate([context, inside, 1 + step * np.arange(1, n_beyond + 1)])
 

@@ -21,9 +21,8 @@ from workbench.interventions.circuits.graph import Graph, Reader
 from workbench.interventions.circuits.passes import Gated, Nudged, Pass
 from workbench.interventions.metrics import Metric, NormalisedMetric
 from workbench.interventions.pairs import Pairs
-from workbench.interventions.runs import pairs_for
+from workbench.interventions.runs import pairs_for, recorded
 from workbench.models.hooked import Hooked
-from workbench.models.named_hooks import run_until
 
 MAX_CHEAP_EDGES = 128
 """To patch this many exactly takes about as long as to search for a circuit."""
@@ -42,10 +41,10 @@ class EdgeRuns:
     def __init__(self, model: Hooked, pairs: Pairs, metric: Metric, reverse: bool = False) -> None:
         self.graph = Graph(model)
         self.pairs = pairs_for(model, pairs, reverse)
-        task = self.pairs.x, self.pairs.base, self.pairs.queries
-        first = self.graph.writers[0].hook
-        self._stream = run_until(model, first, *task)
-        n_bytes = _COPIES_OF_EACH_PART * len(self.graph.nodes) * self._stream.nbytes
+        first, one = self.graph.writers[0].hook, self.pairs[:1]
+        self._stream = recorded(model, one, one.base, [first])[1][first]
+        n_parts = _COPIES_OF_EACH_PART * len(self.graph.nodes) * self.pairs.n_pairs
+        n_bytes = n_parts * self._stream.nbytes
         require_memory(n_bytes, f"The graph of {self.pairs.n_pairs:,} pairs", "Use fewer.")
         self.base, self.donor = Pass(self.graph), Pass(self.graph)
         outputs = (
