@@ -14,8 +14,8 @@ from workbench.kernels.damped import DampedMixture
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import draw_exact, draw_features, log_marginal_likelihood, posterior
 from workbench.kernels.families import ARD, RBF, Matern, Periodic, SpectralMixture
-from workbench.kernels.sklearn_export import to_gpytorch
 from workbench.kernels.linear_time import Covariance, posterior_mean
+from workbench.kernels.sklearn_export import to_gpytorch
 from workbench.kernels.spectra import wasserstein
 from workbench.tasks import TaskSet, prior_names
 

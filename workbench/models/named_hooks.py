@@ -1,7 +1,7 @@
 """TransformerLens's hooks, with short names and no silent misspelling."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from threading import RLock
 from typing import Any
@@ -180,22 +180,3 @@ class NamedHooks(HookedRootModule):
                     raise InputError("The output does not depend on any of the cached hooks.")
                 total.backward()
         return out, Cache(entries, self, not remove_batch_dim, Slice.unwrap(pos_slice))
-
-
-class _Reached(Exception):
-    """Torch has no other way to leave a forward pass."""
-
-
-def run_until(model: NamedHooks, name: str, *inputs: Any) -> Tensor:
-    """The activation at the hook `name`, after any hooks that are already there."""
-    found = []
-
-    def stop(activation: Tensor, hook: Any) -> None:
-        found.append(activation.detach())
-        raise _Reached
-
-    with suppress(_Reached), model.hooks([(name, stop)]):
-        model(*inputs)
-    if not found:
-        raise MissingPart(f"The forward pass never reaches {name}.")
-    return found[0]
