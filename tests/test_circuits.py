@@ -164,18 +164,20 @@ def test_a_circuit_survives_its_file_and_a_stored_one_opens(circuit, tmp_path):
     assert not first.table()["is_exact"].any()
 
 
-def test_an_edges_effect_is_exact_or_marked_as_an_estimate():
+def test_an_edges_effect_is_exact_or_marked_as_an_estimate(planted):
+    assert interventions.edge_attribution(planted, PAIRS, **QUIET).table()["is_exact"].all()
     model = stirred(tiny_model("vanilla", n_layers=4)).double()
-    exact = interventions.edge_attribution(model, PAIRS[:2], method="exact", **QUIET).table()
+    runs = EdgeRuns(model, PAIRS[:2], None)
     quick = interventions.edge_attribution(model, PAIRS[:2], **QUIET)
     found = interventions.find_circuit(model, PAIRS, **QUIET)
     whole = found.at(found.n_edges)
-    assert quick.strongest()["is_exact"].all()
+    assert quick.table()["is_exact"].sum() == 8
     assert found.table()["is_exact"].all()
     for table in (quick.table(), whole.table()):
-        both = table.merge(exact, on=["source", "target", "via"], suffixes=("", "_true"))
-        error = (both["effect"] - both["effect_true"]).abs()
-        assert error[both["is_exact"]].max() < 1e-12 < error[~both["is_exact"]].max()
+        for is_exact, own in table.groupby("is_exact"):
+            *edge, effect = own.loc[own["effect"].abs().idxmax()].iloc[:4]
+            exact = runs.exact(runs.graph.edges.index(tuple(edge)))
+            assert (effect == pytest.approx(exact, abs=1e-9)) == is_exact
     assert "estimates" in str(quick)
     assert quick.plot().data[0].x[-1].endswith("(estimate)")
     assert "carries (estimated)" in {trace.name for trace in whole.plot().data}

@@ -24,6 +24,7 @@ from workbench.models.registry import Model, as_model
 from workbench.models.twins import TWIN
 
 METHODS = ("integrated", "gradient", "exact")
+_N_CHECKED = 8
 _N_SHOWN, _N_DRAWN = 10, 20
 
 
@@ -58,20 +59,6 @@ class EdgeEffects(Result):
         return "\n".join([title, shown, *self.notes])
 
 
-def _strongest_made_exact(
-    runs: EdgeRuns, estimate: Array, count: int, progress: Progress
-) -> tuple[Array, Array]:
-    """Effects, and which are exact. An edge that proves weak gives its place to the next."""
-    effects, is_exact = estimate, np.zeros(len(estimate), bool)
-    while True:
-        strongest = np.argsort(-np.abs(effects), kind="stable")[:count]
-        unchecked = strongest[~is_exact[strongest]]
-        if not len(unchecked):
-            return effects, is_exact
-        effects = runs.with_exact(effects, unchecked, progress)
-        is_exact[unchecked] = True
-
-
 def edge_attribution(
     model: Model,
     pairs: Pairs,
@@ -86,9 +73,9 @@ def edge_attribution(
     """How far the donor's output goes back to the base's when one edge carries the base's value.
 
     "exact" takes a pass for each edge. "integrated" gradients (EAP-IG) estimate them all in three
-    passes, and a plain "gradient" (EAP) in one. Edges are then patched exactly until the
-    `n_checked` strongest are exact: by default ten, or all in a graph of up to 128 edges. The
-    control is the column twin, which is always an estimate.
+    passes, and a plain "gradient" (EAP) in one. Gradients err most on strong edges, so the
+    `n_checked` strongest are then patched exactly: by default eight, or all in a graph of up to 128
+    edges. The control is the column twin, which is always an estimate.
     """
     if method not in METHODS:
         raise unknown("method", method, METHODS)
@@ -107,8 +94,10 @@ def edge_attribution(
     if method == "exact" or (n_checked is None and len(estimate) <= MAX_CHEAP_EDGES):
         n_checked = len(estimate)
     elif n_checked is None:
-        n_checked = _N_SHOWN
-    effect, is_exact = _strongest_made_exact(runs, estimate, n_checked, progress)
+        n_checked = _N_CHECKED
+    checked = np.argsort(-np.abs(estimate))[:n_checked]
+    effect = runs.with_exact(estimate, checked, progress)
+    is_exact = np.isin(np.arange(len(effect)), checked)
     table = runs.graph.table().assign(effect=effect, estimate=estimate, is_exact=is_exact)
     twin, notes = on_twin(model, in_twin, controls)
     return EdgeEffects(table if twin is None else table.assign(twin=twin), notes)
