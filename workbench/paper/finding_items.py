@@ -90,7 +90,7 @@ def stream_edits(run: Run) -> go.Figure:
     rows within 0.5 Hz of the base's or the donor's frequency; numbers are bands, in Hz."""
     table, panels = results.stream_edits(run), {}
     x = axis("rows patched", type="category")
-    y = effect_axis(table[["low", "high"]], "share of the way")
+    y = effect_axis(table[["low", "high"]])
     for vary, own in table.groupby("vary", sort=False):
         panels[f"Another {vary}"] = _bars(own, "rows", "source", x, y)
     return run.panels(panels, across=3)
@@ -103,7 +103,9 @@ def noise_route(run: Run) -> go.Figure:
     outputs, streams, pairs = {}, {}, results.pairs(run, "noise")
     for title, model in _models(run, "dva", SPECTRAL).items():
         table = interventions.patching_map(model, pairs, "attn_out", run.progress, metric="log_std")
-        outputs[f"{title}: attention output"] = head_map_figure(table, "effect", "effect")
+        outputs[f"{title}: attention output"] = head_map_figure(
+            table, "effect", "normalised effect"
+        )
         table = results.noise_by_position(run, model)
         axes = axis("layer", dtick=1), effect_axis(table["effect"])
         streams[f"{title}: stream after the layer"] = _lines(table, table["layer"], *axes)

@@ -54,7 +54,7 @@ def patching(run: Run) -> go.Figure:
     towards that sinusoid's: 1 is all the way, and the scale is fixed so that 0 is white."""
     pairs = _pairs(run, run.size(64, 8, 4), 1)
     table = interventions.patching_map(run.model(_OUR_MODEL), pairs, "z", run.progress)
-    drawn = intervention_figures.head_map_figure(table, "effect", "effect")
+    drawn = intervention_figures.head_map_figure(table, "effect", "normalised effect")
     return drawn.update_traces(zmin=-1, zmax=1, texttemplate="%{z:.2f}", selector="heatmap")
 
 
