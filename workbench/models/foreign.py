@@ -14,7 +14,6 @@ from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import MissingPart
 from workbench.models.attention_taps import Heads
 from workbench.models.hooked import Hooked
-from workbench.models.named_hooks import run_until
 from workbench.models.points import HookPoint, is_hooked, lock_of
 from workbench.models.sites import RowKind, layer_hook
 from workbench.models.taps import (
@@ -105,7 +104,7 @@ class Foreign(Hooked):
     def _with_last_stream_of(self, y: Any, base: Any, x: Any, x_query: Any) -> Any:
         """The output for `base`, if the last layer gave what it gives for `y`."""
         last = self.hook_at("resid_post", -1)
-        stream = run_until(self, last, x, y, x_query)
+        stream = self.run_with_cache(x, y, x_query, names_filter=last)[1][last]
         with self.hooks([(last, lambda activation, hook: stream)]):
             return self(x, base, x_query)
 
