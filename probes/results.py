@@ -1,7 +1,6 @@
 """What every result can do: give a table, draw itself, and show itself in a notebook."""
 
 from html import escape
-from importlib import import_module
 from typing import Any
 
 import pandas as pd
@@ -20,7 +19,7 @@ class Result:
 
     def plot(self) -> Any:
         """The result as a Plotly figure."""
-        return import_module("workbench.figures").draw(self)
+        raise NotImplementedError
 
     def _caption(self) -> str:
         return type(self).__name__

@@ -131,7 +131,7 @@ def test_an_empty_array_is_refused_and_a_gap_hides_no_sign():
 
 
 def test_with_no_browser_saving_claims_to_have_written_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("workbench.notebook.saving.find_chromium", lambda: None)
+    monkeypatch.setattr("workbench.figures.find_chromium", lambda: None)
     with pytest.raises(workbench.InputError, match="install Chromium") as refusal:
         workbench.save_figure(FEATURES, tmp_path / "figure.png")
     assert "written" not in str(refusal.value)

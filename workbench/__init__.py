@@ -22,7 +22,7 @@ _EXPORTS = {
     "discover": "series.pipeline",
     "train": "decoders.recipes",
     "plot": "figures",
-    "save_figure": "notebook.saving",
+    "save_figure": "figures",
     "register_prior": "tasks",
     "Signal": "tasks",
     "TaskSet": "tasks",

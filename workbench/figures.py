@@ -1,6 +1,8 @@
-"""`workbench.plot`: the figure that goes with a result, or with a table that an analysis gave."""
+"""`workbench.plot` and `save_figure`: any result as a figure, and at the size of a paper's."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -11,36 +13,21 @@ from torch import Tensor
 import probes
 from probes.results import Result
 from probes.scoring import score_table
-from workbench.core.arrays import as_floats
-from workbench.core.errors import InputError
-from workbench.core.records import Results
+from workbench.core.arrays import Array, as_floats
+from workbench.core.browser import find_chromium
+from workbench.core.errors import InputError, unknown
+from workbench.core.files import check_writable, write_bytes
+from workbench.core.plotting.data import grid_table, with_table
+from workbench.core.plotting.export import BROWSER_ADVICE, STATIC_FORMATS, Exporter
+from workbench.core.plotting.layout import COLUMN_WIDTHS_PX, for_print
+from workbench.core.plotting.theme import BLUE, dots, figure, heatmap, line
 from workbench.interventions import plots as interventions
-from workbench.kernels.decoded import DecodedKernel
-from workbench.kernels.exact import Prediction
-from workbench.models.activations.collection import Activations
-from workbench.notebook import plots
-from workbench.paper.attention import plots as attention
-from workbench.paper.attention import power_flow_plots
 from workbench.probing import plots as probing
 from workbench.probing.controls import MODEL
-from workbench.series.report import overview_figure
-from workbench.series.result import Discovery
+from workbench.series.plots import forecast_figure
 from workbench.sweeps.plots import sweep_figure
 
-Draw = Callable[[Any], go.Figure]
-
-
-def _experiment_figure(results: Results) -> go.Figure:
-    table = results.table()
-    match results.record["spec"]["kind"]:
-        case "comparison":
-            return attention.scaling_figure(table[table.study == table.study.iloc[0]], "nll")
-        case "power-flow":
-            return power_flow_plots.accuracy_figure(table)
-        case "any-dimension":
-            return attention.reference_figure(table, "the PFN")
-        case _:
-            return plots.times_figure(table)
+_FORMATS = (*STATIC_FORMATS, "html")
 
 
 def _scores_figure(scores: Mapping[Any, probes.Score]) -> go.Figure:
@@ -53,18 +40,11 @@ def _scores_figure(scores: Mapping[Any, probes.Score]) -> go.Figure:
     return probing.probe_figure(score_table(rows, "source", "target"))
 
 
-_BY_TYPE: dict[type, Draw] = {
-    Activations: plots.activations_figure,
-    DecodedKernel: plots.kernel_figure,
-    Discovery: overview_figure,
-    Prediction: plots.prediction_figure,
-    Results: _experiment_figure,
-}
 _BY_KIND: dict[str, Callable[[pd.DataFrame], go.Figure]] = {
     "ablation": interventions.ablation_figure,
     "attribution": interventions.attribution_figure,
     "efficiency": probing.efficiency_figure,
-    "forecast": plots.forecast_figure,
+    "forecast": forecast_figure,
     "lens": interventions.lens_figure,
     "patching": interventions.patching_figure,
     "probe": probing.probe_figure,
@@ -74,9 +54,24 @@ _BY_KIND: dict[str, Callable[[pd.DataFrame], go.Figure]] = {
 """The figure of each DataFrame that `of_kind` marks."""
 
 
-def draw(result: Result) -> go.Figure:
-    """For results whose class has no `plot` of its own."""
-    return next(_BY_TYPE[kind] for kind in type(result).__mro__ if kind in _BY_TYPE)(result)
+def _array_figure(values: Array) -> go.Figure:
+    """A line for a vector, points for two columns, and a heat map for any other matrix."""
+    if not values.size:
+        raise InputError("The array is empty, so there is nothing to plot.")
+    if values.ndim == 1:
+        drawn = figure([line(np.arange(len(values)), values, "values", BLUE)], "index", "value")
+        return with_table(drawn, grid_table(values, "value", index=range(len(values))))
+    if values.ndim != 2:
+        raise InputError(f"An array to plot has one or two axes, not {list(values.shape)}.")
+    if values.shape[1] == 2:
+        drawn = figure([dots(values[:, 0], values[:, 1], "rows", BLUE)], "column 0", "column 1")
+    else:
+        has_negatives = bool((values < 0).any())
+        drawn = figure([heatmap(values, "value", diverging=has_negatives)], "column", "row")
+    n_rows, n_columns = values.shape
+    return with_table(
+        drawn, grid_table(values, "value", row=range(n_rows), column=range(n_columns))
+    )
 
 
 def _table_figure(table: pd.DataFrame) -> go.Figure:
@@ -113,5 +108,34 @@ def plot(result: Any) -> go.Figure:
             return _scores_figure(result)
     elif isinstance(result, np.ndarray | Tensor):
         values = result.detach().cpu().double() if isinstance(result, Tensor) else result
-        return plots.array_figure(as_floats(values, "The array"))
+        return _array_figure(as_floats(values, "The array"))
     raise InputError(f"There is no figure for a {type(result).__name__}.")
+
+
+def _image(drawn: go.Figure, kind: str) -> bytes:
+    if find_chromium() is None:
+        raise InputError(f"The {kind.upper()} could not be made with no browser. {BROWSER_ADVICE}")
+    with TemporaryDirectory() as folder:
+        exporter = Exporter(Path(folder), formats=(kind,))
+        exporter.add("figure", drawn)
+        exporter.close()
+        if fault := exporter.warning or exporter.failed.get("figure"):
+            raise InputError(f"The {kind.upper()} could not be made. {fault}")
+        return (Path(folder) / f"figure.{kind}").read_bytes()
+
+
+def save_figure(result: Any, path: str | Path, width: str = "single") -> Path:
+    """Save a figure, or anything that `plot` draws, as PDF, SVG, PNG or HTML by the path's suffix.
+
+    `width` is "single" (3.33 inches) or "double" (6.88), in a paper's columns. Type is 8 points.
+    """
+    path = Path(path)
+    kind = path.suffix.lower().removeprefix(".")
+    if kind not in _FORMATS:
+        raise unknown("kind of file", kind, _FORMATS)
+    if width not in COLUMN_WIDTHS_PX:
+        raise unknown("width", width, COLUMN_WIDTHS_PX)
+    check_writable(path)
+    sized = for_print(plot(result), COLUMN_WIDTHS_PX[width], stamp="")
+    write_bytes(path, sized.to_html().encode() if kind == "html" else _image(sized, kind))
+    return path

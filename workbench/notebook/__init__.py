@@ -1,1 +1,0 @@
-"""Drawing any result, and saving it for a paper."""
