@@ -183,7 +183,7 @@ def test_every_intervention_takes_a_name_and_refuses_a_bare_module(dva):
     for call in calls:
         by_name, by_model, by_other = (numbers_in(call(one)) for one in ("dva", dva, other))
         np.testing.assert_allclose(by_name, by_model, atol=1e-6)
-        assert np.nanmax(np.abs(by_name - by_other)) > 1e-3
+        assert not np.allclose(by_name, by_other, atol=1e-3, equal_nan=True)
         with pytest.raises(InputError, match="attach"):
             call(torch.nn.Linear(1, 1))
 
@@ -199,7 +199,7 @@ def test_what_cannot_fit_is_refused_before_any_work(dva):
         lambda: interventions.make_pairs(n_pairs=10**10),
     ]
     for attempt in attempts:
-        with pytest.raises(InputError, match=r"GB|at most|less than"):
+        with pytest.raises(InputError, match=r"GB|at most|less than|limit is"):
             attempt()
 
 

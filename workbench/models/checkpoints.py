@@ -1,22 +1,28 @@
-"""A checkpoint is a folder: `config.json` and `weights.safetensors`.
+"""A checkpoint is a folder: `config.json` and `weights.safetensors`, with a model card.
 
 A spectral model's corrections for crowded x lie beside them, in `crowding.safetensors`.
 """
 
 import hashlib
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
+import tomli_w
 import torch
 from safetensors import torch as safetensors
 from torch import nn
 
 from workbench.core.errors import InputError, unknown
-from workbench.core.files import read_bytes, read_versioned, write_bytes, write_versioned
+from workbench.core.files import (
+    read_bytes,
+    read_versioned,
+    write_bytes,
+    write_text,
+    write_versioned,
+)
 from workbench.core.specs import Spec, digest
-from workbench.models.cards import CARD_FILE
-from workbench.models.devices import resolve_device
 from workbench.models.domain import DEFAULT_DOMAIN, Domain
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.crowding import is_correction
@@ -26,7 +32,18 @@ from workbench.models.pfn.series import SeriesPFN
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "weights.safetensors"
 CORRECTIONS_FILE = "crowding.safetensors"
+CARD_FILE, CARD_PAGE = "card.json", "MODEL_CARD.md"
 SNAPSHOTS_FOLDER = "steps"
+
+
+def resolve_device(name: str | torch.device | None) -> torch.device:
+    """Without a name, the one in WORKBENCH_DEVICE, or else the CPU."""
+    name = name or os.environ.get("WORKBENCH_DEVICE") or "cpu"
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0][:120]
+        raise InputError(f"Device {str(name)!r} is not available: {reason}") from None
 
 
 def _hash(start: str, weights: dict[str, torch.Tensor]) -> str:
@@ -92,6 +109,30 @@ def install_weights(module: nn.Module, weights: dict[str, torch.Tensor], folder:
     except RuntimeError:
         raise InputError(f"The weights in {folder} do not fit its {CONFIG_FILE}.") from None
     module.eval().requires_grad_(False)
+
+
+def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:
+    """TOML has no null."""
+    return {
+        key: _without_nulls(value) if isinstance(value, dict) else value
+        for key, value in values.items()
+        if value is not None
+    }
+
+
+def write_card(
+    folder: Path, recipe: dict[str, Any], facts: dict[str, Any], validation: dict[str, float]
+) -> None:
+    """Write `card.json` for programs and `MODEL_CARD.md` for people."""
+    recipe = _without_nulls(recipe)
+    body = {"recipe": recipe, "facts": facts, "validation": validation}
+    write_versioned(folder / CARD_FILE, "card", body)
+    lines = [f"# {recipe['name']}", "", recipe["description"], "", "| Fact | Value |", "|---|---|"]
+    lines += [f"| {name.replace('_', ' ')} | {value} |" for name, value in facts.items()]
+    lines += ["", "| Validation | Value |", "|---|---|"]
+    lines += [f"| {name} | {value:.3g} |" for name, value in validation.items()]
+    lines += ["", "## Config", "", "```toml", tomli_w.dumps(recipe).strip(), "```", ""]
+    write_text(folder / CARD_PAGE, "\n".join(lines))
 
 
 def _snapshots(folder: Path) -> list[Path]:

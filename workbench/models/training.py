@@ -16,8 +16,9 @@ from workbench.core.files import check_writable, refuse_foreign
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec, digest
 from workbench.core.tables import write_csv
-from workbench.models.cards import CARD_FILE, CARD_PAGE, write_card
 from workbench.models.checkpoints import (
+    CARD_FILE,
+    CARD_PAGE,
     CONFIG_FILE,
     SNAPSHOTS_FOLDER,
     WEIGHTS_FILE,
@@ -26,6 +27,7 @@ from workbench.models.checkpoints import (
     load,
     resolve_device,
     save_model,
+    write_card,
 )
 from workbench.models.loop import STATE_FILE, History, Schedule, fit
 from workbench.models.pfn.config import ModelConfig
