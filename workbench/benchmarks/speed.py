@@ -22,8 +22,7 @@ from workbench.core.words import counted
 from workbench.decoders.decoding import decode, decode_many
 from workbench.models.activations.collection import collect
 from workbench.models.activations.store import Store
-from workbench.models.checkpoints import build, config_path, load
-from workbench.models.devices import resolve_device
+from workbench.models.checkpoints import build, config_path, load, resolve_device
 from workbench.models.loop import fit
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.training import ModelRecipe, loss_on

@@ -84,7 +84,7 @@ def records(table: "pd.DataFrame") -> list[dict[str, Any]]:
 def use_device(name: str | None) -> None:
     """Make it the default for every model that this command, or a worker of it, loads."""
     if name:
-        from workbench.models.devices import resolve_device
+        from workbench.models.checkpoints import resolve_device
 
         os.environ["WORKBENCH_DEVICE"] = str(resolve_device(name))
 

@@ -13,8 +13,7 @@ from workbench.decoders.bank_decoder import BankDecoder
 from workbench.decoders.base import Decoder, DecoderConfig
 from workbench.decoders.loading import as_decoder, build_decoder
 from workbench.decoders.refiner import Refiner
-from workbench.models.cards import write_card
-from workbench.models.checkpoints import save_checkpoint
+from workbench.models.checkpoints import save_checkpoint, write_card
 from workbench.models.loop import Schedule, fit
 from workbench.models.training import VALIDATION_SEED_OFFSET
 from workbench.tasks import TaskSet

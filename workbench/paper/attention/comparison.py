@@ -13,8 +13,7 @@ from workbench.core.files import read_versioned
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.records import Tables
 from workbench.core.specs import OneOrMore, Spec, digest
-from workbench.models.cards import CARD_FILE
-from workbench.models.checkpoints import fingerprint, load
+from workbench.models.checkpoints import CARD_FILE, fingerprint, load
 from workbench.models.loop import check_same_priors
 from workbench.models.training import CURVE_FILE, ModelRecipe, train_model
 from workbench.paper.attention.localisation import (

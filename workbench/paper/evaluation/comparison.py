@@ -25,7 +25,7 @@ from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import Prediction, draw_exact
 from workbench.kernels.families import Additive, Kernel, Stationary
 from workbench.kernels.spectra import alignment, wasserstein
-from workbench.models.devices import resolve_device
+from workbench.models.checkpoints import resolve_device
 from workbench.models.hooked import Hooked
 from workbench.paper.evaluation import baselines
 from workbench.paper.evaluation.baselines import FittedKernel, Predictor
