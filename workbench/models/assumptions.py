@@ -19,8 +19,6 @@ from workbench.models.tracing import Place, Task, Trace, recorded_run
 _MIN_ROUNDING = 1e-5
 """Relative to an output's size: what another order of summation may change."""
 _PATCH_TOLERANCE = 0.01
-_SHAPE_TOLERANCE = 0.1
-"""Looser: a curve that is nearly flat keeps few digits once its level is taken out."""
 _DEFAULT_HORIZON = 64
 """Of a forecaster that was not told its own, and returns as many steps as it is asked for."""
 
@@ -143,7 +141,8 @@ class WholePatches:
         self.donor, self.donated = self._run(donor_y, {})
         self.reached = self.patched(self.leaving[-1])
         """The most that a patch can do: the output with the donor's last stream."""
-        self.tolerance = max(_PATCH_TOLERANCE, 8 * rounding_of(model.module, self.base))
+        self.rounding = rounding_of(model.module, self.base)
+        self.tolerance = max(_PATCH_TOLERANCE, 8 * self.rounding)
 
     def _run(self, y: Tensor, patches: dict[str, Tensor]) -> tuple[Any, dict[str, Tensor]]:
         """Every stream is hooked in every run, so that torch takes the same kernels in all."""
@@ -166,16 +165,15 @@ class WholePatches:
 
     def is_rescaled_donor(self) -> bool:
         """Whether the last stream gives the donor's output, up to each task's level and scale."""
-        outputs = self.reached, self.base, self.donor
         if not isinstance(self.donor, Tensor | Distribution):
             return False
-        means = [numbers(self.model.output_readout(out)) for out in outputs]
-        if len(means[0]) % len(self.tasks[1]):
+        reached, donor = map(self.model.output_readout, (self.reached, self.donor))
+        is_curve = reached.ndim > 1 and reached[0].numel() > 2  # two points always fit
+        if not (is_curve and differ(self.base, self.reached, 0)):
             return False
-        rows = torch.stack(means).double().view(len(outputs), len(self.tasks[1]), -1)
-        shapes = nn.functional.normalize(rows - rows.mean(2, keepdim=True), dim=2)
-        reached, base, donor = shapes
-        return bool((reached - donor).norm() < _SHAPE_TOLERANCE * (base - donor).norm())
+        curves = torch.stack([reached, donor]).flatten(2).float()
+        first, second = nn.functional.normalize(curves - curves.mean(2, keepdim=True), dim=2)
+        return not differ(first, second, 10 * self.rounding)
 
     def returns_only_a_branch(self) -> bool:
         for (pre, post), (following, _) in pairwise(zip(self.entering, self.leaving, strict=True)):

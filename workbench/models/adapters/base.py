@@ -52,11 +52,11 @@ def _has_gap(matrix: Tensor) -> bool:
     return bool((long_runs % matrix.shape[-1]).any())
 
 
-def _damage(weight: Tensor, starts_at_zero: bool) -> str | None:
+def _damage(weight: Tensor, may_be_zero: bool) -> str | None:
     """These files have no checksum, and a broken download leaves zeros or arbitrary bytes."""
     if not (weight.float().abs() < _MAX_WEIGHT).all():
         return "holds NaN or absurdly large numbers"
-    if weight.numel() and not weight.any() and not starts_at_zero:
+    if weight.numel() and not weight.any() and not may_be_zero:
         return "is all zeros"
     if weight.ndim > 1 and _has_gap(weight):
         return "has a long stretch of zeros"
@@ -69,7 +69,8 @@ def with_weights(build: Build, weights: dict[str, Tensor]) -> nn.Module:
     starts_at_zero = {name for name, value in module.named_parameters() if not value.any()}
     module.load_state_dict(weights)
     for name, value in module.named_parameters():
-        if damage := _damage(value.detach(), name in starts_at_zero):
+        may_be_zero = name in starts_at_zero or (value.ndim == 1 and name.endswith("bias"))
+        if damage := _damage(value.detach(), may_be_zero):
             raise InputError(
                 f"That checkpoint is damaged: {name} {damage}. Download or copy it again."
             )
