@@ -13,9 +13,10 @@ from workbench.core.calls import Call
 from workbench.core.errors import InputError
 from workbench.interventions.circuits.circuit import CIRCUIT
 from workbench.interventions.circuits.names import Edge
+from workbench.interventions.pairs import usual_metric
 from workbench.interventions.variations import VARIATIONS
-from workbench.models.activations.collection import Column
 from workbench.models.hooked import Hooked
+from workbench.models.twins import TWIN
 from workbench.probing.controls import CONTROLS, MODEL, check_controls
 from workbench.probing.features.autoencoder import Autoencoder
 from workbench.probing.features.recipe import DEFAULT_TASKS, AutoencoderRecipe
@@ -75,8 +76,8 @@ class Probe(Reading, Analysis):
     def task_set(self) -> TaskSet:
         return self._tasks.run()
 
-    def watched(self, model: Hooked) -> list[Column]:
-        return [(hook, "mean") for hook, _ in self.columns(model)]
+    def watched(self, model: Hooked) -> list[str]:
+        return [hook for hook, _ in self.columns(model)]
 
     def check(self, model: Hooked) -> None:
         ProbeStudy(model, self.task_set())
@@ -91,8 +92,8 @@ class Probe(Reading, Analysis):
 
 
 class _OnPairs(Analysis):
-    vary: str = "frequency"
-    """The one thing in which the two tasks of a pair differ."""
+    vary: str | None = "frequency"
+    """The one thing in which the two tasks of a pair differ. With None they are unrelated."""
     n_pairs: int = Field(32, ge=2)
     reverse: bool = False
     """Exchange base and donor."""
@@ -103,20 +104,24 @@ class _OnPairs(Analysis):
         return Call(interventions.Pairs.swapped, pairs) if self.reverse else pairs
 
     def settings(self, varied: Iterable[str] = ()) -> Row:
-        return super().settings(varied) | {"task": self.task or VARIATIONS[self.vary].task}
+        usual = VARIATIONS[self.vary or "frequency"].task
+        return super().settings(varied) | {"task": self.task or usual}
 
     def check(self, model: Hooked) -> None:
         self.pairs().run()
 
 
 class Ablation(_OnPairs):
-    """The rise in error at held-out points when a head's output is set to its mean."""
+    """The rise in error at held-out points when a head's output is taken away."""
 
     title = "Ablation of each head"
     quantity = "mse_rise"
+    kind: Literal["mean", "zero"] = "mean"
+    """What replaces the head's output."""
 
     def call(self, model: Hooked | Call) -> Call:
-        return Call(interventions.ablation_map, model, self.pairs(), controls=self.controls)
+        options = {"kind": self.kind, "controls": self.controls}
+        return Call(interventions.ablation_map, model, self.pairs(), **options)
 
 
 class _OfAMetric(_OnPairs):
@@ -128,7 +133,7 @@ class _OfAMetric(_OnPairs):
         return Call(function, model, self.pairs(), **options)
 
     def settings(self, varied: Iterable[str] = ()) -> Row:
-        return super().settings(varied) | {"metric": self.metric or VARIATIONS[self.vary].metric}
+        return super().settings(varied) | {"metric": self.metric or usual_metric(self.vary)}
 
 
 class Attribution(_OfAMetric):
@@ -148,11 +153,15 @@ class Patching(_OfAMetric):
     site: str = "z"
     against: Literal["donor", "gp"] = "donor"
     """Whose output counts as the whole effect: the donor's, or the exact GP's."""
+    score: Literal["effect", "gap_closed"] = "effect"
+    """The normalised effect, or the share of the squared gap that is closed."""
 
     def call(self, model: Hooked | Call) -> Call:
-        return self.on_pairs(
-            interventions.patching_map, model, site=self.site, against=self.against
-        )
+        scoring = {"against": self.against, "score": self.score}
+        return self.on_pairs(interventions.patching_map, model, site=self.site, **scoring)
+
+    def tables(self, result: Any) -> Tables:
+        return in_long_form(result, "effect", quantity=self.score)
 
 
 class Direct(_OfAMetric):
@@ -181,7 +190,11 @@ class Edges(_OfAMetric):
         return self.on_pairs(interventions.edge_attribution, model)
 
     def tables(self, result: Any) -> Tables:
-        return in_long_form(_by_edge(result.strongest(_N_STRONGEST_EDGES)), "effect")
+        edges = _by_edge(result.strongest(_N_STRONGEST_EDGES))
+        yield from in_long_form(edges.drop(columns="twin", errors="ignore"), "effect")
+        if "twin" in edges:
+            estimates = edges.filter(["item"]).assign(effect=edges["twin"], is_exact=False)
+            yield from in_long_form(estimates, "effect", source=TWIN)
 
 
 def _nodes(path: Any) -> Any:
