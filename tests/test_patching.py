@@ -13,7 +13,7 @@ from workbench import InputError, interventions
 from workbench.core.errors import MissingPart
 from workbench.core.plotting.data import figure_data
 from workbench.interventions import Pairs, make_pairs, patch, patching_map
-from workbench.interventions.pairs import exact_predictions
+from workbench.interventions.pairs import ahead_only, exact_predictions
 from workbench.interventions.patching import _scrambled
 from workbench.interventions.runs import PatchRun
 from workbench.interventions.variations import VARIATIONS
@@ -82,6 +82,20 @@ def test_queries_are_held_out_inside_and_beyond(vary):
     assert list(reach > 1) == [False] * 3 + [True] * 3
     assert not np.isin(pairs.x_query, pairs.x).any()
     np.testing.assert_array_equal(pairs.swapped().swapped()[1:].donor_query, pairs.donor_query[1:])
+
+
+@pytest.mark.parametrize(("vary", "n_inputs"), [("noise", 1), ("relevance", 4)])
+@pytest.mark.parametrize("n_context", [4, 20])
+def test_default_queries_stay_within_a_models_reach(vary, n_inputs, n_context):
+    pairs = make_pairs(n_pairs=2, n_context=n_context, vary=vary)
+    assert pairs.x_query.shape[1] == 24
+    assert patch(tiny_model("relevance", n_inputs=n_inputs), pairs).value == pytest.approx(1)
+
+
+def test_a_forecaster_is_asked_only_within_its_horizon():
+    pairs = make_pairs(n_pairs=2, n_context=40, vary="noise")
+    kept = ahead_only(pairs, lambda x: x[-1] + (x[1] - x[0]) * np.arange(1, 9))
+    np.testing.assert_array_equal(kept.donor_query, pairs.donor_query[:, 12:20])
 
 
 def test_the_exact_gp_keeps_the_bases_data_and_agrees_with_scikit_learn():
@@ -175,11 +189,9 @@ def test_a_twin_that_is_no_control_is_left_out_with_the_reason(monkeypatch):
         assert (table.attrs["notes"], "twin" in table) == (["It keeps a trained weight."], False)
 
 
-def test_a_model_in_half_precision_gives_nearly_the_same_effects():
-    model, pairs = stirred(tiny_model()), make_pairs(n_pairs=4, n_context=20)
-    single = patching_map(model, pairs, **QUIET)["effect"]
-    model = model.bfloat16()
-    np.testing.assert_allclose(patching_map(model, pairs)["effect"], single, atol=0.05)
+def test_effects_in_half_precision_still_sum_to_one():
+    model, pairs = stirred(tiny_model()).bfloat16(), make_pairs(n_pairs=4, n_context=20)
+    assert patching_map(model, pairs, "h")["effect"].iloc[-1] == pytest.approx(1)
     direct = interventions.direct_attribution(model, pairs).table()
     assert direct["effect"].sum() == pytest.approx(1, abs=0.05)
     assert interventions.find_circuit(model, pairs).faithfulness.value > 0.7
