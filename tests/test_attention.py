@@ -17,7 +17,7 @@ from workbench.kernels.families import ARD
 from workbench.models.checkpoints import fingerprint
 from workbench.models.pfn.config import ModelConfig
 from workbench.paper.attention import any_dimension, localisation, plots, power_flow
-from workbench.paper.attention.experiments import read_experiment, shipped_results
+from workbench.paper.attention.experiments import read_experiment
 from workbench.paper.attention.scoring import order_dependence
 
 COMPARISON = """
@@ -146,7 +146,7 @@ def test_a_comparison_shares_runs_and_resumes(cli, tmp_path):
 
 
 def test_a_comparison_of_a_rule_that_the_slides_lack_is_drawn_under_its_own_name():
-    shipped = shipped_results("attention")
+    shipped = workbench.load_results("attention")
     tables = {
         name: table.replace({"rule": {"vanilla": "relevance"}}).query("study == 'scaling'")
         for name, table in shipped.tables.items()
@@ -200,7 +200,7 @@ def test_one_pfn_beats_ridge_on_a_curved_table(tmp_path, rng):
     "name", ["attention", "attention-start", "power-flow", "any-dimension", "cookbook-time"]
 )
 def test_shipped_results_come_from_the_shipped_configs_and_weights(name):
-    record, spec = shipped_results(name).record, read_experiment(name)
+    record, spec = workbench.load_results(name).record, read_experiment(name)
     assert type(spec).parse(record["spec"]) == spec
     load = workbench.load_decoder if name == "cookbook-time" else workbench.load
     assert {model: fingerprint(load(model)) for model in record["models"]} == record["models"]

@@ -14,6 +14,7 @@ _EXPORTS = {
     "train_autoencoder": "probing.features.training",
     "load_autoencoder": "probing.features.autoencoder",
     "run_experiment": "paper.attention.experiments",
+    "load_results": "paper.attention.results",
     "decode": "decoders.decoding",
     "decode_many": "decoders.decoding",
     "load_decoder": "decoders.loading",

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from workbench.core.records import read_results
 from workbench.core.statistics import bootstrap, mean_interval
 from workbench.paper import decoder_results as results
 from workbench.paper import printed
@@ -145,7 +144,7 @@ def _baselines(run: Run) -> Iterator[Claim]:
 
 
 def _speed(run: Run) -> Iterator[Claim]:
-    timed = read_results(run.experiment("cookbook-time"))
+    timed = run.experiment("cookbook-time")
     seconds = timed.tables["times"].pivot(index="row", columns="method", values="seconds")
     speed_up = bootstrap(np.divide, *(seconds[m].to_numpy() for m in (DEEP_KERNEL, FILTERBANK)))
     yield Claim(

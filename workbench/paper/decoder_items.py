@@ -5,7 +5,6 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.core.plotting.theme import axis, log_axis, text
-from workbench.core.records import read_results
 from workbench.core.words import counted
 from workbench.decoders import plots as figures
 from workbench.decoders.decoding import decode
@@ -176,7 +175,7 @@ def table_1(run: Run) -> Table:
 @item("table-1-time", "The kernel cookbook: time")
 def table_1_time(run: Run) -> Table:
     """Median CPU milliseconds to get a kernel and predict 50 points, on one core."""
-    data = read_results(run.experiment("cookbook-time")).tables["times"]
+    data = run.experiment("cookbook-time").tables["times"]
     return _by_kernel(data, 1000 * data.pivot_table("seconds", "row", "method", sort=False))
 
 

@@ -11,14 +11,14 @@ from pydantic import Field
 
 from workbench.core.plotting.layout import COLUMN_WIDTHS_PX, combine
 from workbench.core.progress import Progress, silent
-from workbench.core.records import read_results
 from workbench.core.specs import Spec
 from workbench.decoders.base import Decoder
 from workbench.decoders.loading import as_decoder
-from workbench.models.checkpoints import PRETRAINED, fingerprint
+from workbench.models.checkpoints import fingerprint
 from workbench.models.hooked import Hooked
 from workbench.models.registry import load
 from workbench.paper.attention.experiments import read_experiment, run_experiment, shortened
+from workbench.paper.attention.results import SHIPPED_RESULTS, Results, read_results
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Sources = dict[tuple[str, str], Any]
@@ -86,8 +86,8 @@ class Run:
     def note_shipped(self, name: str, command: str, versions: Any) -> None:
         self.sources["shipped_results", name] = {"command": command, "versions": versions}
 
-    def experiment(self, name: str) -> Path:
-        """The folder of an experiment's results: the shipped ones, unless told to recompute."""
+    def experiment(self, name: str) -> Results:
+        """An experiment's results: the shipped ones, unless told to recompute."""
         return _experiment(self, name)
 
 
@@ -126,14 +126,15 @@ def _decoder(run: Run, name: str) -> Decoder:
 
 
 @shared
-def _experiment(run: Run, name: str) -> Path:
-    folder, options = PRETRAINED / "results" / name, run.options
+def _experiment(run: Run, name: str) -> Results:
+    folder, options = SHIPPED_RESULTS / name, run.options
     if options.recompute:
         folder, spec = run.out / "recomputed" / f"{name}-{options.size}", read_experiment(name)
         spec = spec if options.size == "full" else shortened(spec)
         run_experiment(spec, folder, data=options.data, progress=run.progress)
-    record = read_results(folder).record
+    results = read_results(folder)
+    record = results.record
     run.sources.update({("models", model): key for model, key in record["models"].items()})
     if not options.recompute:
         run.note_shipped(name, record["command"], record["versions"])
-    return folder
+    return results

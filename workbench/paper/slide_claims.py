@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from workbench.core.records import Results, read_results
+from workbench.paper.attention.figures import select
 from workbench.paper.attention.plots import BACKBONES, RULES
 from workbench.paper.attention.power_flow import GPS
-from workbench.paper.attention.views import select
+from workbench.paper.attention.results import Results
 from workbench.paper.run import Run
 from workbench.paper.tables import interval, number
 from workbench.paper.verdicts import Claim, of_parts, verdict
@@ -193,7 +193,7 @@ def _feeder(results: Results) -> Iterator[Claim]:
 
 def slide_claims(run: Run) -> Iterator[Claim]:
     default, equal, feeder, flexible = (
-        read_results(run.experiment(name))
+        run.experiment(name)
         for name in ("attention-start", "attention", "power-flow", "any-dimension")
     )
     yield _theorem(default)

@@ -4,8 +4,6 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.core.errors import InputError
-from workbench.core.records import read_results
-from workbench.paper.attention import views as attention
 from workbench.paper.items import item
 from workbench.paper.run import Run
 from workbench.paper.tables import Table, interval, number
@@ -18,9 +16,9 @@ _START_COLUMNS = {
 
 
 def _by_distance(run: Run, experiment: str, dimensions: tuple[int, ...]) -> go.Figure:
-    folder = run.experiment(experiment)
+    results = run.experiment(experiment)
     panels = {
-        f"{n}-D, {label}": attention.localisation(n, layer, folder)
+        f"{n}-D, {label}": results.plot("localisation", n_inputs=n, layer=layer)
         for label, layer in (("first layer", 0), ("all layers", None))
         for n in dimensions
     }
@@ -45,45 +43,42 @@ def localisation_theorem(run: Run) -> go.Figure:
     """Total variation between the first layer's attention and each formula, with a linear
     encoder. Untrained weights have equal Q and K projections.
     A missing bar is an exact formula."""
-    return attention.theorem(run.experiment("attention"))
+    return run.experiment("attention").plot("theorem")
 
 
 @item("error-by-dimension", "Error by dimension")
 def error_by_dimension(run: Run) -> go.Figure:
     """Both rules at equal training time, with 100 context points. Bars span three seeds, up to
     10 inputs."""
-    folder, titles = run.experiment("attention"), {"nll": "NLL", "excess_mse": "Excess MSE"}
-    panels = {title: attention.scaling(metric, 100, folder) for metric, title in titles.items()}
+    results, titles = run.experiment("attention"), {"nll": "NLL", "excess_mse": "Excess MSE"}
+    panels = {title: results.plot("scaling", metric=metric) for metric, title in titles.items()}
     return run.panels(panels)
 
 
 @item("rule-by-regime", "Where each rule wins")
 def rule_by_regime(run: Run) -> go.Figure:
     """DVA's excess MSE as a multiple of vanilla attention's, for one seed: below 1, DVA wins."""
-    return attention.regimes(run.experiment("attention"))
+    return run.experiment("attention").plot("regimes")
 
 
 @item("linear-attention", "Softmax against linear attention")
 def linear_attention(run: Run) -> go.Figure:
     """NLL during training at 5 inputs. No task is drawn twice, so it is a held-out figure."""
-    return attention.linear_attention(run.experiment("attention"))
+    return run.experiment("attention").plot("linear-attention")
 
 
 @item("backbones", "Backbones: training")
 def backbones(run: Run) -> go.Figure:
     """NLL during training at 5 inputs, for four backbones of one width under both rules."""
-    return attention.backbone_training(run.experiment("attention"))
+    return run.experiment("attention").plot("backbone-training")
 
 
 @item("backbones-error", "Backbones: error, size and order")
 def backbones_error(run: Run) -> go.Figure:
     """Excess MSE with 100 context points, and how much the prediction changes when they are
     shuffled. The small Transformer is a control for size."""
-    folder = run.experiment("attention")
-    panels = {
-        "Error": attention.backbones(100, folder),
-        "Order": attention.order_dependence(folder),
-    }
+    results = run.experiment("attention")
+    panels = {"Error": results.plot("backbones"), "Order": results.plot("order-dependence")}
     if run.options.width == "single":  # the full name would touch its neighbour
         for trace in (trace for panel in panels.values() for trace in panel.data):
             trace.x = [label.replace("Transformer", "Transf.") for label in trace.x]
@@ -95,16 +90,16 @@ def backbones_error(run: Run) -> go.Figure:
 def power_flow(run: Run) -> go.Figure:
     """The 32 voltages of the 33-bus feeder from its 64 loads, each within ±50%, given 500 AC
     solutions. The mean and ridge regression are controls."""
-    return attention.feeder_accuracy(run.experiment("power-flow"))
+    return run.experiment("power-flow").plot("accuracy")
 
 
 @item("power-flow-densities", "Power flow: predictive densities")
 def power_flow_densities(run: Run) -> go.Figure:
     """Buses 18 and 33, for the first three test samples. Each density is scaled to its peak, and
     voltages are measured from the AC solution."""
-    folder = run.experiment("power-flow")
+    results = run.experiment("power-flow")
     panels = {
-        f"Bus {bus}, sample {sample}": attention.feeder_density(bus, sample, folder)
+        f"Bus {bus}, sample {sample}": results.plot("density", bus=bus, sample=sample)
         for bus in (18, 33)
         for sample in range(3)
     }
@@ -114,23 +109,22 @@ def power_flow_densities(run: Run) -> go.Figure:
 @item("training-100d", "Training in 100 dimensions")
 def training_100d(run: Run) -> go.Figure:
     """NLL on new tasks during training, for both rules."""
-    return attention.training(100, run.experiment("attention"))
+    return run.experiment("attention").plot("training", n_inputs=100)
 
 
 @item("any-dimension", "One PFN for any dimension")
 def any_dimension(run: Run) -> go.Figure:
     """MSE on the reference family with 200 points, and a ridge probe for each input's relevance
     beside its controls. Bars are 95% intervals."""
-    folder = run.experiment("any-dimension")
-    panels = {"Error": attention.any_dimension(folder), "Relevance": attention.relevance(folder)}
-    return run.panels(panels)
+    results = run.experiment("any-dimension")
+    return run.panels({"Error": results.plot("error"), "Relevance": results.plot("relevance")})
 
 
 @item("real-tables", "One PFN on real tables")
 def real_tables(run: Run) -> Table:
     """RMSE with 200 context rows, with 95% intervals over random splits. The data are by Yeh
     (concrete) and by Brooks, Pope and Marcolini (airfoil), from the UCI repository."""
-    data = read_results(run.experiment("any-dimension")).tables.get("tables")
+    data = run.experiment("any-dimension").tables.get("tables")
     if data is None:
         raise InputError("To recompute this table, give the folder of its data with --data.")
     cells = [interval((row.rmse, row.rmse_low, row.rmse_high), ".2f") for row in data.itertuples()]
@@ -157,7 +151,7 @@ def attention_start(run: Run) -> Table:
     correlation is of weight with distance, over all layers. The CSV has each seed."""
     keys, parts = ["n_inputs", "rule", "seed"], []
     for start, name in (("independent", "attention-start"), ("equal", "attention")):
-        tables = read_results(run.experiment(name)).tables
+        tables = run.experiment(name).tables
         scores = tables["scores"].query("study == 'scaling' and n_context == 100")
         patterns = tables["localisation"].query("study == 'scaling'")
         runs = scores.join(patterns.groupby(keys)["correlation"].mean(), on=keys)

@@ -13,7 +13,6 @@ from probes.splits import MIN_TASKS
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress, in_notebook
-from workbench.core.records import Tables
 from workbench.core.specs import Spec
 from workbench.core.statistics import bootstrap, mean_interval
 from workbench.models.activations.collection import UNPOOLED, collect
@@ -21,6 +20,7 @@ from workbench.models.checkpoints import load
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.twins import TWIN
 from workbench.paper.attention.regressors import TABLE_BASELINES
+from workbench.paper.attention.results import Tables
 from workbench.paper.attention.scoring import paired_scores, with_interval
 from workbench.probing.controls import MODEL
 from workbench.series.reading.regression import read_numbers

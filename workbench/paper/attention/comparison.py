@@ -11,7 +11,6 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from workbench.core.files import read_versioned
 from workbench.core.progress import Progress, in_notebook
-from workbench.core.records import Tables
 from workbench.core.specs import OneOrMore, Spec, digest
 from workbench.models.cards import CARD_FILE
 from workbench.models.checkpoints import fingerprint, load
@@ -22,6 +21,7 @@ from workbench.paper.attention.localisation import (
     theorem_applies,
     theorem_errors,
 )
+from workbench.paper.attention.results import Tables
 from workbench.paper.attention.scoring import order_dependence, paired_scores, summarise
 
 _TEST_SEED = 6100

@@ -1,19 +1,58 @@
-"""Running an experiment from its config, and the results that ship."""
+"""Running an experiment from its config."""
 
 import shlex
 from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+from pydantic import PositiveInt
 
 from workbench.core.errors import InputError, unknown
 from workbench.core.files import sole_use
 from workbench.core.progress import Progress, in_notebook
-from workbench.core.records import RECORD_FILE, Results, read_results, write_results
-from workbench.core.specs import read_toml
+from workbench.core.specs import Spec, read_toml
 from workbench.decoders.loading import as_decoder
-from workbench.models.checkpoints import PRETRAINED, config_path, fingerprint, load
+from workbench.models.checkpoints import config_path, fingerprint, load
 from workbench.paper.attention.any_dimension import AnyDimension, any_dimension
 from workbench.paper.attention.comparison import Comparison, compare
 from workbench.paper.attention.power_flow import PowerFlow, power_flow
-from workbench.paper.evaluation.timing import TIMED_DECODERS, CookbookTime, cookbook_time
+from workbench.paper.attention.results import (
+    RECORD_FILE,
+    Results,
+    Tables,
+    read_results,
+    write_results,
+)
+from workbench.paper.evaluation import comparison as methods
+from workbench.paper.evaluation.suites import favourable, table_1
+
+_TIMED_DECODERS = ("filterbank-paper-single", "spectral")
+_TIMED = (
+    methods.FILTERBANK,
+    methods.SPECTRAL,
+    methods.PFN,
+    methods.DEEP_KERNEL,
+    methods.RANDOM_FEATURES,
+)
+
+
+class CookbookTime(Spec):
+    """How long each method of the paper's Table 1 takes."""
+
+    kind: Literal["cookbook-time"] = "cookbook-time"
+    description: str = ""
+    n_tasks: PositiveInt = 9
+    n_slow_tasks: PositiveInt = 5
+
+
+def cookbook_time(spec: CookbookTime, progress: Progress = in_notebook) -> Tables:
+    chosen = methods.only(_TIMED)
+    lines = pd.concat(
+        methods.compare(row, spec.n_tasks, spec.n_slow_tasks, chosen, progress).assign(row=row.name)
+        for row in favourable(table_1())
+    )
+    return {"times": lines.groupby(["row", "method"], sort=False)["seconds"].median().reset_index()}
+
 
 Experiment = Comparison | PowerFlow | AnyDimension | CookbookTime
 _KINDS: dict[str, type[Experiment]] = {
@@ -82,11 +121,7 @@ def run_experiment(
         if data:
             command += " --data TABLES"
     else:
-        hashes = {name: fingerprint(as_decoder(name)) for name in TIMED_DECODERS}
+        hashes = {name: fingerprint(as_decoder(name)) for name in _TIMED_DECODERS}
         tables = cookbook_time(spec, progress)
     origin = {"spec": spec.plain(), "command": command, "models": hashes}
     return write_results(folder, tables, origin, force)
-
-
-def shipped_results(name: str) -> Results:
-    return read_results(PRETRAINED / "results" / name)

@@ -1,30 +1,16 @@
-"""Views of the attention experiments. `folder` holds an experiment's results; None, the shipped."""
+"""The figures of each kind of experiment by name, drawn from its tables."""
 
-from pathlib import Path
+from collections.abc import Callable
 
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.core.errors import InputError
-from workbench.core.memo import memoised
+from workbench.core.errors import InputError, unknown
 from workbench.core.plotting.data import with_note
-from workbench.core.progress import Progress, silent
-from workbench.core.records import Results, read_results
-from workbench.interventions.lenses import LENS_TASKS
-from workbench.models.names import short_names
-from workbench.models.pool import borrow
-from workbench.paper.attention import plots as figures
-from workbench.paper.attention import power_flow_plots as power_flow
-from workbench.paper.attention.experiments import shipped_results
-from workbench.paper.attention.localisation import attention_by_distance
+from workbench.paper.attention import plots
 from workbench.probing.plots import layers_figure
 
-Folder = str | Path | None
-_N_LOCALITY_TASKS = 4
-
-
-def _results(name: str, folder: Folder) -> Results:
-    return read_results(Path(folder)) if folder else shipped_results(name)
+_Tables = dict[str, pd.DataFrame]
 
 
 def select(table: pd.DataFrame, **settings: object) -> pd.DataFrame:
@@ -34,112 +20,91 @@ def select(table: pd.DataFrame, **settings: object) -> pd.DataFrame:
     return rows
 
 
-def _compared(table: str, folder: Folder, **settings: object) -> pd.DataFrame:
-    return select(_results("attention", folder).tables[table], **settings)
+def _first_study(tables: _Tables) -> go.Figure:
+    scores = tables["scores"]
+    return plots.scaling_figure(select(scores, study=scores["study"].iloc[0]), "nll")
 
 
-def _by_distance(table: pd.DataFrame, layer: int | None) -> tuple[pd.DataFrame, float]:
-    """One layer's curve and correlation, or the mean over layers."""
-    if layer is not None:
-        table = table[table["layer"] == min(layer, table["layer"].max())]
-    curve = table.groupby("distance", as_index=False)["weight"].mean()
-    return curve, table["correlation"].mean()
-
-
-def _localisation(tables: dict[str, pd.DataFrame], layer: int | None, over: str = "") -> go.Figure:
-    found = {name: _by_distance(table, layer) for name, table in tables.items()}
-    listed = ", ".join(f"{name} {correlation:.2f}" for name, (_, correlation) in found.items())
-    drawn = figures.localisation_figure({name: curve for name, (curve, _) in found.items()})
-    note = f"Rank correlation of weight with distance{over}: {listed}."
-    for name, table in tables.items():
-        if layer is not None and layer > table["layer"].max():
-            note += f" {name} has no layer {layer}, so this is its last, {table['layer'].max()}."
-    return with_note(drawn, note)
-
-
-def localisation(n_inputs: int, layer: int | None = None, folder: Folder = None) -> go.Figure:
-    runs = _compared("localisation", folder, study="scaling", n_inputs=n_inputs)
+def _localisation(tables: _Tables, n_inputs: int = 1, layer: int | None = None) -> go.Figure:
+    runs = select(tables["localisation"], study="scaling", n_inputs=n_inputs)
     n_seeds = runs["seed"].nunique()
     over = f", mean of {n_seeds} seeds" if n_seeds > 1 else ", one seed"
-    by_rule = {figures.rule_name(rule): own for rule, own in runs.groupby("rule")}
-    return _localisation(by_rule, layer, over)
+    by_rule = {plots.rule_name(rule): own for rule, own in runs.groupby("rule")}
+    return plots.localisation_figure(by_rule, layer, over)
 
 
-@memoised(16)
-def _measured_localisation(model: str) -> pd.DataFrame:
-    with borrow(model) as pfn:
-        return attention_by_distance(pfn, LENS_TASKS.batch(0, _N_LOCALITY_TASKS))
-
-
-def model_localisation(
-    model: str, other: str | None, layer: int | None, progress: Progress = silent
-) -> go.Figure:
-    names = short_names(filter(None, (model, other)))
-    tables = {name: _measured_localisation(source) for source, name in names.items()}
-    return _localisation(tables, layer)
-
-
-def theorem(folder: Folder = None) -> go.Figure:
-    table = _compared("theorem", folder, study="theorem")
+def _theorem(tables: _Tables) -> go.Figure:
+    table = select(tables["theorem"], study="theorem")
     largest = select(table, formula="with the untied part too")["error"].max()
     note = f"With both terms, the formula is exact: its error is at most {largest:.0e}."
-    return with_note(figures.theorem_figure(table), note)
+    return with_note(plots.theorem_figure(table), note)
 
 
-def scaling(metric: str, n_context: int, folder: Folder = None) -> go.Figure:
-    scores = _compared("scores", folder, study="scaling", n_context=n_context)
-    return figures.scaling_figure(scores, metric)
+def _scaling(tables: _Tables, metric: str = "excess_mse", n_context: int = 100) -> go.Figure:
+    if metric not in plots.METRICS:
+        raise unknown("metric", metric, plots.METRICS)
+    scores = select(tables["scores"], study="scaling", n_context=n_context)
+    return plots.scaling_figure(scores, metric)
 
 
-def regimes(folder: Folder = None) -> go.Figure:
+def _regimes(tables: _Tables) -> go.Figure:
     """The lengthscale study, and the scaling study where it has more inputs."""
-    varied = _compared("scores", folder, study="lengthscale")
-    scores = _results("attention", folder).tables["scores"]
+    scores = tables["scores"]
+    varied = select(scores, study="lengthscale")
     is_beyond = (scores["study"] == "scaling") & (scores["n_inputs"] > varied["n_inputs"].max())
     rows = pd.concat([varied, scores[is_beyond & (scores["seed"] == 0)]])
-    return with_note(figures.regimes_figure(rows), "One seed.")
+    return with_note(plots.regimes_figure(rows), "One seed.")
 
 
-def linear_attention(folder: Folder = None) -> go.Figure:
-    return figures.curves_figure(_compared("curves", folder, study="weighting"), "weighting")
+def _linear_attention(tables: _Tables) -> go.Figure:
+    return plots.curves_figure(select(tables["curves"], study="weighting"), "weighting")
 
 
-def training(n_inputs: int, folder: Folder = None) -> go.Figure:
-    curves = _compared("curves", folder, study="scaling", n_inputs=n_inputs, seed=0)
-    return figures.curves_figure(curves)
+def _training(tables: _Tables, n_inputs: int = 1) -> go.Figure:
+    return plots.curves_figure(select(tables["curves"], study="scaling", n_inputs=n_inputs, seed=0))
 
 
-def backbone_training(folder: Folder = None) -> go.Figure:
-    curves = _compared("curves", folder, study="backbones")
-    return figures.curves_figure(select(curves, d_model=curves["d_model"].min()), "backbone")
+def _backbone_training(tables: _Tables) -> go.Figure:
+    curves = select(tables["curves"], study="backbones")
+    return plots.curves_figure(select(curves, d_model=curves["d_model"].min()), "backbone")
 
 
-def backbones(n_context: int, folder: Folder = None) -> go.Figure:
-    scores = _compared("scores", folder, study="backbones", n_context=n_context)
-    return figures.backbones_figure(scores, "excess_mse", figures.METRICS["excess_mse"])
+def _backbones(tables: _Tables, n_context: int = 100) -> go.Figure:
+    scores = select(tables["scores"], study="backbones", n_context=n_context)
+    return plots.backbones_figure(scores, "excess_mse", plots.METRICS["excess_mse"])
 
 
-def order_dependence(folder: Folder = None) -> go.Figure:
-    scores = _compared("scores", folder, study="backbones")
+def _order_dependence(tables: _Tables) -> go.Figure:
+    scores = select(tables["scores"], study="backbones")
     scores = select(scores, n_context=scores["n_context"].min())
-    return figures.backbones_figure(scores, "order_dependence", "RMS change on shuffling")
+    return plots.backbones_figure(scores, "order_dependence", "RMS change on shuffling")
 
 
-def feeder_accuracy(folder: Folder = None) -> go.Figure:
-    return power_flow.accuracy_figure(_results("power-flow", folder).tables["scores"])
+def _density(tables: _Tables, bus: int = 18, sample: int = 0) -> go.Figure:
+    return plots.density_figure(select(tables["densities"], bus=bus, sample=sample))
 
 
-def feeder_density(bus: int, sample: int, folder: Folder = None) -> go.Figure:
-    densities = _results("power-flow", folder).tables["densities"]
-    return power_flow.density_figure(select(densities, bus=bus, sample=sample))
-
-
-def any_dimension(folder: Folder = None) -> go.Figure:
-    results = _results("any-dimension", folder)
-    name = Path(results.record["spec"]["model"]).name
-    return figures.reference_figure(results.tables["reference"], name)
-
-
-def relevance(folder: Folder = None) -> go.Figure:
-    table = _results("any-dimension", folder).tables["relevance"]
-    return layers_figure(table)
+FIGURES: dict[str, dict[str, Callable[..., go.Figure]]] = {
+    "comparison": {
+        "first-study": _first_study,
+        "localisation": _localisation,
+        "theorem": _theorem,
+        "scaling": _scaling,
+        "regimes": _regimes,
+        "linear-attention": _linear_attention,
+        "training": _training,
+        "backbone-training": _backbone_training,
+        "backbones": _backbones,
+        "order-dependence": _order_dependence,
+    },
+    "power-flow": {
+        "accuracy": lambda tables: plots.accuracy_figure(tables["scores"]),
+        "density": _density,
+    },
+    "any-dimension": {
+        "error": lambda tables: plots.reference_figure(tables["reference"], "the PFN"),
+        "relevance": lambda tables: layers_figure(tables["relevance"]),
+    },
+    "cookbook-time": {"times": lambda tables: plots.times_figure(tables["times"])},
+}
+"""By the kind of experiment. The first of each is its default."""

@@ -1,11 +1,12 @@
-"""Figures of attention rules, backbones and dimensions."""
+"""Figures of attention rules, backbones, dimensions and the 33-bus feeder."""
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from scipy.stats import norm
 
 from workbench.core.errors import InputError
-from workbench.core.plotting.data import stacked, with_table
+from workbench.core.plotting.data import stacked, with_note, with_table
 from workbench.core.plotting.theme import (
     BLUE,
     COLOURS,
@@ -18,6 +19,7 @@ from workbench.core.plotting.theme import (
     SKY,
     Trace,
     axis,
+    dots,
     error_bars,
     figure,
     heatmap,
@@ -49,16 +51,33 @@ def _rule_colour(rule: str) -> str:
     return _RULE_COLOURS.get(rule, GREY)
 
 
-def localisation_figure(tables: dict[str, pd.DataFrame]) -> go.Figure:
-    """A line for each named table of distance and weight."""
+def _by_distance(table: pd.DataFrame, layer: int | None) -> tuple[pd.DataFrame, float]:
+    """One layer's curve and correlation, or the mean over layers."""
+    if layer is not None:
+        table = table[table["layer"] == min(layer, table["layer"].max())]
+    curve = table.groupby("distance", as_index=False)["weight"].mean()
+    return curve, table["correlation"].mean()
+
+
+def localisation_figure(
+    tables: dict[str, pd.DataFrame], layer: int | None, over: str = ""
+) -> go.Figure:
+    """A line for each named table of `attention_by_distance`; `over` says what was averaged."""
+    found = {name: _by_distance(table, layer) for name, table in tables.items()}
+    curves = {name: curve for name, (curve, _) in found.items()}
     traces = [
-        line(table["distance"], table["weight"], text(name), colour, **_MARKED)
-        for colour, (name, table) in zip(COLOURS, tables.items(), strict=False)
+        line(curve["distance"], curve["weight"], text(name), colour, **_MARKED)
+        for colour, (name, curve) in zip(COLOURS, curves.items(), strict=False)
     ]
-    ends = [0, max(table["distance"].max() for table in tables.values())]
+    ends = [0, max(curve["distance"].max() for curve in curves.values())]
     traces.append(line(ends, [1, 1], "uniform", GREY, "dash", width=1))
     drawn = figure(traces, "distance from the query", axis("weight / uniform", rangemode="tozero"))
-    return with_table(drawn, stacked(tables, "model"))
+    listed = ", ".join(f"{name} {correlation:.2f}" for name, (_, correlation) in found.items())
+    note = f"Rank correlation of weight with distance{over}: {listed}."
+    for name, table in tables.items():
+        if layer is not None and layer > table["layer"].max():
+            note += f" {name} has no layer {layer}, so this is its last, {table['layer'].max()}."
+    return with_note(with_table(drawn, stacked(curves, "model")), note)
 
 
 def theorem_figure(table: pd.DataFrame) -> go.Figure:
@@ -141,3 +160,43 @@ def reference_figure(table: pd.DataFrame, name: str) -> go.Figure:
     ]
     drawn = figure(traces, log_axis("inputs", tickvals=table.n_inputs), "MSE / the exact GP's")
     return with_table(drawn, table)
+
+
+def _colours(methods: pd.Series) -> dict[str, str]:
+    return dict(zip(methods.unique(), np.resize(COLOURS, methods.nunique()), strict=True))
+
+
+def accuracy_figure(scores: pd.DataFrame) -> go.Figure:
+    """Error against time. Methods that give a density have the colours of `density_figure`."""
+    colours, traces = _colours(scores.dropna(subset="coverage")["method"]), []
+    symbols = np.resize(["x", "diamond", "circle", "square", "triangle-up", "star"], len(scores))
+    for symbol, (method, own) in zip(symbols, scores.groupby("method", sort=False), strict=True):
+        seconds, colour = own.fit_seconds + own.query_seconds, str(colours.get(method, GREY))
+        bars = error_bars(own.mae, own.mae_low, own.mae_high)
+        marker = {"symbol": str(symbol)}
+        traces.append(dots(seconds, own.mae, text(method), colour, 10, error_y=bars, marker=marker))
+    drawn = figure(traces, log_axis("time to fit and query (s)"), log_axis("MAE (per unit)"))
+    return with_table(drawn, scores)
+
+
+def density_figure(densities: pd.DataFrame) -> go.Figure:
+    """One bus and sample. Each density is scaled to its peak, since their widths differ a lot."""
+    truth = densities["truth"].iloc[0]
+    colours = _colours(densities["method"])
+    deviations = np.linspace(-3.5, 3.5, 71)
+    heights = norm.pdf(deviations) / norm.pdf(0)
+    traces = []
+    for row in densities.itertuples():
+        errors = 1e3 * (row.mean + row.std * deviations - truth)
+        traces.append(line(errors, heights, text(row.method), str(colours[row.method]), width=1.5))
+    traces.append(line([0, 0], [0, 1.05], "AC solution", INK, "dash", width=1))
+    drawn = figure(traces, "error (10⁻³ p.u.)", "density / its peak")
+    return with_note(with_table(drawn, densities), f"The AC solution is {truth:.4f} p.u.")
+
+
+def times_figure(table: pd.DataFrame) -> go.Figure:
+    traces = [
+        {"type": "bar", "name": text(method), "x": own.row.tolist(), "y": own.seconds.to_numpy()}
+        for method, own in table.groupby("method", sort=False)
+    ]
+    return with_table(figure(traces, "kernel", log_axis("seconds")), table)

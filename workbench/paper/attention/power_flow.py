@@ -17,13 +17,13 @@ from sklearn.linear_model import RidgeCV
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, missing_extra
 from workbench.core.progress import Progress, in_notebook
-from workbench.core.records import Tables
 from workbench.core.specs import Spec
 from workbench.core.statistics import NORMAL_95, mean_interval
 from workbench.kernels.exact import Prediction
 from workbench.models.checkpoints import load
 from workbench.models.pfn.model import HookedPFN
 from workbench.paper.attention.regressors import fitted_gp
+from workbench.paper.attention.results import Tables
 from workbench.paper.attention.scoring import with_interval
 
 GPS = "32 exact GPs"

@@ -1,24 +1,21 @@
 """An experiment's results on disk: a few small tables, and a record of what made them."""
 
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from probes.results import Result
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, unknown
 from workbench.core.files import is_ours, read_versioned, refuse_foreign, write_versioned
+from workbench.core.records import package_versions
 from workbench.core.tables import write_csv
+from workbench.models.checkpoints import PRETRAINED
 
 RECORD_FILE = "experiment.json"
 Tables = dict[str, pd.DataFrame]
-_VERSIONED = ("pfn-workbench", "torch", "transformer-lens", "numpy", "scikit-learn")
-
-
-def package_versions() -> dict[str, str]:
-    return {package: version(package) for package in _VERSIONED}
+SHIPPED_RESULTS = PRETRAINED / "results"
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,22 @@ class Results(Result):
     def table(self) -> pd.DataFrame:
         """The first of `tables`, which has the scores."""
         return next(iter(self.tables.values())).copy()
+
+    def plot(self, figure: str | None = None, **settings: Any) -> Any:
+        """One of the experiment's figures, as in `plot("scaling", metric="nll")`.
+
+        The manual's page on attention rules lists them, with their settings.
+        """
+        from workbench.paper.attention.figures import FIGURES
+
+        figures = FIGURES[self.record["spec"]["kind"]]
+        name = figure or next(iter(figures))
+        if name not in figures:
+            raise unknown("figure", name, figures)
+        try:
+            return figures[name](self.tables, **settings)
+        except KeyError as absent:
+            raise InputError(f"These results lack {absent}, which {name!r} draws.") from None
 
     def _caption(self) -> str:
         return f"The first of the tables {', '.join(self.tables)}"
@@ -71,3 +84,13 @@ def read_results(folder: Path) -> Results:
         return Results({n: pd.read_csv(folder / f"{n}.csv") for n in record["tables"]}, record)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"A table in {folder} is missing or damaged: {error}") from None
+
+
+def load_results(name: str | Path) -> Results:
+    """The results of a shipped experiment, or those in a folder that `run_experiment` wrote."""
+    shipped = [record.parent.name for record in SHIPPED_RESULTS.glob(f"*/{RECORD_FILE}")]
+    if name in shipped:
+        return read_results(SHIPPED_RESULTS / name)
+    if not Path(name).is_dir():
+        raise unknown("experiment or folder", str(name), sorted(shipped))
+    return read_results(Path(name))
