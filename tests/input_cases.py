@@ -299,6 +299,6 @@ TAKE_NO_ARRAY = {
     *("load", "register_model", "load_decoder", "load_kernel", "TaskSet", "collect", "probe"),
     *("sweep", "read_sweep", "run_experiment", "make_pairs", "layer_lens", "frequency_responses"),
     *("erasure_effect", "load_circuit", "kernel_alignment", "steer_frequency", "subspace_study"),
-    *("solver_lens", "weight_lens", "train_autoencoder"),
+    *("solver_lens", "weight_lens", "train_autoencoder", "load_results"),
     *("InputError", "Effect", "PhaseInvariance", "Score", "Split"),
 }

@@ -5,7 +5,6 @@ from collections import ChainMap
 from dataclasses import fields, is_dataclass
 from typing import NoReturn
 
-from workbench.core.records import Results
 from workbench.decoders.base import Decoder
 from workbench.decoders.series import SeriesSpectrum
 from workbench.interventions.bands import Stream
@@ -23,6 +22,7 @@ from workbench.models.activations.collection import Activations
 from workbench.models.cache import Cache
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.series import SeriesPFN
+from workbench.paper.attention.results import Results
 from workbench.probing.features.autoencoder import Autoencoder
 from workbench.probing.features.examples import Example, TopExamples
 from workbench.probing.features.report import Feature, FeatureReport

@@ -18,7 +18,6 @@ from workbench.core.browser import find_chromium
 from workbench.core.plotting.data import figure_data
 from workbench.core.plotting.layout import for_print
 from workbench.kernels import RBF
-from workbench.paper.attention.experiments import shipped_results
 
 X = np.linspace(-1, 1, 32)
 Y = np.sin(9 * X) + np.random.default_rng(0).normal(0, 0.1, len(X))
@@ -40,7 +39,7 @@ RESULTS = {
     "evaluate": lambda m: probes.evaluate(FEATURES, FEATURES[:, :2]),
     "phase_invariance": lambda m: probes.phase_invariance(FEATURES.reshape(6, 10, 4)),
 } | {
-    name: lambda m, name=name: shipped_results(name)
+    name: lambda m, name=name: workbench.load_results(name)
     for name in ("attention", "power-flow", "any-dimension", "cookbook-time")
 }
 TABLES_AND_ARRAYS = {

@@ -13,11 +13,11 @@ from safetensors.torch import load_file, save_file
 
 import workbench
 from workbench import InputError, Signal, TaskSet
-from workbench.core.records import write_results
 from workbench.kernels.families import RBF
 from workbench.models.activations.store import Store
 from workbench.models.checkpoints import save_model
 from workbench.models.loop import STATE_FILE, check_same_priors
+from workbench.paper.attention.results import write_results
 from workbench.sweeps.folder import read_results
 from workbench.tasks import registry
 from workbench.tasks.signatures import agree, is_shipped, signature

@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import Any
 
 _RELEASED_PATHS = {
-    "workbench.paper.attention.views": "workbench.reports.attention",
     "workbench.dashboard.views.decoding": "workbench.reports.decoding",
     "workbench.dashboard.views.series": "workbench.reports.series",
     "workbench.dashboard.views.signals": "workbench.experiments.signals",
