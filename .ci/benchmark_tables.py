@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from table_cells import grid, shipped
 
-from workbench.paper.manual.cells import grid, shipped
 from workbench.paper.tables import interval, number
 
 _UNSPACED_UNITS = ("%", "×")

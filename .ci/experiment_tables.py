@@ -1,9 +1,9 @@
 """The manual's tables of the shipped sweeps and experiments."""
 
 import pandas as pd
+from table_cells import grid, shipped
 
 from workbench.paper.attention.plots import BACKBONES
-from workbench.paper.manual.cells import grid, shipped
 from workbench.paper.tables import interval, number
 
 _ROUNDING = 1e-6

@@ -1,4 +1,4 @@
-"""The manual's generated tables: `python -m workbench.paper.manual DOCS [FIGURES]`.
+"""The manual's generated tables: `python .ci/renew_tables.py DOCS [FIGURES]`.
 
 A page marks each with `<!-- Generated: NAME -->` and `<!-- End -->`, and all are made from the CSV
 files under `pretrained/results`. With a folder that `workbench figures` wrote, those of the paper
@@ -6,16 +6,18 @@ are first renewed from it.
 """
 
 import re
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import benchmark_tables
+import experiment_tables
 import pandas as pd
+from table_cells import RESULTS, shipped
 
 from workbench.core.files import read_text, write_text
 from workbench.paper import claims, decoder_items, filterbank_items, slide_items
-from workbench.paper.manual import benchmark_tables, experiment_tables
-from workbench.paper.manual.cells import RESULTS, shipped
 from workbench.paper.tables import Table
 
 _BLOCK = re.compile(r"(<!-- Generated: (\S+) -->\n).*?(<!-- End -->)", re.DOTALL)
@@ -55,3 +57,7 @@ def renew(docs: Path, figures: Path | None = None) -> None:
             write_text(RESULTS / "paper" / f"{name}.csv", read_text(figures / f"{name}.csv"))
     for page in docs.glob("*.md"):
         write_text(page, rendered(read_text(page)))
+
+
+if __name__ == "__main__":
+    renew(*map(Path, sys.argv[1:]))

@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import renew_tables
 from conftest import ROOT, tiny_model
 
 import workbench
@@ -15,7 +16,7 @@ from workbench.core.browser import find_chromium
 from workbench.core.plotting.data import grid_table
 from workbench.models.checkpoints import fingerprint, save_model
 from workbench.models.pfn.model import HookedPFN
-from workbench.paper import items, manual
+from workbench.paper import items
 from workbench.paper.run import Options
 from workbench.paper.tables import Table, number
 from workbench.paper.verdicts import at_least, at_most, error_within
@@ -173,18 +174,18 @@ def test_verdicts_can_go_each_way_and_the_docs_have_every_claim(out):
 @pytest.mark.parametrize("page", sorted((ROOT / "docs").glob("*.md")), ids=lambda page: page.name)
 def test_the_docs_generated_tables_are_the_shipped_results(page):
     written = page.read_text("utf-8")
-    assert manual.rendered(written) == written
+    assert renew_tables.rendered(written) == written
 
 
 def test_a_stale_table_is_rewritten():
     stale = "Text\n<!-- Generated: benchmarks/sweep-speed -->\n| 240× |\n<!-- End -->\nMore\n"
-    fresh = manual.rendered(stale)
+    fresh = renew_tables.rendered(stale)
     assert "240×" not in fresh
     assert re.fullmatch(r"(?s)Text\n.*\| speed-up \| [\d.]+× \|.*\nMore\n", fresh)
 
 
 def test_shipped_verdicts_have_enough_tasks_and_failures_have_causes():
-    claims = pd.read_csv(manual.RESULTS / "paper/reproduction.csv")
+    claims = pd.read_csv(renew_tables.RESULTS / "paper/reproduction.csv")
     assert claims["n_tasks"].min() >= 30
     is_explained = claims["cause"].fillna("").str.contains("Likeliest cause: .* Tried: ")
     assert is_explained.equals(claims["verdict"] == "not reproduced")
