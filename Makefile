@@ -36,7 +36,7 @@ tutorials: install chromium
 # Renews the docs' tables on the papers, and leaves the figures in runs/figures.
 reproduction: install
 	$(BIN)/workbench figures --out runs/figures
-	$(BIN)/python -m workbench.paper.manual docs runs/figures
+	$(BIN)/python .ci/renew_tables.py docs runs/figures
 
 install: .venv/installed
 

@@ -8,13 +8,13 @@ import pytest
 import typer
 from conftest import ROOT
 from public_api import RETURNED, members
+from table_cells import RESULTS
 
 import probes
 import workbench
 from workbench import interventions, kernels
 from workbench.cli import app
 from workbench.models.training import ModelRecipe
-from workbench.paper.manual import RESULTS
 from workbench.paper.tables import number
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
