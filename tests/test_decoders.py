@@ -87,11 +87,11 @@ def test_decoded_kernels_forecast_better_than_a_blind_one():
 def test_the_filter_bank_finds_a_peak_and_scales_analytically():
     x = np.linspace(-1, 1, 200)
     y = np.stack([3 * np.sin(2 * np.pi * 1.8 * x + phase) for phase in range(16)])
-    kernel = workbench.decode(x, y[0], decoder="filterbank-single")
+    kernel = workbench.decode(x, y[0], decoder="filterbank-paper-single")
     assert np.median(kernel.spectrum.frequencies) == pytest.approx(1.8, abs=0.15)
     assert np.ptp(kernel.spectrum.weights) == 0
     assert kernel.total_variance == pytest.approx(np.mean(y[0] ** 2))
-    assert theory.rescaling_change("filterbank-multi", 1) < 1e-4
+    assert theory.rescaling_change("filterbank-paper-multi", 1) < 1e-4
     assert theory.scale_estimates(2000).mean() == pytest.approx(1, abs=0.06)
 
 
@@ -203,6 +203,10 @@ def test_bad_input_is_named(x, y, message):
         workbench.decode(x, y)
 
 
+def test_the_default_decoder_is_the_one_that_decode_uses(data):
+    assert workbench.load_decoder().name == workbench.decode(*data).source == "spectral"
+
+
 def test_constant_y_has_no_variance():
     kernel = workbench.decode(np.arange(20), np.full(20, 1e15))
     assert kernel.total_variance == kernel.noise_std == 0
@@ -217,7 +221,7 @@ def test_fitted_baselines_interpolate(name, rng):
 
 
 @pytest.mark.parametrize(
-    "architecture", ["spectral", "spectral-linear", "density", "peaks", "filterbank", "refiner"]
+    "architecture", ["spectral", "spectral-linear", "density", "peaks", "refiner"]
 )
 def test_a_decoder_trains_from_the_store_and_knows_its_model(
     architecture, tmp_path, forward_passes, monkeypatch
@@ -262,7 +266,7 @@ def test_a_decoder_trains_from_the_store_and_knows_its_model(
         ("spectral", True),
         ("density-fast", False),
         ("density", True),
-        ("filterbank-single", False),
+        ("filterbank-paper-single", False),
     ],
 )
 def test_many_series_decode_as_each_does_alone(decoder, refine, rng):

@@ -1,9 +1,11 @@
 """The filter banks that sum their losses, and how their peaks are scored."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
-from conftest import tiny_model
+from conftest import ROOT, tiny_model
 from scipy.special import expit
 
 import workbench
@@ -65,6 +67,18 @@ def test_the_threshold_is_calibrated_on_held_out_tasks_and_saved(architecture, s
     torch.testing.assert_close(loaded.state_dict(), trained.state_dict())
     held_out = tasks.batch(0, 1)
     assert len(loaded.decode(held_out.x[0], held_out.y).spectrum.weights) == 3  # 1.5 for each peak
+
+
+def test_a_users_checkpoint_of_the_plain_architecture_opens_but_is_not_trained(tmp_path):
+    stored, x = ROOT / "tests/fixtures/filterbank-v1", np.linspace(-1, 1, 40)
+    expected = json.loads((stored / "expected.json").read_text())
+    kernel = workbench.decode(x, np.sin(9 * x), decoder=stored / "decoder")
+    np.testing.assert_allclose(kernel(x[:1], x[:5])[0], expected["gram"], rtol=1e-4)
+    assert kernel.noise_std == pytest.approx(expected["noise_std"])
+    recipe = {"kind": "decoder", "name": "mine", "decoder": {"architecture": "filterbank"}}
+    recipe |= {"tasks": [{"prior": "spectral-mixture"}], "schedule": {"steps": 1}}
+    with pytest.raises(InputError, match="filterbank-pooled"):
+        workbench.train(recipe, tmp_path / "run")
 
 
 def test_with_several_inputs_h_and_v_are_read_at_the_same_points():

@@ -1,7 +1,6 @@
 """What every decoder shares: its settings, its frozen PFN and how it reads a window."""
 
 import copy
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
@@ -28,8 +27,6 @@ from workbench.models.pfn.model import HookedPFN
 from workbench.tasks import Batch, TaskSet
 
 MAX_POINTS = 256
-PFN_LOCK = threading.RLock()
-"""Hooks are shared state: hold this while running a model that other threads may use."""
 _PERIODOGRAM_HZ = np.concatenate([np.arange(0.05, 6, 0.05), np.arange(6, 48, 0.5)])
 _N_WINDOW_FACTS = 2
 Loss = Callable[[int], Tensor]
@@ -215,8 +212,7 @@ class PooledDecoder(Decoder):
 
     def read(self, x: Array, y: Array) -> Tensor:
         """A row of features for each of the [rows, points] windows."""
-        with PFN_LOCK:
-            found = read_columns(self.model, x, y, self.columns + self.power_columns)
+        found = read_columns(self.model, x, y, self.columns + self.power_columns)
         parts = self._in_order(found, self._plain_features(x, y))
         return torch.from_numpy(np.concatenate(parts, axis=1)).to(self.device)
 

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from probes.learned_pooling import MultiQueryPooling
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
-from workbench.core.progress import Progress, silent
-from workbench.decoders.base import MAX_POINTS, PFN_LOCK, Decoder, DecoderConfig, Loss, Stored
+from workbench.core.progress import Progress
+from workbench.decoders.base import MAX_POINTS, Decoder, DecoderConfig, Loss
 from workbench.decoders.windows import onto_window, thin
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.families import Additive, SpectralMixture
-from workbench.models.activations.collection import UNPOOLED, collect_columns, read_columns
+from workbench.models.activations.collection import UNPOOLED, read_columns
 from workbench.models.pfn.model import HookedPFN
 from workbench.tasks import Batch, TaskSet
 from workbench.tasks.priors.gaussian import PAPER_BAND, PAPER_BANDWIDTHS
@@ -26,10 +26,6 @@ N_BINS = 50
 _BIN_WIDTH = (PAPER_BAND[1] - PAPER_BAND[0]) / N_BINS
 BIN_CENTRES = PAPER_BAND[0] + (np.arange(N_BINS) + 0.5) * _BIN_WIDTH
 PAPER_THRESHOLD = 0.5
-POSITIVE_WEIGHT = 30.0
-REGRESSION_WEIGHT = 5.0
-_BANDWIDTH_WEIGHT = 10.0
-_TASKS_PER_STEP = 32
 
 
 def analytic_scale(y: Array, shape_variance: float) -> float:
@@ -106,16 +102,6 @@ class FilterBank(Decoder):
         """`forward` for one window."""
         return self(torch.tensor(self.mean_rows(x, y)[None], device=self.device))
 
-    def losses(self, rows: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
-        """Appendix C.5's cross-entropy and masked squared error, each [batch, n_bins]."""
-        logits, parameters = self(rows)
-        is_peak = truth[:, 0]
-        detection = nn.functional.binary_cross_entropy_with_logits(
-            logits, is_peak, pos_weight=logits.new_tensor(POSITIVE_WEIGHT), reduction="none"
-        )
-        emphasis = logits.new_tensor([1, _BANDWIDTH_WEIGHT, self.cfg.weight_head])[:, None]
-        return detection, is_peak * (emphasis * (parameters - truth[:, 1:]) ** 2).sum(1)
-
     @torch.inference_mode()
     def _decode(self, x: Array, y: Array, refine: bool) -> DecodedKernel:
         """With several inputs it finds one spectrum for all, as in the paper."""
@@ -140,11 +126,8 @@ class FilterBank(Decoder):
         return SpectralMixture(weight, frequency, bandwidth)
 
 
-class FilterBankDecoder(FilterBank):
-    """The architecture `filterbank`. It takes several inputs, but averages each of its losses.
-
-    That weighs regression far more than the paper does; `filterbank_summed.py` follows the paper.
-    """
+class StoredFilterBank(FilterBank):
+    """The architecture `filterbank`, which users' stored checkpoints may have."""
 
     def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
         super().__init__(cfg, model, name)
@@ -163,39 +146,10 @@ class FilterBankDecoder(FilterBank):
         return self.bin_head(z), peak_parameters(self.parameter_head(z).unflatten(1, (-1, N_BINS)))
 
     def mean_rows(self, x: Array, y: Array) -> Array:
-        with PFN_LOCK:
-            found = read_columns(self.model, np.stack([x] * len(y)), y, self.columns)
+        found = read_columns(self.model, np.stack([x] * len(y)), y, self.columns)
         return np.concatenate([found[column].mean(0) for column in self.columns], axis=-1)
-
-    def _collect(self, tasks: TaskSet, progress: Progress) -> Stored:
-        derived = {"filterbank-targets": bin_targets}
-        found, _ = collect_columns(
-            self.model, tasks, self.columns, derived, progress=progress, average=True
-        )
-        return Stored(tasks, [found[c] for c in self.columns], found["filterbank-targets"])
 
     def prepare(
         self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress
     ) -> Loss:
-        """The sets are the curriculum; the last, the full mixture, gets a double share."""
-        stored = [self._collect(tasks, progress) for tasks in sets]
-
-        def loss_at(step: int) -> Tensor:
-            phase = stored[min(step * (len(sets) + 1) // steps, len(sets) - 1)]
-            rng = np.random.default_rng([self.cfg.seed, step])
-            index = rng.integers(len(phase.targets), size=_TASKS_PER_STEP)
-            features, truth = phase.rows(index, self.device)
-            detection, errors = self.losses(features, truth)
-            return detection.mean() + REGRESSION_WEIGHT * errors.sum() / truth[:, 0].sum()
-
-        return loss_at
-
-    def validate(self, tasks: TaskSet) -> dict[str, float]:
-        stored = self._collect(tasks, silent)
-        features, truth = stored.rows(np.arange(tasks.n_tasks), self.device)
-        called, active = self(features)[0].sigmoid() > PAPER_THRESHOLD, truth[:, 0] > 0
-        return {
-            "share of true peaks whose bin is active": called[active].float().mean().item(),
-            "active bins per task": called.sum(1).float().mean().item(),
-            "true peaks per task": active.sum(1).float().mean().item(),
-        }
+        raise InputError('The architecture "filterbank" only opens; train "filterbank-pooled".')

@@ -8,7 +8,6 @@ import torch
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.core.memory import POINTS_IN_CACHE
-from workbench.decoders.base import PFN_LOCK
 from workbench.decoders.streams import StreamReader
 from workbench.kernels.spectra import standardise
 from workbench.models.pfn.model import HookedPFN
@@ -38,7 +37,7 @@ class RowReader:
         """Tasks of y, [batch, points], to [batch, N_ROWS, d_h + d_v]."""
         step = max(POINTS_IN_CACHE // y.shape[1], 1)
         chunks = [slice(start, start + step) for start in range(0, len(y), step)]
-        with PFN_LOCK:
+        with self.model.lock:
             return np.concatenate([self._read(x[rows], y[rows]) for rows in chunks])
 
     @torch.no_grad()

@@ -13,7 +13,6 @@ from workbench.decoders.base import DecoderConfig, Loss, Stored
 from workbench.decoders.filterbank import (
     N_BINS,
     PAPER_THRESHOLD,
-    REGRESSION_WEIGHT,
     FilterBank,
     active_bins,
     bin_targets,
@@ -30,6 +29,8 @@ from workbench.tasks.priors.gaussian import PAPER_BAND
 
 ACTIVE_PER_PEAK = 1.5
 """What the threshold is calibrated to. A peak near the edge of its bin should light two."""
+_POSITIVE_WEIGHT, _REGRESSION_WEIGHT, _BANDWIDTH_WEIGHT = 30.0, 5.0, 10.0
+"""Those of the paper's Appendix C.5."""
 _HELD_OUT_EVERY = 10
 _TASKS_PER_STEP = 32
 _CURRICULUM = (1, 2, None, None)
@@ -68,7 +69,7 @@ class SummedFilterBank(FilterBank):
 
     @property
     def calibrated_threshold(self) -> float:
-        return self.calibrated_logit.double().sigmoid().item()
+        return self.calibrated_logit.cpu().double().sigmoid().item()
 
     def _own_threshold(self) -> float:
         """One realisation leaves the peaks in doubt, and a kernel that lacks one predicts badly."""
@@ -80,6 +81,16 @@ class SummedFilterBank(FilterBank):
 
     def mean_rows(self, x: Array, y: Array) -> Array:
         return self.reader(np.stack([x] * len(y)), y).mean(0)
+
+    def losses(self, rows: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+        """Appendix C.5's cross-entropy and masked squared error, each [batch, n_bins]."""
+        logits, parameters = self(rows)
+        is_peak = truth[:, 0]
+        detection = nn.functional.binary_cross_entropy_with_logits(
+            logits, is_peak, pos_weight=logits.new_tensor(_POSITIVE_WEIGHT), reduction="none"
+        )
+        emphasis = logits.new_tensor([1, _BANDWIDTH_WEIGHT, self.cfg.weight_head])[:, None]
+        return detection, is_peak * (emphasis * (parameters - truth[:, 1:]) ** 2).sum(1)
 
     def _store(self, sets: list[TaskSet], progress: Progress) -> Stored:
         read, truth = self.reader.column, "filterbank-targets"
@@ -117,7 +128,7 @@ class SummedFilterBank(FilterBank):
             rng = np.random.default_rng([self.cfg.seed, step])
             index = rng.choice(phases[step * len(phases) // steps], _TASKS_PER_STEP)
             detection, errors = self.losses(*stored.rows(index, self.device))
-            return (detection + REGRESSION_WEIGHT * errors).sum(1).mean()
+            return (detection + _REGRESSION_WEIGHT * errors).sum(1).mean()
 
         return loss_at
 

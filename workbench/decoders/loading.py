@@ -8,7 +8,7 @@ from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.decoders.base import Decoder, DecoderConfig
 from workbench.decoders.density import DensityDecoder
-from workbench.decoders.filterbank import FilterBankDecoder
+from workbench.decoders.filterbank import StoredFilterBank
 from workbench.decoders.filterbank_summed import LocalFilterBank, PooledFilterBank
 from workbench.decoders.peaks import PeakDecoder
 from workbench.decoders.refiner import STEPS, Refiner
@@ -18,13 +18,14 @@ from workbench.decoders.spectral import LinearSpectralDecoder, SpectralDecoder
 from workbench.models import checkpoints
 from workbench.models.pfn.model import HookedPFN
 
+DEFAULT_DECODER = "spectral"
 ARCHITECTURES: dict[str, type[Decoder]] = {
     "spectral": SpectralDecoder,
     "spectral-linear": LinearSpectralDecoder,
     "series": SeriesDecoder,
     "density": DensityDecoder,
     "peaks": PeakDecoder,
-    "filterbank": FilterBankDecoder,
+    "filterbank": StoredFilterBank,
     "filterbank-pooled": PooledFilterBank,
     "filterbank-local": LocalFilterBank,
     "refiner": Refiner,
@@ -71,7 +72,7 @@ def build_decoder(
     return decoder.to(model.device)
 
 
-def load_decoder(name: str | Path = "density", device: str | None = None) -> Decoder:
+def load_decoder(name: str | Path = DEFAULT_DECODER, device: str | None = None) -> Decoder:
     """A fresh copy of a shipped decoder, or of the one in a folder."""
     folder = checkpoints.locate(name, "decoder")
     values, weights = checkpoints.read_checkpoint(folder, "decoder")

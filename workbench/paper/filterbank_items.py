@@ -12,13 +12,8 @@ from workbench.paper.tables import Table, interval, number
 from workbench.tasks import TaskSet
 
 _DECODERS = {
-    16: (
-        "filterbank-spectral-multi",
-        "filterbank-pooled-multi",
-        "filterbank-paper-multi",
-        "filterbank-multi",
-    ),
-    1: ("filterbank-spectral-single", "filterbank-paper-single", "filterbank-single"),
+    16: ("filterbank-spectral-multi", "filterbank-pooled-multi", "filterbank-paper-multi"),
+    1: ("filterbank-spectral-single", "filterbank-paper-single"),
 }
 """By the number of realisations."""
 
