@@ -105,7 +105,7 @@ def test_stacked_panels_keep_their_height_in_print():
     [
         lambda **told: workbench.probe(tiny_model(), TASKS, **told),
         lambda **told: workbench.decode_many(X, [Y, -Y], **told),
-        lambda **told: workbench.decode_many(X, [Y, -Y], decoder="filterbank-single", **told),
+        lambda **told: workbench.decode_many(X, [Y, -Y], decoder="filterbank-paper-single", **told),
     ],
     ids=["probe", "decode_many", "a filter bank"],
 )

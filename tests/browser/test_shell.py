@@ -137,7 +137,7 @@ def test_no_control_is_silently_ignored(tab):
     expect(show(tab, "explore-sites")).to_contain_text("V (encoder)")
 
     tab.get_by_role("link", name="Decode").click()
-    choose(tab, "decode-decoder", "filterbank-single")
+    choose(tab, "decode-decoder", "filterbank-paper-single")
     expect(tab.get_by_label("Refine on the likelihood")).to_be_disabled()
 
 

@@ -5,10 +5,8 @@ from typing import Any
 
 from workbench.core.progress import Progress, in_notebook
 from workbench.decoders.base import Decoder
-from workbench.decoders.loading import as_decoder
+from workbench.decoders.loading import DEFAULT_DECODER, as_decoder
 from workbench.kernels.decoded import DecodedKernel
-
-DEFAULT_DECODER = "spectral"
 
 
 def decode(
