@@ -12,10 +12,8 @@ import workbench
 from workbench import InputError, TaskSet
 from workbench.core.progress import silent
 from workbench.decoders.base import DecoderConfig
-from workbench.decoders.filterbank import BIN_CENTRES, bin_targets
-from workbench.decoders.filterbank_rows import RowReader
-from workbench.decoders.filterbank_scores import peak_counts, peak_scores
-from workbench.decoders.filterbank_summed import LocalFilterBank, PooledFilterBank
+from workbench.decoders.filterbank import BIN_CENTRES, bin_targets, peak_counts, peak_scores
+from workbench.decoders.filterbank_summed import LocalFilterBank, PooledFilterBank, RowReader
 from workbench.decoders.training import DecoderRecipe, train_decoder
 from workbench.kernels.exact import draw_exact
 from workbench.kernels.families import SpectralMixture

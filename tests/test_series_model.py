@@ -8,7 +8,7 @@ from scipy import signal, stats
 
 import workbench
 from workbench.core.errors import InputError, MissingPart
-from workbench.decoders.series_targets import true_density
+from workbench.decoders.series import true_density
 from workbench.models.checkpoints import save_model
 from workbench.tasks.priors import series as prior
 from workbench.tasks.priors.series_grid import MAX_STEPS, horizon

@@ -2,23 +2,27 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from scipy.linalg import cho_solve
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress, silent
 from workbench.core.statistics import NORMAL_95
-from workbench.decoders.additive import backfit
 from workbench.decoders.base import MAX_POINTS, Decoder, Loss, Stored, pick
 from workbench.decoders.spectra import Estimate, Spectra, spectrum_error, uncertainty_loss
-from workbench.decoders.windows import kept_points, onto_window
+from workbench.decoders.windows import kept_points, onto_window, thin
 from workbench.kernels import bank
 from workbench.kernels.decoded import DecodedKernel, Uncertainty
+from workbench.kernels.exact import cholesky
 from workbench.kernels.families import ZERO, SpectralMixture
 from workbench.tasks import Batch, TaskSet
 
+_BACKFITTING_ROUNDS = 3
+_MAX_POINTS_TO_BACKFIT = 1000
 _ROWS_AT_ONCE = 96
 _ROWS_PER_STEP = 96
 
@@ -31,6 +35,8 @@ class BankDecoder(Decoder):
     top_hz = float(bank.FREQUENCIES[-1])
     most_points: int | None = MAX_POINTS
     """It reads a random choice of this many, or every point."""
+    refine_from: Callable[[Array, Array, Spectra], Spectra]
+    """Given by `build_decoder`, since the refiner is itself a decoder, which loads on use."""
 
     def estimate(self, x: Array, y: Array) -> Estimate:
         """For windows x, [batch, points], and y, [batch, M, points]."""
@@ -49,7 +55,7 @@ class BankDecoder(Decoder):
 
     def _decode(self, x: Array, y: Array, refine: bool) -> DecodedKernel:
         if x.shape[1] > 1:
-            return backfit(self._decode_input, x, y, refine)
+            return _backfit(self, x, y, refine)
         return self._decode_input(x[:, 0], y, refine)
 
     def _decode_input(self, x: Array, y: Array, refine: bool) -> DecodedKernel:
@@ -81,12 +87,17 @@ class BankDecoder(Decoder):
         y, spreads = y[varied], spreads[varied]
         windows, stretches = onto_window(x[varied])
         estimate = self.estimate(windows, y)
-        spectra = _refined(windows, y, estimate) if refine else estimate
+        spectra = self._refined(windows, y, estimate) if refine else estimate
         found = in_units(spectra, y, stretches)
         doubts = _uncertainties(estimate, spreads, stretches)
         for task, (mixture, noise_std), doubt in zip(varied, found, doubts, strict=True):
             kernels[task] = DecodedKernel((mixture,), noise_std, self.name, refine, None, doubt)
         return kernels
+
+    def _refined(self, windows: Array, y: Array, start: Spectra) -> Spectra:
+        windows, kept = _thinned(windows, y, MAX_POINTS)  # each step factors a Gram matrix
+        refined = self.refine_from(windows[0], kept, start.in_band())
+        return refined.scaled(kept.var(2).mean(1) / y.var(2).mean(1))
 
     def prepare(
         self, sets: list[TaskSet], steps: int, tune_share: float, progress: Progress
@@ -148,14 +159,6 @@ def _thinned(x: Array, y: Array, most: int | None) -> tuple[Array, Array]:
     return np.take_along_axis(x, kept, 1), np.take_along_axis(y, kept[:, None], 2)
 
 
-def _refined(windows: Array, y: Array, start: Spectra) -> Spectra:
-    from workbench.decoders.loading import refine_from  # which imports every decoder
-
-    windows, kept = _thinned(windows, y, MAX_POINTS)  # each step factors a Gram matrix
-    refined = refine_from(windows[0], kept, start.in_band())
-    return refined.scaled(kept.var(2).mean(1) / y.var(2).mean(1))
-
-
 def in_units(spectra: Spectra, y: Array, stretches: Array) -> list[tuple[SpectralMixture, float]]:
     """Each task's bank kernel and noise level in the units of x and of y, [tasks, M, points]."""
     variances = y.var(2).mean(1)
@@ -198,3 +201,31 @@ def stored_batch(stored: Stored, rng: np.random.Generator) -> tuple[Batch, Array
     return tasks.batch(number), np.arange(number * rows, (number + 1) * rows).reshape(
         tasks.batch_size, -1
     )
+
+
+def _backfit(decoder: BankDecoder, x: Array, y: Array, refine: bool) -> DecodedKernel:
+    """Decode each input with the others as noise, subtract the others' fits, and decode again."""
+    x, y = thin(x, y, _MAX_POINTS_TO_BACKFIT)
+    y = y - y.mean(1, keepdims=True)
+    residuals = [y] * x.shape[1]
+    for round_ in range(_BACKFITTING_ROUNDS):
+        is_last = round_ == _BACKFITTING_ROUNDS - 1
+        each = [
+            decoder._decode_input(column, residual, refine and is_last)
+            for column, residual in zip(x.T, residuals, strict=True)
+        ]
+        noise_std = min(kernel.noise_std for kernel in each)
+        # Correlated inputs each claim the same variance at first.
+        claimed = sum(kernel.total_variance for kernel in each)
+        shrink = min(1.0, 2 * y.var() / claimed) if claimed else 1.0
+        parts = tuple(kernel.spectrum.scaled(shrink) for kernel in each)
+        if is_last or not claimed:
+            break
+        grams = [part(column) for part, column in zip(parts, x.T, strict=True)]
+        factor = cholesky(sum(grams) + y.var() + noise_std**2 * np.eye(len(x)))
+        alpha = cho_solve((factor, True), y.T).T
+        # Leave-one-out errors keep the noise from shrinking merely because it was fitted.
+        precision = np.diag(cho_solve((factor, True), np.eye(len(x))))
+        unexplained = alpha * noise_std / np.sqrt(precision)
+        residuals = [alpha @ gram + unexplained for gram in grams]
+    return DecodedKernel(parts, noise_std, each[0].source, refine)

@@ -4,13 +4,16 @@ import copy
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import torch
+from scipy.ndimage import maximum_filter1d
 from torch import Tensor, nn
 
 from probes.learned_pooling import MultiQueryPooling
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress
+from workbench.core.statistics import bootstrap
 from workbench.decoders.base import MAX_POINTS, Decoder, DecoderConfig, Loss
 from workbench.decoders.windows import onto_window, thin
 from workbench.kernels.decoded import DecodedKernel
@@ -26,6 +29,7 @@ N_BINS = 50
 _BIN_WIDTH = (PAPER_BAND[1] - PAPER_BAND[0]) / N_BINS
 BIN_CENTRES = PAPER_BAND[0] + (np.arange(N_BINS) + 0.5) * _BIN_WIDTH
 PAPER_THRESHOLD = 0.5
+RECALL, PRECISION, ACTIVE = "recall", "precision", "active bins per true peak"
 
 
 def analytic_scale(y: Array, shape_variance: float) -> float:
@@ -58,6 +62,38 @@ def peak_parameters(raw: Tensor) -> Tensor:
 def active_bins(logits: Tensor, threshold: float) -> Tensor:
     """With no bin over the threshold there would be no kernel, so the likeliest is kept."""
     return (logits.sigmoid() > threshold) | (logits == logits.amax(1, keepdim=True))
+
+
+def _or_beside(marked: Array) -> Array:
+    return maximum_filter1d(marked, size=3, axis=1, mode="constant")
+
+
+def peak_counts(is_active: Array, is_peak: Array) -> pd.DataFrame:
+    """A row for each task, from two boolean arrays of [tasks, n_bins].
+
+    An active bin and a true peak match if they are at most one bin apart.
+    """
+    return pd.DataFrame(
+        {
+            "peaks": is_peak.sum(1),
+            "peaks_found": (is_peak & _or_beside(is_active)).sum(1),
+            "active": is_active.sum(1),
+            "active_rightly": (is_active & _or_beside(is_peak)).sum(1),
+        }
+    )
+
+
+def peak_scores(counts: pd.DataFrame) -> dict[str, tuple[float, float, float]]:
+    """Each with its 95% interval over tasks."""
+    ratios = {
+        RECALL: ("peaks_found", "peaks"),
+        PRECISION: ("active_rightly", "active"),
+        ACTIVE: ("active", "peaks"),
+    }
+    return {
+        name: bootstrap(np.divide, counts[above].to_numpy(), counts[below].to_numpy())
+        for name, (above, below) in ratios.items()
+    }
 
 
 def combining_mlp(width: int) -> nn.Module:

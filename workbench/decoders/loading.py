@@ -6,6 +6,7 @@ from pathlib import Path
 from probes.seeding import seeded
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
+from workbench.decoders.bank_decoder import BankDecoder
 from workbench.decoders.base import Decoder, DecoderConfig
 from workbench.decoders.density import DensityDecoder
 from workbench.decoders.filterbank import StoredFilterBank
@@ -69,6 +70,8 @@ def build_decoder(
         cfg = cfg.replace(model_folder=str(Path(place).resolve()))
     with seeded(cfg.seed):
         decoder = ARCHITECTURES[cfg.architecture](cfg, model, name)
+    if isinstance(decoder, BankDecoder):
+        decoder.refine_from = refine_from
     return decoder.to(model.device)
 
 

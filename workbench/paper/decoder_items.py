@@ -8,7 +8,6 @@ from workbench.core.plotting.theme import axis, log_axis, text
 from workbench.core.words import counted
 from workbench.decoders import plots as figures
 from workbench.decoders.decoding import decode
-from workbench.decoders.diagram import decoder_diagram
 from workbench.decoders.filterbank import N_BINS
 from workbench.kernels.exact import draw_exact, posterior
 from workbench.kernels.families import Stationary
@@ -48,7 +47,7 @@ def _examples(run: Run, decoder: str, count: int) -> dict[str, tuple[Stationary,
 def figure_2(run: Run) -> go.Figure:
     """From the top down, with the sizes of the shipped decoder. N is the number of rows read."""
     decoder = run.decoder(_PAPERS)
-    return decoder_diagram(decoder.model.cfg.d_model, decoder.cfg.width, N_BINS)
+    return figures.decoder_diagram(decoder.model.cfg.d_model, decoder.cfg.width, N_BINS)
 
 
 @item("figure-3", "Spectral error against the number of realisations")

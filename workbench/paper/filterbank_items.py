@@ -2,8 +2,7 @@
 
 import pandas as pd
 
-from workbench.decoders.filterbank import FilterBank
-from workbench.decoders.filterbank_scores import ACTIVE, PRECISION, RECALL
+from workbench.decoders.filterbank import ACTIVE, PRECISION, RECALL, FilterBank
 from workbench.paper.evaluation.peak_finding import peak_finding
 from workbench.paper.evaluation.suites import PAPER_POINTS
 from workbench.paper.items import item

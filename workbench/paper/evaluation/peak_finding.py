@@ -18,8 +18,9 @@ from workbench.decoders.filterbank import (
     FilterBank,
     active_bins,
     bin_targets,
+    peak_counts,
+    peak_scores,
 )
-from workbench.decoders.filterbank_scores import peak_counts, peak_scores
 from workbench.decoders.filterbank_summed import SummedFilterBank
 from workbench.kernels.spectra import periodogram
 from workbench.tasks import TaskSet
