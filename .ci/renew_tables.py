@@ -17,13 +17,13 @@ import pandas as pd
 from table_cells import RESULTS, shipped
 
 from workbench.core.files import read_text, write_text
-from workbench.paper import claims, decoder_items, filterbank_items, slide_items
+from workbench.paper import claims, decoder_items, slide_items
 from workbench.paper.tables import Table
 
 _BLOCK = re.compile(r"(<!-- Generated: (\S+) -->\n).*?(<!-- End -->)", re.DOTALL)
 _PAPER_TABLES: dict[str, Callable[[pd.DataFrame], Table]] = {
     "reproduction": claims.claims_table,
-    "filter-bank-peaks": filterbank_items.peaks_table,
+    "filter-bank-peaks": decoder_items.peaks_table,
     "attention-start": slide_items.starts_table,
     "table-1": decoder_items.sharp_kernels_table,
 }

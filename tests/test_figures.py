@@ -17,12 +17,13 @@ from workbench.core.plotting.data import grid_table
 from workbench.models.checkpoints import fingerprint, save_model
 from workbench.models.pfn.model import HookedPFN
 from workbench.paper import items
+from workbench.paper.catalogue import catalogue
 from workbench.paper.run import Options
 from workbench.paper.tables import Table, number
 from workbench.paper.verdicts import at_least, at_most, error_within
 from workbench.paper.writing import make_figures
 
-NAMES = [entry.name for entry in items.catalogue()]
+NAMES = [entry.name for entry in catalogue()]
 
 
 def make(names, out, **options):
@@ -123,7 +124,7 @@ def test_a_seed_fixes_the_data_and_a_second_run_reads_the_store(out, model, tmp_
 def test_one_failure_does_not_stop_the_rest(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_CHROMIUM", str(tmp_path / "none"))
     broken = items.Item("figure-1", "", "", lambda run: 1 / 0)
-    monkeypatch.setitem(items._ITEMS, "figure-1", broken)
+    monkeypatch.setitem(items.ITEMS, "figure-1", broken)
     status, _, error = cli("figures", "figure-1", "backbones", "--out", tmp_path)
     assert (status, len(error.splitlines())) == (1, 2)
     assert "install Chromium" in error

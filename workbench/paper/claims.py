@@ -5,14 +5,13 @@ from dataclasses import asdict
 
 import pandas as pd
 
-from workbench.paper.causes import explain
 from workbench.paper.decoder_claims import decoder_claims
 from workbench.paper.items import item
 from workbench.paper.probe_claims import probe_claims
 from workbench.paper.run import Run
 from workbench.paper.slide_claims import slide_claims
 from workbench.paper.tables import Table
-from workbench.paper.verdicts import Claim
+from workbench.paper.verdicts import Claim, explain
 
 _TITLES = {
     "claim": "Claim",

@@ -7,8 +7,7 @@ import plotly.graph_objects as go
 from workbench.core.plotting.theme import axis, log_axis, text
 from workbench.core.words import counted
 from workbench.decoders import plots as figures
-from workbench.decoders.decoding import decode
-from workbench.decoders.filterbank import N_BINS
+from workbench.decoders.filterbank import ACTIVE, N_BINS, PRECISION, RECALL, FilterBank
 from workbench.kernels.exact import draw_exact, posterior
 from workbench.kernels.families import Stationary
 from workbench.paper import decoder_results as results
@@ -18,16 +17,23 @@ from workbench.paper.evaluation.comparison import (
     TRUE,
     filterbank_name,
 )
-from workbench.paper.evaluation.suites import describe
+from workbench.paper.evaluation.peak_finding import peak_finding
+from workbench.paper.evaluation.suites import PAPER_POINTS, describe
 from workbench.paper.items import item
 from workbench.paper.run import Run, shared
-from workbench.paper.tables import Table, number
+from workbench.paper.tables import Table, interval, number
+from workbench.tasks import TaskSet
 from workbench.tasks.priors.gaussian import random_mixture
 
 _NOISE = 0.01
 _PAPERS, _STREAMS = (filterbank_name(family, 16) for family in ("paper", "spectral"))
 _PAPERS_SINGLE = filterbank_name("paper", 1)
 _GRID = np.linspace(-1, 1, 200)
+_FILTER_BANKS = {
+    16: ("filterbank-spectral-multi", "filterbank-pooled-multi", "filterbank-paper-multi"),
+    1: ("filterbank-spectral-single", "filterbank-paper-single"),
+}
+"""By the number of realisations."""
 
 
 @shared
@@ -38,7 +44,7 @@ def _examples(run: Run, decoder: str, count: int) -> dict[str, tuple[Stationary,
         rng = np.random.default_rng([run.seed(8400), peaks])
         truth = random_mixture(rng, (peaks, peaks))
         y = draw_exact(truth, _GRID, rng, count) + rng.normal(0, _NOISE, (count, len(_GRID)))
-        found = decode(_GRID, y, decoder=run.decoder(decoder)).spectrum
+        found = run.decoder(decoder).decode(_GRID, y).spectrum
         pairs[counted(peaks, "peak")] = truth, found
     return pairs
 
@@ -122,7 +128,7 @@ def figure_14(run: Run) -> go.Figure:
     rng = np.random.default_rng(run.seed(8500))
     truth, x = random_mixture(rng, (2, 2)), np.sort(rng.uniform(-1, 1, 20))
     y = draw_exact(truth, x, rng)[0] + rng.normal(0, _NOISE, len(x))
-    kernels = {TRUE: truth, FILTERBANK: decode(x, y, decoder=run.decoder(_PAPERS_SINGLE))}
+    kernels = {TRUE: truth, FILTERBANK: run.decoder(_PAPERS_SINGLE).decode(x, y)}
     fits = {name: posterior(kernel, x, y, _GRID, _NOISE) for name, kernel in kernels.items()}
     clean, noisy = results.by_context(run, "spectral-mixture"), results.by_context_in_noise(run)
     panels = {
@@ -190,3 +196,40 @@ def table_6(run: Run) -> Table:
     """Mean MSE against noisy targets on 20 new functions, with the kernel decoded from 16 others
     on the paper's fixed grid. The last row, with a sharp periodic kernel, is a harder variant."""
     return _mse_table(run, "table-6")
+
+
+def peaks_table(data: pd.DataFrame) -> Table:
+    shown = []
+    keys = ["realisations", "method", "threshold"]
+    for (count, method, threshold), rows in data.fillna("").groupby(keys, sort=False):
+        scores = rows.set_index("score")[["value", "low", "high"]]
+        shown.append(
+            {
+                "Realisations": count,
+                "Method": method,
+                "Threshold": threshold,
+                "Recall, %": interval(tuple(100 * scores.loc[RECALL]), ".0f"),
+                "Precision, %": number(100 * scores["value"][PRECISION], ".0f"),
+                "Active bins per true peak": number(scores["value"][ACTIVE], ".1f"),
+            }
+        )
+    return Table(data, pd.DataFrame(shown))
+
+
+@item("filter-bank-peaks", "Peaks that the filter banks find")
+def filter_bank_peaks(run: Run) -> Table:
+    """Mixtures of 1 to 4 peaks on the paper's fixed grid. Recall is the share of true peaks within
+    one bin of an active bin, with its 95% interval; precision is the converse."""
+    tables = []
+    for count, names in _FILTER_BANKS.items():
+        decoders = [found for found in map(run.decoder, names) if isinstance(found, FilterBank)]
+        tasks = TaskSet(
+            prior="spectral-mixture",
+            n_tasks=run.size(100, 10, 2),
+            n_context=run.size(PAPER_POINTS, PAPER_POINTS, 24),
+            realisations=count,
+            draw="exact",
+            seed=run.seed(8600),
+        )
+        tables.append(peak_finding(decoders, tasks, run.progress))
+    return peaks_table(pd.concat(tables, ignore_index=True))

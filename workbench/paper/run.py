@@ -119,7 +119,7 @@ def _model(run: Run, name: str) -> Hooked:
 
 @shared
 def _decoder(run: Run, name: str) -> Decoder:
-    decoder = as_decoder(name)
+    decoder = as_decoder(name).ignoring_fast_cycles()
     run.sources["models", name] = fingerprint(decoder)
     run.sources["models", decoder.cfg.model] = decoder.cfg.model_hash
     return decoder

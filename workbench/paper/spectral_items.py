@@ -1,4 +1,4 @@
-"""The model with spectral attention: the kernel that it infers, and when it learns to."""
+"""Spectral attention: the kernel that it infers, when it learns to, and a real forecast."""
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,19 @@ from workbench.paper.evaluation import suites
 from workbench.paper.evaluation.comparison import BLIND, TRUE, gap_closed, only, own_prediction
 from workbench.paper.items import item
 from workbench.paper.run import Run
+from workbench.series import plots
+from workbench.series.backtest import back_test
+from workbench.series.examples import example_path
+from workbench.series.pipeline import discover
 
 _TONES_HZ = np.array([1.2, 2.6])
 _NOISE = 0.1
 _TOP_HZ = 5.0
 _SNAPSHOT_STEPS = (30, 300, 3000, 10000)
+_EXAMPLE = "elnino"
+_STEPS = 12
+_LEVEL = 0.95
+_Y_NAME = "temperature (°C)"
 
 
 @torch.no_grad()
@@ -70,3 +78,22 @@ def spectral_training(run: Run) -> go.Figure:
     table = pd.DataFrame(rows, columns=["kernel", "step", "value", "low", "high"])
     drawn = errors_figure(table, "step", "kernel", "training step", "NLL gap closed (%)")
     return drawn.update_xaxes(tickformat=",d")
+
+
+@item("series-forecast", "A forecast by dva-series, and what it leans on")
+def series_forecast(run: Run) -> go.Figure:
+    """NOAA's monthly sea temperature off Peru. (a) Each of the last five years, forecast from the
+    years before it, with its 95% band, beside seasonal naive. (b) How much muting one frequency
+    changes the next year's forecast."""
+    run.shipped_model("dva-series")
+    found = discover(pd.read_csv(example_path(_EXAMPLE)), progress=run.progress)
+    test = back_test(found, _STEPS, "pfn", _LEVEL)
+    assert test
+    why = found.explain(_STEPS)
+    frequencies = plots.explanation_figure(why, "frequencies", y_name=_Y_NAME)
+    drawn_rows = why.frequencies[np.isfinite(why.frequencies["period"])]  # not the level's
+    panels = {
+        "(a) Back-test": plots.back_test_figure(test, "year", _Y_NAME),
+        "(b) Frequencies": with_table(frequencies, drawn_rows),
+    }
+    return run.panels(panels)

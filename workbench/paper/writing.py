@@ -1,7 +1,8 @@
-"""`make_figures`: build each item, and write it with its data and its provenance."""
+"""Build each item, write it with its data and provenance, and list all in a gallery."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from html import escape
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
@@ -15,6 +16,8 @@ from workbench.core.files import (
     check_writable,
     is_ours,
     read_bytes,
+    read_text,
+    read_versioned,
     refuse_foreign,
     write_text,
     write_versioned,
@@ -25,11 +28,22 @@ from workbench.core.plotting.layout import for_print
 from workbench.core.progress import Progress, silent
 from workbench.core.records import package_versions
 from workbench.core.tables import write_csv
-from workbench.paper.gallery import FILE_KINDS, GALLERY_FILE, STYLE, is_gallery, write_gallery
-from workbench.paper.items import Item, catalogue
+from workbench.paper.catalogue import catalogue
+from workbench.paper.items import Item
 from workbench.paper.run import Options, Run
 from workbench.paper.tables import Table
 
+_GALLERY_FILE = "index.html"
+_HEAD = '<!doctype html><html lang="en"><title>PFN Workbench figures</title>'
+_FILE_KINDS = ("pdf", "svg", "png", "html", "md", "tex", "csv", "json")
+_STYLE = """<meta charset="utf-8"><style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #212529; max-width: 60rem; margin: 2rem auto; }
+section { border-top: 1px solid #dee2e6; margin-top: 1.5rem; overflow-x: auto; }
+h2 { font-size: 1.1rem; } a { color: #0072b2; } iframe { border: 0; width: 100%; }
+table { border-collapse: collapse; font-size: 13px; }
+th, td { text-align: left; padding: 3px 10px 3px 0; border-bottom: 1px solid #e9ecef; }
+.note { color: #495057; font-size: 13px; } .failed { color: #a61e00; }
+</style>"""
 _SCRIPT = "plotly.min.js"
 
 
@@ -85,7 +99,7 @@ def _write_table(table: Table, path: Path, marks: str) -> None:
         latex = f"% {marks}\n{latex}"
     write_text(path.with_suffix(".md"), markdown)
     write_text(path.with_suffix(".tex"), latex)
-    write_text(path.with_suffix(".html"), STYLE + table.html())
+    write_text(path.with_suffix(".html"), _STYLE + table.html())
 
 
 def _write_figure(figure: go.Figure, path: Path) -> None:
@@ -117,17 +131,52 @@ def _make(entry: Item, run: Run, command: str, exporter: Exporter | None) -> Non
         exporter.add(entry.name, made)
 
 
+def _section(entry: Item, out: Path, failure: str | None) -> str:
+    """Items of earlier runs keep their place, so that making one again leaves the rest listed."""
+    name, parts = entry.name, []
+    if failure:
+        parts.append(f'<p class="failed">Failed in the last run: {escape(failure)}</p>')
+    try:
+        record = read_versioned(out / f"{name}.json", "figure", "caption", "notes")
+        width, height = map(int, record.get("size_px") or (0, 0))
+        if not width:
+            parts.append(read_text(out / f"{name}.html").partition("</style>")[2])
+        elif (out / f"{name}.png").exists():
+            parts.append(f'<img src="{name}.png" width="{width}" alt="{escape(entry.title)}">')
+        else:
+            frame = f'height="{height + 30}" loading="lazy" title="{escape(entry.title)}"'
+            parts.append(f'<iframe src="{name}.html" {frame}></iframe>')
+        kinds = [kind for kind in _FILE_KINDS if (out / f"{name}.{kind}").exists()]
+        links = " · ".join(f'<a href="{name}.{kind}">{kind.upper()}</a>' for kind in kinds)
+        parts.append(f"<p>{escape(record['caption'])}</p>")
+        parts.append(f'<p class="note">{escape(" ".join(record["notes"]))}<br>{links}</p>')
+    except InputError:
+        if not failure:
+            return ""
+    return f'<section id="{name}"><h2>{name}: {escape(entry.title)}</h2>{"".join(parts)}</section>'
+
+
+def _write_gallery(items: list[Item], out: Path, failures: dict[str, str]) -> None:
+    sections = [_section(entry, out, failures.get(entry.name)) for entry in items]
+    heading = "<h1>PFN Workbench figures</h1>"
+    write_text(out / _GALLERY_FILE, "\n".join([_HEAD + _STYLE, heading, *sections]))
+
+
+def _is_gallery(path: Path) -> bool:
+    return path.is_file() and read_text(path).startswith(_HEAD)
+
+
 def _check_folder(items: list[Item], out: Path, force: bool) -> None:
     """An item's record vouches for the files of its name."""
-    script, gallery = out / _SCRIPT, out / GALLERY_FILE
-    files = {e.name: [out / f"{e.name}.{kind}" for kind in FILE_KINDS] for e in items}
+    script, gallery = out / _SCRIPT, out / _GALLERY_FILE
+    files = {e.name: [out / f"{e.name}.{kind}" for kind in _FILE_KINDS] for e in items}
     for path in chain([script, gallery], *files.values()):
         check_writable(path)
     if force:
         return
     unknown = [name for name in files if not is_ours(out / f"{name}.json", "figure")]
     foreign = [path for name in unknown for path in files[name]]
-    if not is_gallery(gallery):
+    if not _is_gallery(gallery):
         is_same_script = script.is_file() and read_bytes(script) == get_plotlyjs().encode()
         foreign += [gallery] if is_same_script else [gallery, script]
     refuse_foreign(foreign)
@@ -169,6 +218,6 @@ def make_figures(
     finally:
         exporter.close()
     failures |= exporter.failed
-    write_gallery([*own, *catalogue()], out, failures)
+    _write_gallery([*own, *catalogue()], out, failures)
     written = [entry.name for entry in items if entry.name not in failures]
     return Written(written, failures, [exporter.warning] if exporter.warning else [])

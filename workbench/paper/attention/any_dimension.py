@@ -19,9 +19,8 @@ from workbench.models.activations.collection import UNPOOLED, collect
 from workbench.models.checkpoints import load
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.twins import TWIN
-from workbench.paper.attention.regressors import TABLE_BASELINES
 from workbench.paper.attention.results import Tables
-from workbench.paper.attention.scoring import paired_scores, with_interval
+from workbench.paper.attention.scoring import TABLE_BASELINES, paired_scores, with_interval
 from workbench.probing.controls import MODEL
 from workbench.series.reading.regression import read_numbers
 from workbench.tasks import TaskSet

@@ -22,9 +22,8 @@ from workbench.core.statistics import NORMAL_95, mean_interval
 from workbench.kernels.exact import Prediction
 from workbench.models.checkpoints import load
 from workbench.models.pfn.model import HookedPFN
-from workbench.paper.attention.regressors import fitted_gp
 from workbench.paper.attention.results import Tables
-from workbench.paper.attention.scoring import with_interval
+from workbench.paper.attention.scoring import fitted_gp, with_interval
 
 GPS = "32 exact GPs"
 _N_LOADS = 64

@@ -107,11 +107,6 @@ def own_prediction(model: Hooked) -> Method:
     return Method(lambda _: model.predict)
 
 
-def _density_pfn(problem: Problem) -> Predictor:
-    """The PFN that `density` reads. It is loaded on use, since `METHODS` is built on import."""
-    return as_decoder("density").model.predict
-
-
 def _true_family(problem: Problem) -> FittedKernel | None:
     if not problem.truth:
         return None
@@ -137,7 +132,7 @@ def _blind_kernel(problem: Problem) -> FittedKernel:
 METHODS = {
     TRUE: Method(_true_kernel, told_noise=True, takes_several_inputs=True),
     BLIND: Method(_blind_kernel, told_noise=True, takes_several_inputs=True),
-    PFN: Method(_density_pfn),
+    PFN: Method(lambda _: as_decoder("density").model.predict),  # loaded on use
     FILTERBANK: Method(
         partial(_filterbank, family="paper"), told_noise=True, takes_several_inputs=True
     ),
