@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 
 from workbench.core.errors import unknown
@@ -21,6 +20,7 @@ BENCHMARKS = (
     "attention",
     "speed",
 )
+"""For `workbench --help`, which must not import them. `running.py` does."""
 
 
 @dataclass(frozen=True)
@@ -71,24 +71,3 @@ def measured(
         None if target is None else bool(met),
         (bounds[0], bounds[1]) if has_interval else None,
     )
-
-
-def run_benchmark(
-    name: str, settings: Settings, parts: list[str] | None = None
-) -> list[Measurement]:
-    if name not in BENCHMARKS:
-        raise unknown("benchmark", name, BENCHMARKS)
-    available = import_module(f"workbench.benchmarks.{name}").PARTS
-    for part in parts or []:
-        if part not in available:
-            raise unknown(f"part of {name}", part, available)
-    return [figure for part in parts or available for figure in available[part](settings)]
-
-
-def write_table(figures: list[Measurement], path: Path) -> None:
-    import pandas as pd  # `workbench --help` imports this module
-
-    from workbench.core.tables import write_csv
-
-    rows = [(f.name, f.value, *(f.interval or (None, None)), f.unit) for f in figures]
-    write_csv(pd.DataFrame(rows, columns=["name", "value", "low", "high", "unit"]), path)
