@@ -6,7 +6,7 @@ import pytest
 import workbench
 
 WORK = {
-    "bench sweep --out": "workbench.benchmarks.run_benchmark",
+    "bench sweep --out": "workbench.benchmarks.running.run_benchmark",
     "discover nile --save": "workbench.series.groups.analyse_all",
     "discover nile --plot": "workbench.series.groups.analyse_all",
     "discover nile --forecast 1 --out": "workbench.series.groups.analyse_all",

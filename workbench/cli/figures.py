@@ -59,7 +59,7 @@ def figures(
     force: Force = False,
 ) -> None:
     """Make the papers' figures and tables, with their data. Exits with 1 if one failed."""
-    from workbench.paper.items import catalogue
+    from workbench.paper.catalogue import catalogue
     from workbench.paper.run import Options
     from workbench.paper.sweep_items import sweep_items
     from workbench.paper.writing import make_figures

@@ -60,7 +60,8 @@ def bench(
     out: Annotated[Path | None, typer.Option(help="Also write the figures to this CSV.")] = None,
 ) -> None:
     """Measure figures of merit, each beside its baseline."""
-    from workbench.benchmarks import Settings, run_benchmark, write_table
+    from workbench.benchmarks import Settings
+    from workbench.benchmarks.running import run_benchmark, write_table
 
     use_device(device)
     if out:
