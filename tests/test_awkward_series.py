@@ -33,7 +33,7 @@ def without_search(y, steps=14):
 @pytest.mark.parametrize("row", [SEEN - 1, SEEN - 2, SEEN - 7])
 @pytest.mark.parametrize("size", [-45, 15, 1e6])
 def test_the_pfn_does_not_read_an_outlier(row, size):
-    outcome = without_search((TRUTH + NOISE + size * (row == ROWS))[:SEEN])
+    outcome = without_search((TRUTH + NOISE + size * (ROWS == row))[:SEEN])
     table = outcome.forecast
     assert (outcome.rows_used, table.x[0]) == (SEEN - 1, DAYS[SEEN])
     assert "1 outlier" in outcome.warnings[0]
@@ -51,7 +51,7 @@ def test_a_seasonal_peak_that_has_grown_is_no_outlier():
 @pytest.mark.parametrize("n_after", [2, 4, 10])
 @pytest.mark.parametrize("size", [-30, 100])
 def test_the_forecast_keeps_the_level_after_a_late_shift(n_after, size):
-    table = without_search((TRUTH + NOISE + size * (SEEN - n_after <= ROWS))[:SEEN]).forecast
+    table = without_search((TRUTH + NOISE + size * (ROWS >= SEEN - n_after))[:SEEN]).forecast
     assert np.abs(table.forecast - TRUTH[SEEN:] - size).max() < 2.5
     assert (table.high - table.low).max() < 7
 

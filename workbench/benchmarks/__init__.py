@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.core.errors import unknown
 from workbench.core.progress import Progress, silent
 
 BENCHMARKS = (

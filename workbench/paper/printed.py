@@ -1,4 +1,4 @@
-"""Figures that the kernel paper prints. Those of its decoders are in `decoder_suites`."""
+"""Figures that the kernel paper prints. Those of its decoders are in `evaluation.suites`."""
 
 TABLE_3 = {
     "frequency": ("One frequency", {"h": 0.98, "v": 0.21, "h+v": 0.99}),
