@@ -1,12 +1,22 @@
 """Small work runs on one thread, and the user's settings stay as they were."""
 
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
 
+import numpy as np
 import pytest
+import scipy.linalg
 import torch
+from conftest import Transformer, tiny_model
 from threadpoolctl import OpenBLASController, get_cached_controller, threadpool_limits
+from torch.utils._python_dispatch import TorchDispatchMode
 
+import workbench
+from workbench.benchmarks.threads import everyday_calls
+from workbench.core import threads
 from workbench.core.threads import MIN_OPERATIONS_FOR_THREADS, one_thread, threads_for
 
 USERS = 3
@@ -83,3 +93,46 @@ def test_many_threads_at_once_leave_the_settings_as_they_were():
         seen = list(pool.map(lambda _: one_thread()(sizes)(), range(300)))
     assert all(inside == {1} for inside in seen)
     assert sizes() == in_a_new_thread(sizes) == {USERS}
+
+
+class Products(TorchDispatchMode):
+    """Notes the size of torch's pool at each matrix product."""
+
+    def __init__(self):
+        super().__init__()
+        self.threads = set()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if re.search(r"mm\b|matmul|linear|einsum|attention|conv|linalg", func.__name__):
+            self.threads.add(torch.get_num_threads())
+        return func(*args, **(kwargs or {}))
+
+
+def test_every_everyday_call_runs_on_one_thread(monkeypatch):
+    calls, seen = one_thread()(everyday_calls)(is_tiny=True), {}
+    calls["attached"] = partial(workbench.attach(Transformer().eval()), *torch.rand(3, 1, 20))
+    products = Products()
+
+    def note(function, *arguments, **options):
+        products.threads.add(torch.get_num_threads())
+        return function(*arguments, **options)
+
+    for module, name in product((np.linalg, scipy.linalg), ("cholesky", "eigh", "svd", "lstsq")):
+        monkeypatch.setattr(module, name, partial(note, getattr(module, name)))
+    for name, call in calls.items():
+        products.threads = seen[name] = set()
+        with products:
+            call()
+        assert sizes() == {USERS}, name
+    assert seen == {name: {1} for name in calls}
+
+
+def test_training_and_large_passes_keep_the_users_threads(monkeypatch):
+    model, seen = tiny_model(), []
+    model.add_hook("h", lambda activation, hook: seen.append(sizes()))
+    small, large = torch.rand(3, 1, 20), torch.rand(3, 50, 20)
+    monkeypatch.setattr(threads, "MIN_OPERATIONS_FOR_THREADS", 2e6)
+    model.predict(*small)
+    model.predict(*large)
+    model.train().requires_grad_()(*small)
+    assert seen == [{1}, {USERS}, {USERS}]

@@ -1,7 +1,7 @@
 """Decoders against blind, fitted and true kernels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.resources import timed
+from workbench.benchmarks.threads import worker
 from workbench.core.statistics import bootstrap, mean_interval
 from workbench.decoders.decoding import decode
 from workbench.decoders.refiner import STEPS
@@ -113,24 +114,46 @@ def _hard_test(
             yield measured(f"{name}: {method}, NLL over the true kernel's, worst 1%", worst, "nats")
 
 
-def _median_seconds(method: Method, repeats: int) -> float:
+def _seconds_of(fit: Callable[[Problem], object], repeats: int) -> float:
+    """The median, for one series of 100 points."""
     batch = suites.forecast_test()[2].tasks.batch(0)
     problem = Problem(batch.x[0], batch.y, batch.noise_std[0], None)
-    method.fit(problem)  # loads the networks
-    return float(np.median([timed(method.fit, problem)[1] for _ in range(repeats)]))
+    fit(problem)  # loads the networks
+    return float(np.median([timed(fit, problem)[1] for _ in range(repeats)]))
+
+
+def _decode(problem: Problem, decoder: str, refine: bool) -> None:
+    decode(problem.x, problem.y, refine, decoder=decoder)
+
+
+def gpytorch_seconds(settings: Settings) -> dict[str, float]:
+    """Of its fit to one series of 100 points, in a fresh process for each setting of threads."""
+    seconds = {}
+    for label, n_threads in (("one thread", 1), ("default threads", None)):
+        with worker(n_threads) as pool:
+            fits = pool.submit(_seconds_of, METHODS[GPYTORCH].fit, settings.size(5, 1))
+            seconds[label] = fits.result()
+    return seconds
 
 
 def speed(settings: Settings) -> Iterator[Measurement]:
-    """The kernel alone, from one series of 100 points."""
-    slow = _median_seconds(METHODS[GPYTORCH], settings.size(5, 1))
+    """The kernel alone, from one series of 100 points, against GPyTorch at its faster setting."""
+    by_threads = gpytorch_seconds(settings)
+    for label, seconds in by_threads.items():
+        yield measured(f"GPyTorch fit, {label}", 1000 * seconds, "ms")
+    slow = min(by_threads.values())
     yield measured("GPyTorch fit", 1000 * slow, "ms")
-    for name, least in (
-        (SPECTRAL, 200),
-        (SPECTRAL_REFINED, None),
-        (DENSITY, None),
-        (DENSITY_REFINED, None),
+    for name, decoder, refine in (
+        (SPECTRAL, SPECTRAL, False),
+        (SPECTRAL_REFINED, SPECTRAL, True),
+        (DENSITY, DENSITY, False),
+        (DENSITY_REFINED, DENSITY, True),
     ):
-        seconds = _median_seconds(METHODS[name], settings.size(200, 3))
+        # The user's own call, with its checks.
+        seconds = _seconds_of(
+            partial(_decode, decoder=decoder, refine=refine), settings.size(200, 3)
+        )
+        least = 250 if name == SPECTRAL else None
         yield measured(name, 1000 * seconds, "ms")
         yield measured(f"{name}: speed-up over GPyTorch", slow / seconds, "×", at_least=least)
 
@@ -138,8 +161,7 @@ def speed(settings: Settings) -> Iterator[Measurement]:
 def _steps_in(seconds: float, start: str, repeats: int) -> int:
     """The fewest steps of refinement from `start` that take at least this long."""
     for steps in range(1, 4 * STEPS):
-        method = Method(partial(refined_from, start=start, steps=steps))
-        if _median_seconds(method, repeats) >= seconds:
+        if _seconds_of(partial(refined_from, start=start, steps=steps), repeats) >= seconds:
             break
     return steps
 
@@ -153,7 +175,7 @@ def _lead(nll: pd.DataFrame, ours: str, other: str) -> tuple[float, float, float
 def equal_time(settings: Settings) -> Iterator[Measurement]:
     """One pass of the decoder, against as many steps from a Lomb-Scargle start as take its time."""
     repeats = settings.size(50, 1)
-    steps = _steps_in(_median_seconds(METHODS[SPECTRAL], repeats), FROM_PERIODOGRAM, repeats)
+    steps = _steps_in(_seconds_of(METHODS[SPECTRAL].fit, repeats), FROM_PERIODOGRAM, repeats)
     yield measured("equal time: steps from the Lomb-Scargle start", steps)
     rival = "Lomb-Scargle, refined for the same time"
     methods = only([TRUE, BLIND, SPECTRAL, FROM_PERIODOGRAM])

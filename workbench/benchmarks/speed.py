@@ -15,8 +15,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from workbench.benchmarks import Measurement, Settings, measured
+from workbench.benchmarks.decoders import gpytorch_seconds
 from workbench.benchmarks.plain import PlainTwin
 from workbench.benchmarks.resources import timed
+from workbench.benchmarks.threads import default_threads
 from workbench.core.specs import read_toml
 from workbench.core.words import counted
 from workbench.decoders.decoding import decode, decode_many
@@ -27,7 +29,7 @@ from workbench.models.devices import resolve_device
 from workbench.models.loop import fit
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.training import ModelRecipe, loss_on
-from workbench.paper.evaluation.comparison import GPYTORCH, METHODS, SPECTRAL, Problem
+from workbench.paper.evaluation.comparison import SPECTRAL
 from workbench.paper.evaluation.suites import forecast_test
 from workbench.tasks import TaskSet
 
@@ -71,8 +73,7 @@ def batched_decoding(settings: Settings) -> Iterator[Measurement]:
     count, tasks = settings.size(1024, 4), forecast_test()[2].tasks
     one_grid = tasks.replace(tasks_per_grid=count, draw="features").batch(0, count)
     own_grids = tasks.batch(0, settings.size(256, 2))
-    problem = Problem(own_grids.x[0], own_grids.y[:1], 0.0, None)
-    (slow,) = _median_seconds([partial(METHODS[GPYTORCH].fit, problem)], settings.size(4, 1))
+    slow = min(gpytorch_seconds(settings).values())
     yield measured("GPyTorch fit", 1 / slow, "series/s")
     for decoder in (SPECTRAL, "density", "density-fast"):
         for label, batch in (("one grid", one_grid), ("a grid each", own_grids)):
@@ -163,4 +164,5 @@ PARTS = {
     "long-series": long_series,
     "matrix-share": matrix_share,
     "start-up": start_up,
+    "threads": default_threads,
 }

@@ -62,7 +62,7 @@ class _Limit:
             return
         with self._lock:
             self._holders.remove(threading.get_ident())
-            for pool in _pools():
+            for pool in _pools() if self._found else []:
                 is_needed_by_others = pool.is_shared and self._holders
                 if pool.name in self._found and not is_needed_by_others:
                     pool.resize(self._found[pool.name])

@@ -12,6 +12,7 @@ import torch
 from workbench.core.arrays import Array
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.statistics import NORMAL_95, bootstrap
+from workbench.core.threads import one_thread
 from workbench.decoders.bank_decoder import in_units
 from workbench.decoders.base import Decoder
 from workbench.decoders.filterbank import PAPER_THRESHOLD, FilterBank
@@ -83,6 +84,7 @@ def _filterbank(problem: Problem, family: str) -> FittedKernel:
     return FittedKernel(found.kernel, problem.noise_std)
 
 
+@one_thread()
 @torch.no_grad()
 def refined_from(problem: Problem, start: str, steps: int = STEPS) -> FittedKernel:
     """Our refinement, started from the blind kernel or from a Lomb-Scargle periodogram."""
@@ -194,6 +196,7 @@ def _problem(row: Row, batch: Batch, task: int) -> Problem:
     return Problem(x, y, noise_std, truth)
 
 
+@one_thread()
 def compare(
     row: Row,
     n_tasks: int,

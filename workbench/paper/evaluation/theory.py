@@ -8,6 +8,7 @@ from workbench.core.progress import Progress, in_notebook
 from workbench.decoders.base import Decoder
 from workbench.decoders.decoding import decode
 from workbench.decoders.filterbank import analytic_scale
+from workbench.decoders.loading import as_decoder
 from workbench.kernels.exact import draw_exact
 from workbench.kernels.families import SpectralMixture, Stationary
 from workbench.kernels.spectra import wasserstein
@@ -62,7 +63,7 @@ def errors_by_realisations(
         truth = random_mixture(rng, (2, 4), bandwidths=bandwidths)
         y = draw_exact(truth, grid, rng, max(counts)) + rng.normal(0, 0.01, (max(counts), n_points))
         for count in counts:
-            found = decode(grid, y[:count], decoder=decoder).spectrum
+            found = as_decoder(decoder).ignoring_fast_cycles().decode(grid, y[:count]).spectrum
             lines.append(
                 {
                     "realisations": count,
