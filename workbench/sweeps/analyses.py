@@ -13,6 +13,7 @@ from workbench.core.calls import Call
 from workbench.core.errors import InputError
 from workbench.interventions.circuits.circuit import CIRCUIT
 from workbench.interventions.circuits.names import Edge
+from workbench.interventions.pairs import usual_metric
 from workbench.interventions.variations import VARIATIONS
 from workbench.models.hooked import Hooked
 from workbench.models.twins import TWIN
@@ -91,8 +92,8 @@ class Probe(Reading, Analysis):
 
 
 class _OnPairs(Analysis):
-    vary: str = "frequency"
-    """The one thing in which the two tasks of a pair differ."""
+    vary: str | None = "frequency"
+    """The one thing in which the two tasks of a pair differ. With None, they are unrelated."""
     n_pairs: int = Field(32, ge=2)
     reverse: bool = False
     """Exchange base and donor."""
@@ -103,7 +104,8 @@ class _OnPairs(Analysis):
         return Call(interventions.Pairs.swapped, pairs) if self.reverse else pairs
 
     def settings(self, varied: Iterable[str] = ()) -> Row:
-        return super().settings(varied) | {"task": self.task or VARIATIONS[self.vary].task}
+        task = self.task or (VARIATIONS[self.vary].task if self.vary else "frequency")
+        return super().settings(varied) | {"task": task}
 
     def check(self, model: Hooked) -> None:
         self.pairs().run()
@@ -114,9 +116,12 @@ class Ablation(_OnPairs):
 
     title = "Ablation of each head"
     quantity = "mse_rise"
+    kind: Literal["mean", "zero"] = "mean"
+    """What takes the place of the head's output."""
 
     def call(self, model: Hooked | Call) -> Call:
-        return Call(interventions.ablation_map, model, self.pairs(), controls=self.controls)
+        options = {"kind": self.kind, "controls": self.controls}
+        return Call(interventions.ablation_map, model, self.pairs(), **options)
 
 
 class _OfAMetric(_OnPairs):
@@ -128,7 +133,7 @@ class _OfAMetric(_OnPairs):
         return Call(function, model, self.pairs(), **options)
 
     def settings(self, varied: Iterable[str] = ()) -> Row:
-        return super().settings(varied) | {"metric": self.metric or VARIATIONS[self.vary].metric}
+        return super().settings(varied) | {"metric": self.metric or usual_metric(self.vary)}
 
 
 class Attribution(_OfAMetric):
