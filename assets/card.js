@@ -5,7 +5,6 @@
 
 class Card {
   isInView = false;
-  #parts = new Parts();
   // Each of these is a signature: the values of the controls that the view reads.
   #wanted = null;
   #asked = null;
@@ -61,10 +60,9 @@ class Card {
       const format = label.toLowerCase();
       return this.#button(label, format, () => saveImages(this.slots, stem, format));
     });
-    const files = Object.entries({ CSV: `${stem}.csv`, ...this.view.downloads }).map(([label, name]) => {
-      const save = (event) => saveFile(this.page, this.view.key, event.target, name);
-      return this.#button(label, label.toLowerCase().split(" ")[0], save);
-    });
+    const files = this.view.downloads.map((label) =>
+      this.#button(label, label.toLowerCase().split(" ")[0], () => this.page.save(this.view.key, label)),
+    );
     return [...images, ...files];
   }
 
@@ -94,7 +92,6 @@ class Card {
 
   ask() {
     this.#asked = this.#wanted;
-    return this.#parts.digests;
   }
 
   lose(reason) {
@@ -112,7 +109,7 @@ class Card {
       return;
     }
     this.#answered = signature;
-    this.#answer = this.#parts.restore(answer);
+    this.#answer = answer;
   }
 
   #stop() {

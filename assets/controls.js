@@ -1,8 +1,6 @@
-// The values of a page's controls, and what the server says each may offer.
+// The values of a page's controls, what the server says each may offer, and the page's address.
 
 class Controls {
-  parts = new Parts();
-
   constructor(description, values, onChange) {
     this.listed = Object.fromEntries(description.controls.map((own) => [own.key, own]));
     this.values = values;
@@ -21,8 +19,8 @@ class Controls {
 
   withResets(changes) {
     const keys = Object.keys(changes).flatMap((key) => this.listed[key]?.resets ?? []);
-    const usual = keys.map((key) => [key, this.listed[key].usual ?? this.#blank(key)]);
-    return { ...Object.fromEntries(usual), ...changes };
+    const defaults = keys.map((key) => [key, this.listed[key].default ?? this.#blank(key)]);
+    return { ...Object.fromEntries(defaults), ...changes };
   }
 
   // A text box takes no null.
@@ -58,5 +56,60 @@ class Controls {
       if (box && box.dataset.reason !== reason) box.dataset.reason = reason;
       if (box && isSlider) document.getElementById(`${id}-shown`).dataset.value = this.values[key];
     }
+  }
+}
+
+const ADDRESS_DELAY_MS = 100; // browsers limit how often the address may change
+const UPLOAD = "upload-";
+const ALIAS_LENGTH = UPLOAD.length + 6;
+
+// An upload's key opens it, and its columns' names are private too. So the address holds only the
+// start of the key, under which this tab stores the settings for Reload and Back.
+class Address {
+  #timer = null;
+  #pending = null;
+
+  constructor(description) {
+    this.path = description.path;
+    this.controls = description.controls.filter((control) => control.isInAddress);
+  }
+
+  #upload(values) {
+    const control = this.controls.find(({ key }) => String(values[key]).startsWith(UPLOAD));
+    return control && { key: control.key, alias: values[control.key].slice(0, ALIAS_LENGTH) };
+  }
+
+  stored(values) {
+    const upload = this.#upload(values);
+    if (!upload || values[upload.key] !== upload.alias) return {};
+    return JSON.parse(sessionStorage.getItem(this.path + upload.alias)) ?? {};
+  }
+
+  #query(values) {
+    const upload = this.#upload(values);
+    if (upload) {
+      sessionStorage.setItem(this.path + upload.alias, JSON.stringify(values));
+      return new URLSearchParams({ [upload.key]: upload.alias });
+    }
+    const query = new URLSearchParams();
+    for (const { key } of this.controls.filter((own) => !isSame(values[own.key], own.default))) {
+      const items = [values[key] ?? ""].flat();
+      // The server drops a blank value, so an emptied list is written as a dash.
+      (items.length ? items : ["-"]).forEach((item) => query.append(key, item));
+    }
+    return query;
+  }
+
+  write(values) {
+    this.#pending = values;
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.flush(), ADDRESS_DELAY_MS);
+  }
+
+  flush() {
+    if (!this.#pending || location.pathname !== this.path) return;
+    const query = this.#query(this.#pending);
+    this.#pending = null;
+    history.replaceState(null, "", query.size ? `${this.path}?${query}` : this.path);
   }
 }

@@ -1,8 +1,10 @@
-// Files that leave the page, and files that enter it.
+// Pictures that leave the page, and files that enter it.
 
 const PNG_SCALE = 3;
 const NOTE_LINE_PX = 16;
 const NOTE_LETTER_PX = 6.6;
+const NOTE_MARGIN_PX = 8;
+const NOTE_FONT = "font: 12px system-ui, Helvetica, Arial, sans-serif; fill: #212529";
 
 function wrapped(text, lettersPerLine) {
   const lines = [];
@@ -14,48 +16,43 @@ function wrapped(text, lettersPerLine) {
   return lines;
 }
 
-function withoutMarkup(text) {
-  return text.replace(/[&<>$]/g, (letter) => `&#${letter.charCodeAt(0)};`);
+function svgElement(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
+  made.append(...children);
+  return made;
 }
 
-// The figure as it is on the screen, with its model's name and its note beneath.
-function withNote({ graph, shown }) {
-  const { width, height, _size: area } = graph._fullLayout;
-  const text = [shown.name, shown.note].filter(Boolean).join(": ");
-  const lines = wrapped(text, (width - 16) / NOTE_LETTER_PX);
-  const room = NOTE_LINE_PX * lines.length + 8;
-  const note = {
-    text: lines.map(withoutMarkup).join("<br>"),
-    ...{ xref: "paper", x: 0, xanchor: "left", xshift: 8 - area.l },
-    ...{ yref: "paper", y: 0, yanchor: "top", yshift: -area.b },
-    ...{ align: "left", showarrow: false },
-  };
-  const annotations = [...(graph.layout.annotations ?? []), ...(text ? [note] : [])];
-  const margin = { l: area.l, r: area.r, t: area.t, b: area.b + room };
-  return { data: graph.data, layout: { ...graph.layout, annotations, margin, height: height + room } };
+// The figure as it is on the screen, with its model's name and its notes beneath.
+async function pictureOf({ graph, shown }) {
+  const { width, height } = graph.layout;
+  const markup = await Plotly.toImage(graph, { format: "svg", width, height, imageDataOnly: true });
+  const figure = new DOMParser().parseFromString(markup, "image/svg+xml").documentElement;
+  const text = [shown.name, [...shown.notes, ...shown.warnings].join(" ")].filter(Boolean).join(": ");
+  const lines = wrapped(text, (width - 2 * NOTE_MARGIN_PX) / NOTE_LETTER_PX).map((line, index) =>
+    svgElement("text", { x: NOTE_MARGIN_PX, y: height + NOTE_LINE_PX * (index + 1), style: NOTE_FONT }, line),
+  );
+  const size = { width, height: height + NOTE_LINE_PX * lines.length + NOTE_MARGIN_PX };
+  const svg = svgElement("svg", size, svgElement("rect", { ...size, fill: "white" }), figure, ...lines);
+  const href = `data:image/svg+xml,${encodeURIComponent(new XMLSerializer().serializeToString(svg))}`;
+  return { name: shown.name, href };
+}
+
+async function asPng(src) {
+  const image = element("img", { src });
+  await image.decode();
+  const canvas = element("canvas", { width: PNG_SCALE * image.width, height: PNG_SCALE * image.height });
+  canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
+  return canvas.toDataURL();
 }
 
 async function saveImages(slots, stem, format) {
-  const drawn = slots.filter((slot) => slot.shown?.figure);
   // All are copied at once, since a control may move while the first is being saved.
-  for (const [name, figure] of drawn.map((slot) => [slot.shown.name, withNote(slot)])) {
-    const filename = [stem, name.replace(/[^\w.@-]+/g, "_")].filter(Boolean).join("-");
-    const { width, height } = figure.layout;
-    const scale = format === "png" ? PNG_SCALE : 1;
-    await Plotly.downloadImage(figure, { format, filename, width, height, scale });
+  const pictures = await Promise.all(slots.filter((slot) => slot.shown?.figure).map(pictureOf));
+  for (const { name, href } of pictures) {
+    const download = `${[stem, name.replace(/[^\w.@-]+/g, "_")].filter(Boolean).join("-")}.${format}`;
+    element("a", { href: format === "png" ? await asPng(href) : href, download }).click();
   }
-}
-
-async function saveFile(page, view, button, download) {
-  button.ariaBusy = true;
-  try {
-    const href = URL.createObjectURL(await page.request("download", { view, name: button.textContent }));
-    element("a", { href, download }).click();
-    URL.revokeObjectURL(href);
-  } catch (error) {
-    page.notify([`${explain(error)} Nothing was saved.`], "error");
-  }
-  button.ariaBusy = false;
 }
 
 function chooseUpload(page, button) {
@@ -65,9 +62,9 @@ function chooseUpload(page, button) {
 
 async function upload(page, button, file) {
   const say = (text, kind) => button.nextElementSibling.replaceChildren(alertBox(text, kind));
-  const { mostBytes, tooLarge } = page.description.upload;
+  const { maxBytes, tooLarge } = page.description.upload;
   const target = button.dataset.upload;
-  if (file.size > mostBytes) return say(tooLarge.replace("{name}", () => file.name), "error");
+  if (file.size > maxBytes) return say(tooLarge.replace("{name}", () => file.name), "error");
   say(`Reading ${file.name}…`, "plain");
   button.disabled = true;
   try {
@@ -82,3 +79,15 @@ async function upload(page, button, file) {
     button.disabled = false;
   }
 }
+
+document.addEventListener("dragover", (event) => {
+  if (document.querySelector("[data-upload]")) event.preventDefault();
+});
+
+document.addEventListener("drop", (event) => {
+  const button = document.querySelector("[data-upload]");
+  const [file] = event.dataTransfer.files;
+  if (!button || !file) return;
+  event.preventDefault();
+  upload(workbench.page, button, file);
+});

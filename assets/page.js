@@ -62,6 +62,14 @@ class Page {
     return post(`${name}/${route}`, { tab, values: this.controls.values, ...more });
   }
 
+  // Dash makes and saves the file. It says nothing if the server is down, so the page asks too.
+  save(view, name) {
+    const request = { page: this.description.name, view, name, values: this.controls.values };
+    dash_clientside.set_props("file-request", { data: { ...request, at: Date.now() } });
+    this.#controlsAreDue = true;
+    this.retry();
+  }
+
   // A click or a button. They go in order, each on the values that the last one left.
   act(route, more) {
     this.#actions = this.#actions.then(async () => {
@@ -105,11 +113,11 @@ class Page {
     this.#busyLanes.add(lane);
     if (withControls) this.#controlsAreDue = false;
     const sent = this.controls.values;
-    const views = Object.fromEntries(cards.map((card) => [card.view.key, card.ask()]));
+    const views = cards.map((card) => card.view.key);
+    cards.forEach((card) => card.ask());
     let answer;
     try {
-      const controls = withControls ? this.controls.parts.digests : null;
-      [answer] = await Promise.all([this.request("update", { views, controls }), workbench.plotly]);
+      [answer] = await Promise.all([this.request("update", { views, controls: withControls }), workbench.plotly]);
     } catch (error) {
       this.#controlsAreDue ||= withControls;
       cards.forEach((card) => card.lose(explain(error)));
@@ -120,7 +128,7 @@ class Page {
     if (answer) {
       this.#retryAfter = FIRST_RETRY_MS;
       cards.forEach((card) => card.receive(answer.views[card.view.key]));
-      if (withControls) this.#settle(this.controls.parts.restore(answer.controls), sent);
+      if (withControls) this.#settle(answer.controls, sent);
     }
     this.pump(); // before drawing, so that the server works on the next answer meanwhile
     cards.forEach((card) => card.draw());

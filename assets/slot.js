@@ -1,4 +1,4 @@
-// One figure with its note, or one summary. A card has two, for "Compare with".
+// One figure or table, with its notes. A card has two, for "Compare with".
 
 const DOUBLE_CLICK_MS = 350;
 const DOUBLE_CLICK_PX = 6;
@@ -17,13 +17,17 @@ function panelsAcross(layout) {
   return new Set(axes.map(([, axis]) => axis.domain?.[0] ?? 0)).size;
 }
 
-function summaryParts({ sentences, head, rows, warnings }) {
+function tableOf({ head, rows }) {
   const row = (cells, tag) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
   const table = element("table", {}, row(head, "th"), ...rows.map((cells) => row(cells, "td")));
+  return element("div", { className: "scrolling", hidden: !rows.length }, table);
+}
+
+function wordsOf({ notes = [], warnings = [], table }) {
   return [
-    ...sentences.map((sentence) => element("p", {}, sentence)),
+    ...(table ? notes.map((note) => element("p", {}, note)) : [notes.join(" ")]),
     ...warnings.map((warning) => alertBox(warning, "warning")),
-    ...(rows.length ? [element("div", { className: "scrolling" }, table)] : []),
+    ...(table ? [tableOf(table)] : []),
   ];
 }
 
@@ -53,7 +57,7 @@ class Slot {
     this.shown = shown;
     this.name.hidden = !isCompared;
     this.name.textContent = shown?.name ?? "";
-    this.note.replaceChildren(...(shown?.summary ? summaryParts(shown.summary) : [shown?.note ?? ""]));
+    this.note.replaceChildren(...wordsOf(shown ?? {}));
     if (!shown?.figure) return hadFigure && Plotly.purge(this.graph);
     const { data, layout } = shown.figure;
     this.#frameWidth ||= this.frame.clientWidth;
@@ -61,7 +65,7 @@ class Slot {
     const outline = outlineOf({ data, layout: { ...layout, width: this.#width } });
     const isSameFrame = hadFigure && outline === this.#outline && hasFixedScales(shown.figure);
     this.#outline = outline;
-    if (isSameFrame && tracePlotter(this.graph)) return redrawTraces(this.graph, data);
+    if (isSameFrame) return redrawTraces(this.graph, data);
     const sized = { ...layout, width: this.#width, uirevision: this.card.page.zoomRevision };
     Plotly.react(this.graph, data, sized, GRAPH_CONFIG);
     if (!hadFigure && this.card.view.isClickable) {
@@ -106,4 +110,32 @@ class Slot {
     if (this.shown?.figure) Plotly.purge(this.graph);
     this.shown = null;
   }
+}
+
+// Drawing a figure whose axes, legend and colour bars stay as they are. Plotly's `react` would draw
+// all of those again, which takes most of the time of a slider's move.
+
+const NUMBERS = ["x", "y", "z"];
+const AT_ONCE = { mode: "immediate", transition: { duration: 0 }, frame: { duration: 0, redraw: false } };
+
+// All of a figure but the numbers of its traces, as text. Take it before Plotly adds to the figure.
+function outlineOf({ data, layout }) {
+  const traces = data.map((trace) => Object.entries(trace).filter(([key]) => !NUMBERS.includes(key)));
+  return JSON.stringify([traces, layout]);
+}
+
+function hasFixedScales({ data, layout }) {
+  const isFixed = (trace) => {
+    const axes = [trace.xaxis ?? "x", trace.yaxis ?? "y"].map((id) => layout[`${id[0]}axis${id.slice(1)}`]);
+    const hasFixedColours = trace.type === "scatter" || (trace.type === "heatmap" && "zmin" in trace && "zmax" in trace);
+    return hasFixedColours && axes.every((axis) => axis?.range && !axis.autorange);
+  };
+  return data.every(isFixed);
+}
+
+// `animate` takes in the new numbers but draws no heat map. Setting a range draws every trace.
+async function redrawTraces(graph, data) {
+  await Plotly.animate(graph, { data }, AT_ONCE);
+  if (data.every((trace) => trace.type === "scatter")) return;
+  await Plotly.relayout(graph, { "yaxis.range": [...graph.layout.yaxis.range] });
 }

@@ -1,5 +1,44 @@
-// The entry point. Dash calls `update` with a page's description and its controls' values.
-// The other scripts here hold one class or job each, and Dash loads them all.
+// The entry point, and what the other scripts share. Dash loads them all.
+
+const REQUEST_TIMEOUT_MS = 120_000;
+const UNREACHABLE = "The server cannot be reached.";
+
+// Children that are strings become text, so a user's words are never read as markup.
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+function alertBox(text, kind = "error") {
+  return element("div", { className: `alert ${kind}` }, text);
+}
+
+function isSame(first, second) {
+  return JSON.stringify(first ?? "") === JSON.stringify(second ?? "");
+}
+
+// The server understood, and said no.
+class Refusal extends Error {}
+
+function explain(error) {
+  return error instanceof Refusal ? error.message : UNREACHABLE;
+}
+
+async function post(route, body, headers = {}) {
+  const isFile = body instanceof Blob;
+  const response = await fetch(`/_workbench/${route}`, {
+    method: "POST",
+    headers: { "Content-Type": isFile ? "application/octet-stream" : "application/json", ...headers },
+    body: isFile ? body : JSON.stringify(body),
+    signal: isFile ? null : AbortSignal.timeout(REQUEST_TIMEOUT_MS),
+  });
+  const answer = await response.json();
+  if (answer.refusal) throw new Refusal(answer.refusal);
+  return answer;
+}
+
+// Dash calls `update` with a page's description and its controls' values.
 window.workbench = {
   page: null,
 
@@ -46,15 +85,3 @@ document.addEventListener(
   },
   { capture: true },
 );
-
-document.addEventListener("dragover", (event) => {
-  if (document.querySelector("[data-upload]")) event.preventDefault();
-});
-
-document.addEventListener("drop", (event) => {
-  const button = document.querySelector("[data-upload]");
-  const [file] = event.dataTransfer.files;
-  if (!button || !file) return;
-  event.preventDefault();
-  upload(workbench.page, button, file);
-});

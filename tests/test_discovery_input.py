@@ -10,9 +10,9 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
+from workbench.dashboard.views import series as views
 
 import workbench
-from workbench.dashboard.views import series as views
 from workbench.series.events import find_events
 from workbench.series.polishing import sharpen
 from workbench.series.series import standardise

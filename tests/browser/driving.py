@@ -1,14 +1,16 @@
 """What a user does to a page. A card is named as in "explore-pfn"."""
 
+import base64
 import re
 
+import numpy as np
 from playwright.sync_api import expect
 
 from workbench.benchmarks.serving import PAGE_IS_READY
 
 _FOLLOW = """(path) => {
     history.pushState({}, "", path);
-    dispatchEvent(new Event("_dashprivate_pushstate"));
+    dispatchEvent(new PopStateEvent("popstate"));
     scrollTo(0, 0);
 }"""
 
@@ -55,6 +57,12 @@ def note(tab, name, slot=0):
 def plotted(tab, name, expression, slot=0):
     """A JavaScript expression of `graph`, the card's Plotly element."""
     return tab.locator(f"#{name}-view-graph{slot}").evaluate(f"graph => {expression}")
+
+
+def values(tab, name, trace, key):
+    """The numbers of one trace, which the server sends as a typed array."""
+    typed = plotted(tab, name, f"graph.data[{trace}].{key}")
+    return np.frombuffer(base64.b64decode(typed["bdata"]), typed["dtype"])
 
 
 def choose(tab, id, option):

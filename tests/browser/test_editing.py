@@ -5,7 +5,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from playwright.sync_api import expect
 
-from browser.driving import click_on, hover_over, note, plotted, press, show, visit
+from browser.driving import click_on, hover_over, note, plotted, press, show, values, visit
 
 SMALL = "/?model=yours/tiny&n_context=12&spacing=even"
 
@@ -18,10 +18,10 @@ def test_clicks_add_and_remove_the_very_point_and_undo_takes_back_one(tab):
     visit(tab, SMALL + "&edits=1.3:-1_1.3:1")
     points = points_of(tab)
     expect(points).to_have_count(14)
-    heights = plotted(tab, "explore-pfn", "[...graph._fullData[2].y]")
+    heights = values(tab, "explore-pfn", 2, "y").tolist()
     click_on(tab, points.nth(heights.index(1)))
     expect(points).to_have_count(13)
-    assert plotted(tab, "explore-pfn", "graph._fullData[2].y.at(-1)") == -1
+    assert values(tab, "explore-pfn", 2, "y")[-1] == -1
 
     tab.mouse.dblclick(*hover_over(tab, tab.locator("#explore-pfn-view-graph0 .nsewdrag")))
     click_on(tab, points.nth(3))  # clicks are taken in order, so the double one has had its turn
@@ -49,7 +49,7 @@ def test_steering_is_described_truly_at_the_sliders_ends(tab):
     press(tab, "Signal's frequency (Hz)", "End")
     press(tab, "Steer by (Hz)", "End")
     expect(note(tab, "intervene-steered")).to_contain_text("The probe has seen only 0.5 to 5 Hz")
-    expect(tab.locator("#intervene-steered-view-code")).to_contain_text("steer=4.0")
+    expect(tab.locator("#intervene-steered-view-code")).to_contain_text("by=4.0")
     show(tab, "intervene-spectrum")
     peak = float(note(tab, "intervene-spectrum").inner_text().split()[-2])
     assert 6 < peak < plotted(tab, "intervene-spectrum", "graph.layout.xaxis.range[1]")

@@ -15,6 +15,7 @@ from browser.driving import (
     plotted,
     press,
     show,
+    values,
     visit,
 )
 from workbench import interventions
@@ -31,8 +32,8 @@ def test_features(tab):
 
     names = plotted(tab, "features-map", "graph.data.map((trace) => trace.name)")
     power = tab.locator("#features-map-view-graph0 .scatterlayer .trace").nth(names.index("power"))
-    highest = f"(y => y.indexOf(Math.max(...y)))([...graph._fullData[{names.index('power')}].y])"
-    click_on(tab, power.locator(".point").nth(plotted(tab, "features-map", highest)))
+    highest = values(tab, "features-map", names.index("power"), "y").argmax()
+    click_on(tab, power.locator(".point").nth(int(highest)))
     expect(note(tab, "features-map")).to_contain_text("is the true share of the variance")
     expect(tab).to_have_url(re.compile(r"feature=\d+"))
     show(tab, "features-tuning")
@@ -68,3 +69,17 @@ def test_circuits(tab):
     expect(tab).not_to_have_url(re.compile("part=M"))
     is_in_state(tab, "circuits-graph", "ready")
     expect(card(tab, "circuits-graph")).not_to_contain_text(f"of {found.n_edges:,} edges")
+
+
+def test_an_analysis_of_the_table_is_found_from_its_tab_and_follows_its_settings(tab):
+    visit(tab, "/sweeps")
+    tab.get_by_role("link", name="Analyses").click()
+    tab.get_by_role("link", name="Attribution patching").click()
+    choose(tab, "analyses-attribution-model", "yours/2")
+    tab.get_by_label("n_pairs").fill("4")
+    tab.get_by_label("n_pairs").press("Enter")
+    expect(tab).to_have_url(re.compile(r"/analyses/attribution\?model=yours%2F2&n_pairs=4$"))
+    expect(tab.locator("#analyses-attribution-result-view-code")).to_contain_text("n_pairs=4")
+    is_in_state(tab, "analyses-attribution-result", "ready")
+    table = pd.read_csv(download(tab, "analyses-attribution-result-view-csv"))
+    assert table[["layer", "head"]].to_numpy().tolist() == [[0, 0], [0, 1], [1, 0], [1, 1]]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
+from workbench.dashboard.pages import probing
 
 import workbench
 from browser.driving import (
@@ -21,9 +22,9 @@ from browser.driving import (
     settle,
     show,
     upload,
+    values,
     visit,
 )
-from workbench.dashboard.views import probing
 
 
 def test_an_adapted_model_shows_what_it_has_and_names_what_it_lacks(tab):
@@ -56,11 +57,13 @@ def test_explore(tab):
     expect(show(tab, "explore-site")).to_contain_text("blocks.0.hook_h")
     press(tab, "Frequency 1 (Hz)", "ArrowRight")
     choose(tab, "explore-compare", "yours/tiny")
-    expect(tab).to_have_url(re.compile("model=dva-spectral&compare=yours.*f1=1.35"))
+    expect(tab).to_have_url(re.compile(r"/\?compare=yours.*f1=1.35"))
     visit(tab, tab.url)
     show(tab, "explore-gp").locator("#explore-gp-view-python").click()
-    expect(tab.locator("#explore-gp-view-code")).to_contain_text("f1=1.35")
-    assert download(tab, "explore-gp-view-png").read_bytes().startswith(b"\x89PNG")
+    expect(tab.locator("#explore-gp-view-code")).to_contain_text("[1.35, 3.1, 4.4]")
+    picture = download(tab, "explore-gp-view-png").read_bytes()
+    assert picture.startswith(b"\x89PNG")
+    assert int.from_bytes(picture[16:20]) == 3 * plotted(tab, "explore-gp", "graph.layout.width")
     assert pd.read_csv(download(tab, "explore-gp-view-csv"))["series"].eq("context").sum() == 40
     expect(show(tab, "explore-stream").locator(".note").last).to_contain_text("no frequency stream")
 
@@ -117,18 +120,18 @@ def test_discover(tab, tmp_path):
     expect(findings).to_contain_text("“y” = <b>z</b> picks another")
     choose(tab, "discover-y", "<b>z</b>")
     expect(findings).to_contain_text(re.compile(r"repeats every (13\.9|14)"))
-    expect(show(tab, "discover-section0").locator(".ytitle")).to_have_text("<b>z</b>")
+    expect(show(tab, "discover-forecast").locator(".ytitle")).to_have_text("<b>z</b>")
     assert re.search(r"/discover\?file=upload-\w{6}$", tab.url)
     kernel = workbench.load_kernel(download(tab, "discover-findings-view-kernel"))
     assert kernel.noise_std == pytest.approx(0.01, rel=0.3)
     choose(tab, "discover-method", "The PFN")
-    expect(show(tab, "discover-section1")).to_contain_text("Points that the forecast leans on")
+    expect(show(tab, "discover-points")).to_contain_text("Points that the forecast leans on")
     choose(tab, "discover-method", "The GP")
-    expect(card(tab, "discover-section1")).to_contain_text("Only the PFN's forecast is explained")
+    expect(tab.locator("#discover-points-view-code")).to_contain_text("method='gp'")
     tab.get_by_label("Points to forecast").fill("30")
     tab.get_by_label("Points to forecast").press("Enter")
-    show(tab, "discover-section0")
-    expect(tab.locator("#discover-section0-view-code")).to_contain_text("steps=30")
+    show(tab, "discover-forecast")
+    expect(tab.locator("#discover-forecast-view-code")).to_contain_text("steps=30")
     forecast = pd.read_csv(download(tab, "discover-findings-view-forecast"))
     truth = np.sin(2 * np.pi * np.arange(120, 150) / 14)
     np.testing.assert_allclose(forecast["forecast"], truth, atol=0.05)
@@ -174,10 +177,8 @@ def test_geometry(tab):
     expect(tab).to_have_url(re.compile("index=[1-9]"))
     index = int(re.search(r"index=(\d+)", tab.url)[1])
     show(tab, "geometry-embeddings")
-    ring, clicked = plotted(
-        tab, "geometry-embeddings", f"[graph._fullData[1].x[0], graph._fullData[0].x[{index}]]"
-    )
-    assert ring == clicked
+    points, ring = (values(tab, "geometry-embeddings", trace, "x") for trace in (0, 1))
+    assert ring[0] == points[index]
     expect(show(tab, "geometry-signal")).to_contain_text(f"Task {index} ")
     tab.get_by_role("link", name="Open this signal in Explore").click()
     expect(tab.locator("#explore-signal")).to_have_value("Task: Two frequencies")

@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 from playwright.sync_api import expect
+from workbench.dashboard.pages import probing
 
 from browser.driving import (
     card,
@@ -17,8 +18,8 @@ from browser.driving import (
     show,
     visit,
 )
+from workbench.core.errors import InputError, Setting
 from workbench.dashboard import answers
-from workbench.dashboard.views import probing
 
 PRESSING_RETRY_ASKS_AT_ONCE = """async () => {
     const send = window.fetch;
@@ -50,7 +51,7 @@ def test_a_result_that_cannot_be_renewed_says_so_until_it_is(tab, site, monkeypa
     )
     is_dimmed_and_cannot_be_saved(tab, "explore-pfn")
     tab.context.set_offline(False)
-    expect(code).to_contain_text("f1=5.0")
+    expect(code).to_contain_text("[5.0, 3.1, 4.4]")
     expect(card(tab, "explore-pfn").locator(".slots")).to_have_css("opacity", "1")
 
     def stopped(environ, start_response):
@@ -64,12 +65,12 @@ def test_a_result_that_cannot_be_renewed_says_so_until_it_is(tab, site, monkeypa
         is_dimmed_and_cannot_be_saved(tab, "explore-pfn")
         assert tab.evaluate(PRESSING_RETRY_ASKS_AT_ONCE)
     is_in_state(tab, "explore-pfn", "ready")
-    expect(code).to_contain_text("f1=0.5")
+    expect(code).to_contain_text("[0.5, 3.1, 4.4]")
 
 
 def test_slow_work_survives_a_reload_and_a_cancelled_view_cannot_be_saved(tab, hold):
     visit(tab, TINY_PROBES)
-    hold(probing, "_result")
+    hold(probing, "result_of")
     choose(tab, "probes-pooling", "max")
     expect(tab.locator("#probes-scatter-view-doing")).to_have_text("held up…")
     is_dimmed_and_cannot_be_saved(tab, "probes-scatter")
@@ -90,7 +91,7 @@ def test_an_answer_already_on_its_way_does_not_undo_a_cancel(tab, hold, monkeypa
         return request.url.endswith("/update") and "scatter" in request.post_data_json["views"]
 
     visit(tab, TINY_PROBES)
-    hold(probing, "_result")
+    hold(probing, "result_of")
     choose(tab, "probes-pooling", "mean+std")  # the last test's result is still on the server
     expect(tab.locator("#probes-scatter-view-doing")).to_have_text("held up…")
     tab.route("**/update", lambda route: None)  # unanswered, so each request waits
@@ -137,7 +138,7 @@ def test_no_control_is_silently_ignored(tab):
     expect(show(tab, "explore-sites")).to_contain_text("V (encoder)")
 
     tab.get_by_role("link", name="Decode").click()
-    choose(tab, "decode-decoder", "filterbank-single")
+    choose(tab, "decode-decoder", "filterbank-paper-single")
     expect(tab.get_by_label("Refine on the likelihood")).to_be_disabled()
 
 
@@ -146,11 +147,11 @@ def test_compared_maps_have_names_and_one_scale_and_rounding_has_no_colour(tab):
     patching = show(tab, "intervene-patching")
     expect(patching.locator("h3")).to_have_text(["yours/tiny", "yours/2"])
     expect(note(tab, "intervene-patching")).to_contain_text(
-        "rounding error: this site depends on x"
+        "rounding error. This site depends on x"
     )
     assert plotted(tab, "intervene-patching", "graph.data[0].zmax") >= 0.1
     choose(tab, "intervene-site", "V")
-    expect(note(tab, "intervene-patching")).to_contain_text("own v. The largest")
+    expect(note(tab, "intervene-patching")).to_contain_text(re.compile("The largest.*own v"))
     first, second = (plotted(tab, "intervene-patching", "graph.data[0].zmax", i) for i in (0, 1))
     table = pd.read_csv(download(tab, "intervene-patching-view-csv"))
     reaches = table["effect"].abs().groupby(table["model"]).max()
@@ -172,6 +173,24 @@ def test_downloads_keep_the_scores_and_the_current_tab_keeps_the_address(tab):
     assert "site=v" in query_afterwards
 
 
+def test_a_file_that_cannot_be_made_or_fetched_is_reported(tab, monkeypatch):
+    def refuse(table):
+        raise InputError("Choose ", Setting("site", "v"), ".")
+
+    visit(tab, TINY_PROBES)
+    monkeypatch.setattr(answers, "to_csv", refuse)
+    tab.locator("#probes-scatter-view-csv").click()
+    expect(tab.locator("#file-fault")).to_contain_text("Choose “Site” = V. Nothing was saved.")
+    monkeypatch.undo()
+
+    tab.context.set_offline(True)
+    tab.locator("#probes-scatter-view-csv").click()
+    expect(tab.locator(".notices")).to_contain_text("cannot be reached")
+    tab.context.set_offline(False)
+    assert "truth" in pd.read_csv(download(tab, "probes-scatter-view-csv"))
+    expect(tab.locator("#file-fault")).to_be_empty()
+
+
 def test_a_narrow_screen_has_one_column_and_every_tab(tab):
     tab.set_viewport_size({"width": 390, "height": 800})
     visit(tab, "/?model=yours/tiny")
@@ -183,4 +202,4 @@ def test_a_narrow_screen_has_one_column_and_every_tab(tab):
     tab.get_by_role("button", name="Controls").click()
     press(tab, "Frequency 1 (Hz)", "End")
     settle(tab)
-    expect(tab.locator("#explore-pfn-view-code")).to_contain_text("f1=5.0")
+    expect(tab.locator("#explore-pfn-view-code")).to_contain_text("[5.0, 3.1, 4.4]")

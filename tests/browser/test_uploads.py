@@ -31,7 +31,7 @@ def test_settings_stay_with_their_file_and_the_file_with_its_tab(tab, tmp_path):
     choose(tab, "discover-decimal", "comma")
     tab.get_by_label("Keep rows where").fill("kind=a")
     tab.get_by_label("Keep rows where").press("Enter")
-    expect(code).to_contain_text("where='kind=a'")
+    expect(code).to_contain_text("where=['kind=a']")
 
     tab.reload()
     expect(code).to_contain_text("date_order='dmy'")
@@ -39,14 +39,14 @@ def test_settings_stay_with_their_file_and_the_file_with_its_tab(tab, tmp_path):
     tab.get_by_role("link", name="Attention").click()
     expect(card(tab, "attention-localisation")).to_be_visible()
     tab.go_back()
-    expect(code).to_contain_text("where='kind=a'")
+    expect(code).to_contain_text("where=['kind=a']")
     expect(tab.locator("#discover-decimal")).to_have_value("comma")
 
     second = pd.DataFrame({"date": dates.strftime("%Y-%m-%d"), "y": wave(6).round(3)})
     upload(tab, tmp_path / "second.csv", second.to_csv(index=False).encode(), "Read")
     expect(findings).to_contain_text("repeats every half year")
     for setting in ("where", "date_order", "decimal"):
-        expect(code).to_contain_text(f"{setting}=None")
+        expect(code).not_to_contain_text(f"{setting}=")
         expect(tab.locator(f"#discover-{setting}")).to_have_value("")
 
     tab.evaluate("sessionStorage.clear()")  # as in any other tab
@@ -84,5 +84,5 @@ def test_a_huge_file_is_refused_unread_and_a_workbook_offers_its_sheets_and_grou
     expect(findings).not_to_contain_text("analyses each")
     tab.keyboard.press("Escape")
     choose(tab, "discover-member", "b")
-    expect(tab.locator("#discover-findings-view-code")).to_contain_text("member='b'")
+    expect(tab.locator("#discover-findings-view-code")).to_contain_text("where=['shop=b']")
     expect(findings).to_contain_text(re.compile(r"repeats every (7\.9|8)"))

@@ -1,21 +1,32 @@
 """The dashboard's speed, memory and isolation, measured on a real server over loopback."""
 
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import psutil
 
-from workbench.benchmarks import Measurement, Settings, measured
+from workbench.benchmarks import Measurement, Settings, measured, plain_dash
 from workbench.benchmarks.resources import timed
-from workbench.benchmarks.serving import PAGE_IS_READY, Client, chromium, running_server
+from workbench.benchmarks.serving import (
+    PAGE_IS_READY,
+    Client,
+    chromium,
+    running_server,
+    server_in_a_thread,
+)
 from workbench.core.progress import Progress
 from workbench.dashboard.pages.shared import DEFAULT_MODEL
+from workbench.dashboard.python import MAX_QUICK_RESULTS
 from workbench.dashboard.server import create_app, pages_of
+from workbench.series.files import table_of
 
 
 @dataclass(frozen=True)
@@ -39,8 +50,8 @@ MOVES = (
     Move("intervene", "/intervene", "steer", -1.5, 4, ["steered"]),
 )
 _WINDOW = {"width": 1280, "height": 800}
-_REMEMBERED = 16
-"""The most results that a view under a slider keeps."""
+_WARMING_MOVES = 3
+_PATIENCE_MS = 300_000
 _ROWS_A_STATION = 200
 _SMALL_FILE, _LARGE_FILE = 1000, 7000
 """Stations, which make about 6 and 40 MB of text. Parsed, a table takes nine times its file."""
@@ -57,6 +68,16 @@ _TIME_A_KEY_PRESS = f"""async ([id, key, views]) => {{
         cards.forEach((card) => watch.observe(card, {{ attributeFilter: ["class"] }}));
         thumb.dispatchEvent(new KeyboardEvent("keydown", {{ key, bubbles: true }}));
     }});
+    {_PAINTED};
+    return performance.now() - start;
+}}"""
+_TIME_A_PLAIN_KEY_PRESS = f"""async ([id, key, views]) => {{
+    const graphs = views.map((view) => document.querySelector(`#${{view}} .js-plotly-plot`));
+    const drawn = graphs.map((own) => new Promise((done) => own.once("plotly_afterplot", done)));
+    const thumb = document.querySelector(`#${{id}} [role=slider]`);
+    const start = performance.now();
+    thumb.dispatchEvent(new KeyboardEvent("keydown", {{ key, bubbles: true }}));
+    await Promise.all(drawn);
     {_PAINTED};
     return performance.now() - start;
 }}"""
@@ -77,11 +98,10 @@ def _at_the_server(address: str, settings: Settings) -> Iterator[Measurement]:
     for move in MOVES:
         client, name = Client(address), f"{move.page}, {move.key}"
         client.views(move.page, move.views, {})
-        whole, values = client.n_bytes, move.values(99, settings.size(200, 3))
+        values = move.values(99, settings.size(200, 3))
         seconds = [timed(client.views, move.page, move.views, {move.key: v})[1] for v in values]
         yield from _spread(f"{name}: at the server", [1000 * own for own in seconds], 50)
-        yield measured(f"{name}: sent at first", whole / 1000, "kB")
-        yield measured(f"{name}: sent a move", (client.n_bytes - whole) / len(values) / 1000, "kB")
+        yield measured(f"{name}: sent a move", client.n_bytes / (1 + len(values)) / 1000, "kB")
 
 
 def _to_the_figure(tab: Any, address: str, settings: Settings) -> Iterator[Measurement]:
@@ -97,7 +117,7 @@ def _to_the_figure(tab: Any, address: str, settings: Settings) -> Iterator[Measu
 
 
 def _page_times(tab: Any, address: str, settings: Settings) -> Iterator[Measurement]:
-    for page in pages_of(create_app()):
+    for page in (page for page in pages_of(create_app()) if page.group):
         times = []
         for _ in range(settings.size(3, 1)):
             tab.goto(address + page.path, wait_until="commit")
@@ -125,7 +145,7 @@ def wrong_answers(address: str, n_moves: int, model: str = DEFAULT_MODEL) -> int
     # Results are remembered, so other values push them out before each is worked out again.
     for move in MOVES:
         client = Client(address)
-        for value in move.values(100, _REMEMBERED):
+        for value in move.values(100, MAX_QUICK_RESULTS):
             client.views(move.page, move.views, {"model": model, move.key: value})
     return sum(answers != visit(number) for number, answers in enumerate(together))
 
@@ -186,4 +206,67 @@ def large_uploads(settings: Settings) -> Iterator[Measurement]:
         yield from _memory(address, server, settings.size(26, 2), n_stations, settings.progress)
 
 
-PARTS = {"all": everything, "large-uploads": large_uploads}
+def _cpu_seconds() -> float:
+    """Of this process, which serves, and of the browser that it started."""
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:2]) for process in [own, *own.children(recursive=True)])
+
+
+def _moves(
+    name: str, tab: Any, script: str, slider: str, cards: list[str], n_moves: int
+) -> Iterator[Measurement]:
+    for _ in range(_WARMING_MOVES):
+        tab.evaluate(script, [slider, "ArrowRight", cards])
+    start = _cpu_seconds()
+    times = [tab.evaluate(script, [slider, "ArrowRight", cards]) for _ in range(n_moves)]
+    yield measured(f"{name}, CPU", 1000 * (_cpu_seconds() - start) / n_moves, "ms")
+    yield measured(f"{name}, time", float(np.median(times)), "ms")
+
+
+def _upload(name: str, tab: Any, button: str, path: Path) -> Iterator[Measurement]:
+    with tab.expect_file_chooser() as choosing:
+        tab.click(button)
+    cpu_start, start = _cpu_seconds(), time.perf_counter()
+    choosing.value.set_files(path)
+    tab.wait_for_selector(f"text=rows from {path.name}")
+    yield measured(f"{name}, CPU", 1000 * (_cpu_seconds() - cpu_start), "ms")
+    yield measured(f"{name}, time", 1000 * (time.perf_counter() - start), "ms")
+
+
+def beside_plain_dash(settings: Settings) -> Iterator[Measurement]:
+    """The same figures and the same file, through our scripts and through Dash's components."""
+    app, n_moves = create_app(), settings.size(24, 1)
+    pages = {page.id(): page for page in pages_of(app)}
+    with (
+        server_in_a_thread(app) as ours,
+        chromium(viewport=_WINDOW) as tab,
+        TemporaryDirectory() as folder,
+    ):
+        tab.set_default_timeout(_PATIENCE_MS)
+        for move in MOVES[:2]:
+            name, slider = f"{move.page}, {move.key}", f"{move.page}-{move.key}"
+            tab.goto(ours + move.path)
+            tab.wait_for_function(PAGE_IS_READY)
+            cards = [f"{move.page}-{view}-view" for view in move.views]
+            yield from _moves(f"{name}: ours", tab, _TIME_A_KEY_PRESS, slider, cards, n_moves)
+            for way in plain_dash.WAYS:
+                plain = plain_dash.with_graphs(pages[move.page], move.key, move.views, way)
+                with server_in_a_thread(plain) as address:
+                    tab.goto(address)
+                    tab.wait_for_selector(f"#{move.views[-1]} .trace")
+                    script = _TIME_A_PLAIN_KEY_PRESS
+                    yield from _moves(f"{name}: {way}", tab, script, slider, move.views, n_moves)
+
+        path = Path(folder) / "stations.csv"
+        path.write_bytes(_stations(settings.size(_LARGE_FILE, 1)))
+        table_of(path.as_posix())  # remembered, so that only the sending is timed
+        with server_in_a_thread(plain_dash.with_an_upload()) as address:
+            tab.goto(address)
+            yield from _upload("upload of 40 MB: plain", tab, "button", path)
+        tab.goto(f"{ours}/discover?file=nile")
+        tab.wait_for_function(PAGE_IS_READY)
+        tab.route("**/update", lambda route: None)  # or the analysis would be timed too
+        yield from _upload("upload of 40 MB: ours", tab, "#discover-upload", path)
+
+
+PARTS = {"all": everything, "large-uploads": large_uploads, "plain-dash": beside_plain_dash}

@@ -80,7 +80,6 @@ class Client:
         self.address, self.tab = address, secrets.token_hex(16)
         self.n_bytes = 0
         """Received so far."""
-        self._held: dict[str, list[str]] = {}
 
     def _post(self, route: str, body: bytes, kind: str) -> Any:
         request = Request(f"{self.address}{PREFIX}/{route}", body, {"Content-Type": kind})
@@ -95,25 +94,19 @@ class Client:
     def upload(self, name: str, content: bytes) -> str:
         return self._post(f"upload?name={quote(name)}", content, "application/octet-stream")["key"]
 
-    def _hold(self, name: str, answer: Any) -> None:
-        referred = json.dumps({**answer, "parts": None}).split('"$part": "')[1:]
-        self._held[name] = [text.partition('"')[0] for text in referred]
-
     def views(self, page: str, keys: list[str], values: dict[str, Any]) -> dict[str, Any]:
         """The finished answer of each view. It raises unless all could be drawn."""
         answers: dict[str, Any] = {}
         for _ in range(_MAX_POLLS):
-            waiting = {key: self._held.get(page + key, []) for key in keys if key not in answers}
+            waiting = [key for key in keys if key not in answers]
             if not waiting:
                 return answers
-            asked = {"views": waiting, "controls": self._held.get(page, [])}
+            asked = {"views": waiting, "controls": True}
             body = json.dumps({"tab": self.tab, "values": values, **asked}).encode()
             found = self._post(f"{page}/update", body, "application/json")
-            self._hold(page, found["controls"])
             for key, answer in found["views"].items():
                 if answer["state"] == "ready":
                     answers[key] = answer
-                    self._hold(page + key, answer)
                 elif answer["state"] != "working":
                     raise RuntimeError(f"{page}, {key}: {answer['message']}")
         raise TimeoutError(f"The views of {page} did not finish.")

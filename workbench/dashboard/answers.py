@@ -1,74 +1,142 @@
-"""What the browser is told about a page's views and controls, and the files it may save."""
+"""What the browser is told about a page's views and controls, and the files that it may save."""
 
+import base64
 import json
 import time
-from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import plotly.graph_objects as go
+from plotly.io.json import to_json_plotly
 
+from workbench.core.calls import with_imports
 from workbench.core.errors import MissingPart
-from workbench.core.plotting.data import figure_data
-from workbench.core.plotting.summary import Summary
+from workbench.core.plotting.theme import Sketch, Trace
 from workbench.core.progress import Progress, silent
 from workbench.core.tables import to_csv
+from workbench.core.threads import one_thread
+from workbench.dashboard.controls import Settings
 from workbench.dashboard.jobs import Job, Jobs, describe
-from workbench.dashboard.page import Page, View
-from workbench.dashboard.scales import share_scales
-from workbench.dashboard.settings import Settings
-from workbench.dashboard.wire import Parts, plain_figure
+from workbench.dashboard.page import Drawing, Page, Shown, View
 
 Answer = dict[str, Any]
+CSV = "CSV"
 _PATIENCE_SECONDS = 0.25
 """How long a request waits for background work before it reports progress instead."""
 _MAX_TABLE_ROWS = 200
 
 
-def _results(page: Page, view: View, settings: Settings, progress: Progress) -> list[Any]:
-    """If only one of two models lacks a part, its error stands in for its figure."""
-    results = []
-    for call in page.calls(view, settings):
+def to_json(answer: Any) -> str:
+    try:
+        return json.dumps(answer, allow_nan=False, separators=(",", ":"))
+    except (TypeError, ValueError):  # dates, NumPy's types or NaN, which Plotly's encoder knows
+        return to_json_plotly(answer, engine="json")
+
+
+def _sendable(value: Any) -> Any:
+    """Arrays of floats go as Plotly's typed arrays, which are shorter than text and exact."""
+    if isinstance(value, dict):
+        return {key: _sendable(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray) and value.dtype in (np.float32, np.float64) and value.size:
+        return {
+            "dtype": f"f{value.itemsize}",
+            "shape": ",".join(map(str, value.shape)),
+            "bdata": base64.b64encode(value.tobytes()).decode(),
+        }
+    return value
+
+
+def _sketch_of(content: go.Figure | Drawing) -> Sketch:
+    """A copy, whose scales may be changed."""
+    if isinstance(content, Drawing):
+        traces, layout = map(dict, content.sketch["data"]), dict(content.sketch["layout"])
+        return {"data": list(traces), "layout": layout}
+    layout = content.layout.to_plotly_json()
+    layout.pop("meta", None)
+    return {"data": [trace.to_plotly_json() for trace in content.data], "layout": layout}
+
+
+def _notes(page: Page, shown: Shown) -> list[str]:
+    """A figure's own reading of itself comes first."""
+    own = shown.content.layout.meta if isinstance(shown.content, go.Figure) else None
+    others = [note for note in shown.notes if note not in (own or "")]
+    return [page.worded(note) for note in (own, *others) if note]
+
+
+def _colour_range(trace: Trace) -> tuple[float, float]:
+    if "zmin" in trace and "zmax" in trace:
+        return trace["zmin"], trace["zmax"]
+    values = np.nan_to_num(np.asarray(trace["z"], dtype=float))
+    if trace.get("zmid") == 0:
+        return -np.abs(values).max(), np.abs(values).max()
+    return values.min(), values.max()
+
+
+def _share_colours(traces: tuple[Trace, ...]) -> None:
+    if all(trace.get("type") == "heatmap" for trace in traces):
+        lows, highs = zip(*map(_colour_range, traces), strict=True)
+        for trace in traces:
+            trace.update(zmin=float(min(lows)), zmax=float(max(highs)))
+
+
+def _share_height(layouts: list[dict[str, Any]]) -> None:
+    axes = [layout.get("yaxis", {}) for layout in layouts]
+    if all("range" in axis and axis.get("title") == axes[0].get("title") for axis in axes):
+        lows, highs = zip(*(axis["range"] for axis in axes), strict=True)
+        if all(low < high for low, high in zip(lows, highs, strict=True)):
+            for layout, axis in zip(layouts, axes, strict=True):
+                layout["yaxis"] = axis | {"range": [min(lows), max(highs)]}
+
+
+def _share_scales(figures: list[Sketch]) -> None:
+    """So that equal values look equal: matching maps' colours, and y axes that are fixed."""
+    for traces in zip(*(figure["data"] for figure in figures), strict=False):
+        _share_colours(traces)
+    _share_height([figure["layout"] for figure in figures])
+
+
+def _each_shown(
+    page: Page, view: View, settings: Settings, progress: Progress
+) -> list[Shown | str]:
+    """If only one of two models lacks a part, the reason stands in for its figure."""
+    found: list[Shown | str] = []
+    for arguments in page.arguments(view, settings):
         try:
-            results += view.run([call], progress)
+            found.append(view.run(arguments, progress))
         except MissingPart as error:
-            results.append(MissingPart(str(error)))  # without the traceback, and all that it holds
-    if all(isinstance(result, MissingPart) for result in results):
-        raise results[0]
-    return results
+            found.append(page.worded(error))
+    if all(isinstance(shown, str) for shown in found):
+        raise MissingPart(str(found[0]))
+    return found
 
 
-def _summary_slot(summary: Summary, reword: Callable[[str], str]) -> Answer:
-    table = summary.table.head(_MAX_TABLE_ROWS)
-    sentences = list(map(reword, summary.sentences))
-    if len(summary.table) > len(table):
-        sentences.append(f"These are the first {len(table)} rows; the CSV has them all.")
-    return {
-        "sentences": sentences,
-        "head": [str(name) for name in table.columns],
-        "rows": table.astype(object).where(table.notna(), "").astype(str).to_numpy().tolist(),
-        "warnings": list(map(reword, summary.warnings)),
-    }
-
-
-def _slot(page: Page, result: Any) -> Answer:
-    if isinstance(result, MissingPart):
-        return {"note": str(result)}
-    if isinstance(result, Summary):
-        return {"summary": _summary_slot(result, page.reword)}
-    figure = plain_figure(result)
-    return {"figure": figure, "note": page.reword(figure["layout"].pop("meta", ""))}
+def _slot(page: Page, shown: Shown | str) -> Answer:
+    if isinstance(shown, str):
+        return {"notes": [shown]}
+    notes, content = _notes(page, shown), shown.content
+    slot = {"notes": notes, "warnings": list(map(page.worded, shown.warnings))}
+    if not isinstance(content, pd.DataFrame):
+        return slot | {"figure": _sketch_of(content)}
+    table = content.head(_MAX_TABLE_ROWS)
+    if len(content) > len(table):
+        notes.append(f"These are the first {len(table)} rows; the CSV has them all.")
+    rows = table.astype(object).where(table.notna(), "").astype(str).to_numpy().tolist()
+    return slot | {"table": {"head": [str(name) for name in table.columns], "rows": rows}}
 
 
 def _failure(page: Page, error: Exception) -> Answer:
     state = "lacking" if isinstance(error, MissingPart) else "failed"
-    return {"state": state, "message": page.reword(describe(error))}
+    return {"state": state, "message": describe(error, page.worded)}
 
 
+@one_thread()  # requests run side by side, and most are too small to split
 def draw(page: Page, view: View, settings: Settings, progress: Progress = silent) -> Answer:
     """Plain data only, so that a finished job holds no model and no upload."""
     try:
-        slots = [_slot(page, result) for result in _results(page, view, settings, progress)]
+        each = _each_shown(page, view, settings, progress)
+        slots = [_slot(page, shown) for shown in each]
         link = view.link and view.link.address(settings)
     except Exception as error:
         return _failure(page, error)
@@ -76,20 +144,11 @@ def draw(page: Page, view: View, settings: Settings, progress: Progress = silent
         slot["name"] = name
     figures = [slot["figure"] for slot in slots if "figure" in slot]
     if len(figures) > 1:
-        share_scales(figures)
-    code = view.code(page.calls(view, settings))
-    return {"state": "ready", "slots": slots, "code": code, "link": link}
-
-
-def _packed(answer: Answer, held: Collection[str]) -> Answer:
-    if answer["state"] != "ready":
-        return answer
-    parts = Parts(held)
-    slots = [
-        slot | {"figure": parts.figure(slot["figure"])} if "figure" in slot else slot
-        for slot in answer["slots"]
-    ]
-    return answer | {"slots": slots, "code": parts.refer(answer["code"]), "parts": parts.new}
+        _share_scales(figures)
+    for figure in figures:
+        figure["data"] = list(map(_sendable, figure["data"]))
+    code = "\n\n".join(shown.python for shown in each if isinstance(shown, Shown))
+    return {"state": "ready", "slots": slots, "code": with_imports(code), "link": link}
 
 
 def _progress_of(job: Job) -> Answer:
@@ -98,11 +157,10 @@ def _progress_of(job: Job) -> Answer:
 
 
 def answer_views(
-    page: Page, settings: Settings, asked: Mapping[str, Collection[str]], tab: str, jobs: Jobs
+    page: Page, settings: Settings, asked: list[View], tab: str, jobs: Jobs
 ) -> dict[str, Answer]:
-    """`asked` has, for each view, the digests of the parts that its card holds."""
     answers, started = {}, {}
-    for view in map(page.view, asked):
+    for view in asked:
         if not view.may_be_slow:
             answers[view.key] = draw(page, view, settings)
             continue
@@ -119,7 +177,7 @@ def answer_views(
             jobs.leave((tab, key))
         else:
             answers[key] = _progress_of(job)
-    return {key: _packed(answers[key], held) for key, held in asked.items()}
+    return answers
 
 
 def control_states(page: Page, settings: Settings) -> dict[str, Answer]:
@@ -133,11 +191,9 @@ def control_states(page: Page, settings: Settings) -> dict[str, Answer]:
     return states
 
 
-def answer_controls(page: Page, settings: Settings, held: Collection[str]) -> Answer:
-    parts = Parts(held)
+def answer_controls(page: Page, settings: Settings) -> Answer:
     answer: Answer = {
-        "states": parts.refer(control_states(page, settings)),
-        "parts": parts.new,
+        "states": control_states(page, settings),
         "corrections": settings.corrections(),
         "notices": settings.notices(),
     }
@@ -152,21 +208,28 @@ def answer_controls(page: Page, settings: Settings, held: Collection[str]) -> An
     return answer
 
 
-def csv_of(page: Page, view: View, settings: Settings) -> str:
-    """The numbers of each figure under its model's name, with its note in the first row."""
+def _csv(page: Page, view: View, settings: Settings) -> str:
+    """The numbers of each figure under its model's name, with its notes in the first row."""
     tables = []
-    results = _results(page, view, settings, silent)
-    for result, name in zip(results, page.names(view, settings), strict=True):
-        if isinstance(result, MissingPart):
+    each = _each_shown(page, view, settings, silent)
+    for shown, name in zip(each, page.names(view, settings), strict=True):
+        if isinstance(shown, str):
             continue
-        if isinstance(result, Summary):
-            table, note = result.table, " ".join([*result.sentences, *result.warnings])
-        else:
-            table, note = figure_data(result), result.layout.meta
-        table = table.reset_index(drop=True)
+        table = shown.table().reset_index(drop=True)
+        note = " ".join([*_notes(page, shown), *map(page.worded, shown.warnings)])
         if name and page.compared not in table:
             table.insert(0, str(page.compared), name)
         if note and "note" not in table:
-            table = table.join(pd.DataFrame({"note": [page.reword(note)]}), how="outer")
+            table = table.join(pd.DataFrame({"note": [note]}), how="outer")
         tables.append(table)
     return to_csv(pd.concat(tables))
+
+
+def file_of(page: Page, view: View, label: str, settings: Settings) -> tuple[str, bytes]:
+    """The name and the contents of the file that one of a card's buttons saves."""
+    if label == CSV:
+        return f"{page.id(view.key)}.csv", _csv(page, view, settings).encode()
+    download = {own.label: own for own in view.downloads}[label]
+    maker = View(label, "", "", download.function)
+    content = maker.run(maker.arguments(settings))
+    return download.file_name, content.encode() if isinstance(content, str) else content

@@ -10,15 +10,15 @@ import dash_mantine_components as dmc
 from dash import dcc, html
 
 from workbench.core.errors import InputError
-from workbench.dashboard.settings import Settings
 
 Options = Mapping[str, str]
 """Values and their labels."""
 Changes = dict[str, Any]
 """New values of controls, by key."""
 Props = dict[str, Any]
-_LONGEST_TEXT = 200
+_MAX_TEXT = 200
 _MAX_CHOSEN = 40
+_MAX_QUOTED = 40
 
 
 def plain(*values: object) -> Options:
@@ -26,7 +26,65 @@ def plain(*values: object) -> Options:
 
 
 def _is_text(raw: Any) -> bool:
-    return isinstance(raw, str) and 0 < len(raw) < _LONGEST_TEXT
+    return isinstance(raw, str) and 0 < len(raw) < _MAX_TEXT
+
+
+def _comparable(value: Any) -> Any:
+    """A link spells everything as text, and an emptied list as a dash."""
+    if isinstance(value, list | tuple):
+        return [part for item in value for part in _comparable(item)]
+    if value in (None, "", "-"):
+        return []
+    try:
+        return [float(str(value))]
+    except ValueError:
+        return [str(value).lower()]
+
+
+def quoted(value: Any) -> str:
+    text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return f"“{text[:_MAX_QUOTED]}{'…' if len(text) > _MAX_QUOTED else ''}”"
+
+
+class Settings:
+    """A page's controls, settled together: what one offers may depend on another.
+
+    `settings[key]` is the argument that a view takes; `value(key)` is what the control holds.
+    """
+
+    def __init__(self, controls: Mapping[str, "Control"], raw: Mapping[str, Any]) -> None:
+        self.controls, self.raw = controls, raw
+        self._values: dict[str, Any] = {}
+
+    def value(self, key: str) -> Any:
+        if key not in self._values:
+            self._values[key] = self.controls[key].clean(self.raw.get(key), self)
+        return self._values[key]
+
+    def __getitem__(self, key: str) -> Any:
+        return self.controls[key].argument(self.value(key))
+
+    def get(self, key: str) -> Any:
+        """None if the page has no such control."""
+        return self[key] if key in self.controls else None
+
+    def corrections(self) -> dict[str, Any]:
+        """The controls that cannot hold what was asked for, and what they hold instead."""
+        return {
+            key: self.value(key)
+            for key in self.controls
+            if self.raw.get(key) is not None
+            and _comparable(self.raw[key]) != _comparable(self.value(key))
+        }
+
+    def notices(self) -> list[str]:
+        """No correction is silent."""
+        said = []
+        for key, value in self.corrections().items():
+            control = self.controls[key]
+            now = quoted(control.shown(value, self)) if _comparable(value) else "empty"
+            said.append(f"{control.label} cannot be {quoted(self.raw[key])} here, so it is {now}.")
+        return said
 
 
 @dataclass(frozen=True)
@@ -41,8 +99,7 @@ class Control:
     """Why it would do nothing now, if so. It is then greyed out, with that reason."""
     resets: tuple[str, ...] = ()
     """The controls that go back to their defaults when this one changes."""
-    released: Any = None
-    """An earlier default, which links that name other controls but not this one still mean."""
+    help: str | None = None
     prop = "value"
     is_in_address = True
 
@@ -57,6 +114,13 @@ class Control:
 
     def shown(self, value: Any, settings: Settings) -> Any:
         return value
+
+    def worded(self, value: Any) -> str:
+        """How a message names this control, with the value that it advises, if any."""
+        return f"“{self.label}”" if value is None else f"“{self.label}” = {self.spelt(value)}"
+
+    def spelt(self, value: Any) -> str:
+        return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
     def why_unused(self, settings: Settings) -> str | None:
         with suppress(InputError):  # the views say what is wrong
@@ -119,6 +183,10 @@ class Choice(_Listing):
 
     def shown(self, value: Any, settings: Settings) -> Any:
         return (self.listed(settings) or {}).get(value, value)
+
+    def spelt(self, value: Any) -> str:
+        text = super().spelt(value)
+        return text if callable(self.options) else self.options.get(text, text)
 
     def component(self, id: str, value: Any, props: Props) -> Any:
         if self.default is None:
@@ -189,6 +257,9 @@ class Toggle(Control):
     def clean(self, raw: Any, settings: Settings) -> Any:
         return self.default if raw is None else raw in (True, "true")
 
+    def worded(self, value: Any) -> str:
+        return f"“{self.label}”{' off' if value is False else ''}"
+
     def component(self, id: str, value: Any, props: Props) -> Any:
         return dmc.Checkbox(id=id, label=self.label, checked=value, size="xs", **props)
 
@@ -198,7 +269,7 @@ class Text(Control):
     placeholder: str = ""
 
     def clean(self, raw: Any, settings: Settings) -> Any:
-        return raw[:_LONGEST_TEXT] if isinstance(raw, str) and raw else None
+        return raw[:_MAX_TEXT] if isinstance(raw, str) and raw else None
 
     def component(self, id: str, value: Any, props: Props) -> Any:
         look: Props = {"placeholder": self.placeholder, "debounce": True, "size": "xs"}
@@ -211,7 +282,7 @@ class Number(Text):
 
     def clean(self, raw: Any, settings: Settings) -> Any:
         number = _finite(raw)
-        return str(raw)[:_LONGEST_TEXT] if number and number > 0 else None
+        return str(raw)[:_MAX_TEXT] if number and number > 0 else None
 
     def argument(self, value: Any) -> Any:
         return _finite(value)
@@ -219,13 +290,13 @@ class Number(Text):
 
 @dataclass(frozen=True)
 class Count(Text):
-    """A whole number from 1 to `most`, or none."""
+    """A whole number from 1 to `high`, or none."""
 
-    most: int = 1
+    high: int = 1
 
     def clean(self, raw: Any, settings: Settings) -> Any:
         number = _finite(raw)
-        return None if number is None else str(min(max(round(number), 1), self.most))
+        return None if number is None else str(min(max(round(number), 1), self.high))
 
     def argument(self, value: Any) -> Any:
         return value and int(value)
@@ -235,11 +306,10 @@ class Count(Text):
 class Hidden(Control):
     """Text that clicks and buttons set."""
 
-    longest: int = _LONGEST_TEXT
     prop = "data"
 
     def clean(self, raw: Any, settings: Settings) -> Any:
-        return raw[: self.longest] if isinstance(raw, str) else self.default
+        return raw[:_MAX_TEXT] if isinstance(raw, str) else self.default
 
     def component(self, id: str, value: Any, props: Props) -> Any:
         return dcc.Store(id=id, data=value)

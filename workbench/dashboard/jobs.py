@@ -8,6 +8,7 @@ from typing import Any
 
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress
+from workbench.core.threads import one_thread
 
 Work = Callable[[Progress], Any]
 JOB_THREAD = "workbench job"
@@ -20,10 +21,10 @@ class Cancelled(BaseException):
     """Raised inside the work; not an Exception, so that no handler there swallows it."""
 
 
-def describe(error: Exception) -> str:
+def describe(error: Exception, worded: Callable[[object], str] = str) -> str:
     """For the page. What is not the user's mistake is also logged in full."""
     if isinstance(error, InputError):
-        return str(error)
+        return worded(error)
     logging.getLogger(__name__).error("A view failed", exc_info=error)
     return f"Something went wrong ({type(error).__name__}); the server's log has the details."
 
@@ -48,7 +49,8 @@ class Job:
 
     def _run(self, work: Work) -> None:
         try:
-            self.result = work(self._report)
+            with one_thread():
+                self.result = work(self._report)
         except Cancelled:
             pass
         except Exception as error:

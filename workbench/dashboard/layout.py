@@ -1,18 +1,19 @@
-"""The header and the sidebar. The cards are made by the page's script, from `_description`."""
+"""The header, the sidebar and the callbacks. A script makes the cards from `_description`."""
 
 import secrets
 from collections.abc import Mapping
 from typing import Any
 
 import dash_mantine_components as dmc
-from dash import Dash, Input, Output, State, dcc, html, page_container
+from dash import Dash, Input, Output, State, dcc, html, no_update, page_container
 
-from workbench.dashboard.answers import control_states
-from workbench.dashboard.controls import Button, Control, Slider, UploadButton
+from workbench.dashboard.answers import CSV, control_states, file_of
+from workbench.dashboard.controls import Button, Control, Slider, UploadButton, quoted
+from workbench.dashboard.jobs import describe
 from workbench.dashboard.page import Group, Page, View
-from workbench.dashboard.settings import quoted
 from workbench.dashboard.uploads import MAX_UPLOAD_BYTES, too_large
 
+ANALYSES_PATH = "/analyses"
 _MAX_UNKNOWN_KEYS = 5
 
 
@@ -24,10 +25,36 @@ def shell(pages: list[Page]) -> Any:
             for page in pages
             if page.group is group
         ]
+        if group is Group.COMPARE:
+            look = {"active": "partial", "className": "tab"}
+            links.append(dmc.NavLink(label="Analyses", href=ANALYSES_PATH, **look))
         groups.append(html.Div([html.Span(group.value), html.Div(links)], className="group"))
     header = html.Header([html.H1("PFN Workbench"), html.Nav(groups)])
+    saving = [
+        dcc.Store(id="file-request"),
+        dcc.Download(id="file"),
+        html.Div("Preparing the file…", id="saving", className="alert", hidden=True),
+        html.Div(id="file-fault", role="status"),
+    ]
     theme = {"primaryColor": "blue", "primaryShade": 8, "defaultRadius": "sm"}
-    return dmc.MantineProvider([header, page_container], theme=theme, forceColorScheme="light")
+    return dmc.MantineProvider(
+        [*saving, header, page_container], theme=theme, forceColorScheme="light"
+    )
+
+
+def index(pages: list[Page]) -> Any:
+    """A link to each page that has no tab, with its card's caption."""
+    links = [
+        dcc.Link(
+            [html.H2(page.name), html.P(page.views[0].caption, className="caption")],
+            href=page.path,
+            className="card",
+        )
+        for page in pages
+        if page.group is None
+    ]
+    intro = "Each analysis that a sweep or the command can run has a page with all of its settings."
+    return html.Div([html.P(intro, className="intro"), *links], className="index")
 
 
 def _view_description(page: Page, view: View) -> dict[str, Any]:
@@ -41,7 +68,7 @@ def _view_description(page: Page, view: View) -> dict[str, Any]:
         "isWide": view.is_wide,
         "isTable": view.is_table,
         "isClickable": view.on_click is not None,
-        "downloads": {download.label: download.file_name for download in view.downloads},
+        "downloads": [CSV, *(download.label for download in view.downloads)],
         "link": view.link and view.link.label,
     }
 
@@ -51,11 +78,10 @@ def _control_description(page: Page, control: Control) -> dict[str, Any]:
         "key": control.key,
         "id": page.id(control.key),
         "prop": control.prop,
-        "usual": control.default,
+        "default": control.default,
         "resets": control.resets,
         "isSlider": isinstance(control, Slider),
         "isInAddress": control.is_in_address,
-        "isAlwaysNamed": control.released is not None,
     }
 
 
@@ -67,7 +93,7 @@ def _description(page: Page) -> dict[str, Any]:
         "intro": page.intro,
         "views": [_view_description(page, view) for view in page.views],
         "controls": [_control_description(page, control) for control in page.controls.values()],
-        "upload": {"mostBytes": MAX_UPLOAD_BYTES, "tooLarge": too_large("{name}")},
+        "upload": {"maxBytes": MAX_UPLOAD_BYTES, "tooLarge": too_large("{name}")},
     }
 
 
@@ -82,13 +108,16 @@ def _button(page: Page, entry: Button | UploadButton) -> Any:
 
 
 def page_layout(page: Page, query: Mapping[str, Any]) -> Any:
-    settings = page.settings_of_link(query)
+    linked = [key for key, control in page.controls.items() if control.is_in_address]
+    settings = page.settings({key: query[key] for key in linked if key in query})
     states = control_states(page, settings)
 
     def item(entry: Any) -> Any:
         if isinstance(entry, Control):
             id, props = page.id(entry.key), states[entry.key]["props"]
             component = entry.component(id, settings.value(entry.key), props)
+            if entry.help:
+                component = [component, html.Div(entry.help, className="help")]
             return html.Div(component, id=f"{id}-box", className="control")
         return html.H2(entry) if isinstance(entry, str) else _button(page, entry)
 
@@ -115,3 +144,24 @@ def bind(app: Dash, page: Page) -> None:
         [Input(page.id(key), control.prop) for key, control in page.controls.items()],
         State(page.id("description"), "data"),
     )
+
+
+def bind_downloads(app: Dash, pages: Mapping[str, Page]) -> None:
+    @app.callback(
+        Output("file", "data"),
+        Output("file-fault", "children"),
+        Input("file-request", "data"),
+        running=[(Output("saving", "hidden"), False, True)],
+        prevent_initial_call=True,
+    )
+    def save(request: dict[str, Any]) -> tuple[Any, Any]:
+        page = pages[request["page"]]
+        view, settings = page.view(request["view"]), page.settings(request["values"])
+        try:
+            name, content = file_of(page, view, request["name"], settings)
+        except Exception as error:
+            fault = f"{describe(error, page.worded)} Nothing was saved."
+            return no_update, dmc.Alert(
+                fault, color="red", variant="filled", withCloseButton=True, hide=False
+            )
+        return dcc.send_bytes(content, name), None

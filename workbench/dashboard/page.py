@@ -1,20 +1,24 @@
-"""A page is controls and views; a view is a function in a feature's `views.py`.
+"""A page is controls and views. A view is a card, and the function that gives what it shows.
 
-A view's arguments are the controls of the same names, and a dataclass argument is built from the
-controls named like its fields. The call that draws a view is therefore also the code it offers.
+That function's arguments are the controls of the same names, and a dataclass argument is built
+from the controls named like its fields. With a `progress` argument, it runs in the background.
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+import pandas as pd
+import plotly.graph_objects as go
+
+from workbench.core.errors import Setting, worded
+from workbench.core.plotting.data import figure_data
+from workbench.core.plotting.theme import Sketch
 from workbench.core.progress import Progress, silent
-from workbench.dashboard.controls import Button, Changes, Control
-from workbench.dashboard.settings import Settings
-from workbench.reports import import_line
+from workbench.dashboard.controls import Button, Changes, Control, Settings
 
 COMPARE = "compare"
 Arguments = dict[str, Any]
@@ -27,6 +31,30 @@ class Group(Enum):
     LOOK = "What it holds"
     TEST = "What it uses"
     COMPARE = "Compare models"
+
+
+class Drawing(NamedTuple):
+    """A figure that follows a slider, and a function that gives its numbers."""
+
+    sketch: Sketch
+    table: Callable[[], pd.DataFrame]
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What a card shows of one model."""
+
+    content: go.Figure | Drawing | pd.DataFrame
+    python: str
+    """The public calls that give it, without their imports."""
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+    def table(self) -> pd.DataFrame:
+        """Its numbers, which are its CSV."""
+        if isinstance(self.content, Drawing):
+            return self.content.table()
+        return self.content if isinstance(self.content, pd.DataFrame) else figure_data(self.content)
 
 
 @dataclass(frozen=True)
@@ -79,15 +107,17 @@ class View:
     fixed: Mapping[str, Any] = field(default_factory=dict)
     renamed: Mapping[str, str] = field(default_factory=dict)
     """Arguments that take a control of another name."""
+    keywords: tuple[str, ...] = ()
+    """The controls that its function takes as `**keywords`."""
     on_click: Callable[[Click, Settings], Changes] | None = None
     downloads: tuple[Download, ...] = ()
     link: Link | None = None
 
     @cached_property
     def _parameters(self) -> dict[str, Any]:
-        return {
-            name: p.annotation for name, p in inspect.signature(self.function).parameters.items()
-        }
+        listed = inspect.signature(self.function).parameters.values()
+        named = {own.name: own.annotation for own in listed if own.kind != own.VAR_KEYWORD}
+        return named | dict.fromkeys(self.keywords)
 
     @property
     def may_be_slow(self) -> bool:
@@ -117,24 +147,17 @@ class View:
                 )
         return found
 
-    def run(self, calls: list[Arguments], progress: Progress = silent) -> list[Any]:
+    def run(self, arguments: Arguments, progress: Progress = silent) -> Any:
         reporting = {"progress": progress} if self.may_be_slow else {}
-        return [self.function(**arguments, **reporting) for arguments in calls]
-
-    def code(self, calls: list[Arguments]) -> str:
-        used = [self.function, *(kind for kind in self._parameters.values() if is_dataclass(kind))]
-        lines = [import_line(thing) for thing in used]
-        for arguments in calls:
-            listed = "".join(f"    {name}={value!r},\n" for name, value in arguments.items())
-            lines += ["", f"view = {self.function.__name__}(\n{listed})", "view.show()"]
-        return "\n".join(lines)
+        return self.function(**arguments, **reporting)
 
 
 @dataclass(frozen=True)
 class Page:
     name: str
     path: str
-    group: Group
+    group: Group | None
+    """None if it has no tab of its own."""
     intro: str
     sidebar: list[Any]
     """Controls, buttons and headings (strings), in order."""
@@ -142,15 +165,22 @@ class Page:
     compared: str | None = None
     """The control whose value the "compare" control replaces, for a second figure."""
     status: Callable[[Settings], Status | None] | None = None
-    reword: Callable[[str], str] = str
-    """Puts a message of the library's in the page's own terms."""
 
     @cached_property
     def controls(self) -> dict[str, Control]:
         return {item.key: item for item in self.sidebar if isinstance(item, Control)}
 
     def id(self, *parts: str) -> str:
-        return "-".join([self.name.lower(), *parts])
+        return "-".join([*(self.path.strip("/") or self.name.lower()).split("/"), *parts])
+
+    def worded(self, message: object) -> str:
+        """An error, warning or note, with each setting in it as the control of that name."""
+
+        def as_control(setting: Setting) -> str:
+            control = self.controls.get(setting.name)
+            return control.worded(setting.value) if control else str(setting)
+
+        return worded(message, as_control)
 
     def view(self, key: str) -> View:
         return {view.key: view for view in self.views}[key]
@@ -158,27 +188,20 @@ class Page:
     def settings(self, raw: Mapping[str, Any] | Settings) -> Settings:
         return raw if isinstance(raw, Settings) else Settings(self.controls, raw)
 
-    def settings_of_link(self, query: Mapping[str, Any]) -> Settings:
-        """A bare address opens today's defaults; any other keeps the meaning it was made with."""
-        linked = {key: control for key, control in self.controls.items() if control.is_in_address}
-        named = {key: value for key, value in query.items() if key in linked}
-        released = {key: own.released for key, own in linked.items() if own.released is not None}
-        return self.settings(released | named if named else {})
-
     def compares(self, view: View) -> bool:
         return view.is_compared and self.compared in view.needs and COMPARE in self.controls
 
     def keys_of(self, view: View) -> list[str]:
         return [*view.needs, COMPARE] if self.compares(view) else view.needs
 
-    def calls(self, view: View, raw: Mapping[str, Any] | Settings) -> list[Arguments]:
+    def arguments(self, view: View, raw: Mapping[str, Any] | Settings) -> list[Arguments]:
         """The arguments of the view's figure, and of a second if one is compared."""
         settings = self.settings(raw)
         values = {key: settings[key] for key in self.keys_of(view)}
-        calls = [view.arguments(values)]
+        each = [view.arguments(values)]
         if self.compared and self.compares(view) and values[COMPARE]:
-            calls.append(view.arguments(values | {self.compared: values[COMPARE]}))
-        return calls
+            each.append(view.arguments(values | {self.compared: values[COMPARE]}))
+        return each
 
     def names(self, view: View, settings: Settings) -> list[str]:
         """What each of the view's figures is of, as the controls call it; blank if of no model."""

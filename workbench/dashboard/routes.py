@@ -1,4 +1,4 @@
-"""The requests that a page's script makes. Dash only lays out the page and runs its controls.
+"""The requests of a page's script. Dash lays out the page, runs its controls and saves files.
 
 Each takes JSON or raw bytes and nothing else, which a form on another site cannot send.
 """
@@ -13,12 +13,10 @@ from werkzeug.exceptions import HTTPException
 
 from workbench.core.errors import InputError
 from workbench.dashboard import answers
-from workbench.dashboard.controls import Button
+from workbench.dashboard.controls import Button, Settings
 from workbench.dashboard.jobs import Jobs, describe
 from workbench.dashboard.page import Click, Page, View
-from workbench.dashboard.settings import Settings
 from workbench.dashboard.uploads import Uploads
-from workbench.dashboard.wire import to_json
 
 PREFIX = "/_workbench"
 _OUT_OF_DATE = "The server does not know this request; reload the page."
@@ -27,13 +25,13 @@ _OUT_OF_DATE = "The server does not know this request; reload the page."
 class _Request(BaseModel):
     tab: str = Field("", max_length=64)
     values: dict[str, Any] = {}
-    views: dict[str, set[str]] = {}
-    """The views to answer, each with the parts that the browser holds."""
-    controls: set[str] | None = None
-    """Likewise for the controls, if they are to be answered."""
+    views: list[str] = []
+    """Those to answer."""
+    controls: bool = False
+    """Whether the controls are to be answered too."""
     view: str = ""
     name: str = ""
-    """Of a button or a download."""
+    """Of a button."""
     click: Click | None = None
 
 
@@ -48,7 +46,7 @@ def _view(page: Page, key: str) -> View:
 
 
 def _json(answer: Any, status: int = 200) -> flask.Response:
-    return flask.Response(to_json(answer), status, mimetype="application/json")
+    return flask.Response(answers.to_json(answer), status, mimetype="application/json")
 
 
 def _button(page: Page, settings: Settings, key: str) -> Button | None:
@@ -56,17 +54,6 @@ def _button(page: Page, settings: Settings, key: str) -> Button | None:
     status = page.status and page.status(settings)
     buttons = [*page.sidebar, status and status.button]
     return next((item for item in buttons if isinstance(item, Button) and item.key == key), None)
-
-
-def _download(page: Page, settings: Settings, request: _Request) -> flask.Response:
-    view = _view(page, request.view)
-    if request.name == "CSV":
-        content = answers.csv_of(page, view, settings)
-    else:
-        download = _known(next((own for own in view.downloads if own.label == request.name), None))
-        maker = View(download.label, "", "", download.function)
-        (content,) = maker.run([maker.arguments(settings)])
-    return flask.Response(content, mimetype="application/octet-stream")
 
 
 def blueprint(pages: Mapping[str, Page], jobs: Jobs, uploads: Uploads) -> flask.Blueprint:
@@ -82,19 +69,17 @@ def blueprint(pages: Mapping[str, Page], jobs: Jobs, uploads: Uploads) -> flask.
             try:
                 return handle(page, page.settings(request.values), request)
             except InputError as error:
-                raise InputError(page.reword(str(error))) from None
+                raise InputError(page.worded(error)) from None
 
-        action = handle.__name__.lstrip("_")
+        action = handle.__name__
         routes.add_url_rule(f"/<name>/{action}", action, route, methods=["POST"])
-
-    of_a_page(_download)
 
     @of_a_page
     def update(page: Page, settings: Settings, request: _Request) -> flask.Response:
-        asked = {_view(page, key).key: held for key, held in request.views.items()}
+        asked = [_view(page, key) for key in dict.fromkeys(request.views)]
         answer = {}
-        if request.controls is not None:  # first, so that no view is older than the status
-            answer["controls"] = answers.answer_controls(page, settings, request.controls)
+        if request.controls:  # first, so that no view is older than the status
+            answer["controls"] = answers.answer_controls(page, settings)
         answer["views"] = answers.answer_views(page, settings, asked, request.tab, jobs)
         return _json(answer)
 
@@ -130,10 +115,5 @@ def blueprint(pages: Mapping[str, Page], jobs: Jobs, uploads: Uploads) -> flask.
             return _json({"refusal": error.description}, error.code or 400)
         # The request was understood and this is its answer, so the browser logs no error.
         return _json({"refusal": describe(error)}, 200 if isinstance(error, InputError) else 500)
-
-    @routes.after_request
-    def mark(response: flask.Response) -> flask.Response:
-        response.headers["X-Content-Type-Options"] = "nosniff"
-        return response
 
     return routes

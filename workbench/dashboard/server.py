@@ -11,7 +11,8 @@ import threading
 import webbrowser
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from http import HTTPStatus
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import dash
@@ -25,9 +26,9 @@ from workbench.dashboard.answers import draw
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.jobs import Jobs
 from workbench.dashboard.page import Page
-from workbench.dashboard.pages import PAGES
+from workbench.dashboard.pages import every_page
+from workbench.dashboard.pages.geometry import stop_umap, warm_umap
 from workbench.dashboard.uploads import MAX_UPLOAD_BYTES
-from workbench.dashboard.views.geometry import stop_umap, warm_umap
 
 _YEAR_SECONDS = 365 * 24 * 3600
 _PACKAGE = Path(__file__).parents[1]
@@ -35,6 +36,7 @@ _PAGES = "workbench.pages"
 _THREADS = 24
 """A tab has up to three requests open, and most only wait for background work."""
 _MAX_REQUEST_BYTES = MAX_UPLOAD_BYTES + 1_000_000
+_TYPES = {".js": "text/javascript", ".css": "text/css", ".ico": "image/x-icon"}
 
 
 def is_loopback(host: str) -> bool:
@@ -66,12 +68,20 @@ def _refuse_foreign_host() -> Any:
     )
 
 
+def _state_type(response: flask.Response) -> flask.Response:
+    """Flask and Dash ask the machine for a file's type, and some Windows registries are wrong."""
+    kind = _TYPES.get(PurePosixPath(flask.request.path).suffix)
+    if kind and response.status_code < HTTPStatus.BAD_REQUEST:
+        response.mimetype = kind
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    return response
+
+
 def create_app(
     models: Path | None = None, sweeps_root: Path | None = None, any_host: bool = False
 ) -> dash.Dash:
     catalogue = Catalogue(models, sweeps_root)
-    pages = [module.page(catalogue) for module in PAGES]
-    dash._dash_renderer._set_react_version("19.2.4")  # Mantine needs it; Dash defaults to 18
+    pages = every_page(catalogue)
     plotly_address = f"{routes.PREFIX}/plotly-{get_plotlyjs_version()}.js"
     app = dash.Dash(
         __name__,
@@ -85,13 +95,17 @@ def create_app(
     )
     for page in pages:
         title, lay_out = f"{page.name} · PFN Workbench", partial(_page_layout, page)
-        dash.register_page(page.name, path=page.path, title=title, layout=lay_out)
+        dash.register_page(page.id(), path=page.path, title=title, layout=lay_out)
         layout.bind(app, page)
+    title, index = "Analyses · PFN Workbench", layout.index(pages)
+    dash.register_page("analyses", path=layout.ANALYSES_PATH, title=title, layout=index)
+    by_name = {page.id(): page for page in pages}
+    layout.bind_downloads(app, by_name)
     app.layout = layout.shell(pages)
     server: flask.Flask = app.server
     server.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST_BYTES
     server.config["SEND_FILE_MAX_AGE_DEFAULT"] = _YEAR_SECONDS  # each address has a version
-    by_name = {page.id(): page for page in pages}
+    server.after_request(_state_type)
     server.register_blueprint(routes.blueprint(by_name, Jobs(), catalogue.uploads))
     server.extensions[_PAGES] = pages
     if not any_host:
@@ -108,8 +122,9 @@ def pages_of(app: dash.Dash) -> list[Page]:
 
 
 def warm(app: dash.Dash) -> None:
-    """Work out every page's first example, so that it opens at once."""
-    views = [(rank, page, view) for page in pages_of(app) for rank, view in enumerate(page.views)]
+    """Work out every tab's first example, so that it opens at once."""
+    tabs = [page for page in pages_of(app) if page.group]
+    views = [(rank, page, view) for page in tabs for rank, view in enumerate(page.views)]
     for _, page, view in sorted(views, key=lambda listed: listed[0]):  # the top of each page first
         draw(page, view, page.settings({}))
 
@@ -145,10 +160,7 @@ def listen(app: dash.Dash, host: str, port: int) -> Any:
 def run(
     app: dash.Dash, host: str = "127.0.0.1", port: int = 8050, open_browser: bool = True
 ) -> None:
-    import torch
-
     server = listen(app, host, port)
-    torch.set_num_threads(1)  # requests run side by side, and each is too small to split
     address = f"http://{f'[{host}]' if ':' in host else host}:{server.effective_port}"
     print(f"PFN Workbench is at {address} (Ctrl+C stops it)", flush=True)
     threading.Thread(target=_warm_everything, args=(app,), daemon=True).start()

@@ -3,9 +3,10 @@
 import hmac
 import secrets
 import threading
-from collections import OrderedDict
 
-from workbench.core.errors import InputError
+from cachetools import LRUCache
+
+from workbench.core.errors import InputError, Setting
 from workbench.core.memory import return_freed_memory
 from workbench.series.files import Upload, table_of
 
@@ -14,14 +15,29 @@ MAX_UPLOAD_BYTES = 50_000_000
 MAX_HELD_BYTES = 200_000_000
 _OVERHEAD_BYTES = 100_000
 """Counted for each upload, which bounds their number too."""
-_LONGEST_NAME = 100
+_MAX_NAME = 100
+
+
+def _weigh(upload: Upload) -> int:
+    return len(upload.content) + _OVERHEAD_BYTES
+
+
+def _names_a_setting(error: InputError) -> bool:
+    named: list[Setting] = []
+
+    def noted(setting: Setting) -> str:
+        named.append(setting)
+        return ""
+
+    error.worded(noted)
+    return bool(named)
 
 
 class Uploads:
     """When they outgrow `MAX_HELD_BYTES`, the one that has gone longest unused is dropped."""
 
     def __init__(self) -> None:
-        self._held: OrderedDict[str, Upload] = OrderedDict()
+        self._held: LRUCache[str, Upload] = LRUCache(MAX_HELD_BYTES, _weigh)
         self._secret = secrets.token_bytes(32)
         self._lock = threading.Lock()
 
@@ -29,8 +45,6 @@ class Uploads:
         key = key or UPLOAD + secrets.token_hex(16)
         with self._lock:
             self._held[key] = upload
-            while self._n_bytes() > MAX_HELD_BYTES:
-                self._held.popitem(last=False)
         return key
 
     def keep_once(self, upload: Upload) -> str:
@@ -38,13 +52,8 @@ class Uploads:
         signed = hmac.new(self._secret, upload.name.encode() + upload.content, "sha256")
         return self.keep(upload, UPLOAD + signed.hexdigest()[:32])
 
-    def _n_bytes(self) -> int:
-        return sum(len(upload.content) + _OVERHEAD_BYTES for upload in self._held.values())
-
     def find(self, key: str) -> Upload | None:
         with self._lock:
-            if key in self._held:
-                self._held.move_to_end(key)
             return self._held.get(key)
 
     def get(self, key: str) -> Upload:
@@ -57,7 +66,7 @@ class Uploads:
 
     def receive(self, name: str, content: bytes, open_key: str) -> dict[str, str]:
         """The file's key and a message for its sender. A file that cannot be read is not kept."""
-        upload = Upload(name[:_LONGEST_NAME], content)
+        upload = Upload(name[:_MAX_NAME], content)
         if len(content) > MAX_UPLOAD_BYTES:
             raise InputError(too_large(upload.name))
         if self.find(open_key) == upload:
@@ -66,8 +75,8 @@ class Uploads:
         try:
             message = f"Read {len(table_of(upload).lines):,} rows from {upload.name}."
         except InputError as error:
-            if "--" not in str(error):
-                raise InputError(f"{upload.name}: {error}") from None
+            if not _names_a_setting(error):
+                raise InputError(f"{upload.name}: ", error) from None
             message = f"{upload.name} needs a setting before it can be read."  # the views say which
         key = self.keep(upload)
         return_freed_memory()

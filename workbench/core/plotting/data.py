@@ -7,6 +7,15 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+Table = pd.DataFrame | Callable[[], pd.DataFrame]
+"""A function is called only when the table is asked for, so a large one slows no redraw."""
+
+
+class Figure(go.Figure):
+    """A Plotly figure that knows the table that it shows."""
+
+    table: Table | None = None
+
 
 def with_note(figure: go.Figure, note: str) -> go.Figure:
     """Attach a plain-text reading of this particular figure, as `figure.layout.meta`."""
@@ -14,13 +23,11 @@ def with_note(figure: go.Figure, note: str) -> go.Figure:
     return figure
 
 
-def with_table(figure: go.Figure, table: pd.DataFrame | Callable[[], pd.DataFrame]) -> go.Figure:
-    """Attach the table that the figure shows, which is its CSV.
-
-    A function is called only when the table is asked for, so a large one slows no redraw.
-    """
-    figure._table = table
-    return figure
+def with_table(figure: go.Figure, table: Table) -> Figure:
+    """The figure with the table that it shows, which is its CSV."""
+    tabled = figure if isinstance(figure, Figure) else Figure(figure)
+    tabled.table = table
+    return tabled
 
 
 def stacked(tables: Mapping[str, pd.DataFrame], by: str) -> pd.DataFrame:
@@ -37,7 +44,7 @@ def grid_table(values: Any, name: str, **axes: Any) -> pd.DataFrame:
 
 def figure_data(figure: go.Figure) -> pd.DataFrame:
     """The table that was attached by `with_table`."""
-    if not hasattr(figure, "_table"):
+    if not isinstance(figure, Figure) or figure.table is None:
         raise TypeError("This figure has no table; its plot function must call with_table.")
-    table = figure._table() if callable(figure._table) else figure._table
+    table = figure.table() if callable(figure.table) else figure.table
     return table.reset_index(drop=True)

@@ -8,7 +8,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from workbench.core.plotting import theme
-from workbench.core.plotting.data import figure_data, stacked, with_table
+from workbench.core.plotting.data import Figure, figure_data, stacked, with_table
 
 COLUMN_WIDTHS_PX = {"single": 320, "double": 660}
 """3.33 and 6.88 inches."""
@@ -82,7 +82,7 @@ def _legend_px(figure: go.Figure, width_px: int) -> int:
 
 def for_print(figure: go.Figure, width_px: int, stamp: str) -> go.Figure:
     """A copy with the legend clear of any titles, and `stamp` in small type at its foot."""
-    sized = go.Figure(_traces(figure), figure.layout.to_plotly_json())
+    sized = Figure(_traces(figure), figure.layout.to_plotly_json())
     legend_px = _legend_px(sized, width_px)
     stamp_px = _STAMP_PX if stamp else 0
     heading_px = _HEADING_PX if sized.layout.title.text else 0

@@ -8,6 +8,8 @@ import plotly.graph_objects as go
 from plotly.colors import hex_to_rgb
 from plotly.subplots import make_subplots
 
+from workbench.core.plotting.data import Figure
+
 # Okabe and Ito's palette.
 BLUE = "#0072B2"
 ORANGE = "#E69F00"
@@ -48,6 +50,8 @@ _TEMPLATE = go.layout.Template(
     }
 ).to_plotly_json()
 Trace = dict[str, Any]
+Sketch = dict[str, Any]
+"""A figure as plain data, for what follows a slider: Plotly's checks outlast a forward pass."""
 
 
 def text(value: object) -> str:
@@ -70,12 +74,14 @@ def log_axis(title: str, **options: Any) -> dict[str, Any]:
     return axis(title, type="log", minorloglabels="none", **options)
 
 
-def figure(traces: list[Trace], x: Any, y: Any, height: int = 320, **layout: Any) -> go.Figure:
+def sketch(traces: list[Trace], x: Any, y: Any, height: int = 320, **layout: Any) -> Sketch:
     """x and y are titles, or the results of `axis`."""
     axes = {name: axis(a) if isinstance(a, str) else a for name, a in (("xaxis", x), ("yaxis", y))}
-    whole = {"template": _TEMPLATE, "height": height, **axes, **layout}
-    # Plotly's validation takes longer than a model's forward pass; the tests run it instead.
-    return go.Figure({"data": traces, "layout": whole}, _validate=False)
+    return {"data": traces, "layout": {"template": _TEMPLATE, "height": height, **axes, **layout}}
+
+
+def figure(traces: list[Trace], x: Any, y: Any, height: int = 320, **layout: Any) -> go.Figure:
+    return Figure(sketch(traces, x, y, height, **layout))
 
 
 def panels(
@@ -84,7 +90,7 @@ def panels(
     """A grid of titled panels, with the axis titles on its outer edges."""
     rows = -(-len(cells) // columns)
     options = {"vertical_spacing": min(60 / height, 0.9 / rows), **options}
-    grid = make_subplots(rows, columns, subplot_titles=list(cells), **options)
+    grid = make_subplots(rows, columns, figure=Figure(), subplot_titles=list(cells), **options)
     for index, traces in enumerate(cells.values()):
         grid.add_traces(traces, rows=index // columns + 1, cols=index % columns + 1)
     grid.update_annotations(font_size=12).update_layout(template=_TEMPLATE, height=height)

@@ -1,6 +1,9 @@
-"""One module for each page, with a function `page(catalogue)`."""
+"""One module for each page: its views' functions, and then its controls and cards."""
 
+from workbench.dashboard.catalogue import Catalogue
+from workbench.dashboard.page import Page
 from workbench.dashboard.pages import (
+    analyses,
     attention,
     circuits,
     decode,
@@ -13,7 +16,7 @@ from workbench.dashboard.pages import (
     sweeps,
 )
 
-PAGES = (
+_TABS = (
     explore,
     discover,
     geometry,
@@ -26,3 +29,7 @@ PAGES = (
     sweeps,
 )
 """Within its group of the navigation, a page stands in this order."""
+
+
+def every_page(catalogue: Catalogue) -> list[Page]:
+    return [*(module.page(catalogue) for module in _TABS), *analyses.pages(catalogue)]

@@ -1,11 +1,12 @@
 """Discover: the periods, kernel and forecast of a file."""
 
 import json
-import re
 import shlex
 from collections.abc import Callable
-from dataclasses import fields
+from contextlib import suppress
+from dataclasses import dataclass, fields
 from functools import partial
+from typing import Any
 from urllib.parse import urlencode
 
 import numpy as np
@@ -18,6 +19,7 @@ from workbench.dashboard.controls import (
     Count,
     Number,
     Options,
+    Settings,
     Slider,
     Text,
     Toggle,
@@ -25,50 +27,44 @@ from workbench.dashboard.controls import (
     plain,
 )
 from workbench.dashboard.page import Download, Group, Link, Page, View
-from workbench.dashboard.pages.shared import DEFAULT_MODEL
-from workbench.dashboard.settings import Settings
-from workbench.dashboard.views import series
-from workbench.dashboard.views.signals import MAX_POINTS, OWN
+from workbench.dashboard.pages import discover_views as series
+from workbench.dashboard.pages.signals import MAX_POINTS, OWN
+from workbench.series import explanation
 from workbench.series.examples import EXAMPLES
 from workbench.series.files import Upload, sheets_of, table_of
-from workbench.series.report import EXPLANATION_TITLES
+from workbench.series.report import TITLES
 
-_OF_THE_FORECAST = ("Fit and forecast", *EXPLANATION_TITLES, "Back-test")
-_OF_THE_KERNEL = ("Spectrum", "Kernel", "Components", "Residuals")
-_DEFAULT_FORECAST = {"steps": None, "method": "auto", "level": 0.95}
-_METHODS = {"auto": "The PFN where it serves", "pfn": "The PFN", "gp": "The GP"}
+_OF_THE_FORECAST = ("forecast", "back-test")
+_METHODS = {
+    "auto": "The one that suits the series",
+    "pfn": "The PFN",
+    "gp": "The GP",
+    "empirical": "Past values, for sparse counts",
+}
 _MAX_STEPS = 10_000
 _MAX_LISTED = 500
-_SHELL_WORD = r"""(?:'[^']*'|"'"|[\w@%+=:,./-])+"""
+
+
+@dataclass(frozen=True)
+class _Conditions(Text):
+    """One condition as it stands, or any number in the shell's single quotes."""
+
+    def argument(self, value: Any) -> Any:
+        if value and value.lstrip().startswith(("--where", "'")):
+            with suppress(ValueError):
+                return tuple(word for word in shlex.split(value) if word != "--where")
+        return (value,) if value else ()
+
+    def spelt(self, value: Any) -> str:
+        conditions = [value] if isinstance(value, str) else value
+        if len(conditions) == 1 and not conditions[0].startswith("'"):
+            return conditions[0]
+        # shlex would leave a plain first condition without the quote that marks a list.
+        return " ".join("'" + own.replace("'", "'\"'\"'") + "'" for own in conditions)
 
 
 def _spec(settings: Settings) -> series.SeriesSpec:
     return series.SeriesSpec(**{own.name: settings[own.name] for own in fields(series.SeriesSpec)})
-
-
-def _in_control_names(controls: dict[str, Control], message: str) -> str:
-    """The library's hints are flags of the command, such as `--date-order dmy`."""
-
-    def name(control: Control, found: re.Match[str]) -> str:
-        verb = {"Pass ": "Set ", "pass ": "set "}.get(found["verb"], "")
-        if isinstance(control, Toggle):
-            return f"{verb}“{control.label}”"
-        words = shlex.split(found["flags"])
-        values = [w.partition("=")[2] if w.startswith("--") else w for w in words]
-        values = [value for value in values if value]
-        if control.key == "where" and len(values) > 1:
-            return f"{verb}“{control.label}” = " + " ".join(f"'{value}'" for value in values)
-        listed = control.options if isinstance(control, Choice) else None
-        labels = [listed.get(own, own) if isinstance(listed, dict) else own for own in values]
-        return f"{verb}“{control.label}” = {', '.join(labels)}"
-
-    for key, control in controls.items():
-        flag = "--" + key.replace("_", "-")
-        if flag in message:
-            one = rf"{flag}\b" if isinstance(control, Toggle) else rf"{flag}[ =]{_SHELL_WORD}"
-            pattern = rf"(?P<verb>[Pp]ass )?(?<![\w-])(?P<flags>{one}(?: {one})*)"
-            message = re.sub(pattern, partial(name, control), message)
-    return message
 
 
 def _files(catalogue: Catalogue, settings: Settings) -> Options:
@@ -132,7 +128,7 @@ def _reading_controls() -> list[object]:
             unused=_unused(by_grid, ("y", False, "Choose y first.")),
         ),
         "Rows",
-        Text("where", "Keep rows where", None, "band=g, or 'a=1' 'b=2'"),
+        _Conditions("where", "Keep rows where", None, "band=g, or 'a=1' 'b=2'"),
         Choices("group", "Group by", (), _columns, resets=("member",)),
         Choice(
             "member",
@@ -164,12 +160,17 @@ def _in_explore(catalogue: Catalogue, settings: Settings) -> str | None:
     points = np.column_stack([data.x[last], np.log(y) if settings["log"] else y])
     key = catalogue.uploads.keep_once(Upload("points", json.dumps(points.tolist()).encode()))
     context = {"signal": OWN, "points": key, "n_context": len(points), "noise": 0}
-    return "/?" + urlencode({"model": DEFAULT_MODEL, **context})
+    return "/?" + urlencode(context)
 
 
-def _section(index: int, title: str) -> View:
-    fixed = {"title": title, **(_DEFAULT_FORECAST if title in _OF_THE_KERNEL else {})}
-    return View(f"section{index}", title, "", series.section, is_wide=not index, fixed=fixed)
+def _section(part: str) -> View:
+    """One of the report's figures."""
+    function: Callable[..., Any] = series.of_the_kernel
+    if part in explanation.PARTS:
+        function = series.of_the_explanation
+    elif part in _OF_THE_FORECAST:
+        function = series.of_the_forecast
+    return View(part, TITLES[part], "", function, is_wide=part == "forecast", fixed={"part": part})
 
 
 def page(catalogue: Catalogue) -> Page:
@@ -184,7 +185,6 @@ def page(catalogue: Catalogue) -> Page:
             is_open=True,
             convert=catalogue.file,
             resets=tuple(of_the_file),
-            released="co2",
         ),
         UploadButton("file", "Upload a CSV, xlsx or Parquet file"),
         "Forecast",
@@ -211,7 +211,7 @@ def page(catalogue: Catalogue) -> Page:
     )
     views = [
         findings,
-        *(_section(index, title) for index, title in enumerate(_OF_THE_FORECAST + _OF_THE_KERNEL)),
+        *map(_section, TITLES),
         View(
             "preview",
             "The file",
@@ -224,6 +224,4 @@ def page(catalogue: Catalogue) -> Page:
         "Bring a series and get its periods, a kernel and a forecast. An upload stays in this "
         "server's memory, and only you can open it."
     )
-    controls = {item.key: item for item in sidebar if isinstance(item, Control)}
-    reword = partial(_in_control_names, controls)
-    return Page("Discover", "/discover", Group.START, intro, sidebar, views, reword=reword)
+    return Page("Discover", "/discover", Group.START, intro, sidebar, views)

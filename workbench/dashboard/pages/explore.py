@@ -5,14 +5,19 @@ from collections.abc import Callable
 from functools import partial
 
 from workbench.dashboard.catalogue import Catalogue
-from workbench.dashboard.controls import Button, Changes, Choice, Hidden, Options, Slider, plain
-from workbench.dashboard.edits import Edits, spell
+from workbench.dashboard.controls import (
+    Button,
+    Changes,
+    Choice,
+    Hidden,
+    Options,
+    Settings,
+    Slider,
+    plain,
+)
 from workbench.dashboard.page import Click, Group, Page, View
-from workbench.dashboard.pages import shared
-from workbench.dashboard.settings import Settings
-from workbench.dashboard.views import explore
-from workbench.dashboard.views import stream as stream_views
-from workbench.dashboard.views.signals import MAX_POINTS, OWN, SINUSOIDS, SignalSpec
+from workbench.dashboard.pages import explore_views, shared
+from workbench.dashboard.pages.signals import MAX_POINTS, OWN, SINUSOIDS, Edits, SignalSpec, spell
 from workbench.series.examples import EXAMPLES
 
 _SITES = {
@@ -65,7 +70,7 @@ def _is_series(settings: Settings) -> bool:
 
 
 def _spacings_lacking(settings: Settings) -> list[str]:
-    is_forecaster = any(parts.is_forecaster for parts in shared.chosen_parts(settings))
+    is_forecaster = any(model.is_forecaster for model in shared.chosen_models(settings))
     return ["random"] if is_forecaster else []
 
 
@@ -85,48 +90,48 @@ def _sinusoid_unused(amplitude: str | None = None) -> Callable[[Settings], str |
 
 
 def _heads(settings: Settings) -> Options:
-    n_heads = shared.fewest([parts.n_heads for parts in shared.chosen_parts(settings)])
+    n_heads = shared.fewest([model.n_heads for model in shared.chosen_models(settings)])
     return plain(*range(max(n_heads, 1)))
 
 
 def _sidebar(catalogue: Catalogue) -> list[object]:
-    usual, sinusoid = SignalSpec(), _sinusoid_unused()
+    default, sinusoid = SignalSpec(), _sinusoid_unused()
     return [
-        *shared.model_choices(catalogue, shared.RELEASED_MODEL),
+        *shared.model_choices(catalogue),
         "Context",
         Choice("signal", "Signal", SINUSOIDS, _signals, resets=_NEW_POINTS),
         Hidden("points", "Your series", "", convert=partial(_own_points, catalogue)),
         Slider(
             "n_context",
             "Points",
-            usual.n_context,
+            default.n_context,
             _MIN_POINTS,
             MAX_POINTS,
             1,
             limits=_point_limits,
             resets=_NEW_POINTS,
         ),
-        Slider("noise", "Added noise (sd)", usual.noise, 0, 0.5, 0.01),
+        Slider("noise", "Added noise (sd)", default.noise, 0, 0.5, 0.01),
         Choice(
             "spacing",
             "Spacing",
-            usual.spacing,
+            default.spacing,
             plain("random", "even"),
             lacking=_spacings_lacking,
             unused=lambda settings: "A series has its own." if _is_series(settings) else None,
             resets=_NEW_POINTS,
         ),
-        Slider("index", "Draw", usual.index, 0, 1999, 1, unused=_draw_unused, resets=_NEW_POINTS),
+        Slider("index", "Draw", default.index, 0, 1999, 1, unused=_draw_unused, resets=_NEW_POINTS),
         Edits("edits", "Clicked points", ""),
         Button("undo", "Undo the last click", lambda s: {"edits": spell(s["edits"][:-1])}),
         Button("clear", "Undo all clicks", lambda settings: {"edits": ""}),
         "Sinusoids",
-        Slider("f1", "Frequency 1 (Hz)", usual.f1, 0.5, 5, 0.05, unused=sinusoid),
-        Slider("phase", "Phase 1 (radians)", usual.phase, 0, 6.3, 0.1, unused=sinusoid),
-        Slider("f2", "Frequency 2 (Hz)", usual.f2, 0.5, 5, 0.05, unused=_sinusoid_unused("a2")),
-        Slider("a2", "Amplitude 2", usual.a2, 0, 2, 0.05, unused=sinusoid),
-        Slider("f3", "Frequency 3 (Hz)", usual.f3, 0.5, 5, 0.05, unused=_sinusoid_unused("a3")),
-        Slider("a3", "Amplitude 3", usual.a3, 0, 2, 0.05, unused=sinusoid),
+        Slider("f1", "Frequency 1 (Hz)", default.f1, 0.5, 5, 0.05, unused=sinusoid),
+        Slider("phase", "Phase 1 (radians)", default.phase, 0, 6.3, 0.1, unused=sinusoid),
+        Slider("f2", "Frequency 2 (Hz)", default.f2, 0.5, 5, 0.05, unused=_sinusoid_unused("a2")),
+        Slider("a2", "Amplitude 2", default.a2, 0, 2, 0.05, unused=sinusoid),
+        Slider("f3", "Frequency 3 (Hz)", default.f3, 0.5, 5, 0.05, unused=_sinusoid_unused("a3")),
+        Slider("a3", "Amplitude 3", default.a3, 0, 2, 0.05, unused=sinusoid),
         "Inside the model",
         shared.site_choice(catalogue, "Site", "pattern", _SITES),
         shared.layer_choice("1"),
@@ -141,14 +146,14 @@ def page(catalogue: Catalogue) -> Page:
             "pfn",
             "The PFN's prediction",
             "Darker is likelier. Click to add a point, or click a point to remove it.",
-            explore.pfn_density,
+            explore_views.pfn_density,
             on_click=_edit,
         ),
         View(
             "gp",
             "The exact GP",
             "The answer that the PFN imitates, given the true kernel and noise.",
-            explore.gp_density,
+            explore_views.gp_density,
             on_click=_edit,
         ),
         View(
@@ -156,44 +161,44 @@ def page(catalogue: Catalogue) -> Page:
             "The kernel that it inferred, layer by layer",
             "Left: how far each frequency's row of the stream stands out, within its layer. Right: "
             "the gain that the heads then give that frequency.",
-            explore.frequency_stream,
+            explore_views.frequency_stream,
             is_wide=True,
         ),
         View(
             "weights",
             "Which points a query leans on",
             "How far each point's y moves the prediction. Click along it to move the query.",
-            stream_views.query_weights,
+            explore_views.query_weights,
             on_click=_choose_query,
         ),
         View(
             "attention",
             "Where a query attends",
             "One head's share in that. Click along the prediction to move the query.",
-            explore.attention,
+            explore_views.attention,
             on_click=_choose_query,
         ),
         View(
             "map",
             "Map of the model",
             "Click a site or a head to draw it.",
-            explore.architecture,
+            explore_views.architecture,
             on_click=_choose_place,
         ),
-        View("site", "The chosen site", "Its activation, row by row.", explore.activation),
+        View("site", "The chosen site", "Its activation, row by row.", explore_views.activation),
         View(
             "sites",
             "Q, K, V and H",
             "In our models, the encoders' Q and K see only x, and their V sees only y. H, the last "
             "layer's stream, is where they have met.",
-            explore.four_sites,
+            explore_views.four_sites,
             is_wide=True,
         ),
         View(
             "reading",
             "A probe's reading",
             "The power-weighted mean frequency, read linearly from the mean of H.",
-            explore.probe_reading,
+            explore_views.probe_reading,
         ),
     ]
     intro = (

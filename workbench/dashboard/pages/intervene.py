@@ -1,26 +1,22 @@
 """Intervene: does the model use what it holds?"""
 
 import math
+from dataclasses import dataclass
 
+from workbench import interventions
+from workbench.core.calls import Call
+from workbench.core.progress import Progress
 from workbench.dashboard.catalogue import Catalogue
-from workbench.dashboard.controls import Choice, Slider, Toggle, plain
-from workbench.dashboard.page import Group, Page, View
-from workbench.dashboard.pages import shared
-from workbench.dashboard.settings import Settings
-from workbench.dashboard.views import interventions
-from workbench.dashboard.views import stream as stream_views
+from workbench.dashboard.controls import Choice, Settings, Slider, Toggle, plain
+from workbench.dashboard.page import Group, Page, Shown, View
+from workbench.dashboard.pages import equaliser, shared
+from workbench.dashboard.python import drawn, loading, plotted, result_of
+from workbench.interventions.editing import Steered
+from workbench.models.registry import loaded
+from workbench.sweeps.analyses import Ablation, Patching
 
-_SITES = {
-    "attn_out": "Attention's output",
-    "z": "Each head's output",
-    "v": "V",
-    "k": "K",
-    "q": "Q",
-    "pattern": "Attention",
-    "h": "H",
-    "mlp_out": "MLP output",
-    **shared.FREQUENCY_SITES,
-}
+_N_PAIRS, _N_FITTED_PAIRS, _N_CONTEXT = 16, 128, 64
+_N_LENS_TASKS = 32
 _UNRELATED = "unrelated"
 _VARIED = {**shared.VARIED, _UNRELATED: "Everything"}
 _TARGETS = {"donor": "The model on the donor", "gp": "The exact GP"}
@@ -28,30 +24,86 @@ _MAX_STEERING_HZ = 4.0
 _DIRECTIONS = {"own": "This signal's own", "shared": "One for all signals"}
 
 
-def _equaliser_unused(settings: Settings) -> str | None:
-    has_stream = any("spectrum" in parts.sites for parts in shared.chosen_parts(settings))
-    return None if has_stream else "This model has no frequency stream."
+def _patching(
+    model: str,
+    task: str,
+    vary: str | None,
+    site: str,
+    metric: str | None,
+    against: str,
+    reverse: bool,
+    controls: bool,
+    progress: Progress,
+) -> Shown:
+    """Pairs differ in `vary` alone, or are unrelated signals of `task`."""
+    analysis = Patching(
+        task=None if vary else task,
+        vary=vary,
+        n_pairs=_N_PAIRS,
+        site=site,
+        metric=metric,
+        against=against if vary else "donor",
+        reverse=reverse,
+        controls=controls,
+    )
+    pfn, note = loaded(model), f"Each layer's own {site} is patched."
+    if all(map(pfn.ignores_y, pfn.layer_hooks(site))):
+        note = "This site depends on x alone, which the pairs share."
+    return plotted(analysis.call(loading(model)), progress, [note])
 
 
-def _move_unused(settings: Settings) -> str | None:
-    muted = None if settings["factor"] else "A muted band has nothing to move."
-    return _equaliser_unused(settings) or muted
+def _ablation(model: str, task: str, kind: str, controls: bool, progress: Progress) -> Shown:
+    analysis = Ablation(task=task, vary=None, n_pairs=_N_PAIRS, kind=kind, controls=controls)
+    return plotted(analysis.call(loading(model)), progress)
 
 
-def _equaliser() -> list[object]:
-    usual, unused = stream_views.EqualiserSpec(), _equaliser_unused
-    return [
-        "Equaliser",
-        Slider("factor", "Level (0 mutes, 2 boosts)", usual.factor, 0, 3, 0.05, unused=unused),
-        Slider("centre", "Band's centre (Hz)", usual.centre, 0.5, 5, 0.05, unused=unused),
-        Slider("width", "Band's width (Hz)", usual.width, 0.3, 3, 0.1, unused=unused),
-        Slider("move", "Move it by (Hz)", usual.move, -2, 2, 0.05, unused=_move_unused),
-        Slider("tone1", "Signal's first tone (Hz)", usual.tone1, 0.5, 5, 0.05, unused=unused),
-        Slider("tone2", "Its second tone (Hz)", usual.tone2, 0.5, 5, 0.05, unused=unused),
-    ]
+@dataclass(frozen=True)
+class _Steering:
+    layer: int
+    frequency: float
+    steer: float
+    along: str
+    erase: bool
+
+    def call(self, model: str) -> Call:
+        return Call(
+            interventions.steer_frequency,
+            loading(model),
+            frequency=self.frequency,
+            by=self.steer,
+            layer=shared.clamp_layer(loaded(model), self.layer) or 0,
+            along=self.along,
+            erase=self.erase,
+        )
 
 
-def _patching(catalogue: Catalogue) -> list[object]:
+def _steered_prediction(model: str, steering: _Steering, progress: Progress) -> Shown:
+    return plotted(steering.call(model), progress)
+
+
+def _steered_spectrum(model: str, steering: _Steering, progress: Progress) -> Shown:
+    return drawn(Call(Steered.plot_spectrum, steering.call(model)), progress)
+
+
+def _subspaces(model: str, task: str, layer: int, learned: bool, progress: Progress) -> Shown:
+    sizes = {"n_fit": _N_FITTED_PAIRS, "n_test": _N_PAIRS, "n_context": _N_CONTEXT, "seed": 0}
+    place = {"task": task, "layer": shared.clamp_layer(loaded(model), layer)}
+    call = Call(interventions.subspace_study, loading(model), **place, **sizes, learned=learned)
+    return plotted(call, progress)
+
+
+def _head_responses(model: str, progress: Progress) -> Shown:
+    call = Call(interventions.frequency_responses, loading(model))
+    kinds = result_of(call).table()["kind"]
+    note = f"{(kinds == 'band-pass').sum()} of {len(kinds)} heads have a pass band above 0 Hz."
+    return plotted(call, progress, [note])
+
+
+def _lens(model: str, progress: Progress) -> Shown:
+    return plotted(Call(interventions.layer_lens, loading(model), n_tasks=_N_LENS_TASKS), progress)
+
+
+def _patching_controls(catalogue: Catalogue) -> list[object]:
     def needs_matched_pairs(settings: Settings) -> str | None:
         return None if settings["vary"] else "The exact GP needs pairs that differ in one thing."
 
@@ -63,18 +115,10 @@ def _patching(catalogue: Catalogue) -> list[object]:
             "noise",
             _VARIED,
             convert=lambda vary: None if vary == _UNRELATED else vary,
-            released=_UNRELATED,
         ),
-        shared.site_choice(catalogue, "Site to patch", "spectrum", _SITES, released="z"),
-        Choice(
-            "metric",
-            "Metric",
-            "usual",
-            shared.METRICS,
-            convert=lambda metric: None if metric == "usual" else metric,
-            lacking=lambda settings: [] if settings["vary"] else ["nll"],
-        ),
-        Choice("against", "1 means", "donor", _TARGETS, unused=needs_matched_pairs),
+        shared.site_choice(catalogue, "Site to patch", "spectrum", shared.PATCHED_SITES),
+        shared.metric_choice(),
+        Choice("against", "An effect of 1 matches", "donor", _TARGETS, unused=needs_matched_pairs),
         Toggle("reverse", "Patch the other way", False),
         Toggle("controls", "With controls", True),
     ]
@@ -88,12 +132,18 @@ def _steering_limits(settings: Settings) -> tuple[float, float]:
 
 def page(catalogue: Catalogue) -> Page:
     sidebar = [
-        *shared.model_choices(catalogue, shared.RELEASED_MODEL),
-        *_equaliser(),
-        *_patching(catalogue),
+        *shared.model_choices(catalogue),
+        *equaliser.controls(),
+        *_patching_controls(catalogue),
         "Steering and subspaces",
         shared.layer_choice("2", allow_default=False),
-        Choice("along", "Direction", "own", _DIRECTIONS),
+        Choice(
+            "along",
+            "Direction",
+            "own",
+            _DIRECTIONS,
+            convert=lambda along: "probe" if along == "shared" else along,
+        ),
         Slider("frequency", "Signal's frequency (Hz)", 1.5, 0.5, 5, 0.05),
         Slider("steer", "Steer by (Hz)", 0.8, -4, 4, 0.1, limits=_steering_limits),
         Toggle("erase", "Erase frequency (LEACE)", False),
@@ -107,58 +157,58 @@ def page(catalogue: Catalogue) -> Page:
             "forecast",
             "Equaliser: the forecast",
             "One band of the frequency stream is edited, and x and y stay as they are.",
-            stream_views.equalised_forecast,
+            equaliser.forecast,
         ),
         View(
             "kernel",
             "Equaliser: the kernel",
             "The heads' mean gain, with the band shaded, and the kernel that it makes.",
-            stream_views.equalised_kernel,
+            equaliser.kernel,
         ),
         View(
             "patching",
             "Activation patching",
-            "One place gets its activation from the pair's other task, the donor. 0: the output "
-            "stays; 1: it goes all the way.",
-            interventions.patching,
+            "One place gets its activation from the pair's other task, the donor. The normalised "
+            "effect is 0 if the metric stays, and 1 if it moves all the way.",
+            _patching,
         ),
         View(
             "steered",
             "Steered prediction",
             "One layer's H is moved as a change of frequency would move it.",
-            interventions.steered_prediction,
+            _steered_prediction,
         ),
         View(
             "spectrum",
             "Steered spectrum",
             "What the decoder reads from the edited activations.",
-            interventions.steered_spectrum,
+            _steered_spectrum,
             is_compared=False,
         ),
         View(
             "ablation",
             "Head ablation",
             "How much worse held-out points are predicted without each head.",
-            interventions.ablation,
+            _ablation,
         ),
         View(
             "subspaces",
             "Subspace patching",
             "Only a few directions of H are patched. Directions that the output uses beat random "
             "ones.",
-            interventions.subspaces,
+            _subspaces,
         ),
         View(
             "responses",
             "Heads as filters",
             "What each head's attention lets through. A filter bank shows bands.",
-            interventions.head_responses,
+            _head_responses,
         ),
         View(
             "lens",
             "Layer lens",
             "The output head applied to each layer, against the exact posterior.",
-            interventions.lens,
+            _lens,
         ),
     ]
     intro = (

@@ -1,16 +1,14 @@
-"""Controls that several pages have. Each offers only what the chosen models have."""
+"""What several pages have: controls that offer only what the chosen models have, and names."""
 
-from dataclasses import dataclass
+import re
 
-from workbench.core.memo import memoised
 from workbench.dashboard.catalogue import Catalogue
-from workbench.dashboard.controls import Choice, Options, plain
+from workbench.dashboard.controls import Choice, Options, Settings, plain
 from workbench.dashboard.page import COMPARE
-from workbench.dashboard.settings import Settings
-from workbench.models.pool import borrow
+from workbench.models.hooked import Hooked
+from workbench.models.registry import loaded
 
 DEFAULT_MODEL = "dva-spectral"
-RELEASED_MODEL = "dva"
 TASKS = {
     "frequency": "One frequency",
     "mixing-weight": "Mixing weight",
@@ -34,9 +32,21 @@ SITES = {
     "z": "Heads' output",
     **FREQUENCY_SITES,
 }
+PATCHED_SITES = {
+    "attn_out": "Attention's output",
+    "z": "Each head's output",
+    "v": "V",
+    "k": "K",
+    "q": "Q",
+    "pattern": "Attention",
+    "h": "H",
+    "mlp_out": "MLP output",
+    **FREQUENCY_SITES,
+}
 DEFAULT_PLACE = "paper"
 """For a layer: the encoders' Q, K and V, and the last layer's other sites."""
-DEFAULT = "usual"
+_DEFAULT_METRIC = "usual"
+ENCODER_HOOKS = ("hook_q", "hook_k", "hook_v")
 VARIED = {
     "frequency": "One frequency",
     "noise": "Noise",
@@ -44,62 +54,78 @@ VARIED = {
     "phase": "Phase",
     "outlier": "One outlier",
 }
-METRICS = {
-    DEFAULT: "What that moves most",
+_METRICS = {
+    _DEFAULT_METRIC: "The usual one for these pairs",
     "mean": "Mean",
     "log_std": "Log deviation",
     "nll": "NLL of held-out points",
 }
 
 
-@dataclass(frozen=True)
-class Parts:
-    n_layers: int
-    n_heads: int
-    sites: tuple[str, ...]
-    is_forecaster: bool
+def clamp_layer(model: Hooked, layer: int | None) -> int | None:
+    """A layer beyond the model's last means its last."""
+    return None if layer is None or not model.n_layers else min(layer, model.n_layers - 1)
 
 
-@memoised(64)
-def parts_of(model: str) -> Parts:
-    with borrow(model) as pfn:
-        return Parts(pfn.n_layers, pfn.n_heads, pfn.sites, pfn.is_forecaster)
+def main_sites(model: Hooked, wanted: str = "qkvh") -> list[str]:
+    """Those of the paper's sites that a model has, or else its first few."""
+    return [site for site in wanted if site in model.sites] or list(model.sites[: len(wanted)])
 
 
-def chosen_parts(settings: Settings) -> list[Parts]:
-    """Of the model, and of the one compared with it."""
-    return [parts_of(name) for name in (settings["model"], settings.get(COMPARE)) if name]
+def _place_name(hook: str) -> str:
+    """Where a hook is, since a model has a V in its encoder and another in each layer."""
+    layer = re.match(r"blocks\.(\d+)\.", hook)
+    return f"layer {layer[1]}" if layer else "encoder" if hook in ENCODER_HOOKS else hook
 
 
-def checkpoint_choices(
-    key: str, default: str, sources: dict[str, str], released: str | None = None
-) -> list[Choice]:
+def site_name(model: Hooked, site: str, layer: int | None = None) -> str:
+    """Such as "V (encoder)" or "H (layer 5) + V (layer 5)"."""
+    return " + ".join(
+        f"{own.upper() if len(own) == 1 else own} ({_place_name(model.hook_at(own, layer))})"
+        for own in site.split("+")
+    )
+
+
+def chosen_models(settings: Settings) -> list[Hooked]:
+    """The model, and the one compared with it."""
+    return [loaded(name) for name in (settings["model"], settings.get(COMPARE)) if name]
+
+
+def checkpoint_choices(key: str, default: str, sources: dict[str, str]) -> list[Choice]:
     """The one to look at, and one to compare it with."""
     options = plain(*sources)
     return [
-        Choice(key, key.capitalize(), default, options, convert=sources.get, released=released),
+        Choice(key, key.capitalize(), default, options, convert=sources.get),
         Choice(COMPARE, "Compare with", None, options, convert=sources.get),
     ]
 
 
-def model_choices(catalogue: Catalogue, released: str | None = None) -> list[Choice]:
-    return checkpoint_choices("model", DEFAULT_MODEL, catalogue.models, released)
+def model_choices(catalogue: Catalogue, default: str = DEFAULT_MODEL) -> list[Choice]:
+    return checkpoint_choices("model", default, catalogue.models)
 
 
-def site_options(catalogue: Catalogue, usual: Options) -> Options:
-    return {**usual, **plain(*catalogue.own_sites)}
-
-
-def site_choice(
-    catalogue: Catalogue, label: str, default: str, usual: Options, released: str | None = None
-) -> Choice:
-    options = site_options(catalogue, usual)
+def metric_choice() -> Choice:
+    def convert(metric: str) -> str | None:
+        return None if metric == _DEFAULT_METRIC else metric
 
     def lacking(settings: Settings) -> list[str]:
-        held = {site for parts in chosen_parts(settings) for site in parts.sites}
+        return [] if settings["vary"] else ["nll"]
+
+    return Choice("metric", "Metric", _DEFAULT_METRIC, _METRICS, lacking=lacking, convert=convert)
+
+
+def site_options(catalogue: Catalogue, listed: Options) -> Options:
+    return {**listed, **plain(*catalogue.own_sites)}
+
+
+def site_choice(catalogue: Catalogue, label: str, default: str, listed: Options) -> Choice:
+    options = site_options(catalogue, listed)
+
+    def lacking(settings: Settings) -> list[str]:
+        held = {site for model in chosen_models(settings) for site in model.sites}
         return [option for option in options if not held.issuperset(option.split("+"))]
 
-    return Choice("site", label, default, options, lacking=lacking, released=released)
+    return Choice("site", label, default, options, lacking=lacking)
 
 
 def fewest(counts: list[int]) -> int:
@@ -111,7 +137,7 @@ def layer_choice(default: str = DEFAULT_PLACE, allow_default: bool = True) -> Ch
     """With `allow_default`, a view's `layer` may be None, which means `DEFAULT_PLACE`."""
 
     def n_layers(settings: Settings) -> int:
-        return fewest([parts.n_layers for parts in chosen_parts(settings)])
+        return fewest([model.n_layers for model in chosen_models(settings)])
 
     def options(settings: Settings) -> Options:
         if not allow_default:
@@ -131,8 +157,8 @@ def layer_choice(default: str = DEFAULT_PLACE, allow_default: bool = True) -> Ch
     )
 
 
-def task_choice(default: str, resets: tuple[str, ...] = ()) -> Choice:
-    return Choice("task", "Task", default, TASKS, resets=resets)
+def task_choice(default: str) -> Choice:
+    return Choice("task", "Task", default, TASKS)
 
 
 def size_choice() -> Choice:

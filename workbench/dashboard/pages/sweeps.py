@@ -1,5 +1,7 @@
 """Sweeps: run a grid of probes, and read the results of any sweep."""
 
+import secrets
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from workbench.core.errors import InputError, MissingPart
+from workbench.core.progress import Progress
 from workbench.dashboard.catalogue import OWN_SWEEP, Catalogue
 from workbench.dashboard.controls import (
     Button,
@@ -15,24 +18,67 @@ from workbench.dashboard.controls import (
     Choices,
     Options,
     Remembered,
+    Settings,
     Toggle,
     plain,
 )
+from workbench.dashboard.jobs import Job
 from workbench.dashboard.page import Download, Group, Page, Status, View
 from workbench.dashboard.pages import shared
-from workbench.dashboard.settings import Settings
-from workbench.dashboard.sweep_runs import SweepRuns
-from workbench.dashboard.views import sweeps
-from workbench.sweeps.folder import RECORD_FILE
+from workbench.dashboard.pages import sweep_views as sweeps
+from workbench.sweeps.folder import RECORD_FILE, read_record
+from workbench.sweeps.grid import sweep
 from workbench.sweeps.scores import read_scores
 from workbench.sweeps.spec import SweepSpec
 
 _SPEC_KEYS = ("tasks", "sites", "poolings", "probes", "layers", "n_tasks")
 _N_CONTEXT = 100
 _MAX_REMEMBERED = 20
+_MAX_RUNNING = 8
 
 
-def _folder(catalogue: Catalogue, runs: SweepRuns, key: str) -> str:
+def _work(spec: SweepSpec, folder: str, progress: Progress) -> None:
+    sweep(spec, folder, progress=progress)
+
+
+class _SweepRuns:
+    """Sweeps started from a browser. All that is needed to resume one is in its folder."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._jobs: dict[str, Job] = {}
+        self._lock = threading.Lock()
+
+    def job(self, key: str) -> Job | None:
+        """None unless it was started or resumed since the server was."""
+        return self._jobs.get(key)
+
+    def is_running(self, key: str) -> bool:
+        return key in self._jobs and not self._jobs[key].finished.is_set()
+
+    def _run(self, key: str, spec: SweepSpec) -> None:
+        with self._lock:
+            if self.is_running(key):
+                return
+            if sum(map(self.is_running, self._jobs)) >= _MAX_RUNNING:
+                raise InputError("The server is busy with other sweeps; try again later.")
+            self._jobs[key] = Job(partial(_work, spec, self._catalogue.sweep_folder(key)))
+
+    def start(self, spec: SweepSpec) -> str:
+        key = OWN_SWEEP + secrets.token_hex(16)
+        self._run(key, spec)
+        return key
+
+    def resume(self, key: str) -> None:
+        folder = Path(self._catalogue.sweep_folder(key))
+        self._run(key, SweepSpec.parse(read_record(folder).spec, folder))
+
+    def cancel(self, key: str) -> None:
+        if self.is_running(key):
+            self._jobs[key].is_cancelled = True
+
+
+def _folder(catalogue: Catalogue, runs: _SweepRuns, key: str) -> str:
     folder = catalogue.sweep_folder(key)
     if not (Path(folder) / RECORD_FILE).exists():
         if runs.job(key):
@@ -73,7 +119,7 @@ def _snapshots_unused(catalogue: Catalogue, settings: Settings) -> str | None:
     return None if runs & set(settings["models"]) else "These models have none."
 
 
-def _start(catalogue: Catalogue, runs: SweepRuns, settings: Settings) -> Changes:
+def _start(catalogue: Catalogue, runs: _SweepRuns, settings: Settings) -> Changes:
     for key, label in settings["mine"]:
         if runs.is_running(key):
             raise InputError(f"A sweep is still running ({label}); wait for it or cancel it.")
@@ -92,7 +138,7 @@ def _button(label: str, action: Callable[[str], None]) -> Button:
     return Button(label.lower(), label, on_the_open_sweep)
 
 
-def _status(runs: SweepRuns, settings: Settings) -> Status | None:
+def _status(runs: _SweepRuns, settings: Settings) -> Status | None:
     key = settings.value("folder")
     job, is_running = runs.job(key), runs.is_running(key)
     try:
@@ -116,7 +162,7 @@ def _status(runs: SweepRuns, settings: Settings) -> Status | None:
 
 
 def page(catalogue: Catalogue) -> Page:
-    runs = SweepRuns(catalogue)
+    runs = _SweepRuns(catalogue)
     sidebar = [
         Choice(
             "folder",
@@ -151,7 +197,8 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "bars",
             "Scores",
-            "With 95% intervals. Set the columns to source to see the controls.",
+            "With 95% intervals, over the seeds if there are several. "
+            "Set the columns to source to see the controls.",
             sweeps.bars,
             is_wide=True,
             downloads=(Download("Paper (ZIP)", "sweep.zip", sweeps.for_a_paper),),

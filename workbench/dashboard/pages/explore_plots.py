@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 
 from workbench.core.arrays import Array
 from workbench.core.plotting import theme
-from workbench.core.plotting.data import grid_table, stacked, with_table
-from workbench.core.plotting.theme import BLUE, GREY, INK, ORANGE, axis, dots, figure, heatmap, line
+from workbench.core.plotting.data import grid_table, stacked
+from workbench.core.plotting.theme import BLUE, GREY, INK, ORANGE, axis, dots, heatmap, line, sketch
+from workbench.dashboard.page import Drawing
 
 _WHITE_TO_BLUE = [[0, "#ffffff"], [1, theme.SKY]]
 _SCALE_STEP = 0.2
@@ -21,9 +21,12 @@ _SITE_LABELS = {"h": "H", "z": "out", "pattern": "attn", "v": "V", "k": "K", "q"
 
 
 def density_figure(
-    x: Array, y: Array, grid: Array, levels: Array, density: Array, mean: Array
-) -> go.Figure:
-    """`density` is [levels, grid]; each column is drawn relative to its own peak."""
+    x: Array, y: Array, grid: Array, levels: Array, density: Array, mean: Array, left: float
+) -> Drawing:
+    """`density` is [levels, grid]; each column is drawn relative to its own peak.
+
+    The x axis starts at `left`, since a forecaster's grid starts after its context.
+    """
     relative = density / density.max(0).clip(1e-30)
     look: theme.Trace = {"colorscale": _WHITE_TO_BLUE, "showscale": False, "zsmooth": "fast"}
     look |= {"zmin": 0, "zmax": 1}
@@ -33,7 +36,7 @@ def density_figure(
         line(grid, mean, "mean", BLUE, hoverinfo="skip"),
         dots(x, y, "context", INK, 7, hovertemplate="click to remove<extra></extra>"),
     ]
-    ranges = axis("x", range=[grid[0], grid[-1]]), axis("y", range=[levels[0], levels[-1]])
+    ranges = axis("x", range=[left, grid[-1]]), axis("y", range=[levels[0], levels[-1]])
 
     def table() -> pd.DataFrame:
         parts = {
@@ -43,14 +46,14 @@ def density_figure(
         }
         return stacked(parts, "series")
 
-    return with_table(figure(traces, *ranges, 280, hoverdistance=6), table)
+    return Drawing(sketch(traces, *ranges, 280, hoverdistance=6), table)
 
 
 def _channel_table(x: Array, values: Array) -> pd.DataFrame:
     return grid_table(values, "activation", x=x, channel=range(values.shape[1]))
 
 
-def four_sites_figure(x: Array, sites: dict[str, Array]) -> go.Figure:
+def four_sites_figure(x: Array, sites: dict[str, Array]) -> Drawing:
     """Each site is [points, width]; its channels are centred and scaled for drawing."""
     traces, layout = [], {}
     for column, (name, values) in enumerate(sites.items()):
@@ -65,23 +68,25 @@ def four_sites_figure(x: Array, sites: dict[str, Array]) -> go.Figure:
         domain = [column / len(sites), (column + 0.82) / len(sites)]
         layout[f"xaxis{suffix}"] = axis(f"x: {name}", domain=domain, anchor=f"y{suffix}")
         layout[f"yaxis{suffix}"] = axis("" if column else "channel", anchor=f"x{suffix}")
-    drawn = figure(traces, layout.pop("xaxis"), layout.pop("yaxis"), 260, **layout)
-    return with_table(
+    drawn = sketch(traces, layout.pop("xaxis"), layout.pop("yaxis"), 260, **layout)
+    return Drawing(
         drawn, lambda: stacked({name: _channel_table(x, v) for name, v in sites.items()}, "site")
     )
 
 
-def activation_figure(x: Array, values: Array, is_pattern: bool) -> go.Figure:
-    if is_pattern:
-        drawn = figure([heatmap(values, "attention weight", x=x, y=x)], "context x", "query x", 300)
-        return with_table(drawn, lambda: grid_table(values, "weight", query_x=x, context_x=x))
-    drawn = figure([heatmap(values.T, "activation", True, x=x)], "x", "channel", 300)
-    return with_table(drawn, lambda: _channel_table(x, values))
+def pattern_figure(keys: Array, queries: Array, weights: Array, titles: tuple[str, str]) -> Drawing:
+    drawn = sketch([heatmap(weights, "attention weight", x=keys, y=queries)], *titles, 300)
+    return Drawing(drawn, lambda: grid_table(weights, "weight", query_x=queries, context_x=keys))
+
+
+def activation_figure(places: Array, values: Array, x_title: str, y_title: str) -> Drawing:
+    drawn = sketch([heatmap(values.T, "activation", True, x=places)], x_title, y_title, 300)
+    return Drawing(drawn, lambda: _channel_table(places, values))
 
 
 def weights_figure(
     x: Array, weights: dict[str, Array], title: str, grid: Array, mean: Array, query: float
-) -> go.Figure:
+) -> Drawing:
     """Bars for the first set of weights and markers for the rest, under the prediction."""
     (name, own), *references = weights.items()
     at_query = np.interp(query, grid, mean)
@@ -94,7 +99,7 @@ def weights_figure(
         dots([query], [at_query], "query", BLUE, 11, yaxis="y2"),
     ]
     right = axis("y", overlaying="y", side="right", showgrid=False, tickmode="auto")
-    drawn = figure(traces, "x", title, 280, yaxis2=right, hovermode="x", hoverdistance=-1)
+    drawn = sketch(traces, "x", title, 280, yaxis2=right, hovermode="x", hoverdistance=-1)
 
     def table() -> pd.DataFrame:
         parts = {label: pd.DataFrame({"x": x, "weight": w}) for label, w in weights.items()}
@@ -102,12 +107,12 @@ def weights_figure(
         parts["query"] = pd.DataFrame({"x": [query], "y": [at_query]})
         return stacked(parts, "series")
 
-    return with_table(drawn, table)
+    return Drawing(drawn, table)
 
 
 def stream_figure(
     frequencies: Array, maps: dict[str, Array], spectrum: Array, spectrum_name: str
-) -> go.Figure:
+) -> Drawing:
     """Maps of [layer, frequency] side by side, each under the same spectrum."""
     traces, layout = [], {}
     for column, (name, values) in enumerate(maps.items()):
@@ -125,7 +130,7 @@ def stream_figure(
     above = axis("", domain=[0.78, 1], showticklabels=False, ticks="", range=[0, 1.05])
     n_layers = len(next(iter(maps.values())))
     layers = axis("layer", domain=[0, 0.75], dtick=1, range=[-0.5, n_layers - 0.5])
-    drawn = figure(traces, layout.pop("xaxis"), layers, 290, yaxis2=above, **layout)
+    drawn = sketch(traces, layout.pop("xaxis"), layers, 290, yaxis2=above, **layout)
 
     def table() -> pd.DataFrame:
         parts = {
@@ -135,7 +140,7 @@ def stream_figure(
         parts[spectrum_name] = pd.DataFrame({"frequency": frequencies, "value": spectrum})
         return stacked(parts, "quantity")
 
-    return with_table(drawn, table)
+    return Drawing(drawn, table)
 
 
 def architecture_figure(
@@ -146,7 +151,7 @@ def architecture_figure(
     head: int,
     held: Collection[str],
     encoded: Collection[str],
-) -> go.Figure:
+) -> Drawing:
     """Each node's customdata is [site, layer]; the heads' is ["head", head].
 
     `held` are the sites that the model's layers have, and `encoded` those that its encoders have.
@@ -189,14 +194,14 @@ def architecture_figure(
     y = axis(
         "", tickvals=[-1.3, 0], ticktext=["head", "stream"], range=[-2, len(rows) - 0.4], **bare
     )
-    drawn = figure(
+    drawn = sketch(
         [*wires, nodes, heads], x, y, 110 + 32 * len(rows), showlegend=False, margin={"b": 4}
     )
     table = pd.DataFrame(places, columns=["site", "layer"]).astype({"layer": "Int64"})
-    return with_table(drawn, table)
+    return Drawing(drawn, table.copy)
 
 
-def reading_figure(frequencies: Array, power: Array, reading: float) -> go.Figure:
+def reading_figure(frequencies: Array, power: Array, reading: float) -> Drawing:
     traces = [
         line(frequencies, power, "periodogram of y", GREY),
         line(
@@ -204,4 +209,4 @@ def reading_figure(frequencies: Array, power: Array, reading: float) -> go.Figur
         ),
     ]
     table = pd.DataFrame({"frequency": frequencies, "power": power, "probe_reading": reading})
-    return with_table(figure(traces, "frequency (Hz)", "power", 280), table)
+    return Drawing(sketch(traces, "frequency (Hz)", "power", 280), table.copy)

@@ -6,21 +6,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import pandas as pd
-import plotly.graph_objects as go
 
 from workbench.core.errors import InputError, MissingPart, unknown
-from workbench.core.plotting.data import figure_data, with_note
 from workbench.core.plotting.export import Exporter
 from workbench.core.plotting.layout import for_print
-from workbench.core.plotting.summary import Summary
 from workbench.core.tables import to_csv
+from workbench.dashboard.page import Shown
+from workbench.dashboard.python import lines, pandas_plot
+from workbench.models.checkpoints import PRETRAINED
 from workbench.sweeps import plots as figures
-from workbench.sweeps.scores import FINAL, Scores, read_scores
+from workbench.sweeps.scores import DEFAULT, FINAL, INTERVALS, Scores, read_scores
 from workbench.sweeps.scores import means as mean_scores
-
-__all__ = ["AXES", "PivotSpec", "bars", "by_layer", "by_step", "filters_of", "for_a_paper", "pivot"]
 
 AXES = ("model", "task", "site", "layer", "head", "pooling", "probe", "seed", "source", "target")
 _NEVER_AVERAGED = ("model", "analysis", "vary", "metric", "quantity", "source", "target")
@@ -47,10 +46,11 @@ class _Means:
     apart: list[str]
     """The settings that vary, were not asked for, and must not be averaged."""
     sentence: str
+    python: str
+    """The lines that give `means`."""
 
-    @property
-    def note(self) -> str:
-        return " ".join([self.sentence, *self.scores.warnings])
+    def shown(self, content: Any, *python: str) -> Shown:
+        return Shown(content, lines(self.python, *python), [self.sentence], self.scores.warnings)
 
 
 def filters_of(folder: str) -> list[str]:
@@ -59,7 +59,8 @@ def filters_of(folder: str) -> list[str]:
     return [f"{axis}={value}" for axis in varied for value in scores.table[axis].unique()]
 
 
-def _filtered(scores: Scores, only: tuple[str, ...], axes: list[str]) -> pd.DataFrame:
+def _wanted(scores: Scores, only: tuple[str, ...], axes: list[str]) -> dict[str, list[str]]:
+    """The values to keep, of each setting that is filtered."""
     table = scores.table
     wanted: dict[str, list[str]] = {}
     for condition in only:
@@ -70,12 +71,33 @@ def _filtered(scores: Scores, only: tuple[str, ...], axes: list[str]) -> pd.Data
     for axis, value in _UNLESS_ASKED.items():
         if axis in scores.axes and axis not in axes and (table[axis] == value).any():
             wanted.setdefault(axis, [value])
+    return wanted
+
+
+def _filtered(scores: Scores, wanted: dict[str, list[str]]) -> pd.DataFrame:
+    table = scores.table
     for axis, values in wanted.items():
         table = table[table[axis].isin(values)]
     if table.empty:
         kind = MissingPart if scores.table.empty and not scores.failures else InputError
         raise kind(" ".join(["No finished cell matches.", *scores.warnings]))
     return table
+
+
+def _python(folder: str, scores: Scores, wanted: dict[str, list[str]], by: list[str]) -> str:
+    name = Path(folder).name if Path(folder).is_relative_to(PRETRAINED) else folder
+    settings = list(dict.fromkeys([*wanted, *by]))
+    shortened = {given: short for given, short in scores.names.items() if given != short}
+    halves = f"table['model'].str.extract(r'(.*?)(?:@(\\d+))?$').fillna({FINAL!r})"
+    return lines(
+        f"table = workbench.read_sweep({name!r}).dropna(subset='value')",
+        f"table['model'] = table['model'].replace({shortened!r})" if shortened else None,
+        f"table[['run', 'step']] = {halves}" if {"run", "step"} & set(settings) else None,
+        f"settings = {settings!r}",
+        f"table[settings] = table[settings].astype('string').fillna({DEFAULT!r})",
+        *(f"table = table[table[{axis!r}].isin({own!r})]" for axis, own in wanted.items()),
+        f"means = table.groupby({by!r}, sort=False)['value'].mean()",
+    )
 
 
 def _varies(table: pd.DataFrame, axis: str, within: list[str]) -> bool:
@@ -87,7 +109,8 @@ def _means(spec: PivotSpec, axes: list[str]) -> _Means:
     for axis in axes:
         if axis not in scores.axes:
             raise unknown("setting", axis, scores.axes)
-    table = _filtered(scores, spec.only, axes)
+    wanted = _wanted(scores, spec.only, axes)
+    table = _filtered(scores, wanted)
     apart: list[str] = []
     for axis in _NEVER_AVERAGED:
         if axis in scores.axes and _varies(table, axis, [*apart, *axes]):
@@ -95,7 +118,9 @@ def _means(spec: PivotSpec, axes: list[str]) -> _Means:
     averaged = [axis for axis in scores.axes if _varies(table, axis, [*apart, *axes])]
     means = mean_scores(table, [*apart, *axes])
     over = f", averaged over {', '.join(averaged)}" if averaged else ""
-    return _Means(scores, means, apart, f"{scores.title[0].upper()}{scores.title[1:]}{over}.")
+    sentence = f"{scores.title[0].upper()}{scores.title[1:]}{over}."
+    python = _python(spec.folder, scores, wanted, [*apart, *axes])
+    return _Means(scores, means, apart, sentence, python)
 
 
 def _pivoted(spec: PivotSpec) -> _Means:
@@ -104,25 +129,27 @@ def _pivoted(spec: PivotSpec) -> _Means:
     return _means(spec, [spec.rows, spec.columns])
 
 
-def pivot(spec: PivotSpec) -> Summary:
+def pivot(spec: PivotSpec) -> Shown:
     means = _pivoted(spec)
     rows = [*means.apart, spec.rows]
     wide = means.table.pivot_table("value", rows, spec.columns, sort=False)
     # The source "model" may head a column beside the column of models.
     wide = wide.rename(columns={axis: f"{spec.columns} = {axis}" for axis in rows})
     table = wide.round(3).rename_axis(columns=None).reset_index()
-    return Summary([means.sentence], table, means.scores.warnings)
+    return means.shown(table, "print(means.unstack().round(3))")
 
 
-def bars(spec: PivotSpec) -> go.Figure:
+def bars(spec: PivotSpec) -> Shown:
     means = _pivoted(spec)
     drawn = figures.bars_figure(
         means.table, [spec.rows, *means.apart], spec.columns, means.scores.title
     )
-    return with_note(drawn, means.note)
+    labelling = "wide.index = [', '.join(row) for row in wide.index.to_frame().to_numpy()]"
+    bar_plot = pandas_plot("wide", kind="bar", barmode="group")
+    return means.shown(drawn, "wide = means.unstack()", labelling, bar_plot)
 
 
-def _lines(spec: PivotSpec, along: str, by: list[str], advice: str) -> go.Figure:
+def _lines(spec: PivotSpec, along: str, by: list[str], advice: str) -> Shown:
     """A line for each combination of the rows and the columns."""
     of_a_run = ("model", "step") if along == "step" else ()
     by = by + [axis for axis in (spec.rows, spec.columns) if axis not in (along, *of_a_run)]
@@ -132,18 +159,26 @@ def _lines(spec: PivotSpec, along: str, by: list[str], advice: str) -> go.Figure
     if table[along].nunique() < 2:
         raise MissingPart(f"This sweep has one {along} only. {advice}")
     series = [axis for axis in dict.fromkeys([*means.apart, *by]) if table[axis].nunique() > 1]
-    return with_note(figures.lines_figure(table, along, series, means.scores.title), means.note)
+    drawn = figures.lines_figure(table, along, series, means.scores.title)
+    labels = f"curves[{series!r}].agg(', '.join, axis=1)"
+    return means.shown(
+        drawn,
+        "curves = means.reset_index()",
+        f"curves = curves[curves[{along!r}].isin({list(table[along].unique())!r})]",
+        f"curves['line'] = {labels}" if series else "curves['line'] = 'value'",
+        pandas_plot("curves", x=along, y="value", color="line"),
+    )
 
 
-def by_layer(spec: PivotSpec) -> go.Figure:
+def by_layer(spec: PivotSpec) -> Shown:
     return _lines(spec, "layer", [], "Start one with “Every layer”.")
 
 
-def by_step(spec: PivotSpec) -> go.Figure:
+def by_step(spec: PivotSpec) -> Shown:
     return _lines(spec, "step", ["run"], "Start one with “Training snapshots too”.")
 
 
-def _every_figure(spec: PivotSpec) -> dict[str, go.Figure]:
+def _every_figure(spec: PivotSpec) -> dict[str, Shown]:
     """Those that this sweep can give, by their views' names."""
     drawn = {}
     for view in (bars, by_layer, by_step):
@@ -152,13 +187,12 @@ def _every_figure(spec: PivotSpec) -> dict[str, go.Figure]:
     return drawn
 
 
-def _captions(drawn: dict[str, go.Figure], exporter: Exporter) -> str:
+def _captions(drawn: dict[str, Shown], exporter: Exporter) -> str:
     """A line for each figure, and then for whatever could not be exported."""
-    lines = [
-        f"{name}: {own.layout.meta} Error bars are 95% intervals." for name, own in drawn.items()
+    captions = [
+        " ".join([f"{name}:", *own.notes, *own.warnings, INTERVALS]) for name, own in drawn.items()
     ]
-    lines += filter(None, [exporter.warning, *exporter.failed.values()])
-    return "\n".join(lines) + "\n"
+    return lines(*captions, exporter.warning, *exporter.failed.values()) + "\n"
 
 
 def _zipped(folder: Path, texts: dict[str, str]) -> bytes:
@@ -173,15 +207,15 @@ def _zipped(folder: Path, texts: dict[str, str]) -> bytes:
 
 def for_a_paper(spec: PivotSpec) -> bytes:
     """A zip of each figure at a page's width, its numbers, and the pivot table in LaTeX."""
-    table = pivot(spec).table
+    table = pivot(spec).table()
     drawn = _every_figure(spec)
     texts = {
         "table.tex": table.to_latex(index=False, escape=True, float_format="%.3f"),
         "table.csv": to_csv(table),
-        **{f"{name}.csv": to_csv(figure_data(own)) for name, own in drawn.items()},
+        **{f"{name}.csv": to_csv(own.table()) for name, own in drawn.items()},
     }
     stamp = "Unfinished sweep" if read_scores(spec.folder).is_unfinished else ""
-    printed = {name: for_print(own, _PAGE_WIDTH_PX, stamp) for name, own in drawn.items()}
+    printed = {name: for_print(own.content, _PAGE_WIDTH_PX, stamp) for name, own in drawn.items()}
     with TemporaryDirectory() as folder:
         exporter = Exporter(Path(folder))
         for name, own in printed.items():

@@ -1,15 +1,14 @@
-"""Views of one signal: a query's effective weights, and the equaliser on the frequency stream."""
+"""Intervene's equaliser: mute, boost or move a band of the frequency stream."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 import torch
 
 from workbench.core.arrays import Array
 from workbench.core.memo import memoised
-from workbench.core.plotting.data import stacked, with_note, with_table
+from workbench.core.plotting.data import stacked
 from workbench.core.plotting.theme import (
     BLUE,
     GREY,
@@ -18,16 +17,16 @@ from workbench.core.plotting.theme import (
     Trace,
     axis,
     dots,
-    figure,
     line,
+    sketch,
     steady_range,
 )
-from workbench.dashboard.views import explore_plots as figures
-from workbench.dashboard.views.explore import GRID, run
-from workbench.dashboard.views.signals import SignalSpec
+from workbench.dashboard.controls import Settings, Slider
+from workbench.dashboard.page import Drawing, Shown
+from workbench.dashboard.pages import shared
+from workbench.dashboard.python import lines, model_line, pandas_plot
 from workbench.interventions.bands import Stream, read_stream
-from workbench.interventions.weights import TRUE, effective_weights
-from workbench.models.pool import borrow
+from workbench.models.registry import loaded
 
 _X = np.linspace(-1, 1, 100)
 _X_QUERY = np.linspace(-1, 2, 181)
@@ -38,32 +37,10 @@ _GAIN_STEP = 0.1
 _SHADE = "rgba(134, 142, 150, 0.15)"
 _CLOSEST_TONES_HZ = 0.3
 """A forecast of one unit cannot tell the amplitudes of closer tones apart."""
-_MIN_NOISE_STD = 0.01
-
-
-def query_weights(model: str, spec: SignalSpec, query: float) -> go.Figure:
-    seen = run(model, spec)
-    sample = seen.sample
-    if seen.grid is not GRID:  # a forecaster answers only at its steps
-        query = float(seen.grid[np.abs(seen.grid - query).argmin()])
-    truth = (sample.kernel, max(sample.noise_std, _MIN_NOISE_STD)) if sample.kernel else ()
-    with borrow(model) as pfn:
-        found = effective_weights(pfn, sample.x, sample.y, [query], *truth, controls=False)
-    weights, note = (
-        {"PFN": found.weights[0]},
-        "No true kernel is known, so there is no GP to compare.",
-    )
-    if TRUE in found.references:
-        weights["exact GP"] = found.references[TRUE][0]
-        note = f"Their cosine is {found.agreement()['cosine'].item():.2f}; 1 is the same weights."
-    drawn = figures.weights_figure(
-        sample.x, weights, "weight, ∂mean/∂y", seen.grid, seen.fit.mean, query
-    )
-    return with_note(drawn, f"The query is at x = {query:.2f}. {note}")
 
 
 @dataclass(frozen=True)
-class EqualiserSpec:
+class _Edit:
     """Two tones of amplitude 1, and an edit to one band of the stream. All are in Hz."""
 
     tone1: float = 1.2
@@ -76,7 +53,7 @@ class EqualiserSpec:
 
     @property
     def band(self) -> tuple[float, float]:
-        return self.centre - self.width / 2, self.centre + self.width / 2
+        return round(self.centre - self.width / 2, 5), round(self.centre + self.width / 2, 5)
 
 
 @dataclass(frozen=True)
@@ -93,8 +70,9 @@ def _signal(tones: tuple[float, float]) -> Array:
 
 @torch.no_grad()
 def _run(model: str, y: Array, stream: Stream) -> _Run:
-    with borrow(model) as pfn, pfn.hooks(list(stream.hooks())):
-        names = pfn.layer_hooks("gain")
+    pfn = loaded(model)
+    names = pfn.layer_hooks("gain")
+    with pfn.hooks(list(stream.hooks())):
         out, cache = pfn.run_with_cache(_X, y, _X_QUERY, names_filter=names)
         mean = pfn.moments(out, y)[0][0]
     gains = torch.cat([cache[name] for name in names]).mean((0, 2))
@@ -103,14 +81,13 @@ def _run(model: str, y: Array, stream: Stream) -> _Run:
 
 @memoised(16)
 def _unedited(model: str, tones: tuple[float, float]) -> tuple[Stream, _Run]:
-    with borrow(model) as pfn:
-        pfn.require_interpolation("the equaliser")
-        stream = read_stream(pfn, _X, _signal(tones))
+    loaded(model).require_interpolation("the equaliser")
+    stream = read_stream(loaded(model), _X, _signal(tones))
     return stream, _run(model, _signal(tones), stream)
 
 
 @memoised(16)
-def _equalised(model: str, spec: EqualiserSpec) -> tuple[Array, dict[str, _Run]]:
+def _equalised(model: str, spec: _Edit) -> tuple[Array, dict[str, _Run]]:
     """The stream's frequencies, and the run as it is and edited."""
     tones = spec.tone1, spec.tone2
     stream, before = _unedited(model, tones)
@@ -118,6 +95,21 @@ def _equalised(model: str, spec: EqualiserSpec) -> tuple[Array, dict[str, _Run]]
     if spec.move and spec.factor:
         edited = edited.move(*spec.band, spec.move)
     return stream.frequencies, {"as it is": before, "edited": _run(model, _signal(tones), edited)}
+
+
+def _python(model: str, spec: _Edit) -> str:
+    """The lines that give `x`, `y` and the `edited` stream."""
+    band = "{}, {}".format(*spec.band)
+    return lines(
+        model_line(model),
+        f"x = np.linspace(-1, 1, {len(_X)})",
+        f"y = np.sin(2 * np.pi * {spec.tone1} * x) + np.cos(2 * np.pi * {spec.tone2} * x)",
+        f"y += np.random.default_rng(0).normal(0, {_NOISE_STD}, len(x))",
+        f"x_query = np.linspace(-1, 2, {len(_X_QUERY)})",
+        "stream = interventions.read_stream(model, x, y)",
+        f"edited = stream.boost({band}, factor={spec.factor})",
+        f"edited = edited.move({band}, by={spec.move})" if spec.move and spec.factor else None,
+    )
 
 
 def _amplitudes(mean: Array, tones: Array) -> Array:
@@ -141,7 +133,7 @@ def _lines(x: Array, curves: dict[str, Array], **options: object) -> list[Trace]
     ]
 
 
-def equalised_forecast(model: str, spec: EqualiserSpec) -> go.Figure:
+def forecast(model: str, spec: _Edit) -> Shown:
     means = {name: seen.mean for name, seen in _equalised(model, spec)[1].items()}
     tones = np.array([spec.tone1, spec.tone2])
     y = _signal((spec.tone1, spec.tone2))
@@ -149,7 +141,7 @@ def equalised_forecast(model: str, spec: EqualiserSpec) -> go.Figure:
     heights = steady_range(1, y, *means.values())
     traces.insert(0, _shaded(_X[-1], _X_QUERY[-1], heights, "forecast"))
     across = axis("x", range=[_X_QUERY[0], _X_QUERY[-1]])
-    drawn = figure(traces, across, axis("y", range=heights), 280)
+    drawn = sketch(traces, across, axis("y", range=heights), 280)
 
     def table() -> pd.DataFrame:
         parts = {name: pd.DataFrame({"x": _X_QUERY, "y": mean}) for name, mean in means.items()}
@@ -161,10 +153,17 @@ def equalised_forecast(model: str, spec: EqualiserSpec) -> go.Figure:
         each = zip(tones, before, after, strict=True)
         listed = "; ".join(f"{tone:g} Hz, {old:.2f} → {new:.2f}" for tone, old, new in each)
         note = f"Amplitude in the forecast: {listed}."
-    return with_note(with_table(drawn, table), note)
+    python = lines(
+        _python(model, spec),
+        "means = pd.DataFrame({'as it is': model.predict(x, y, x_query).mean}, index=x_query)",
+        "with model.hooks(edited.hooks()):",
+        "    means['edited'] = model.predict(x, y, x_query).mean",
+        pandas_plot("means"),
+    )
+    return Shown(Drawing(drawn, table), python, [note])
 
 
-def equalised_kernel(model: str, spec: EqualiserSpec) -> go.Figure:
+def kernel(model: str, spec: _Edit) -> Shown:
     """The heads' mean gains, and the kernel Σ g cos 2πf(x − x′) that they make."""
     frequencies, runs = _equalised(model, spec)
     gains = {name: seen.gains for name, seen in runs.items()}
@@ -173,7 +172,7 @@ def equalised_kernel(model: str, spec: EqualiserSpec) -> go.Figure:
     heights = steady_range(_GAIN_STEP, *gains.values())
     traces = [_shaded(*spec.band, heights, "band"), *_lines(frequencies, gains)]
     traces += _lines(_LAGS, kernels, xaxis="x2", yaxis="y2", showlegend=False)
-    drawn = figure(
+    drawn = sketch(
         traces,
         axis("frequency (Hz)", domain=[0, 0.44], range=[0, _TOP_HZ]),
         axis("gain", range=heights),
@@ -194,4 +193,38 @@ def equalised_kernel(model: str, spec: EqualiserSpec) -> go.Figure:
         }
         return stacked(parts, "series")
 
-    return with_table(drawn, table)
+    python = lines(
+        _python(model, spec),
+        "names = model.layer_hooks('gain')",
+        "with model.hooks(edited.hooks()):",
+        "    _, cache = model.run_with_cache(x, y, x_query, names_filter=names)",
+        "gains = np.mean([cache[name][0].mean(1).tolist() for name in names], axis=0)",
+        pandas_plot("pd.Series(gains, index=model.frequencies, name='gain')"),
+        f"lags = np.linspace(0, {_LAGS[-1]}, {len(_LAGS)})",
+        "kernel = np.cos(2 * np.pi * np.outer(lags, model.frequencies)) @ gains",
+        pandas_plot("pd.Series(kernel, index=lags, name='kernel')"),
+    )
+    return Shown(Drawing(drawn, table), python)
+
+
+def _unused(settings: Settings) -> str | None:
+    has_stream = any("spectrum" in model.sites for model in shared.chosen_models(settings))
+    return None if has_stream else "This model has no frequency stream."
+
+
+def _move_unused(settings: Settings) -> str | None:
+    muted = None if settings["factor"] else "A muted band has nothing to move."
+    return _unused(settings) or muted
+
+
+def controls() -> list[object]:
+    default = _Edit()
+    return [
+        "Equaliser",
+        Slider("factor", "Level (0 mutes, 2 boosts)", default.factor, 0, 3, 0.05, unused=_unused),
+        Slider("centre", "Band's centre (Hz)", default.centre, 0.5, 5, 0.05, unused=_unused),
+        Slider("width", "Band's width (Hz)", default.width, 0.3, 3, 0.1, unused=_unused),
+        Slider("move", "Move it by (Hz)", default.move, -2, 2, 0.05, unused=_move_unused),
+        Slider("tone1", "Signal's first tone (Hz)", default.tone1, 0.5, 5, 0.05, unused=_unused),
+        Slider("tone2", "Its second tone (Hz)", default.tone2, 0.5, 5, 0.05, unused=_unused),
+    ]

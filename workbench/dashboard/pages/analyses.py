@@ -1,0 +1,50 @@
+"""A page for each entry in the table of analyses, whose controls are the fields of its spec."""
+
+import inspect
+from dataclasses import replace
+from typing import Any
+
+from workbench.core.progress import Progress
+from workbench.dashboard.catalogue import Catalogue
+from workbench.dashboard.controls import Choice, Control, Text, Toggle, plain
+from workbench.dashboard.layout import ANALYSES_PATH
+from workbench.dashboard.page import Page, Shown, View
+from workbench.dashboard.pages import shared
+from workbench.dashboard.python import loading, plotted
+from workbench.sweeps.analyses import ANALYSES
+from workbench.sweeps.analysis import Analysis
+
+_INTRO = "Each control is the keyword of the same name, and a blank one keeps its default."
+
+
+def _control(catalogue: Catalogue, analysis: type[Analysis], name: str) -> Control:
+    default = analysis.model_fields[name].default
+    if name == "site":
+        return shared.site_choice(catalogue, name, default, shared.SITES | shared.PATCHED_SITES)
+    if choices := analysis.choices(name):
+        return Choice(name, name, default, plain(*choices))
+    if isinstance(default, bool):
+        return Toggle(name, name, default)
+    typed = ",".join(map(str, default)) if isinstance(default, tuple) else str(default)
+    return Text(name, name, None, "" if default is None else typed)
+
+
+def _page(catalogue: Catalogue, name: str, analysis: type[Analysis]) -> Page:
+    def card(model: str, progress: Progress, **settings: Any) -> Shown:
+        given = {key: value for key, value in settings.items() if value is not None}
+        return plotted(analysis.parse(given, analysis.title).call(loading(model)), progress)
+
+    fields = analysis.model_fields
+    own_first = sorted(fields, key=lambda field: field in Analysis.model_fields)
+    controls = [
+        replace(_control(catalogue, analysis, field), help=fields[field].description)
+        for field in own_first
+    ]
+    sidebar = [*shared.model_choices(catalogue, analysis.default_model), "Settings", *controls]
+    caption = inspect.getdoc(analysis) or ""
+    view = View("result", analysis.title, caption, card, is_wide=True, keywords=tuple(fields))
+    return Page(analysis.title, f"{ANALYSES_PATH}/{name}", None, _INTRO, sidebar, [view], "model")
+
+
+def pages(catalogue: Catalogue) -> list[Page]:
+    return [_page(catalogue, name, analysis) for name, analysis in ANALYSES.items()]

@@ -1,0 +1,95 @@
+"""A card's Python. Where a card is one call to the library, that call is both run and shown."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from workbench.core.calls import Call, literal
+from workbench.core.memo import Memo
+from workbench.core.progress import Progress, silent
+from workbench.dashboard.page import Shown
+from workbench.figures import plot
+from workbench.models.registry import load, loaded
+
+MAX_QUICK_RESULTS = 16
+POOLED_LINE = "pooled = probes.pool(model.probed_rows(hook, cache[hook], len(x)).cpu(), 'mean')"
+_QUICK, _SLOW = Memo(MAX_QUICK_RESULTS), Memo(256)
+"""Apart, so that a dragged slider does not push out what took a minute."""
+
+
+def loading(model: str) -> Call:
+    return Call(load, model)
+
+
+def _reports_progress(call: Call) -> bool:
+    return "progress" in inspect.signature(call.function).parameters
+
+
+def _run(call: Call, progress: Progress) -> Any:
+    def value(argument: Any) -> Any:
+        return result_of(argument, progress) if isinstance(argument, Call) else argument
+
+    keywords = {name: value(argument) for name, argument in call.kwargs.items()}
+    reporting = {"progress": progress} if _reports_progress(call) else {}
+    return call.function(*map(value, call.args), **keywords, **reporting)
+
+
+def result_of(
+    call: Call, progress: Progress = silent, stored: Callable[[], Any] | None = None
+) -> Any:
+    """`call.run()`, remembered, as are its arguments. `stored` may give the result ready made."""
+    if call.function is load:
+        return loaded(*call.args)
+    memo = _SLOW if _reports_progress(call) else _QUICK
+
+    def compute(report: Progress) -> Any:
+        return (stored and stored()) or _run(call, report)
+
+    return memo.get(repr(call), compute, progress)
+
+
+def notes_of(result: Any) -> list[str]:
+    is_table = isinstance(result, pd.DataFrame)
+    return list(result.attrs.get("notes", ()) if is_table else getattr(result, "notes", ()))
+
+
+def plotted(call: Call, progress: Progress = silent, notes: Sequence[str] = ()) -> Shown:
+    """The card of a result that `workbench.plot` draws."""
+    return drawn(Call(plot, call), progress, notes)
+
+
+def drawn(call: Call, progress: Progress = silent, notes: Sequence[str] = ()) -> Shown:
+    """The card of a call that draws the result which is its first argument."""
+    result = result_of(call.args[0], progress)
+    figure = call.function(result, *call.args[1:], **call.kwargs)
+    return Shown(
+        figure, lines(call.assigned("figure"), "figure.show()"), [*notes, *notes_of(result)]
+    )
+
+
+# For cards that are composed of several calls
+
+
+def lines(*parts: str | None) -> str:
+    return "\n".join(filter(None, parts))
+
+
+def model_line(model: str) -> str:
+    return f"model = workbench.load({model!r})"
+
+
+def showing(figure: str) -> str:
+    return f"{figure}.show()"
+
+
+def pandas_plot(table: str, **options: Any) -> str:
+    """The line that draws a DataFrame or a Series."""
+    listed = "".join(f"{name}={literal(value)}, " for name, value in options.items())
+    return showing(f"{table}.plot({listed}backend='plotly')")
+
+
+def pandas_map(table: str) -> str:
+    """The line that draws a DataFrame as a heat map, over its index and columns."""
+    return pandas_plot(table, kind="imshow", origin="lower", aspect="auto")

@@ -1,1 +1,0 @@
-"""What the cards show. Nothing here is public."""

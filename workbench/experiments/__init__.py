@@ -1,1 +1,0 @@
-"""A released import path. The studies live with their features."""
