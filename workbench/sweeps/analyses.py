@@ -93,7 +93,7 @@ class Probe(Reading, Analysis):
 
 class _OnPairs(Analysis):
     vary: str | None = "frequency"
-    """The one thing in which the two tasks of a pair differ. With None, they are unrelated."""
+    """The one thing in which the two tasks of a pair differ. With None they are unrelated."""
     n_pairs: int = Field(32, ge=2)
     reverse: bool = False
     """Exchange base and donor."""
@@ -104,20 +104,20 @@ class _OnPairs(Analysis):
         return Call(interventions.Pairs.swapped, pairs) if self.reverse else pairs
 
     def settings(self, varied: Iterable[str] = ()) -> Row:
-        task = self.task or (VARIATIONS[self.vary].task if self.vary else "frequency")
-        return super().settings(varied) | {"task": task}
+        usual = VARIATIONS[self.vary or "frequency"].task
+        return super().settings(varied) | {"task": self.task or usual}
 
     def check(self, model: Hooked) -> None:
         self.pairs().run()
 
 
 class Ablation(_OnPairs):
-    """The rise in error at held-out points when a head's output is set to its mean."""
+    """The rise in error at held-out points when a head's output is taken away."""
 
     title = "Ablation of each head"
     quantity = "mse_rise"
     kind: Literal["mean", "zero"] = "mean"
-    """What takes the place of the head's output."""
+    """What replaces the head's output."""
 
     def call(self, model: Hooked | Call) -> Call:
         options = {"kind": self.kind, "controls": self.controls}
