@@ -17,7 +17,7 @@ from workbench.interventions.circuits.circuit import Circuit
 from workbench.interventions.pairs import usual_metric
 from workbench.models.checkpoints import PRETRAINED, fingerprint, shipped
 from workbench.models.registry import loaded
-from workbench.sweeps.analyses import ANALYSES
+from workbench.sweeps.analyses import CircuitSearch
 
 _N_SHOWN_PAIRS, _N_SHOWN_CONTEXT, _N_SHOWN_QUERIES = 6, 64, 62
 """Other pairs than the search saw, with enough queries to draw a curve."""
@@ -40,8 +40,7 @@ class _Search:
 
     @property
     def call(self) -> Call:
-        search = ANALYSES["circuit"].parse({"vary": self.vary, "metric": self._metric})
-        return search.call(loading(self.model))
+        return CircuitSearch(vary=self.vary, metric=self._metric).call(loading(self.model))
 
     def _stored(self) -> Circuit | None:
         path = SHIPPED_CIRCUITS / f"{self.model}-{self.vary}-{self._metric}.json"
