@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import workbench
-from workbench.core import records
 from workbench.models.activations.store import Store
 from workbench.models.checkpoints import fingerprint
 from workbench.models.training import ModelRecipe, train_model
@@ -56,6 +55,5 @@ def test_stored_sweeps_and_experiments_open_whole(stored, forward_passes):
     spec = json.loads(Path("sweep/sweep.json").read_text())["spec"]
     assert workbench.sweep(spec, "sweep")["r2"].tolist() == stored["r2"]
     assert not forward_passes
-    assert (
-        records.read_results(Path("experiment")).tables["scores"]["mse"].tolist() == stored["mse"]
-    )
+    experiment = workbench.load_results("experiment")
+    assert experiment.tables["scores"]["mse"].tolist() == stored["mse"]

@@ -18,7 +18,6 @@ from workbench.models.activations.store import Store
 from workbench.models.checkpoints import save_model
 from workbench.models.loop import STATE_FILE, check_same_priors
 from workbench.paper.attention.results import write_results
-from workbench.sweeps.folder import read_results
 from workbench.tasks import registry
 from workbench.tasks.signatures import agree, is_shipped, signature
 
@@ -115,7 +114,7 @@ def test_results_that_kept_no_signature_open_but_are_not_added_to(cli):
         assert (status, "out has no record of what prior" in error) == (2, True)
     assert contents("out") == before
     assert workbench.load("out").n_layers == 1
-    assert read_results(Path("out"))["r2"].notna().all()
+    assert workbench.read_sweep("out")["r2"].notna().all()
 
 
 def test_a_finished_run_can_be_checked_without_resuming_it(cli):

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
-from workbench.dashboard.pages import probing
 
 import workbench
 from browser.driving import (
@@ -25,6 +24,7 @@ from browser.driving import (
     values,
     visit,
 )
+from workbench.dashboard.pages import probing
 
 
 def test_an_adapted_model_shows_what_it_has_and_names_what_it_lacks(tab):

@@ -4,7 +4,6 @@ import re
 
 import pandas as pd
 from playwright.sync_api import expect
-from workbench.dashboard.pages import probing
 
 from browser.driving import (
     card,
@@ -20,6 +19,7 @@ from browser.driving import (
 )
 from workbench.core.errors import InputError, Setting
 from workbench.dashboard import answers
+from workbench.dashboard.pages import probing
 
 PRESSING_RETRY_ASKS_AT_ONCE = """async () => {
     const send = window.fetch;

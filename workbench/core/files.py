@@ -8,6 +8,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
@@ -160,6 +161,12 @@ def _checksum(body: dict[str, Any]) -> str:
     """Of the values, so that layout, the order of keys and 1 against 1.0 make no difference."""
     values = json.loads(json.dumps(body), parse_int=float)
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def package_versions() -> dict[str, str]:
+    """What a stored result records of the software that made it."""
+    packages = ("pfn-workbench", "torch", "transformer-lens", "numpy", "scikit-learn")
+    return {package: metadata.version(package) for package in packages}
 
 
 def versioned_json(kind: str, body: dict[str, Any], version: int = FORMAT_VERSION) -> str:

@@ -15,6 +15,7 @@ from workbench.core.errors import InputError
 from workbench.core.files import (
     check_writable,
     is_ours,
+    package_versions,
     read_bytes,
     read_text,
     read_versioned,
@@ -26,7 +27,6 @@ from workbench.core.plotting.data import figure_data
 from workbench.core.plotting.export import STATIC_FORMATS, Exporter
 from workbench.core.plotting.layout import for_print
 from workbench.core.progress import Progress, silent
-from workbench.core.records import package_versions
 from workbench.core.tables import write_csv
 from workbench.paper.catalogue import catalogue
 from workbench.paper.items import Item

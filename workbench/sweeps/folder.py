@@ -12,12 +12,12 @@ from workbench.core.errors import InputError, Setting
 from workbench.core.files import (
     check_writable,
     is_ours,
+    package_versions,
     read_versioned,
     refuse_foreign,
     replacing,
     write_versioned,
 )
-from workbench.core.records import package_versions
 from workbench.core.specs import Spec, digest
 from workbench.core.tables import of_kind, write_csv
 from workbench.models.checkpoints import PRETRAINED

@@ -8,8 +8,13 @@ import pandas as pd
 
 from probes.results import Result
 from workbench.core.errors import InputError, unknown
-from workbench.core.files import is_ours, read_versioned, refuse_foreign, write_versioned
-from workbench.core.records import package_versions
+from workbench.core.files import (
+    is_ours,
+    package_versions,
+    read_versioned,
+    refuse_foreign,
+    write_versioned,
+)
 from workbench.core.tables import write_csv
 from workbench.models.checkpoints import PRETRAINED
 
