@@ -43,6 +43,11 @@ def test_the_pfn_does_not_read_an_outlier(row, size):
     assert (table.high - table.low).max() < 6
 
 
+def test_a_surge_in_the_last_two_rows_is_no_outlier():
+    y = (TRUTH + NOISE + 40 * (ROWS - SEEN + 3).clip(0))[:SEEN]
+    assert without_search(y).rows_used == SEEN
+
+
 def test_a_seasonal_peak_that_has_grown_is_no_outlier():
     months = pd.date_range("2015-01-01", periods=48, freq="MS")
     y = 100 + NOISE[:48] + (months.month == 12) * 6 * 1.8 ** (months.year - 2015)

@@ -16,9 +16,9 @@ from workbench.series.events import Event, find_events
 from workbench.series.series import MIN_ROWS
 
 _NEIGHBOURS = 5
-_USUAL_QUANTILE = 0.85
-"""Of the sizes of the steps from one row to the next. Those below it are usual."""
-_USUAL_OVER_MEDIAN = 2.1
+_TYPICAL_QUANTILE = 0.85
+"""Of the sizes of the steps from one row to the next. Those below it are typical."""
+_TYPICAL_OVER_MEDIAN = 2.1
 """For Gaussian steps."""
 _NEARBY = 10
 _MIN_NEARBY_SHARE = 0.7
@@ -32,13 +32,13 @@ _MIN_CORRELATION = 0.3
 _MIN_CYCLES = 4
 _MIN_FILLED = 0.2
 _MAX_STEP_LEFT = 0.7
-"""Of the usual step: a season is taken out if it leaves no more than this."""
+"""Of the typical step: a season is taken out if it leaves no more than this."""
 _MIN_STEP_LEFT = 0.05
 """Without a floor, a noise-free season would leave only rounding to compare with."""
 
 # Outliers
 _OUTLIER_STEPS = 4
-"""How many usual steps make an outlier."""
+"""How many typical steps make an outlier."""
 _ALWAYS_FEW = 4
 _FEW_SHARE = 0.02
 _WIDEST_SPIKE = 2
@@ -89,10 +89,10 @@ def count_leading_zeros(y: Array) -> int:
     return first if is_long else 0
 
 
-def _usual_step(steps: Array) -> float:
+def _typical_step(steps: Array) -> float:
     """Steps of zero do not count, or each order of a slow seller would be an outlier."""
     sizes = np.abs(steps[steps != 0])
-    rank = int(_USUAL_QUANTILE * len(sizes))
+    rank = int(_TYPICAL_QUANTILE * len(sizes))
     return float(np.partition(sizes, rank)[rank]) if len(sizes) else 0.0
 
 
@@ -116,13 +116,13 @@ class _Detector:
     def __init__(self, places: Array, y: Array, periods: list[int]) -> None:
         """`places` count the steps of x, and so do the calendar's `periods`."""
         self.places, self.y, self.periods = places, y, periods
-        self.adjusted, self.usual = y, _usual_step(np.diff(y))
-        if self.usual and len(y) > _MIN_FILLED * places[-1] > 1:
+        self.adjusted, self.typical = y, _typical_step(np.diff(y))
+        if self.typical and len(y) > _MIN_FILLED * places[-1] > 1:
             self._take_out_season()
 
     def _take_out_season(self) -> None:
         changes = np.diff(np.interp(np.arange(self.places[-1] + 1), self.places, self.y))
-        lag = strongest_lag(changes.clip(-self.usual, self.usual))
+        lag = strongest_lag(changes.clip(-self.typical, self.typical))
         if not lag:
             return
         self.periods = [*self.periods, lag]
@@ -132,13 +132,13 @@ class _Detector:
         by_phase = np.median(changes[: n_cycles * lag].reshape(n_cycles, lag), axis=0)
         season = np.cumsum(by_phase - by_phase.mean())
         adjusted = self.y - season[(self.places - 1) % lag]
-        usual = _usual_step(np.diff(adjusted))
-        if usual < _MAX_STEP_LEFT * self.usual:
-            self.adjusted, self.usual = adjusted, max(usual, _MIN_STEP_LEFT * self.usual)
+        typical = _typical_step(np.diff(adjusted))
+        if typical < _MAX_STEP_LEFT * self.typical:
+            self.adjusted, self.typical = adjusted, max(typical, _MIN_STEP_LEFT * self.typical)
 
-    def _usual_near(self, row: int) -> float:
+    def _typical_near(self, row: int) -> float:
         nearby = self.adjusted[max(row - _NEARBY, 0) : row + _NEARBY + 1]
-        return _USUAL_OVER_MEDIAN * float(np.median(np.abs(np.diff(nearby))))
+        return _TYPICAL_OVER_MEDIAN * float(np.median(np.abs(np.diff(nearby))))
 
     def _is_seasonal(self, sizes: Array, row: int) -> bool:
         """Whether one of `sizes` that lies a season away is like this row's."""
@@ -147,16 +147,21 @@ class _Detector:
         low, high = sorted(ratio * sizes[row] for ratio in _ALIKE)
         return bool(((low < others) & (others < high)).any())
 
+    def _ends_a_surge(self, row: int) -> bool:
+        """Whether it is the last row, and the one before had already leapt the same way."""
+        before, last = np.diff(self.adjusted[-3:])
+        return row == len(self.y) - 1 and before * np.sign(last) > _OUTLIER_STEPS * self.typical
+
     def outliers(self) -> Array:
         """The rows of a few isolated wild values. Spikes that recur are signal, and so are many."""
         sizes = np.abs(_excess(self.adjusted)) / _OUTLIER_STEPS
-        spikes = np.flatnonzero(sizes > self.usual)
+        spikes = np.flatnonzero(sizes > self.typical)
         if not 0 < len(spikes) <= max(_ALWAYS_FEW, _FEW_SHARE * len(sizes)) or _recur(spikes):
             return spikes[:0]
         excess = _excess(self.y)
         is_wild = [
-            sizes[row] > _MIN_NEARBY_SHARE * self._usual_near(row)
-            and not self._is_seasonal(excess, row)
+            sizes[row] > _MIN_NEARBY_SHARE * self._typical_near(row)
+            and not (self._is_seasonal(excess, row) or self._ends_a_surge(row))
             for row in spikes
         ]
         return spikes[is_wild]
@@ -168,7 +173,7 @@ class _Detector:
         """
         steps = np.diff(self.adjusted)
         steps -= np.median(steps)
-        is_large = np.abs(steps) > _SHIFT_STEPS * self.usual
+        is_large = np.abs(steps) > _SHIFT_STEPS * self.typical
         rows = 1 + np.flatnonzero(is_large & (np.diff(self.places) < _WIDEST_GAP))
         if not 0 < len(rows) <= _MAX_SHIFTS:
             return {}
@@ -183,7 +188,7 @@ class _Detector:
         before, after = np.split(window, [_NEIGHBOURS])
         jump, size = after[0] - before[-1], np.median(after) - np.median(before)
         is_alone = (np.abs(np.diff(window)) > _BURST_SHARE * abs(jump)).sum() == 1
-        is_large = abs(jump) > _MIN_NEARBY_SHARE * _SHIFT_STEPS * self._usual_near(row)
+        is_large = abs(jump) > _MIN_NEARBY_SHARE * _SHIFT_STEPS * self._typical_near(row)
         is_seasonal = self._is_seasonal(np.diff(self.y, prepend=self.y[0]), row)
         is_lasting = size / jump > _LASTING_SHARE
         return float(size) if is_lasting and is_alone and is_large and not is_seasonal else 0.0

@@ -44,6 +44,9 @@ _NUDGES = np.array([-0.08, 0.08])
 """To either side of a periodogram's bin, which is a quarter of a cycle wide."""
 _FAINT_MARGIN = 2
 """The extra gain that a line needs if only the whole of a long series shows it."""
+_NEGLIGIBLE_SHARE = 1e-7
+_NEGLIGIBLE_BESIDE_A_LINE = 1e-3
+"""A new peak is left out if it is under both: of y's variance, and of the strongest line's."""
 
 # Starting a family
 _STARTING_WIDTHS = np.array([0, 0.003, 0.015, 0.06])
@@ -207,11 +210,18 @@ class Search:
         nearby = (best.frequency + _NUDGES).clip(max=self.state.high)
         return _best([best, *try_lines(covariance, self.series, nearby)])
 
+    def _is_negligible(self, trial: Trial) -> bool:
+        """Where a series is nearly free of noise, any number of minute lines gain likelihood."""
+        strongest = max((line.weight for line in self.state.structure.lines), default=0.0)
+        return trial.weight < min(_NEGLIGIBLE_SHARE, _NEGLIGIBLE_BESIDE_A_LINE * strongest)
+
     def _add_peak(self, proposals: list[Proposal], *, anywhere: bool) -> bool:
         trial = self._best_trial(proposals, anywhere=anywhere)
         if trial is None:
             return False
         self._tried_peaks.append(trial.frequency)
+        if self._is_negligible(trial):
+            return False
         needed = needed_evidence(trial.frequency)
         if self._add_family(trial.frequency, [trial], needed):
             return True
@@ -243,6 +253,8 @@ class Search:
         trials = [trial for trial in tried if trial.gain > WORTH_A_LOOK][: state.room]
         multiples = [round(trial.frequency / fundamental) for trial in trials]
         if len(trials) < max(at_least, _MIN_SHARE_SEEN * len(harmonics)):
+            return False
+        if all(map(self._is_negligible, trials)):
             return False
         if 1 not in multiples and len(trials) < _MIN_WITHOUT_FUNDAMENTAL:
             return False
