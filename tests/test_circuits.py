@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -129,6 +130,33 @@ def test_a_path_outside_the_layers_is_refused():
 
     with pytest.raises(MissingPart, match="outside its layers"):
         interventions.find_circuit(workbench.attach(Transformer(), call=call), PAIRS)
+
+
+@pytest.mark.parametrize("metric", ["mean", "log_std", "nll"])
+def test_a_model_that_scales_y_outside_has_the_effects_of_its_network_on_scaled_y(metric):
+    def scaling(module, x, y, x_query):
+        scale, level = torch.std_mean(y, dim=1, correction=0, keepdim=True)
+        inner = module(x, (y - level) / scale, x_query)
+        return torch.distributions.Normal(level + scale * inner.mean, scale * inner.stddev)
+
+    def moved(level, scale):
+        """Each side at mean 0 and deviation 1, and the donor then at this level and scale."""
+        values = {}
+        for side, shift, stretch in (("base", 0, 1), ("donor", level, scale)):
+            y = getattr(PAIRS, side)
+            for name in (side, f"{side}_query"):
+                z = (getattr(PAIRS, name) - y.mean(1, keepdims=True)) / y.std(1, keepdims=True)
+                values[name] = shift + stretch * z
+        return replace(PAIRS, **values)
+
+    def effects(model, pairs):
+        edges = interventions.edge_attribution(model, pairs, metric, **QUIET).table()
+        direct = interventions.direct_attribution(model, pairs, metric, **QUIET).table()
+        return [*edges["effect"], *edges["estimate"], *direct["effect"]]
+
+    module = Transformer().double()
+    scaled = effects(workbench.attach(module, call=scaling), moved(400, 30))
+    assert scaled == pytest.approx(effects(workbench.attach(module), moved(0, 1)), abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["input", "L0H1", "S0", "S1>L1H0:gain", "M0>L1H1", "output"])
