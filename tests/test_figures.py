@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import renew_tables
 from conftest import ROOT, tiny_model
 
 import workbench
@@ -15,13 +16,14 @@ from workbench.core.browser import find_chromium
 from workbench.core.plotting.data import grid_table
 from workbench.models.checkpoints import fingerprint, save_model
 from workbench.models.pfn.model import HookedPFN
-from workbench.paper import items, manual
+from workbench.paper import items
+from workbench.paper.catalogue import catalogue
 from workbench.paper.run import Options
 from workbench.paper.tables import Table, number
 from workbench.paper.verdicts import at_least, at_most, error_within
 from workbench.paper.writing import make_figures
 
-NAMES = [entry.name for entry in items.catalogue()]
+NAMES = [entry.name for entry in catalogue()]
 
 
 def make(names, out, **options):
@@ -122,7 +124,7 @@ def test_a_seed_fixes_the_data_and_a_second_run_reads_the_store(out, model, tmp_
 def test_one_failure_does_not_stop_the_rest(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("WORKBENCH_CHROMIUM", str(tmp_path / "none"))
     broken = items.Item("figure-1", "", "", lambda run: 1 / 0)
-    monkeypatch.setitem(items._ITEMS, "figure-1", broken)
+    monkeypatch.setitem(items.ITEMS, "figure-1", broken)
     status, _, error = cli("figures", "figure-1", "backbones", "--out", tmp_path)
     assert (status, len(error.splitlines())) == (1, 2)
     assert "install Chromium" in error
@@ -173,18 +175,18 @@ def test_verdicts_can_go_each_way_and_the_docs_have_every_claim(out):
 @pytest.mark.parametrize("page", sorted((ROOT / "docs").glob("*.md")), ids=lambda page: page.name)
 def test_the_docs_generated_tables_are_the_shipped_results(page):
     written = page.read_text("utf-8")
-    assert manual.rendered(written) == written
+    assert renew_tables.rendered(written) == written
 
 
 def test_a_stale_table_is_rewritten():
     stale = "Text\n<!-- Generated: benchmarks/sweep-speed -->\n| 240× |\n<!-- End -->\nMore\n"
-    fresh = manual.rendered(stale)
+    fresh = renew_tables.rendered(stale)
     assert "240×" not in fresh
     assert re.fullmatch(r"(?s)Text\n.*\| speed-up \| [\d.]+× \|.*\nMore\n", fresh)
 
 
 def test_shipped_verdicts_have_enough_tasks_and_failures_have_causes():
-    claims = pd.read_csv(manual.RESULTS / "paper/reproduction.csv")
+    claims = pd.read_csv(renew_tables.RESULTS / "paper/reproduction.csv")
     assert claims["n_tasks"].min() >= 30
     is_explained = claims["cause"].fillna("").str.contains("Likeliest cause: .* Tried: ")
     assert is_explained.equals(claims["verdict"] == "not reproduced")
