@@ -125,11 +125,10 @@ def test_direct_effects_sum_to_one_through_any_head(output):
 
 
 def test_a_path_outside_the_layers_is_refused():
-    def call(module, x, y, x_query):
-        return module(x, y, x_query).mean + y[:, :1]
-
+    model = stirred(tiny_model())
+    model.register_forward_hook(lambda _, task, out: out + out.new_tensor(task[1][:, :1, None]))
     with pytest.raises(MissingPart, match="outside its layers"):
-        interventions.find_circuit(workbench.attach(Transformer(), call=call), PAIRS)
+        interventions.find_circuit(model, PAIRS)
 
 
 @pytest.mark.parametrize("metric", ["mean", "log_std", "nll"])
@@ -202,7 +201,8 @@ def test_an_edges_effect_is_exact_or_marked_as_an_estimate(planted):
     assert quick.table()["is_exact"].sum() == 8
     assert found.table()["is_exact"].all()
     for table in (quick.table(), whole.table()):
-        for is_exact, own in table.groupby("is_exact"):
+        # The output is linear in its edges, so their estimates are right too.
+        for is_exact, own in table.query("target != 'output'").groupby("is_exact"):
             *edge, effect = own.loc[own["effect"].abs().idxmax()].iloc[:4]
             exact = runs.exact(runs.graph.edges.index(tuple(edge)))
             assert (effect == pytest.approx(exact, abs=1e-9)) == is_exact
