@@ -224,7 +224,7 @@ def edges_figure(table: pd.DataFrame) -> go.Figure:
     if "twin" in table:
         traces.append(bars(names, table["twin"], "untrained twin (estimate)", ORANGE))
     every_edge = axis("edge", dtick=1)  # or a narrow figure names only some of its bars
-    return with_table(figure(traces, every_edge, "normalised effect lost without it"), table)
+    return with_table(figure(traces, every_edge, "effect lost without it"), table)
 
 
 def direct_figure(table: pd.DataFrame) -> go.Figure:
