@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from conftest import Transformer
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -35,6 +36,8 @@ class FakeMps(TorchFunctionMode):
             name = func.__self__.__name__
         if name == "device" and args and is_there(args[0]):
             return MPS
+        if name == "is_cpu":
+            return not is_there(args[0])
         if name in ("device", "_parse_to"):
             return func(*args, **(kwargs or {}))
         given = tree_leaves((args, kwargs))
@@ -96,14 +99,21 @@ def test_nor_does_another_decoder(mps, name):
     np.testing.assert_allclose(found(X), expected(X), atol=1e-4)
 
 
+def test_nor_does_the_series_decoder(mps):
+    found, expected = (workbench.load_decoder("series", d).spectrum(X, Y) for d in (None, "cpu"))
+    np.testing.assert_allclose(found.density, expected.density, rtol=1e-3)
+
+
+@pytest.mark.slow
 def test_nor_do_the_analyses_that_read_weights_and_streams(mps):
     model, pairs = workbench.load("dva-spectral"), interventions.make_pairs("frequency", 4, 16)
     results = [
-        workbench.load_decoder("series").spectrum(X, Y),
         interventions.read_stream(model, X, Y),
         interventions.effective_weights(model, X, Y, X[:2]),
         interventions.direct_attribution(model, pairs),
         interventions.frequency_responses("dva", 24),
     ]
-    assert model.device == MPS
+    attached = workbench.attach(Transformer().to("mps"))
+    results.append(interventions.patch(attached, pairs, "h", 0))
+    assert model.device == attached.device == MPS
     assert all(len(result.table()) for result in results)
