@@ -51,7 +51,7 @@ def plain_scores(model: HookedPFN, tasks: TaskSet, hooks: list[str]) -> dict[str
         _, cache = model.run_with_cache(batch.x, batch.y, batch.x, names_filter=hooks)
         for hook, parts in pooled.items():
             at_queries = cache[hook][:, -batch.y.shape[1] :]
-            parts.append(at_queries.mean(1).flatten(1).double().cpu().numpy())
+            parts.append(at_queries.mean(1).flatten(1).cpu().double().numpy())
         labels.append(np.column_stack(list(batch.params.values())))
     y = np.concatenate(labels)
     return {h: _plain_ridge(np.concatenate(parts), y, tasks.seed) for h, parts in pooled.items()}

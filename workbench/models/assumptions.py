@@ -172,7 +172,7 @@ class WholePatches:
         means = [numbers(self.model.output_readout(out)) for out in outputs]
         if len(means[0]) % len(self.tasks[1]):
             return False
-        rows = torch.stack(means).double().view(len(outputs), len(self.tasks[1]), -1)
+        rows = torch.stack(means).cpu().double().view(len(outputs), len(self.tasks[1]), -1)
         shapes = nn.functional.normalize(rows - rows.mean(2, keepdim=True), dim=2)
         reached, base, donor = shapes
         return bool((reached - donor).norm() < _SHAPE_TOLERANCE * (base - donor).norm())

@@ -111,7 +111,9 @@ def _batch_axis(few: Tensor, more: Tensor) -> tuple[int, str] | None:
     # With the batch outermost, the first two tasks come first whether or not a third follows.
     head = more.narrow(axis, 0, length)
     interleaved = more.unflatten(axis, (-1, _MORE)).narrow(axis + 1, 0, _FEW).reshape(few.shape)
-    gaps = [(few.double() - other.double()).abs().nansum() for other in (head, interleaved)]
+    gaps = [
+        (few.cpu().double() - other.cpu().double()).abs().nansum() for other in (head, interleaved)
+    ]
     return axis, "(batch fold)" if gaps[0] <= gaps[1] else "(fold batch)"
 
 
