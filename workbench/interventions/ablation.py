@@ -12,6 +12,7 @@ from workbench.core.arrays import Array
 from workbench.core.errors import InputError, MissingPart, Setting, unknown
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.statistics import SMALLEST_DIVISOR, mean_interval
+from workbench.core.threads import one_thread
 from workbench.interventions.pairs import Pairs
 from workbench.interventions.patching import place_table
 from workbench.interventions.places import head_mask
@@ -51,6 +52,7 @@ def _require_several_tasks(pairs: Pairs) -> None:
         )
 
 
+@one_thread()
 @torch.no_grad()
 def ablation_map(
     model: Model,

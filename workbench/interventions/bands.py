@@ -17,6 +17,7 @@ from probes.arrays import plain_array
 from probes.results import Result
 from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError
+from workbench.core.threads import one_thread
 from workbench.interventions.places import rows_in_band
 from workbench.interventions.runs import Hook
 from workbench.kernels.spectra import interpolation
@@ -113,6 +114,7 @@ def _impose(rows: Tensor, activation: Tensor, hook: Any) -> Tensor:
     return rows.to(activation).expand_as(activation).clone()
 
 
+@one_thread()
 @torch.no_grad()
 def read_stream(model: Model, x: Any, y: Any) -> Stream:
     """The frequency stream that `model` infers from one task, or from a batch."""

@@ -13,6 +13,7 @@ from probes.results import Result
 from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.core.memo import memoised
+from workbench.core.threads import one_thread
 from workbench.decoders.loading import as_decoder
 from workbench.interventions.erasing import erasure, steering
 from workbench.interventions.runs import Hook
@@ -224,6 +225,7 @@ def _notes_on(target_hz: float, along: str) -> tuple[str, ...]:
     return ()
 
 
+@one_thread()
 def steer_frequency(
     model: Model,
     frequency: float = 2.0,

@@ -20,6 +20,7 @@ from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, Setting
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.statistics import bootstrap
+from workbench.core.threads import one_thread
 from workbench.interventions.pairs import require_within_limits
 from workbench.interventions.runs import Hook, on_twin
 from workbench.models.activations.collection import read_columns
@@ -46,6 +47,7 @@ def _checked(pooled: Any, concept: Any) -> tuple[Array, Array]:
     return without_rounding(features), labels
 
 
+@one_thread()
 def erasure(hook_name: str, pooled: Array, concept: Array) -> Hook:
     """LEACE (Belrose et al. 2023): the least change that hides `concept` from linear probes."""
     from concept_erasure import LeaceEraser
@@ -67,6 +69,7 @@ def erasure(hook_name: str, pooled: Array, concept: Array) -> Hook:
     return hook_name, erase
 
 
+@one_thread()
 def steering(hook_name: str, pooled: Array, concept: Array, amount: float) -> Hook:
     """Add the average change in the activation for a rise of `amount` in `concept`."""
     features, labels = _checked(pooled, concept)
@@ -146,6 +149,7 @@ def _erased(
     return pd.DataFrame(rows, columns=["erased", "probe_r2", "moved", "low", "high"])
 
 
+@one_thread()
 def erasure_effect(
     model: Model,
     task: str = "frequency",

@@ -19,6 +19,7 @@ from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Setting
 from workbench.core.statistics import SMALLEST_DIVISOR, mean_interval
 from workbench.core.tables import of_kind
+from workbench.core.threads import one_thread
 from workbench.interventions.pairs import require_within_limits
 from workbench.interventions.runs import on_twin
 from workbench.interventions.weights import tasks_with_kernels
@@ -55,6 +56,7 @@ def _exact_means(batch: Batch, kernels: list[Kernel]) -> Array:
     return np.stack([posterior(*task).mean for task in tasks])
 
 
+@one_thread()
 def layer_lens(
     model: Model, n_tasks: int = 64, seed: int = 0, tasks: TaskSet = LENS_TASKS
 ) -> pd.DataFrame:
@@ -146,6 +148,7 @@ def _solver_means(solver: Solver, kernels: list[Kernel], batch: Batch, n_steps: 
     return np.stack(means)
 
 
+@one_thread()
 def solver_lens(
     model: Model,
     tasks: TaskSet | None = None,
@@ -210,6 +213,7 @@ class FrequencyResponses(Result):
         return plots.responses_figure(self.frequencies, self.gain)
 
 
+@one_thread()
 @torch.no_grad()
 def frequency_responses(model: Model, n_context: int = 200) -> FrequencyResponses:
     """The Fourier transform of each head's attention from the centre of an even grid.

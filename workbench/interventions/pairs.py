@@ -12,6 +12,7 @@ import numpy as np
 from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, Setting, unknown
 from workbench.core.memory import require_memory
+from workbench.core.threads import one_thread
 from workbench.interventions.variations import VARIATIONS, Truth, draw_matched
 from workbench.kernels.exact import Prediction, posterior
 from workbench.kernels.families import Kernel
@@ -221,6 +222,7 @@ def _unrelated(tasks: TaskSet, n_pairs: int) -> Pairs:
     )
 
 
+@one_thread()
 def make_pairs(
     task: str | None = None,
     n_pairs: int = 64,

@@ -13,6 +13,7 @@ from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.tables import of_kind
+from workbench.core.threads import one_thread
 from workbench.interventions.metrics import Effect, Metric, measuring
 from workbench.interventions.pairs import Pairs
 from workbench.interventions.places import Heads, Positions, RowChoice, head_mask
@@ -65,6 +66,7 @@ def _row_masks(run: PatchRun, positions: Positions, band: Any) -> dict[str, Tens
     return masks
 
 
+@one_thread()
 def patch(
     model: Model,
     pairs: Pairs,
@@ -130,6 +132,7 @@ def place_table(
     return measuring(of_kind(table, kind, notes), measure)
 
 
+@one_thread()
 def patching_map(
     model: Model,
     pairs: Pairs,
@@ -177,6 +180,7 @@ def patching_map(
     return place_table(model, site, "patching", run.metric.measure, notes, **columns)
 
 
+@one_thread()
 def attribution_map(
     model: Model,
     pairs: Pairs,

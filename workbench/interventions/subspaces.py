@@ -15,6 +15,7 @@ from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, unknown
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.tables import of_kind
+from workbench.core.threads import one_thread
 from workbench.interventions.metrics import Effect, Metric, measuring
 from workbench.interventions.pairs import Pairs, make_pairs
 from workbench.interventions.runs import Edit, PatchRun
@@ -52,6 +53,7 @@ def _effect_along(run: PatchRun, hook: str, directions: Array) -> Effect:
     return run.effect(_swap(run, hook, torch.as_tensor(_span(directions))))
 
 
+@one_thread()
 def patch_subspace(
     model: Model,
     pairs: Pairs,
@@ -111,6 +113,7 @@ def _learned_directions(run: PatchRun, hook: str, start: Array) -> Array:
     return directions.detach().cpu().numpy()
 
 
+@one_thread()
 def find_directions(
     model: Model,
     pairs: Pairs,
@@ -148,6 +151,7 @@ def find_directions(
     return np.linalg.qr(drawn if method == "random" else _learned_directions(run, hook, drawn)).Q
 
 
+@one_thread()
 def subspace_curve(
     model: Model,
     fit_pairs: Pairs,
@@ -188,6 +192,7 @@ def subspace_curve(
     return measuring(of_kind(table, "subspace"), run.metric.measure)
 
 
+@one_thread()
 def subspace_study(
     model: Model,
     task: str = "frequency",

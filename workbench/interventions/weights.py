@@ -19,6 +19,7 @@ from workbench.core.errors import InputError, MissingPart
 from workbench.core.memory import POINTS_IN_CACHE
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.statistics import SMALLEST_DIVISOR, mean_interval
+from workbench.core.threads import one_thread
 from workbench.interventions.implied import ImpliedKernel, fit_implied_kernel, kriging_weights
 from workbench.interventions.pairs import require_within_limits
 from workbench.interventions.runs import on_twin
@@ -184,6 +185,7 @@ def _check_truth(kernel: Any, noise_std: Any) -> float | None:
     return float(noise)
 
 
+@one_thread()
 def effective_weights(
     model: Model,
     x: Any,
@@ -269,6 +271,7 @@ class WeightLens(Result):
         return "\n".join([self.table().round(3).to_string(index=False), *self.notes])
 
 
+@one_thread()
 def weight_lens(
     model: Model,
     tasks: TaskSet | None = None,
@@ -334,6 +337,7 @@ def _alignment(model: Hooked, x: Array, y: Array, x_query: Array, true: Kernel) 
     return {"weights explained": implied.explained, "alignment with the true kernel": float(cosine)}
 
 
+@one_thread()
 def kernel_alignment(
     model: Model,
     tasks: TaskSet | None = None,

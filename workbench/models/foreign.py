@@ -77,6 +77,7 @@ class Foreign(Hooked):
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
+        self.training = False  # of this wrapper alone
         self.module = module
         self.points = nn.ModuleList()
         self.taps: list[Tap] = []

@@ -4,7 +4,9 @@ An analysis never reads a config. It asks for layers, heads, hooks and rows here
 model lacks raises `MissingPart`, which names it.
 """
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.threads import one_thread, threads_for
 from workbench.kernels.exact import Prediction
 from workbench.models.domain import Domain, in_domain_units, onto_domain
 from workbench.models.inputs import as_task_tensors, count_inputs, dates_as_days
@@ -29,6 +32,7 @@ from workbench.models.sites import (
 
 Step = str | nn.Module
 """What a layer does to the stream: it adds the output at this site, or applies this norm."""
+_USUAL_HEAD_WIDTH = 32
 
 
 class Hooked(NamedHooks):
@@ -56,6 +60,22 @@ class Hooked(NamedHooks):
     def device(self) -> torch.device:
         """Where the weights are."""
         return next(self.parameters(), torch.empty(0)).device
+
+    @cached_property
+    def _n_parameters(self) -> int:
+        return sum(weight.numel() for weight in self.parameters())
+
+    def _operations(self, inputs: Sequence[Any]) -> float:
+        """Roughly, the multiplications in a pass over these arrays."""
+        shapes = [getattr(given, "shape", ())[:2] or (1,) for given in inputs]
+        is_quadratic = not self.has_hook("spectrum")
+        n_keys = max(map(max, shapes), default=0) * is_quadratic
+        per_point = self._n_parameters + n_keys * self.n_layers * self.n_heads * _USUAL_HEAD_WIDTH
+        return sum(map(math.prod, shapes)) * per_point
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        with threads_for(math.inf if self.training else self._operations(inputs)):
+            return super().__call__(*inputs, **options)
 
     def takes(self, n_inputs: int) -> bool:
         """Whether x may have this many inputs."""
@@ -235,6 +255,7 @@ class Hooked(NamedHooks):
     def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
         return self.moments(self.run_task(x, y, x_query), y)
 
+    @one_thread()
     @torch.no_grad()
     def predict(self, x: Any, y: Any, x_query: Any, *, rescale: bool | None = None) -> Prediction:
         """Predict one task (y is [points]) or a batch; tensors in give tensors out.

@@ -13,6 +13,7 @@ from transformer_lens.hook_points import HookPoint
 from transformer_lens.utilities import Slice
 
 from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.threads import one_thread
 from workbench.models.cache import Cache, without_batch
 from workbench.models.points import has_edited_part, lock_of
 from workbench.models.sites import RowKind, row_axis
@@ -148,6 +149,7 @@ class NamedHooks(HookedRootModule):
         """As in TransformerLens, with the names that `add_hook` takes."""
         return super().add_caching_hooks(self._select(names_filter), *args, **kwargs)
 
+    @one_thread()
     def run_with_cache(
         self,
         *inputs: Any,

@@ -19,6 +19,7 @@ from workbench.core.memory import require_memory
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec
 from workbench.core.tables import of_kind
+from workbench.core.threads import one_thread, threads_for
 from workbench.models.activations.collection import UNPOOLED, Column, collect_columns
 from workbench.models.activations.store import Store
 from workbench.models.hooked import Hooked
@@ -249,13 +250,14 @@ class ProbeStudy:
             return self._model_free_scores[key]
         features, seed = self.features(reading, source), self.tasks.seed
         labels = shuffled(self.labels, seed) if source == SHUFFLED else self.labels
-        with as_input_errors():
+        with as_input_errors(), threads_for(features.size * min(features.shape[-2:])):
             estimator = self._probe(reading, features)
             score = probes.evaluate(features, labels, estimator, self.split, seed)
         if source in (PERIODOGRAM, RAW_Y):
             self._model_free_scores[key] = score
         return score
 
+    @one_thread()
     def run(self, reading: Reading, controls: Sequence[str] = CONTROLS) -> ProbeResult:
         controls, notes = self._available(controls)
         scores = {}
@@ -272,6 +274,7 @@ class ProbeStudy:
         tables = [self.run(r, controls).table().assign(**r.place()) for r in readings]
         return pd.concat(tables, ignore_index=True)
 
+    @one_thread()
     def data_efficiency(self, reading: Reading) -> pd.DataFrame:
         """R² against the number of training tasks, for the model and its feature controls."""
         rows = []

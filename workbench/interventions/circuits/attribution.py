@@ -13,6 +13,7 @@ from probes.results import Result
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Setting, unknown
 from workbench.core.progress import Progress, in_notebook
+from workbench.core.threads import one_thread
 from workbench.interventions.circuits.edges import MAX_CHEAP_EDGES, EdgeRuns
 from workbench.interventions.circuits.graph import Graph
 from workbench.interventions.circuits.names import Edge
@@ -59,6 +60,7 @@ class EdgeEffects(Result):
         return "\n".join([title, shown, *self.notes])
 
 
+@one_thread()
 def edge_attribution(
     model: Model,
     pairs: Pairs,
@@ -124,6 +126,7 @@ def _off_the_path(graph: Graph, nodes: list[str]) -> list[int]:
     return [index for index, edge in enumerate(graph.edges) if edge.source in before]
 
 
+@one_thread()
 @torch.no_grad()
 def patch_path(
     model: Model,

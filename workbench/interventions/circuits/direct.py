@@ -11,6 +11,7 @@ from torch import Tensor
 from probes.results import Result
 from workbench.core.arrays import Array
 from workbench.core.errors import MissingPart
+from workbench.core.threads import one_thread
 from workbench.interventions.circuits.names import INPUT, head_name, node_of, part_name
 from workbench.interventions.circuits.passes import last_rows
 from workbench.interventions.metrics import Metric, NormalisedMetric
@@ -141,6 +142,7 @@ def _mean_slope(metric: NormalisedMetric, base: _Written, donor: _Written) -> Te
     return total
 
 
+@one_thread()
 @torch.no_grad()
 def direct_attribution(
     model: Model, pairs: Pairs, metric: Metric = None, *, controls: bool = True

@@ -12,6 +12,7 @@ from probes.arrays import plain_array
 from probes.results import Result
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
+from workbench.core.threads import one_thread
 from workbench.interventions.circuits.edges import EdgeRuns
 from workbench.interventions.circuits.graph import Graph
 from workbench.interventions.circuits.names import FREQUENCY_STREAM, INPUT, OUTPUT, Edge, node_of
@@ -140,6 +141,7 @@ def _panel(name: str, axis: str, positions: Array, curves: dict[str, Array]) -> 
     )
 
 
+@one_thread()
 @torch.no_grad()
 def carried(model: Model, pairs: Pairs, name: str, metric: Metric = None, pair: int = 0) -> Carried:
     """What the node ("L3H2") or edge ("L3H2>M4", "S2>L2H5:gain") of this name carries.

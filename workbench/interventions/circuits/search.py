@@ -14,6 +14,7 @@ from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Setting
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import digest
+from workbench.core.threads import one_thread
 from workbench.interventions.circuits.circuit import CIRCUIT, RANDOM, Circuit, Point
 from workbench.interventions.circuits.edges import MAX_CHEAP_EDGES, EdgeRuns
 from workbench.interventions.metrics import Metric
@@ -109,6 +110,7 @@ def search_hash(model: Hooked, pairs: Sequence[Pairs], **settings: object) -> st
     return digest([fingerprint(model), content, settings])
 
 
+@one_thread()
 def find_circuit(
     model: Model,
     pairs: Pairs,

@@ -18,6 +18,7 @@ from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.core.files import replacing
 from workbench.core.memory import POINTS_IN_CACHE
 from workbench.core.progress import Progress, in_notebook
+from workbench.core.threads import one_thread
 from workbench.models.activations.identity import store_key
 from workbench.models.activations.power import POWER, PowerPooling
 from workbench.models.activations.store import ColumnBatches, Store
@@ -123,6 +124,7 @@ def _unshared(store: Store, *request: Any) -> dict[str, Array]:
         return {name: np.array(column) for name, column in columns.items()}
 
 
+@one_thread()
 def collect_columns(
     model: Hooked,
     tasks: TaskSet,
