@@ -17,7 +17,6 @@ from workbench.paper.evaluation.comparison import BLIND, TRUE, gap_closed, only,
 from workbench.paper.items import item
 from workbench.paper.run import Run
 from workbench.series import plots
-from workbench.series.backtest import back_test
 from workbench.series.examples import example_path
 from workbench.series.pipeline import discover
 
@@ -87,13 +86,12 @@ def series_forecast(run: Run) -> go.Figure:
     changes the next year's forecast."""
     run.shipped_model("dva-series")
     found = discover(pd.read_csv(example_path(_EXAMPLE)), progress=run.progress)
-    test = back_test(found, _STEPS, "pfn", _LEVEL)
-    assert test
-    why = found.explain(_STEPS)
-    frequencies = plots.explanation_figure(why, "frequencies", y_name=_Y_NAME)
+    test = found.back_test(_STEPS, "pfn", _LEVEL)
+    why = found.explain(_STEPS, method="pfn")
+    frequencies = plots.frequencies_figure(why.frequencies, why.x_unit, _Y_NAME, joined=True)
     drawn_rows = why.frequencies[np.isfinite(why.frequencies["period"])]  # not the level's
     panels = {
-        "(a) Back-test": plots.back_test_figure(test, "year", _Y_NAME),
+        "(a) Back-test": plots.back_test_figure(test.table, "year", _Y_NAME),
         "(b) Frequencies": with_table(frequencies, drawn_rows),
     }
     return run.panels(panels)

@@ -3,31 +3,62 @@
 from collections.abc import Callable
 from typing import Any
 
+import pandas as pd
+
+from workbench.core.calls import Call, rebuilding
+from workbench.core.memo import memoised
+from workbench.core.progress import Progress
 from workbench.dashboard.catalogue import Catalogue
-from workbench.dashboard.controls import Choice, Options, plain
-from workbench.dashboard.page import Group, Page, View
-from workbench.dashboard.pages import shared
-from workbench.dashboard.settings import Settings
+from workbench.dashboard.controls import Choice, Options, Settings, plain
+from workbench.dashboard.page import Group, Page, Shown, View
+from workbench.dashboard.python import drawn, lines, pandas_plot
 from workbench.interventions.lenses import LENS_TASKS
 from workbench.models.names import short_names
 from workbench.models.registry import loaded
 from workbench.paper.attention.localisation import attention_by_distance
 from workbench.paper.attention.plots import METRICS, localisation_figure
-from workbench.paper.attention.results import load_results
+from workbench.paper.attention.results import Results, load_results
+
+_N_LOCALITY_TASKS = 4
 
 
-def _model_localisation(model: str, other: str | None, layer: int | None) -> Any:
-    names, batch = short_names(filter(None, (model, other))), LENS_TASKS.batch(0, 4)
-    tables = {name: attention_by_distance(loaded(source), batch) for source, name in names.items()}
-    return localisation_figure(tables, layer)
+def _shipped(experiment: str, figure: str) -> Callable[..., Shown]:
+    def card(**settings: Any) -> Shown:
+        return drawn(Call(Results.plot, Call(load_results, experiment), figure, **settings))
+
+    return card
 
 
-def _shipped(key: str, title: str, caption: str, draw: Callable[..., Any], **more: Any) -> View:
-    return View(key, title, caption, draw, **more)
+@memoised(16)
+def _by_distance(model: str) -> pd.DataFrame:
+    return attention_by_distance(loaded(model), LENS_TASKS.batch(0, _N_LOCALITY_TASKS))
+
+
+def _model_localisation(model: str, other: str, layer: int | None, progress: Progress) -> Shown:
+    layers = "model.layers" if layer is None else f"[min({layer}, model.layers[-1])]"
+    python = lines(
+        rebuilding(LENS_TASKS).assigned("tasks"),
+        f"batch = tasks.batch(0, {_N_LOCALITY_TASKS})",
+        "distance = np.abs(batch.x_query[:, :, None] - batch.x[:, None]).ravel()",
+        "quantiles = [0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.45, 0.6, 0.75, 0.9, 1]",
+        "table = pd.DataFrame({'distance': distance})",
+        f"for name in {[model, other]!r}:",
+        "    model = workbench.load(name)",
+        f"    hooks = [model.hook_at('pattern', layer) for layer in {layers}]",
+        "    _, cache = model.run_with_cache(batch.x, batch.y, batch.x_query, names_filter=hooks)",
+        "    sizes = tasks.n_context, tasks.n_query",
+        "    patterns = [model.query_attention(hook, cache[hook], *sizes).cpu() for hook in hooks]",
+        "    weights = np.abs(patterns)  # [layer, task, head, query, point]",
+        "    table[name] = (weights / weights.mean(-1, keepdims=True)).mean((0, 2)).ravel()",
+        "curves = table.groupby(pd.qcut(distance, quantiles, labels=False)).mean()",
+        pandas_plot("curves.set_index('distance')"),
+    )
+    tables = {name: _by_distance(source) for source, name in short_names([model, other]).items()}
+    return Shown(localisation_figure(tables, layer), python)
 
 
 def _layers(settings: Settings) -> Options:
-    n_layers = max(shared.parts_of(settings[key]).n_layers for key in ("model", "other"))
+    n_layers = max(loaded(settings[key]).n_layers for key in ("model", "other"))
     return {"all": "Mean of all", **plain(*range(n_layers))}
 
 
@@ -53,14 +84,13 @@ def page(catalogue: Catalogue) -> Page:
         Choice("sample", "Load sample", "0", plain(0, 1, 2), convert=int),
     ]
     views = [
-        _shipped(
+        View(
             "localisation",
             "Attention against distance",
             "A local rule starts high and falls. These small models began with equal Q and K, "
             "which makes either rule local; the manual's Attention page has the other start too.",
-            lambda n_inputs, layer: load_results("attention").plot(
-                "localisation", n_inputs=n_inputs, layer=layer
-            ),
+            _shipped("attention", "localisation"),
+            keywords=("n_inputs", "layer"),
         ),
         View(
             "live",
@@ -68,67 +98,68 @@ def page(catalogue: Catalogue) -> Page:
             "Computed now, on spectral mixtures of one input.",
             _model_localisation,
         ),
-        _shipped(
+        View(
             "scaling",
             "Error by dimension",
             "At equal training time; bars span three seeds, up to 10 inputs.",
-            lambda metric, n_context: load_results("attention").plot(
-                "scaling", metric=metric, n_context=n_context
-            ),
+            _shipped("attention", "scaling"),
+            keywords=("metric", "n_context"),
         ),
-        _shipped(
+        View(
             "regimes",
             "Where each rule wins",
             "DVA's excess MSE over vanilla's: DVA wins below 1, in blue.",
-            lambda: load_results("attention").plot("regimes"),
+            _shipped("attention", "regimes"),
         ),
-        _shipped(
+        View(
             "accuracy",
             "Power flow: error and time",
             "32 voltages from 64 loads, given 500 solved samples. Lower left is better.",
-            lambda: load_results("power-flow").plot("accuracy"),
+            _shipped("power-flow", "accuracy"),
         ),
-        _shipped(
+        View(
             "density",
             "Power flow: predictive densities",
             "A good one is narrow, and covers the AC solution.",
-            lambda bus, sample: load_results("power-flow").plot("density", bus=bus, sample=sample),
+            _shipped("power-flow", "density"),
+            keywords=("bus", "sample"),
         ),
-        _shipped(
+        View(
             "theorem",
             "The Mahalanobis theorem",
             "How far each formula is from the first layer's attention, with a linear encoder.",
-            lambda: load_results("attention").plot("theorem"),
+            _shipped("attention", "theorem"),
         ),
-        _shipped(
+        View(
             "linear",
             "Softmax and linear attention",
             "Training at 5 inputs.",
-            lambda: load_results("attention").plot("linear-attention"),
+            _shipped("attention", "linear-attention"),
         ),
-        _shipped(
+        View(
             "backbones",
             "Backbones",
             "At 5 inputs and equal training time, with 95% intervals over tasks.",
-            lambda n_context: load_results("attention").plot("backbones", n_context=n_context),
+            _shipped("attention", "backbones"),
+            keywords=("n_context",),
         ),
-        _shipped(
+        View(
             "order",
             "Dependence on the context's order",
             "A posterior has none. The functions have unit variance.",
-            lambda: load_results("attention").plot("order-dependence"),
+            _shipped("attention", "order-dependence"),
         ),
-        _shipped(
+        View(
             "any",
             "One PFN for any dimension",
             "The same weights at every size, against a GP that is told the kernel.",
-            lambda: load_results("any-dimension").plot("error"),
+            _shipped("any-dimension", "error"),
         ),
-        _shipped(
+        View(
             "relevance",
             "Does it know which inputs matter?",
             "A ridge probe for each input's log relevance. Dotted lines are controls.",
-            lambda: load_results("any-dimension").plot("relevance"),
+            _shipped("any-dimension", "relevance"),
         ),
     ]
     intro = (
