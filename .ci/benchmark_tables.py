@@ -146,6 +146,9 @@ TABLES = {
         "speed-batched-decoding", "(?P<column>.+), (?P<row>.+): over GPyTorch", "Over GPyTorch"
     ),
     "one-series": Layout("decoders-speed", "(?P<row>GPyTorch fit|.+: speed-up .+)"),
+    "threads": Layout(
+        "speed-threads", "(?P<row>.+): (?P<column>.+), default over that", "Over one thread", ".2f"
+    ),
     "long-series": Layout("speed-long-series", "(?P<row>[^,]+), (?P<column>.+ points)", "Time"),
     "hooks": Layout("speed-hooks", "(?P<row>.+): (?P<column>.+), over plain", "Time", ".2f"),
     "matrix-share": Layout("speed-matrix-share"),
