@@ -11,8 +11,7 @@ from workbench.dashboard.uploads import Uploads
 from workbench.decoders.base import DecoderConfig
 from workbench.decoders.loading import ARCHITECTURES, places_of_model
 from workbench.models.checkpoints import CONFIG_FILE, PRETRAINED, checkpoints_in, find, shipped
-from workbench.models.pool import borrow
-from workbench.models.registry import family_of, registered_models
+from workbench.models.registry import family_of, loaded, registered_models
 from workbench.models.sites import LAYER_SITES
 from workbench.series.examples import EXAMPLES
 from workbench.series.files import Upload
@@ -76,10 +75,10 @@ class Catalogue:
 
     def _add_named(self, name: str) -> None:
         """Loading it now shows a fault when the server starts, and not on every card."""
-        with borrow(name) as model:
-            if model.takes(1):
-                self.models[name] = name
-                self.own_sites += [site for site in model.sites if site not in LAYER_SITES]
+        model = loaded(name)
+        if model.takes(1):
+            self.models[name] = name
+            self.own_sites += [site for site in model.sites if site not in LAYER_SITES]
 
     def _add(self, name: str, folder: Path, source: str) -> None:
         if (model := _config(folder, "model")) and _takes_one_input(model):
