@@ -160,6 +160,21 @@ def test_blank_last_rows_count_unless_far_beyond():
     assert (calendar.following(1), calendar.gaps(np.arange(20.0)).tolist()) == ([22], [20, 21])
 
 
+@pytest.mark.parametrize("minute", [0, 10, 50])
+def test_blank_rows_between_the_points_do_not_move_the_next_one(minute):
+    times = every("10min", 720)
+    x, axis = axis_of(times)
+    calendar = Calendar.of(x[times.minute == minute], axis, x[times.minute != minute])
+    expected = times[-1].ceil("h") + pd.Timedelta(minutes=minute)
+    assert axis.shown(calendar.following(1))[0] == expected
+
+
+def test_monthly_decimal_years_with_rows_out_of_step_go_on_by_twelfths():
+    years = 2005 + (np.arange(180) + 0.5) / 12
+    years[10::11] += 0.03
+    assert Calendar.of(years.round(2), Axis()).step == 1 / 12
+
+
 def test_too_many_steps_are_refused():
     for times, count in ((HOURS, 10**7), (MONTHS, 10**6)):
         with pytest.raises(InputError, match=r"limit|9999"):

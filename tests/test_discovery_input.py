@@ -12,8 +12,10 @@ import pandas as pd
 import pytest
 
 import workbench
+from workbench.cli import main
 from workbench.dashboard.views import series as views
 from workbench.series.events import find_events
+from workbench.series.inputs import as_dataset
 from workbench.series.polishing import sharpen
 from workbench.series.series import standardise
 from workbench.series.structure import Family, Line, Structure
@@ -56,12 +58,27 @@ def test_pandas_objects_give_what_the_arrays_give(given, options):
 
 def test_hints_in_python_are_keyword_arguments():
     shops = pd.concat([FRAME.assign(shop="a"), FRAME.assign(shop="b")])
-    found = discover(shops)
-    assert "where=['shop=a']" in found.warnings[0]
-    assert found.rows_used == 280  # equal rows of two shops are no copies
+    with pytest.raises(workbench.InputError, match=r"'b'\): where=\['shop=a'\] keeps one"):
+        discover(shops)
+    assert discover(shops, aggregate="mean").rows_used == 280  # two shops' equal rows are no copies
     for arguments, options in [((T,), {}), ((T, WEEKLY), {"where": "a=1"}), ((FRAME,), {"ys": 1})]:
         with pytest.raises(workbench.InputError):
             discover(*arguments, **options)
+
+
+def test_a_path_is_read_as_the_command_reads_it(tmp_path):
+    path = tmp_path / "sales.xlsx"
+    FRAME.assign(rain=NOISE[:140]).to_excel(path, sheet_name="By day", index=False)
+    for given in (path, str(path)):
+        data = as_dataset(given, "sales", None, None, {"sheet": "By day"})
+        np.testing.assert_allclose(data.y, WEEKLY)
+    assert as_dataset(path, None, None, None, {"inputs": ["id", "rain"]}).x.shape == (140, 2)
+    assert list(discover("nile").forecast(1)["x"].astype(str)) == ["1971"]
+
+
+def test_marks_for_missing_values_do_not_reach_the_forecast():
+    found = discover(DAYS, np.append(WEEKLY[:-2], [-99.99, -99.99]))
+    assert found.forecast(1)["forecast"][0] == pytest.approx(20, abs=1.5)
 
 
 def test_masked_values_are_missing():
@@ -208,6 +225,35 @@ def test_a_hint_can_be_pasted_into_the_dashboard(typed):
     shops = pd.concat([FRAME[:30].assign(shop="St Ives"), FRAME[:20].assign(shop="Rye")])
     upload = views.Upload("shops.csv", shops.to_csv(index=False).encode())
     assert views.analyse(views.SeriesSpec(upload, where=typed))[0].rows_used == 30
+
+
+def test_a_second_run_leaves_no_stale_kernel_and_spares_the_user_s_files(tmp_path, cli):
+    def run(*shops):
+        pd.concat([FRAME[:n].assign(shop=name) for name, n in shops]).to_csv(tmp_path / "a.csv")
+        status, _, said = cli(
+            "discover", tmp_path / "a.csv", "--group", "shop", "--save", tmp_path / "k.json"
+        )
+        return status, said, sorted(path.name for path in tmp_path.glob("k*"))
+
+    assert run(("a", 20), ("b", 20))[0] == 0
+    (tmp_path / "k-1-a-copy.json").write_bytes((tmp_path / "k-1-a.json").read_bytes())
+    (tmp_path / "k-3-notes.json").write_text("mine")
+    status, said, left = run(("a", 3), ("c", 20))
+    assert (status, "Skipped group 'a'" in said) == (2, True)
+    assert left == ["k-1-a-copy.json", "k-2-c.json", "k-3-notes.json"]
+    assert "no kernel" in run(("a", 20), ("b", 20), ("notes", 20))[1]
+    assert (tmp_path / "k-3-notes.json").read_text() == "mine"
+
+
+def test_redirected_output_keeps_any_name_and_years_are_whole(tmp_path, monkeypatch):
+    table = pd.DataFrame({"city": "東京", "year": range(1995, 2015), "sold": WEEKLY[:20]})
+    table.to_csv(tmp_path / "a.csv", index=False, encoding="cp932")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))  # as on Windows
+    with pytest.raises(SystemExit):
+        main(["discover", str(tmp_path / "a.csv"), "--group", "city", "--forecast", "1"])
+    sys.stdout.flush()
+    cells = sys.stdout.buffer.getvalue().decode().splitlines()[1].split(",")
+    assert (cells[0], cells[-1]) == ("2015", "東京")
 
 
 def test_standard_input(cli, monkeypatch):

@@ -20,7 +20,6 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904
 from workbench import InputError
 from workbench.cli.console import as_flag
 from workbench.core.errors import worded
-from workbench.series.reading import reading
 from workbench.series.reading.columns import Selection, select
 from workbench.series.reading.reading import read_table
 
@@ -55,6 +54,12 @@ def table(header, line, times):
 def assert_series(data, times, values=VALUES):
     assert list(data.axis.shown(data.x)) == list(times)
     np.testing.assert_array_equal(data.y, values)
+
+
+def refusal(content, **options):
+    with pytest.raises(InputError) as caught:
+        read(content, **options)
+    return caught.value
 
 
 def pasted(message, flag):
@@ -200,7 +205,7 @@ def test_time_is_joined_by_hand_where_the_headings_say_nothing():
     text = table("Maand,Jaar,Waarde", "{t.month},{t.year},{v}", MONTHS)
     assert_series(read(text, time=("Maand", "Jaar")), MONTHS)
     text = table("date,slot,load", "{t:%Y-%m-%d},{t.hour},{v}", HOURS)
-    assert_series(read(text, time=pasted(read(text).notes[0], "time")), HOURS)
+    assert_series(read(text, time=pasted(refusal(text), "time")), HOURS)
     with pytest.raises(InputError, match="do not make a time"):
         read(text, time=("slot", "load"))
 
@@ -212,7 +217,7 @@ def test_time_is_joined_by_hand_where_the_headings_say_nothing():
 def test_a_column_that_tells_rows_apart_is_named_with_hints_that_work(heading, labels):
     parts = [CLEAN.assign(level=VALUES + k, **{heading: name}) for k, name in enumerate(labels)]
     text = pd.concat(parts).sort_values("date", kind="stable").to_csv(index=False)
-    note = read(text).notes[0]
+    note = refusal(text)
     assert_series(read(text, where=pasted(note, "where")), DAYS)
     assert [d.group for d in read_all(text, group=pasted(note, "group"))] == list(map(str, labels))
     assert not any("share" in note for note in read(text, aggregate="sum").notes)
@@ -223,16 +228,17 @@ def test_in_a_table_of_several_series_neither_their_number_nor_a_rising_value_is
     grid = pd.MultiIndex.from_product([range(1990, 2020), range(3, 90, 3)], names=["Year", "store"])
     frame = grid.to_frame(index=False).sort_values(order)
     frame["years at school"] = frame["store"] / 7 + np.sqrt(frame["Year"] - 1989).round(3)
-    data = read(frame.to_csv(index=False) + "Total,,99\n")
+    text = frame.to_csv(index=False) + "Total,,99\n"
+    assert pasted(refusal(text), "group") == ["store"]
+    data = read(text, where="store=3")
     assert (data.x_names, data.y_names) == (["Year"], ["years at school"])
-    assert "group=['store']" in data.notes[1]
 
 
 def test_series_told_apart_by_two_columns():
     text = pd.concat([CLEAN.assign(land=a, sex=b) for a in "ABC" for b in "fm"]).to_csv(index=False)
-    note = read(text).notes[0]
+    note = refusal(text)
     assert len(read_all(text, group=pasted(note, "group"))) == 6
-    assert "'sex'" in read(text, where="land=A").notes[0]
+    assert "'sex'" in str(refusal(text, where="land=A"))
 
 
 @pytest.mark.parametrize("heading", ["{}", "{0} [YR{0}]", "X{}", "1/1/{}"])
@@ -241,10 +247,9 @@ def test_years_along_the_header(heading):
     header = ",".join(["Country,Code", *(heading.format(year) for year in years), ""])
     lines = [f"Land {k},{k}," + ",".join(map(str, VALUES + k)) + "," for k in range(3)]
     text = "\n".join(['"Source","Indicators"', "", header, *lines])
-    with pytest.raises(InputError, match="sideways") as refusal:
-        read(text)
+    assert "sideways" in str(refusal(text))
     alone = read(f"{header}\n{lines[0]}")
-    for data in (read(text, where=pasted(refusal.value, "where")), alone):
+    for data in (read(text, where=pasted(refusal(text), "where")), alone):
         np.testing.assert_array_equal(data.y, VALUES)
         assert str(data.axis.shown(data.x)[-1]).startswith("2055")
 
@@ -297,7 +302,6 @@ def test_compressed_files(pack, monkeypatch):
     with pytest.raises(InputError, match="damaged"):
         read(content[:-40])
     monkeypatch.setattr("workbench.series.reading.limits.MAX_BYTES", 1000)
-    monkeypatch.setattr(reading, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="limit"):
         read(content)
 

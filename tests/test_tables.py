@@ -151,22 +151,19 @@ def test_every_column_gets_a_name_of_its_own():
     assert table.names == ["a", "a (3)", "a (3) (3)"]
 
 
-def test_dropped_rows_and_sentinels_are_reported():
-    cells = ["NA", "", "#N/A", "about 3", "-99.99", *map(str, range(300, 320))]
-    text = "x,y\n" + "\n".join(f"{i},{cell}" for i, cell in enumerate(cells))
-    dropped, sentinel = read(text).notes
+def test_dropped_rows_are_reported():
+    cells = ["NA", "", "#N/A", "about 3", *map(str, range(300, 320))]
+    (dropped,) = read("x,y\n" + "\n".join(f"{i},{cell}" for i, cell in enumerate(cells))).notes
     assert "Dropped 4 row(s)" in dropped
     assert "line 5" in dropped
-    assert "missing='-99.99'" in sentinel
-    assert read(text, missing=("-99.99",)).y.min() == 300
 
 
 def test_columns_are_chosen_and_rows_filtered():
     text = "T,mag,err,band\n" + "".join(f"{i},{i * i},0.5,{'gr'[i % 2]}\n" for i in range(30))
     data = read(text, where=("band=r",), error="3", x=("t",))
     assert (data.x[1], data.y[1], data.error[1]) == (3, 9, 0.5)
-    assert "where=" in read(text).notes[0]
     for options, message in (
+        ({}, "where="),
         ({"y": ("flux",)}, "T, mag"),
         ({"where": ("band=z",)}, "g, r"),
         ({"y": ("band",)}, "no numbers"),

@@ -8,7 +8,7 @@ import typer
 from workbench.cli.console import AsJson, Device, print_json, progress_bar, warn
 from workbench.core.errors import InputError, Message
 from workbench.core.files import check_writable
-from workbench.series.examples import EXAMPLES, example_path
+from workbench.series.examples import EXAMPLES, file_or_example
 
 if TYPE_CHECKING:
     from workbench.series.groups import Outcome
@@ -47,7 +47,10 @@ def discover(
     ] = False,
     min_period: Annotated[float | None, _option("In x's unit; dates count in days.")] = None,
     max_period: Annotated[float | None, _option("In x's unit.")] = None,
-    missing: Annotated[list[str] | None, _option("A number that marks a missing value.")] = None,
+    missing: Annotated[
+        list[str] | None,
+        _option("A mark for a missing value; none takes -999 and the like as real."),
+    ] = None,
     date_order: Annotated[
         str | None, _option("dmy, mdy or ymd, for dates like 03/04/2020.")
     ] = None,
@@ -84,7 +87,7 @@ def discover(
     from workbench.series.groups import Request, analyse_all
     from workbench.series.reading.columns import Selection, read_file
 
-    path = example_path(str(file)) if str(file) in EXAMPLES and not file.exists() else file
+    path = file_or_example(file)
     wants_csv = bool(forecast or fill_gaps)
     if out and not wants_csv:
         raise InputError("--out needs --forecast or --fill-gaps.")
@@ -95,13 +98,15 @@ def discover(
     spelling = {"missing": missing, "date_order": date_order, "decimal": decimal}
     layout = {"aggregate": aggregate, "grid": grid, "sheet": sheet}
     datasets = read_file(path, Selection.parse(columns | spelling | layout, "options"))
+    kernel_paths = output.kernel_paths(datasets, save) if save else []
     options = {"log": log, "min_period": min_period, "max_period": max_period, "device": device}
     level = level / 100 if 1 < level < 100 else level
     wants_only_forecasts = bool(forecast) and not (as_json or save or plot or fill_gaps)
     is_brief = wants_only_forecasts and len(datasets) > _MAX_GROUPS_DESCRIBED
     request = Request(forecast, method, level, needs_periods=not is_brief, options=options)
     with progress_bar() as progress:
-        outcomes = _succeeded(analyse_all(datasets, request, jobs, scheduler, progress))
+        every = analyse_all(datasets, request, jobs, scheduler, progress)
+    outcomes = _succeeded(every)
 
     tables = [output.prediction_table(o, fill_gaps, level) if wants_csv else None for o in outcomes]
     if as_json:
@@ -111,7 +116,7 @@ def discover(
     if out:
         write_csv(output.joined(tables), out)
     if save:
-        output.save_kernels(outcomes, save)
+        output.save_kernels(every, kernel_paths, save)
     if plot:
         from workbench.series.report import write_report
 
@@ -125,6 +130,8 @@ def discover(
             output.print_findings(outcome, aside=as_json or (wants_csv and not out))
     if wants_csv and not (out or as_json):
         print(to_csv(output.joined(tables)), end="")
+    if n_skipped := len(every) - len(outcomes):
+        raise InputError(f"Skipped {n_skipped:,} of {len(every):,} groups; the others are done.")
 
 
 def _check_outputs(source: Path, targets: list[Path]) -> None:

@@ -1,14 +1,18 @@
 """What `workbench discover` prints and writes."""
 
+import glob
+import hashlib
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from workbench.cli.console import as_flag, printable, warn
-from workbench.core.errors import Message, worded
+from workbench.core.errors import InputError, Message, worded
+from workbench.core.files import check_writable, is_ours, read_versioned, write_versioned
 from workbench.series.findings import (
     describe_columns,
     describe_rows,
@@ -17,6 +21,7 @@ from workbench.series.findings import (
     table_legend,
 )
 from workbench.series.groups import Outcome
+from workbench.series.reading.columns import Dataset
 
 _LONGEST_LABEL = 40
 _MAX_GROUPS_NAMED = 5
@@ -44,18 +49,48 @@ def as_json(outcome: Outcome, table: pd.DataFrame | None) -> dict[str, Any]:
     if outcome.choice:
         entry["forecast_method"] = outcome.choice.method
     if table is not None:
-        x_type = str if found.axis.is_dates else float
-        entry["forecast"] = table.astype({"x": x_type}).to_dict("records")
+        shown = table.astype({"x": str}) if found.axis.is_dates else table
+        entry["forecast"] = shown.to_dict("records")
     return entry
 
 
-def save_kernels(outcomes: list[Outcome], path: Path) -> None:
-    for number, outcome in enumerate(outcomes, 1):
-        assert outcome.found
-        group = outcome.data.group
-        label = re.sub(r"[^\w-]+", "_", group or "")[:_LONGEST_LABEL]
-        own = path if group is None else path.with_stem(f"{path.stem}-{number}-{label}")
-        outcome.found.kernel.save(own)
+def kernel_paths(datasets: list[Dataset], path: Path) -> list[Path]:
+    """Groups get names that the user did not choose, so no file but a kernel is replaced."""
+    if datasets[0].group is None:
+        return [path]
+    labels = [re.sub(r"[^\w-]+", "_", data.group or "")[:_LONGEST_LABEL] for data in datasets]
+    paths = [path.with_stem(f"{path.stem}-{n}-{label}") for n, label in enumerate(labels, 1)]
+    for own in filter(Path.exists, paths):
+        check_writable(own)
+        if not is_ours(own, "kernel"):
+            raise InputError(f"{own} would be replaced, and is no kernel. Choose another name.")
+    return paths
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def save_kernels(outcomes: list[Outcome], paths: list[Path], name: Path) -> None:
+    """For groups, a hidden record says which files the next run under this name may remove."""
+    written = {
+        path: outcome.found for path, outcome in zip(paths, outcomes, strict=True) if outcome.found
+    }
+    for path, found in written.items():
+        found.kernel.save(path)
+    if outcomes[0].data.group is None:
+        return
+    record, earlier = name.with_name(f".{name.name}.groups"), {}
+    with suppress(InputError):
+        earlier = read_versioned(record, "groups", "files")["files"]
+    for path in name.parent.glob(f"{glob.escape(name.stem)}-[0-9]*-*{glob.escape(name.suffix)}"):
+        if path in written or not is_ours(path, "kernel"):
+            continue
+        if earlier.get(path.name) == _digest(path):
+            path.unlink()
+        else:
+            warn(f"{path} is not from this run. It was kept, since it may be your own copy.")
+    write_versioned(record, "groups", {"files": {path.name: _digest(path) for path in written}})
 
 
 def print_warnings(outcome: Outcome) -> None:

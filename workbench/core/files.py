@@ -1,9 +1,10 @@
 """Atomic writes and versioned JSON: a kill or a full disk never leaves half a file."""
 
-import codecs
 import hashlib
 import json
+import math
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
+import charset_normalizer
 from filelock import FileLock, Timeout
 
 from workbench.core.errors import InputError
@@ -21,7 +23,12 @@ FORMAT_VERSION = 1
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 """Takes the body of a file from one version to the next."""
 _ANYONE_WRITES = 0o222
-_BYTES_SNIFFED = 2000
+_ENCODINGS = {
+    **dict.fromkeys(["utf_8", "utf_16", "cp1252", "latin_1"], b""),
+    **dict.fromkeys(["utf_16_le", "utf_16_be"], b"\x00"),
+    "cp932": rb"[\x81-\x9f].[\x81-\x9f]",  # two everyday Japanese letters
+}
+"""With what a text in each must hold. A table has so few letters that "°C" passes for Japanese."""
 
 
 def _is_stream(path: Path) -> bool:
@@ -117,18 +124,11 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode_text(content: bytes) -> str:
-    """Text from UTF-8, UTF-16 or Windows-1252 bytes, with any line ending made a newline."""
-    head = content[:_BYTES_SNIFFED]
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", errors="replace")
-    elif head.count(0) > len(head) / 3:  # UTF-16 with no mark: half of ASCII's bytes are 0
-        little_endian = head[1::2].count(0) > head[::2].count(0)
-        text = content.decode("utf-16-le" if little_endian else "utf-16-be", errors="replace")
-    else:
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = content.decode("cp1252", errors="replace")
+    """Text from UTF-8, UTF-16, Windows-1252 or Shift-JIS bytes, with each line ending a newline."""
+    possible = [name for name, sign in _ENCODINGS.items() if re.search(sign, content)]
+    matches = charset_normalizer.from_bytes(content, cp_isolation=possible, threshold=math.inf)
+    # Bytes are hardly ever valid UTF-8 by chance, however odd the text.
+    text = str(min(matches, key=lambda match: match.chaos - (match.encoding == "utf_8")))
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

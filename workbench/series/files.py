@@ -1,8 +1,6 @@
 """The files that views read, and their parsed tables, kept within a fixed amount of memory."""
 
 import hashlib
-import io
-import sys
 import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,10 +12,11 @@ from workbench.core.errors import InputError, Note
 from workbench.core.files import read_bytes
 from workbench.core.memo import Memo
 from workbench.series.examples import EXAMPLES, example_path
-from workbench.series.reading.reading import read_table
+from workbench.series.reading.reading import open_zip, read_table
 from workbench.series.reading.table import Table
 
-_SAMPLED_CELLS = 200
+_BYTES_READ = 16
+"""For each cell: a column keeps its numbers and codes once they are asked for."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,15 +44,10 @@ def opened(file: str | Upload) -> Upload:
 
 
 def _weigh(table: Table | str) -> int:
-    """Each cell is a Python string, so a table takes many times the room of its file."""
     if isinstance(table, str):
         return len(table)
-    n_bytes = table.lines.nbytes
-    for column in table.columns:
-        sample = column[:: max(len(column) // _SAMPLED_CELLS, 1)]
-        bytes_a_cell = sum(map(sys.getsizeof, sample)) / max(len(sample), 1)
-        n_bytes += column.nbytes + round(len(column) * bytes_a_cell)
-    return n_bytes
+    cells = sum(column.cells.memory_usage(deep=True) for column in table.columns)
+    return cells + _BYTES_READ * len(table.lines) * len(table.columns)
 
 
 TABLES = Memo(8, max_bytes=200_000_000, weigh=_weigh)
@@ -76,8 +70,8 @@ def table_of(file: str | Upload, decimal: str | None = None, sheet: str | None =
 
 def sheets_of(file: str | Upload) -> list[str]:
     """Empty unless it is a workbook. Only its index is read, which is quick whatever its size."""
-    content = io.BytesIO(opened(file).content)
-    with suppress(zipfile.BadZipFile, KeyError, ElementTree.ParseError):
-        index = ElementTree.fromstring(zipfile.ZipFile(content).read("xl/workbook.xml"))
+    content = opened(file).content
+    with suppress(InputError, zipfile.BadZipFile, KeyError, ElementTree.ParseError):
+        index = ElementTree.fromstring(open_zip(content).read("xl/workbook.xml"))
         return [sheet.get("name", "") for sheet in index.iterfind(".//{*}sheet")]
     return []

@@ -11,6 +11,7 @@ from workbench.series.calendars.civil import SECONDS_A_DAY, to_dates
 from workbench.series.calendars.zones import Zone, offsets_of, on_one_clock
 
 PLAIN, YEARS, ROWS = "units of x", "years", "rows"
+_LARGEST_EXACT = 2.0**53
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,11 @@ class Axis:
     zone: Zone | None = None
 
     def shown(self, x: Array) -> Array:
-        """Numbers as they are, and days as datetimes on the series' own clock."""
-        return to_dates(x) if self.is_dates else x
+        """Days as datetimes on the series' own clock, and whole numbers (2015) as integers."""
+        if self.is_dates:
+            return to_dates(x)
+        are_whole = (np.abs(x) < _LARGEST_EXACT).all() and not (x % 1).any()
+        return x.astype(np.int64) if are_whole else x
 
     def labels(self, x: Array) -> Any:
         """`shown`, with the offset from UTC if the series has one."""

@@ -28,6 +28,8 @@ _LONGEST_MONTH = 31
 _FEBRUARY_28, _LEAP_DAY, _MARCH_1 = 228, 229, 301
 _LEAP_YEAR = 730 + np.arange(366)
 """The days of 1972."""
+_STEPS_SEARCHED = 10_000
+"""Enough to reach back across a closed weekend."""
 _STRAY_SHARE = 0.02
 """Of the rows: so many may lie off the schedule, each as a step of its own."""
 
@@ -37,7 +39,7 @@ class Calendar:
     axis: Axis
     schedule: Schedule
     end: float
-    """The last row's x, whether or not it has a value."""
+    """The last point that the rows reach, whether or not it has a value."""
     closed_dates: frozenset[int] = field(default=frozenset(), repr=False)
     """In every year; 1225 is 25 December."""
 
@@ -45,11 +47,12 @@ class Calendar:
     def of(cls, x: Array, axis: Axis, blank_x: Array | None = None) -> "Calendar":
         """From the x of rows that have a value, and of those that have none."""
         x = np.unique(x)
-        end = _last_row(x, np.empty(0) if blank_x is None else blank_x)
+        blank_x = np.empty(0) if blank_x is None else blank_x
         if not axis.is_dates:
-            return cls(axis, even_numbers(x), end)
+            even = even_numbers(x)
+            return cls(axis, even, _last_point(x, blank_x, even))
         schedule = monthly_schedule(x) or yearly_schedule(x) or weekly_schedule(x) or even_dates(x)
-        return replace(cls(axis, schedule, end), closed_dates=_closed_dates(x, schedule))
+        return cls(axis, schedule, _last_point(x, blank_x, schedule), _closed_dates(x, schedule))
 
     @property
     def step(self) -> float:
@@ -146,11 +149,17 @@ class Calendar:
         return np.searchsorted(points, rows + np.diff(points).min(initial=self.step) / 2) - 1
 
 
-def _last_row(x: Array, blank_x: Array) -> float:
+def _last_point(x: Array, blank_x: Array, schedule: Schedule) -> float:
     """Blank rows count while they follow on; one far beyond is a footnote or a placeholder."""
     later = np.unique([x[-1], *blank_x[np.isfinite(blank_x) & (blank_x > x[-1])]])
     is_far = np.diff(later, append=np.inf) > 2 * np.diff(x).max()
-    return float(later[is_far.argmax()])
+    later = later[: is_far.argmax() + 1]
+    if len(later) == 1:
+        return float(x[-1])
+    # Rows may come more often than values do, so that the last lies between two points.
+    reach = later[-1] + min(np.median(np.diff(later)), schedule.step) / 2
+    points = schedule.around(max(x[-1], reach - _STEPS_SEARCHED * schedule.step), reach)
+    return float(points[points < reach].max(initial=x[-1]))
 
 
 def _open_span(points: Array, cycle: float) -> float:

@@ -12,10 +12,6 @@ MINUTES_A_DAY = 1440
 DAYS_A_YEAR = 365.25
 DAYS_A_MONTH = DAYS_A_YEAR / 12
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-MONTH_NAME = (
-    r"jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|"
-    r"sep(?:t(?:ember)?)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
-)
 _THURSDAY = 3
 """1 January 1970, counting from Monday."""
 _PIVOT_YEAR = 50
@@ -45,15 +41,12 @@ def from_parts(year: Array, month: Array | int, day: Array | int) -> Array:
 
 
 def from_week(year: Array, week: Array) -> Array:
-    """The Monday of an ISO week."""
-    january_4 = from_parts(year, 1, 4)  # always in week 1
-    return january_4 - weekday(january_4) + 7 * (week - 1)
-
-
-def month_numbers(cells: pd.Series) -> Array:
-    """From names or numbers."""
-    names = cells.str.lower().str[:3].map({name: i + 1 for i, name in enumerate(MONTHS)})
-    return names.astype(float).fillna(pd.to_numeric(cells, errors="coerce")).to_numpy(float)
+    """The Monday of an ISO week; NaN for a number such as 99, which stands for an unknown week."""
+    january_4 = from_parts(np.array([year, year + 1]), 1, 4)  # always in week 1
+    first, next_first = january_4 - weekday(january_4)
+    mondays = np.where((week >= 0) & (week <= 53), first + 7 * (week - 1), np.nan)
+    # Weeks need not be ISO's. A 53rd that ISO lacks would land on the next year's first.
+    return np.where(mondays == next_first, mondays - 3, mondays)
 
 
 def full_years(year: Array) -> Array:

@@ -15,6 +15,7 @@ _MOSTLY = 0.7
 _JITTER_RATIO = 100
 """A step of so many seconds, or milliseconds, is rounded to whole ones."""
 _EXACT = 1e-6
+_NEARLY_EXACT = 0.02
 _MAX_DECIMALS = 9
 _RECENT = 24
 _CLOCK_UNITS = (SECONDS_A_DAY, 3600, 60, 1, 1e-3)
@@ -50,6 +51,10 @@ def even_numbers(x: Array) -> Even:
     step, decimals = _regular_step(x), _decimals(x)
     if step is None:
         median = float(np.quantile(np.diff(x), 0.5, method="lower"))
+        near = np.diff(x)[np.abs(np.diff(x) / median - 1) < _WOBBLE]
+        is_monthly = len(near) > _MOSTLY * len(x) and abs(12 * near.mean() - 1) < _NEARLY_EXACT
+        if is_monthly and decimals is not None:  # decimal years, with some rows out of step
+            return Even(1 / 12, x[-1], max(decimals, 4))
         return Even(median, x[-1], decimals)
     counts = np.diff(x) / step
     if np.abs(counts - np.rint(counts)).max() < _EXACT:

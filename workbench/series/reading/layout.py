@@ -1,91 +1,126 @@
-"""Finding the table among a file's rows: its body, its header and each column's kind."""
+"""Finding the table among the rows of a text file or a sheet: its header and its body."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from itertools import chain, islice, pairwise
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from workbench.core.errors import InputError
-from workbench.series.reading.cells import Row
-from workbench.series.reading.headers import find_header, is_comment, time_headings
+from workbench.series.reading.dates import YEAR
+from workbench.series.reading.limits import check_shape
+from workbench.series.reading.numbers import STRING, Notation, is_missing
+from workbench.series.reading.reshaping import time_headings
+from workbench.series.reading.roles import TOTAL, is_time_heading
 from workbench.series.reading.table import (
+    CLOCK,
+    DATE,
     EMPTY,
+    NUMBER,
     TEXT,
     VALUE_KINDS,
+    Column,
     Table,
     cell_kind,
     column_kind,
-    unique_names,
 )
-from workbench.series.reading.values import is_missing
 
-_ROWS_TO_JUDGE = 1000
-_CELLS_TO_JUDGE = 20_000
+Row = list[str]
+Line = tuple[int, list[Any]]
+"""A row's number from 1, and its cells. Those of a sheet have types."""
+LINES_TO_JUDGE = 1000
+_CELLS_AT_ONCE = 200_000
+_VOTERS = 100
 _MAX_TITLE_ROWS = 40
 _COMMON_WIDTH = 0.2
 """Of the count of the commonest."""
-_MAX_TOO_WIDE = 0.1
-"""Of the rows that were kept."""
-_MIN_VOTERS = 10
-_LATE_VOTERS = 20
-"""Cells that settle the kind of a column which starts empty."""
 _RUN = 3
 """So many rows of data, with at most one other among them, start the body."""
+_COMMENT_MARK = re.compile(r"^\s*(#|%|//|!|```|\*\*)+\s*")
+_STARTS_AS_VALUE = re.compile(r"[-+$ ]*\d|\w{3} \d")
+_SPLIT_THOUSANDS = re.compile(r"(^|,)\W?\d{1,3},\d{3}(\.\d+)?(,|$)")
+_NOT_A_NAME = re.compile(r"[(\[].*[)\]]|[-=_: ]*|\d+[a-z]")
+"""A unit in brackets, a rule, or a width such as 10d."""
+_UNIT = re.compile(r"units?|m?s|m?m|kg|%|ppm|hz|v|(°|deg ?)\w?|\w{1,3}/\w{1,3}|yyyy.*|in .*", re.I)
 
 
-@dataclass
-class _Body:
-    columns: list[Row]
-    lines: list[int] = field(default_factory=list)
-    too_wide: list[int] = field(default_factory=list)
+class NoTable(InputError):
+    """There is nothing to read, as on the cover sheet of a workbook."""
 
 
-def _has_values(row: Row) -> bool:
-    return not is_comment(row) and any(cell_kind(cell) in VALUE_KINDS for cell in row)
+def _texts(cells: list[Any]) -> Row:
+    return ["" if cell is None else str(cell).strip() for cell in cells]
 
 
-def _column_kinds(rows: list[Row]) -> list[str]:
-    """By a vote of the rows that have the usual width."""
-    valued = [row for row in rows if _has_values(row)]
-    if not valued:
-        raise InputError("The file has no rows of numbers or dates.")
-    widths = Counter(map(len, valued))
-    width = max(w for w, count in widths.items() if count >= _COMMON_WIDTH * max(widths.values()))
-    n_voters = max(_CELLS_TO_JUDGE // width, _MIN_VOTERS)
-    usual = [row for row in valued if len(row) == width][:n_voters]
-    return [column_kind(cells) for cells in zip(*usual, strict=True)]
+def _is_marked(row: Row) -> bool:
+    """Whether it starts as a comment does. So does a shop named "#2 High St"."""
+    return bool(row and _COMMENT_MARK.match(row[0]) and not re.fullmatch(r"#N/A|#\S+[!?]", row[0]))
 
 
-def _ends_in_remark(row: Row, kinds: list[str]) -> bool:
-    """Whether what lies beyond the last column is a remark, and no cell is out of its place."""
-    beyond = next(cell for cell in row[len(kinds) :] if cell)
-    if beyond.startswith("#"):
-        return True
-    pairs = zip(map(cell_kind, row), kinds, strict=False)
-    in_place = all(seen == kind or EMPTY in (seen, kind) for seen, kind in pairs)
-    return in_place and cell_kind(beyond) in (TEXT, EMPTY)
+def without_comments(rows: list[Row]) -> list[Row]:
+    """If nearly all rows start like comments, the mark is a part of a label."""
+    unmarked = [row for row in rows if not _is_marked(row)]
+    return unmarked if len(unmarked) >= min(_RUN, len(rows)) else rows
 
 
-def _is_too_wide(row: Row, kinds: list[str]) -> bool:
-    return any(row[len(kinds) :]) and not _ends_in_remark(row, kinds)
-
-
-def _is_data(row: Row, kinds: list[str]) -> bool:
-    """Whether the row's first value that is not missing is of the right kind."""
-    valued = [index for index, kind in enumerate(kinds) if kind in VALUE_KINDS]
-    if not valued or len(row) <= (valued[-1] + 1) / 2 or is_comment(row):
-        return False
-    for index in valued:
-        if index < len(row) and (seen := cell_kind(row[index])) != EMPTY:
-            return seen == kinds[index] and not _is_too_wide(row, kinds)
-    return False
+def has_values(row: Row) -> bool:
+    return any(cell_kind(cell.strip()) in VALUE_KINDS for cell in reversed(row))  # dates are slow
 
 
 def _is_names(row: Row) -> bool:
     filled = [cell for cell in row if cell]
     return len(filled) > 1 and all(cell_kind(cell) == TEXT for cell in filled)
+
+
+def _common_widths(rows: list[Row]) -> list[int]:
+    counts = Counter(map(len, rows))
+    return sorted(w for w, count in counts.items() if count >= _COMMON_WIDTH * max(counts.values()))
+
+
+def _column_kinds(rows: list[Row], width: int) -> list[str]:
+    """By a vote of the rows that have this width."""
+    usual = [row for row in rows if len(row) == width]
+    voters = usual[:: len(usual) // _VOTERS + 1]
+    return [column_kind(cells) for cells in zip(*voters, strict=True)]
+
+
+def _is_data(row: Row, kinds: list[str]) -> bool:
+    """Whether the row's first value is of its column's kind, and the others are not prose."""
+    valued = [index for index, kind in enumerate(kinds) if kind in VALUE_KINDS]
+    if not valued or len(row) <= (valued[-1] + 1) / 2:
+        return False
+    is_label = kinds[0] == TEXT and len(row) == len(kinds) and _COMMENT_MARK.sub("", row[0])
+    if _is_marked(row) and not is_label:
+        return False
+    filled = [index for index in valued if index < len(row) and not is_missing(row[index])]
+    if not filled or 2 * sum(cell_kind(row[index]) == TEXT for index in filled) > len(valued):
+        return False
+    cell, kind = row[filled[0]], kinds[filled[0]]
+    return cell_kind(cell) == kind or (kind == DATE and bool(YEAR.fullmatch(cell)))
+
+
+def _is_too_wide(row: Row, kinds: list[str], separator: str) -> bool:
+    """Whether a row with more cells than the table may have one out of place, and no remark."""
+    beyond = next((cell for cell in row[len(kinds) :] if cell), "")
+    if beyond.startswith("#"):
+        return False
+    if not beyond:
+        return separator == "," and bool(_SPLIT_THOUSANDS.search(",".join(row)))
+    pairs = zip(map(cell_kind, row), kinds, strict=False)
+    in_place = all(seen == kind or EMPTY in (seen, kind) for seen, kind in pairs)
+    return not in_place or cell_kind(beyond) in VALUE_KINDS
+
+
+def _too_wide(line: int) -> InputError:
+    return InputError(
+        f"Line {line} has more fields than the table has columns. If the separator also stands "
+        "inside a number or a name, as in 1,200, put those cells in quotes, or save the file with "
+        "semicolons or tabs."
+    )
 
 
 def _is_numbered_header(rows: list[Row]) -> bool:
@@ -102,68 +137,205 @@ def _is_numbered_header(rows: list[Row]) -> bool:
 
 def _body_start(rows: list[Row], kinds: list[str]) -> int:
     """The first row that starts a run of data, with no row of names soon after it."""
-    filled = [index for index, row in enumerate(rows) if any(row) and not is_comment(row)]
+    top = next((index for index, row in enumerate(rows) if any(row) and not _is_marked(row)), 0)
+    first = 0 if _is_data(rows[top], kinds) else top  # comments over a header are never data
+    filled = [i for i, row in enumerate(rows[first:], first) if any(row)]
+    filled = [i for i in filled if not _is_marked(rows[i]) or _is_data(rows[i], kinds)]
     for position, index in enumerate(filled):
         ahead = [rows[i] for i in filled[position : position + _RUN + 1]]
         is_data = [_is_data(row, kinds) for row in ahead]
         starts_run = is_data[0] and sum(is_data) >= min(_RUN, len(ahead))
         if starts_run and not any(map(_is_names, ahead[1:_RUN])):
             return index + 1 if _is_numbered_header(rows[index : index + 3]) else index
-    raise InputError("The file has no run of rows with numbers in the same columns.")
+    raise NoTable("The file has no run of rows with numbers in the same columns.")
 
 
-def _read_body(rows: Iterable[Row], first_line: int, kinds: list[str]) -> _Body:
-    width = len(kinds)
-    body = _Body([[] for _ in kinds])
-    for line, row in enumerate(rows, first_line):
-        if not any(row) or (row[0][:1] in "#%/!" and is_comment(row)) or row[0] == "```":
-            continue
-        if len(row) > width and _is_too_wide(row, kinds):
-            body.too_wide.append(line)
-            continue
-        body.lines.append(line)
-        for column, cell in zip(body.columns, row + [""] * (width - len(row)), strict=False):
-            column.append(cell)
-    if not body.lines:
-        raise InputError("The file has no rows under its header.")
-    if len(body.too_wide) > _MAX_TOO_WIDE * len(body.lines):
-        raise InputError(f"Line {body.too_wide[0]} and many others have more fields than the rest.")
-    return body
+def _counts_rows(body: list[Row]) -> bool:
+    return [row[0] for row in body[:3]] in (["1", "2", "3"], ["0", "1", "2"])
 
 
-def _sideways_header(rows: list[Row]) -> int | None:
-    """The row along which years or dates run, unless it is one of many such rows of data."""
+def _as_header(row: Row, kinds: list[str], body: list[Row], separator: str) -> Row | None:
+    """The line's headings, if it can be a header. Those of remarks at the end may be lacking."""
+    is_spaced = separator == " "
+    heads_counter = row[0] == "#" and (
+        not is_spaced or (_counts_rows(body) and len(row) == len(kinds))
+    )
+    if _is_marked(row) and not heads_counter:
+        first = _COMMENT_MARK.sub("", row[0])
+        row = row[1:] if is_spaced and not first else [first, *row[1:]]
+        states = r"[:=]" if is_spaced or len(row) == 1 else r"^[^\t]*(=|:\s)"  # as "# Rate: 100"
+        if not row or re.search(states, "\t".join(row)):
+            return None
+    unnamed = kinds[len(row) :]
+    if any(row[len(kinds) :]):
+        return None
+    if not unnamed or (not is_spaced and len(row) in map(len, body)):
+        return row[: len(kinds)]
+    if separator == "," and _is_names(row) and _has_split_numbers(body) and not _counts_rows(body):
+        return row  # the rows are too wide
+    is_last_filled = not is_spaced and all(own[-1] for own in body)
+    if is_last_filled and len(unnamed) == 1 and kinds[0] in (NUMBER, TEXT):
+        return ["", *row]  # R leaves its row names unnamed
+    if is_spaced and len(unnamed) == 1 and (DATE, CLOCK) in pairwise(kinds):
+        after = kinds.index(CLOCK)  # one heading, over a date and its time
+        return [*row[:after], "time of day", *row[after:]]
+    return row if all(kind in (TEXT, EMPTY) for kind in unnamed) else None
+
+
+def _has_split_numbers(body: list[Row]) -> bool:
+    """Whether two columns could be the halves of one, on either side of a comma."""
+    is_last_filled = all(row[-1] for row in body)  # or the rows may just end in a separator
+    number = re.compile(r"\W?\d+,(\d+|\d{3}\.\d+)") if is_last_filled else _SPLIT_THOUSANDS
+    halves = pairwise(zip(*body, strict=False))
+    joined = (map(",".join, zip(*pair, strict=True)) for pair in halves)
+    return any(all(map(number.fullmatch, cells)) for cells in joined)
+
+
+def _merit(header: Row, kinds: list[str]) -> float:
+    """Each name counts, so notes under a header lose. Headings of time and units break ties."""
+    stub, *others = header
+    names = {c for c in others if not _NOT_A_NAME.fullmatch(c) and cell_kind(c) in (TEXT, EMPTY)}
+    is_time = is_time_heading(stub) and not stub.endswith(":")
+    names_first = cell_kind(stub) == TEXT and not _NOT_A_NAME.fullmatch(stub)
+    n_units = sum(bool(_UNIT.fullmatch(cell)) for cell in header)
+    return len(names) + 0.4 * is_time + 0.2 * names_first - 0.1 * n_units
+
+
+def _find_header(above: list[Row], kinds: list[str], body: list[Row], separator: str) -> Row | None:
+    """The best of the last two lines and of all that adjoin the body. The nearest wins a tie."""
+    candidates: list[Row] = []
+    is_together = separator != " "  # or any line of prose could pass
+    worded = 0
+    for row in reversed(above[-_MAX_TITLE_ROWS:]):
+        is_worded = bool(re.search(r"\w", "".join(row)))
+        is_together &= is_worded and not _is_marked(row)
+        worded += is_worded
+        is_title = candidates and len(row) < len(candidates[0])
+        if is_worded and (worded <= 2 or is_together) and not is_title:
+            candidates += filter(None, [_as_header(row, kinds, body, separator)])
+    return max(candidates, key=lambda header: _merit(header, kinds), default=None)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    start: int
+    """The index of the body's first row."""
+    header: Row | None
+    kinds: list[str]
+    separator: str
+
+
+def _find_layout(head: list[Line], separator: str) -> _Layout:
+    check_shape(n_columns=max((len(cells) for _, cells in head), default=1))
+    rows = [_texts(cells) for _, cells in head]
     top = [index for index, row in enumerate(rows) if any(row)][:_MAX_TITLE_ROWS]
     timed = list(islice((index for index in top if time_headings(rows[index])), 3))
-    return timed[-1] if 0 < len(timed) < 3 and timed[-1] != top[-1] else None
+    if 0 < len(timed) < 3 and timed[-1] != top[-1]:  # years along the header, and not in each row
+        header = rows[timed[-1]]
+        return _Layout(timed[-1] + 1, header, [EMPTY] * len(header), separator)
+    valued = without_comments(list(filter(has_values, rows)))
+    if not valued:
+        raise NoTable("The file has no rows of numbers or dates.")
+    widths = _common_widths(valued)
+    kinds = _column_kinds(valued, widths[-1])
+    # Rows that a comma in a number has widened must not set the pattern.
+    start = _body_start(rows, _column_kinds(valued, widths[0]) if separator == "," else kinds)
+    body = [row for row in rows[start:] if len(row) in widths and has_values(row)]
+    header = _find_header(rows[:start], kinds, body, separator)
+    width = len(header) if header else widths[0]
+    if separator == "," and width < len(kinds):
+        if any(len(row) == width for row in body):
+            kinds = _column_kinds(body, width)
+        elif _has_split_numbers(body):
+            raise _too_wide(head[start][0])
+    return _Layout(start, header and header + [""] * (len(kinds) - len(header)), kinds, separator)
 
 
-def find_table(raw: Iterator[Row], separator: str = "") -> Table:
-    rows = ([cell.strip() for cell in row] for row in raw)
-    head = list(islice(rows, _ROWS_TO_JUDGE))
-    header: Row | None = None
-    if (sideways := _sideways_header(head)) is not None:
-        header, start = head[sideways], sideways + 1
-        kinds = [EMPTY] * len(header)
-    else:
-        kinds = _column_kinds(head)
-        start = _body_start(head, kinds)
-    body = _read_body(chain(head[start:], rows), start + 1, kinds)
-    header = header or find_header(head[:start], kinds, body.columns, separator)
-    for index, cells in enumerate(body.columns):
-        if kinds[index] == EMPTY:  # it may be so for only as long as the rows that were judged
-            filled = (cell for cell in cells if not is_missing(cell))
-            kinds[index] = column_kind(islice(filled, _LATE_VOTERS))
-    notes = []
-    if body.too_wide:
-        count, first = len(body.too_wide), body.too_wide[0]
-        notes.append(f"Dropped {count} line(s) with extra fields, first line {first}.")
-    return Table(
-        names=unique_names(header or [""] * len(kinds)),
-        kinds=kinds,
-        columns=[np.array(column, dtype=object) for column in body.columns],
-        lines=np.array(body.lines),
-        separator=separator,
-        has_header=header is not None,
-        notes=notes,
-    )
+def _body(lines: Iterable[Line], layout: _Layout, headers: dict[int, Row]) -> Iterator[Line]:
+    """Rows of the table's width. The headers of tables that follow go into `headers`, by line."""
+    kinds, width = layout.kinds, len(layout.kinds)
+    first_value = next((index for index, kind in enumerate(kinds) if kind in VALUE_KINDS), -1)
+    names: Row | None = None
+    is_after_gap = False
+    for line, cells in lines:
+        is_usual = len(cells) == width and _STARTS_AS_VALUE.match(str(cells[first_value]))
+        if is_usual and not (names or is_after_gap):
+            yield line, cells
+            continue
+        row = _texts(cells)
+        is_data = _is_data(row, kinds) if first_value >= 0 else has_values(row[1:])
+        if is_data and names:
+            headers[line], names = names, None
+            _check_alike(layout.header, headers[line], line)
+        if is_data and len(row) > width and _is_too_wide(row, kinds, layout.separator):
+            raise _too_wide(line)
+        is_comment = not any(row) or (_is_marked(row) and not is_data)
+        is_header = not (is_data or is_comment) and first_value >= 0 and _is_names(row)
+        if (
+            is_header
+            and any(row[first_value:])
+            and (is_after_gap or row[0] in (layout.header or []))
+        ):
+            names = names or row
+        elif not is_comment:
+            yield line, (cells + [""] * width)[:width]
+        is_after_gap = not is_data
+
+
+def _check_alike(header: Row | None, other: Row, line: int) -> None:
+    """Tables can be told apart by a column only if each has its columns in the same places."""
+    ours, theirs = (list(filter(None, row)) for row in (header or other, other))
+    has_moved = any(a != b and b in ours for a, b in zip(ours, theirs, strict=False))
+    if len(ours) != len(theirs) or has_moved:
+        raise InputError(
+            f"Another table, of {', '.join(theirs)[:100]}, starts at line {line}. "
+            "Save each table in a file of its own."
+        )
+
+
+def _with_table_column(table: Table, first: Row, headers: dict[int, Row]) -> Table:
+    """A column that names each row's table: by the headings that differ, or else by number."""
+    every = [first, *((row + [""] * len(first))[: len(first)] for row in headers.values())]
+    headings = [list(dict.fromkeys(cells)) for cells in zip(*every, strict=True)]
+    differing = [index for index, own in enumerate(headings) if len(own) > 1]
+    labels = [" ".join(row[index] for index in differing) for row in every]
+    if len(set(labels)) < len(labels):
+        labels = [f"{number} {label}".strip() for number, label in enumerate(labels, 1)]
+    columns = list(table.columns)
+    for index in differing:
+        columns[index] = replace(columns[index], name=" / ".join(headings[index][:_RUN]))
+    cells = pd.array(labels, STRING).take(np.searchsorted(list(headers), table.lines, "right"))
+    own = Column("table", pd.Series(cells), TEXT, separates=bool(differing))
+    return replace(table, columns=[]).adding(*columns, own)
+
+
+def _without_total(table: Table) -> Table:
+    """The last row, if it alone is labelled as a total."""
+    for column in table.columns:
+        if TOTAL.fullmatch(label := column.cell(-1)) and (column.text == label).sum() == 1:
+            note = f"Left out line {table.lines[-1]}, which is labelled {label!r}."
+            return replace(table.take(slice(-1)), notes=[note]) if len(table.lines) > 1 else table
+    return table
+
+
+def find_table(lines: Iterator[Line], notation: Notation) -> Table:
+    head = list(islice(lines, LINES_TO_JUDGE))
+    layout = _find_layout(head, notation.separator)
+    width, dtype = len(layout.kinds), STRING if notation.separator else object
+    headers: dict[int, Row] = {}
+    body = _body(chain(head[layout.start :], lines), layout, headers)
+    numbers: list[int] = []
+    blocks = []
+    while block := list(islice(body, max(_CELLS_AT_ONCE // width, LINES_TO_JUDGE))):
+        numbers += [line for line, _ in block]
+        check_shape(len(numbers), width)
+        blocks.append(
+            [pd.Series(own, dtype=dtype) for own in zip(*(c for _, c in block), strict=True)]
+        )
+    if not blocks:
+        raise NoTable("The file has no rows under its header.")
+    columns = [pd.concat(parts, ignore_index=True) for parts in zip(*blocks, strict=True)]
+    table = Table.of(layout.header, columns, np.array(numbers), notation)
+    if headers:
+        table = _with_table_column(table, layout.header or [""] * width, headers)
+    return _without_total(table)

@@ -10,12 +10,18 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
+import pandas as pd
+import pyarrow
+from pyarrow import compute
+
 from workbench.core.errors import InputError
-from workbench.series.reading.cells import read_cells
-from workbench.series.reading.frames import read_parquet
+from workbench.series.reading import limits
 from workbench.series.reading.layout import find_table
-from workbench.series.reading.limits import MAX_BYTES, check_size
-from workbench.series.reading.table import Table
+from workbench.series.reading.limits import check_shape, check_size
+from workbench.series.reading.numbers import Notation
+from workbench.series.reading.reshaping import with_frequencies
+from workbench.series.reading.table import Table, frame_table
+from workbench.series.reading.text import read_lines
 
 _ZIP = b"PK\x03\x04"
 _PARQUET = b"PAR1"
@@ -26,40 +32,94 @@ _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     rb"\xfd7zXZ": lzma.open,
 }
 _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_ROWS_AT_ONCE = 4096
 
 
-def _out_of_zip(content: bytes) -> bytes:
-    """An archive's one file. A workbook is an archive too, and stays whole."""
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        check_size(sum(member.file_size for member in archive.infolist()))
-        if "[Content_Types].xml" in archive.namelist():
-            return content
-        files = [n for n in archive.namelist() if not (n.endswith("/") or "__MACOSX" in n)]
-        if len(files) != 1:
-            raise InputError(f"The archive holds {', '.join(files[:12])}; unpack it and give one.")
-        return archive.read(files[0])
+def open_zip(content: bytes) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    check_size(sum(member.file_size for member in archive.infolist()))
+    return archive
 
 
 def _unpacked(content: bytes) -> bytes:
+    """Out of a compressed file, or an archive of one. A workbook is an archive, and stays whole."""
+    for start, opener in _COMPRESSIONS.items():
+        if re.match(start, content):
+            content = opener(io.BytesIO(content)).read(limits.MAX_BYTES + 1)
+    check_size(len(content))
+    if content.startswith(_ZIP):
+        archive = open_zip(content)
+        files = [n for n in archive.namelist() if not (n.endswith("/") or "__MACOSX" in n)]
+        if "[Content_Types].xml" in files:
+            return content
+        if len(files) != 1:
+            raise InputError(f"The archive holds {', '.join(files[:12])}; unpack it and give one.")
+        content = archive.read(files[0])
+    if content.startswith(_ZIP):
+        open_zip(content)  # for its size
+    return content
+
+
+def _n_bytes(array: pyarrow.Array) -> int:
+    """With each text in full, where the array only refers to it."""
+    if pyarrow.types.is_dictionary(array.type) and "string" in str(array.type.value_type):
+        return compute.sum(compute.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    return array.nbytes
+
+
+def _parquet_frame(content: bytes) -> pd.DataFrame:
+    """A small file can hold a vast table, so its size is checked before each step unpacks it."""
+    from pyarrow import parquet
+
+    meta = parquet.read_metadata(io.BytesIO(content))
+    check_shape(meta.num_rows, meta.num_columns)
+    groups = map(meta.row_group, range(meta.num_row_groups))
+    chunks = [
+        (own.column(i), meta.schema.column(i)) for own in groups for i in range(own.num_columns)
+    ]
+    sizes = (max(c.total_uncompressed_size, c.num_values * max(of.length, 8)) for c, of in chunks)
+    check_size(sum(sizes))
+    texts = {c.path_in_schema for c, _ in chunks if c.physical_type == "BYTE_ARRAY"}
+    texts -= {c.path_in_schema for c, _ in chunks if "DELTA" in str(c.encodings)}  # unsupported
+    file = parquet.ParquetFile(io.BytesIO(content), read_dictionary=list(texts))
+    batches, n_bytes = [], 0
+    for batch in file.iter_batches(_ROWS_AT_ONCE):
+        n_bytes += sum(map(_n_bytes, batch.columns))
+        check_size(n_bytes)
+        batches.append(batch)
+    table = pyarrow.Table.from_batches(batches, file.schema_arrow)
+    table = table.cast(parquet.read_schema(io.BytesIO(content)))
+    return table.to_pandas(types_mapper=_exact_type, split_blocks=True)
+
+
+def _exact_type(own: pyarrow.DataType) -> pd.ArrowDtype | None:
+    """Long identifiers keep their last digits beside a null, and text takes little room."""
+    is_kept = pyarrow.types.is_integer(own) or pyarrow.types.is_string(own)
+    return pd.ArrowDtype(own) if is_kept else None
+
+
+def _read_parquet(content: bytes, decimal: str | None) -> Table:
     try:
-        for start, opener in _COMPRESSIONS.items():
-            if re.match(start, content):
-                with opener(io.BytesIO(content)) as stream:
-                    return stream.read(MAX_BYTES + 1)
-        return _out_of_zip(content) if content.startswith(_ZIP) else content
-    except _DAMAGE as error:
-        raise InputError(f"The file is a damaged archive or xlsx workbook: {error}.") from None
+        frame = _parquet_frame(content)
+    except InputError:
+        raise
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"The file is not a readable Parquet file: {error}") from None
+    return frame_table(frame, decimal)
 
 
 def read_table(content: bytes, sheet: str | None = None, decimal: str | None = None) -> Table:
-    content = _unpacked(content)
-    check_size(len(content))
+    try:
+        content = _unpacked(content)
+    except _DAMAGE as error:
+        raise InputError(f"The file is a damaged archive or xlsx workbook: {error}.") from None
     if content.startswith(_ZIP):
         from workbench.series.reading.workbooks import read_workbook  # openpyxl is slow to import
 
-        return read_workbook(content, sheet, decimal)
+        return with_frequencies(read_workbook(content, sheet, decimal))
     if content.startswith(_PARQUET) and b"\x00" in content[:1000]:  # and not a heading "PAR1"
-        return read_parquet(content, decimal)
+        return with_frequencies(_read_parquet(content, decimal))
     if content.startswith(_OLD_EXCEL):
         raise InputError("This is an old or encrypted Excel file; save it as xlsx or CSV.")
-    return find_table(*read_cells(content, decimal))
+    lines, separator = read_lines(content, decimal)
+    return with_frequencies(find_table(lines, Notation(decimal, separator)))

@@ -3,20 +3,24 @@
 import re
 
 import numpy as np
-import pandas as pd
 
 from workbench.core.arrays import Array
-from workbench.series.reading.table import Table
-from workbench.series.reading.values import spread_sample
+from workbench.series.reading.table import Column, Table
 
+TOTAL = re.compile(r"(grand |sub-?)?totals?\b.*|sum(me)?|(ins)?gesamt|totale|totaal|合計", re.I)
+"""The label of a row that adds up others."""
 _TIME_WORD = re.compile(
     r"time\w*|date\w*|\w+date|ds|dt|ts|years?|yr|yyyy\w*|dec(imal)?(year|yr)|month|week|days?|doy|"
-    r"hours?|minutes?|seconds?|secs?|[bhmr]?jd\w*|epoch|unix\w*|utc|elapsed|created|updated|"
-    r"datum|zeit|jahr|fecha"
+    r"year(month|week)|hours?|minutes?|seconds?|secs?|[bhmr]?jd\w*|epoch|unix\w*|utc|elapsed|"
+    r"created|updated|datum|zeit|jahr|monat|fecha|año|mes|mois|année|anno|mese|jaar|maand"
 )
 _BARE_X = re.compile(r"[xt](\W.*)?", re.IGNORECASE)
 _IDENTIFIER_WORD = re.compile(r"ids?|uu?id|code|key|rownames|serial")
 _MAYBE_COUNTER_WORD = re.compile(r"\w*id|index|idx|row|no|nr|num|number|n|seq|record|unnamed")
+_SERIES_WORD = re.compile(
+    r"(pass)?band|filter\w*|fid|series|sensor|channel|device|meter|instrument|station|site|shop|"
+    r"store|branch|region|country|entity|ticker|symbol|product|sku|variable|parameter|element"
+)
 _ASIDE_WORD = re.compile(
     r"\w*(err|error|flag)s?|sigma|std|stdev|sd|unc|uncertainty|quality|qc|status|"
     r"lat|latitude|lon|lng|longitude|elevation"
@@ -33,12 +37,13 @@ def words(heading: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", plain).lower())
 
 
-def _has_word(heading: str, word: re.Pattern[str]) -> bool:
-    return any(map(word.fullmatch, words(heading)))
+def is_headed(heading: str, pattern: str) -> bool:
+    """Whether the pattern matches all its words, with spaces between them."""
+    return bool(re.fullmatch(pattern, " ".join(words(heading))))
 
 
 def is_time_heading(heading: str) -> bool:
-    return bool(_BARE_X.fullmatch(heading)) or _has_word(heading, _TIME_WORD)
+    return bool(_BARE_X.fullmatch(heading)) or any(map(_TIME_WORD.fullmatch, words(heading)))
 
 
 def is_y_heading(heading: str) -> bool:
@@ -47,11 +52,17 @@ def is_y_heading(heading: str) -> bool:
 
 def is_aside_heading(heading: str) -> bool:
     """Whether it says how or where something else was measured."""
-    return _has_word(heading, _ASIDE_WORD)
+    return any(map(_ASIDE_WORD.fullmatch, words(heading)))
 
 
 def is_identifier_heading(heading: str) -> bool:
     return any(map(_IDENTIFIER_WORD.fullmatch, words(heading)[-1:]))
+
+
+def is_series_heading(heading: str) -> bool:
+    """Such as "shop", "sensor id" or "station name"."""
+    own = [word for word in words(heading) if word not in ("name", "id", "code", "no", "number")]
+    return any(map(_SERIES_WORD.fullmatch, own[-1:])) or words(heading)[-1:] == ["id"]
 
 
 def is_label_heading(heading: str) -> bool:
@@ -82,22 +93,17 @@ def is_counter(values: Array) -> bool:
     return max((steps == 1).mean(), (steps == -1).mean()) > _MOSTLY
 
 
-def count_levels(table: Table, index: int) -> int:
-    return len(pd.unique(spread_sample(table.columns[index])))
-
-
-def is_label(table: Table, index: int) -> bool:
+def is_label(column: Column, table: Table) -> bool:
     """Whether a column of numbers counts or identifies rows, and so measures nothing."""
-    heading, values = table.names[index], table.head(index)
-    if is_y_heading(heading) or not are_whole(values):
+    values = column.head
+    if is_y_heading(column.name) or not are_whole(values):
         return False
-    if is_counter(values) or is_identifier_heading(heading):
+    if is_counter(values) or is_identifier_heading(column.name):
         return True
-    steps = _steps(values)
-    if not len(steps):
+    if not len(steps := _steps(values)):
         return False
     runs_one_way = bool((steps >= 0).all() or (steps <= 0).all())
     is_long = np.nanmin(values) > _LONG_NUMBER and np.nanmax(values) < 10 * np.nanmin(values)
-    if not table.is_named(index):
+    if not column.is_named:
         return runs_one_way and (table.has_header or is_long)
-    return is_label_heading(heading) and (runs_one_way or is_long)
+    return is_label_heading(column.name) and (runs_one_way or is_long)

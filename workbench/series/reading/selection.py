@@ -2,14 +2,9 @@
 
 from typing import Any, Literal, Self
 
-import numpy as np
 from pydantic import field_validator, model_validator
 
-from workbench.core.arrays import Array
-from workbench.core.errors import InputError
 from workbench.core.specs import Spec
-from workbench.series.reading.table import Table
-from workbench.series.reading.values import to_numbers
 
 Aggregate = Literal["mean", "sum"]
 
@@ -45,14 +40,3 @@ class Selection(Spec):
         if self.x and self.time:
             raise ValueError("give x or time, not both")
         return self
-
-    def numbers(self, table: Table, index: int) -> Array:
-        """A column, with NaN where a cell is missing or no number."""
-        cells, name = table.columns[index], table.names[index]
-        values = to_numbers(cells, table.separator, name, self.decimal)
-        if not np.isfinite(values).any():
-            example = next((f"; it starts with {cell!r}" for cell in cells if cell), "")
-            raise InputError(f"Column {name!r} holds no numbers{example}.")
-        marks = to_numbers(np.array(self.missing, dtype=object), ";", name)
-        values[np.isin(values, marks) | np.isinf(values)] = np.nan
-        return values
