@@ -226,7 +226,7 @@ def test_groups_reports_and_kernels_keep_text_as_text(tmp_path, cli):
     status, out, error = cli(
         "discover", tmp_path / "a.csv", "--group", "g", "--json", "--forecast", 1, *outputs
     )
-    assert (status, "Skipped group 'short'" in error) == (0, True)
+    assert (status, "Skipped group 'short'" in error) == (2, True)
     assert [(e["group"], round(e["periods"][0]["period"])) for e in json.loads(out)] == [
         ("=a", 9),
         ("../b", 21),

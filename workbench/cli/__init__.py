@@ -67,7 +67,8 @@ def main(arguments: list[str] | None = None) -> None:
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a terminal that lacks ² must not stop a result
-            stream.reconfigure(errors="replace")
+            # Windows gives a file or a pipe its legacy code page, which has no 東京.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     try:
         with plain_warnings():
             app(arguments, prog_name="workbench")
