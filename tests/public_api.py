@@ -5,7 +5,6 @@ from collections import ChainMap
 from dataclasses import fields, is_dataclass
 from typing import NoReturn
 
-from workbench.core.records import Results
 from workbench.decoders.base import Decoder
 from workbench.decoders.series import SeriesSpectrum
 from workbench.interventions.bands import Stream
@@ -13,16 +12,17 @@ from workbench.interventions.circuits.attribution import EdgeEffects
 from workbench.interventions.circuits.circuit import Circuit
 from workbench.interventions.circuits.direct import DirectEffects
 from workbench.interventions.circuits.messages import Carried
+from workbench.interventions.editing import Steered
 from workbench.interventions.erasing import ErasureEffect
-from workbench.interventions.lenses import FrequencyResponses
-from workbench.interventions.solvers import SolverLens
-from workbench.interventions.weights import EffectiveWeights, WeightLens
+from workbench.interventions.lenses import FrequencyResponses, SolverLens
+from workbench.interventions.weights import EffectiveWeights, KernelAlignment, WeightLens
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import Prediction
 from workbench.models.activations.collection import Activations
 from workbench.models.cache import Cache
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.series import SeriesPFN
+from workbench.paper.attention.results import Results
 from workbench.probing.features.autoencoder import Autoencoder
 from workbench.probing.features.examples import Example, TopExamples
 from workbench.probing.features.report import Feature, FeatureReport
@@ -54,6 +54,7 @@ RETURNED = [
     FeatureReport,
     FrequencyResponses,
     HookedPFN,
+    KernelAlignment,
     Period,
     Prediction,
     ProbeResult,
@@ -61,15 +62,17 @@ RETURNED = [
     SeriesPFN,
     SeriesSpectrum,
     SolverLens,
+    Steered,
     Stream,
     TopExamples,
     WeightLens,
 ]
 INTERNAL = {
     *("Circuit.points", "Circuit.ranking", "Circuit.effects", "Circuit.fixed_links"),
+    *("Circuit.exact_edges", "Circuit.search_hash"),
     *("HookedPFN.run_batch", "SeriesPFN.run_batch", "SeriesPFN.rows_in_steps"),
     *("HookedPFN.run_task", "SeriesPFN.run_task"),
-    *("Discovery.history", "Discovery.device", "Discovery.single_history"),
+    *("Discovery.history", "Discovery.single_history"),
     *("Autoencoder.sparse", "Autoencoder.of_twin", "FeatureReport.sample"),
     *("Decoder.prepare", "Decoder.validate"),
     *("Stream.quiet", "Stream.values", "Stream.spectrum_hooks", "Stream.value_hooks"),

@@ -13,7 +13,6 @@ import pytest
 
 import workbench
 from workbench.cli import main
-from workbench.dashboard.views import series as views
 from workbench.series.events import find_events
 from workbench.series.inputs import as_dataset
 from workbench.series.polishing import sharpen
@@ -218,13 +217,6 @@ def test_sharpening_keeps_a_slow_broad_peak_above_zero_frequency():
 )
 def test_periods_are_said_as_people_say_them(period, unit, words):
     assert every(period, unit) == words
-
-
-@pytest.mark.parametrize("typed", ["shop=St Ives", "'shop=St Ives'", "--where 'shop=St Ives'"])
-def test_a_hint_can_be_pasted_into_the_dashboard(typed):
-    shops = pd.concat([FRAME[:30].assign(shop="St Ives"), FRAME[:20].assign(shop="Rye")])
-    upload = views.Upload("shops.csv", shops.to_csv(index=False).encode())
-    assert views.analyse(views.SeriesSpec(upload, where=typed))[0].rows_used == 30
 
 
 def test_a_second_run_leaves_no_stale_kernel_and_spares_the_user_s_files(tmp_path, cli):

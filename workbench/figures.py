@@ -1,6 +1,8 @@
-"""`workbench.plot`: the figure that goes with a result, or with a table that an analysis gave."""
+"""`workbench.plot` and `save_figure`: any result as a figure, and at the size of a paper's."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -10,95 +12,83 @@ from torch import Tensor
 
 import probes
 from probes.results import Result
-from workbench.core.arrays import as_floats
-from workbench.core.errors import InputError
-from workbench.core.records import Results
+from probes.scoring import score_table
+from workbench.core.arrays import Array, as_floats
+from workbench.core.browser import find_chromium
+from workbench.core.errors import InputError, unknown
+from workbench.core.files import check_writable, write_bytes
+from workbench.core.plotting.data import grid_table, with_table
+from workbench.core.plotting.export import BROWSER_ADVICE, STATIC_FORMATS, Exporter
+from workbench.core.plotting.layout import COLUMN_WIDTHS_PX, for_print
+from workbench.core.plotting.theme import BLUE, dots, figure, heatmap, line
 from workbench.interventions import plots as interventions
-from workbench.interventions.bands import Stream
-from workbench.kernels.decoded import DecodedKernel
-from workbench.kernels.exact import Prediction
-from workbench.models.activations.collection import Activations
-from workbench.notebook import plots
-from workbench.notebook.sweeps import sweep_figure
-from workbench.paper.attention import plots as attention
-from workbench.paper.attention import power_flow_plots
 from workbench.probing import plots as probing
-from workbench.probing.study import MODEL, ProbeResult
-from workbench.series.report import overview_figure
-from workbench.series.result import Discovery
+from workbench.probing.controls import MODEL
+from workbench.series.plots import forecast_figure
+from workbench.sweeps.plots import sweep_figure
 
-Draw = Callable[[Any], go.Figure]
-
-
-def _probe_figure(result: ProbeResult) -> go.Figure:
-    return probing.score_bars_figure(result.table(), "source", "target")
+_FORMATS = (*STATIC_FORMATS, "html")
 
 
-def _experiment_figure(results: Results) -> go.Figure:
-    table = results.table()
-    match results.record["spec"]["kind"]:
-        case "comparison":
-            return attention.scaling_figure(table[table.study == table.study.iloc[0]], "nll")
-        case "power-flow":
-            return power_flow_plots.accuracy_figure(table)
-        case "any-dimension":
-            return attention.reference_figure(table, "the PFN")
-        case _:
-            return plots.times_figure(table)
+def _scores_figure(scores: Mapping[Any, probes.Score]) -> go.Figure:
+    """Of `data_efficiency`, whose keys are sizes, or of `evaluate_with_controls`."""
+    figures = {key: (score.r2, score.low, score.high) for key, score in scores.items()}
+    if all(isinstance(key, int) for key in scores):
+        rows = [(MODEL, size, *own) for size, own in figures.items()]
+        return probing.efficiency_figure(score_table(rows, "source", "n_train"))
+    rows = [(source, "all", *own) for source, own in figures.items()]
+    return probing.probe_figure(score_table(rows, "source", "target"))
 
 
-def _efficiency_figure(scores: Mapping[int, probes.Score]) -> go.Figure:
-    rows = [(size, MODEL, s.r2, s.low, s.high) for size, s in scores.items()]
-    columns = ["n_train", "source", "r2", "r2_low", "r2_high"]
-    return probing.efficiency_figure(pd.DataFrame(rows, columns=columns))
-
-
-def _controls_figure(scores: Mapping[str, probes.Score]) -> go.Figure:
-    rows = [(name, "all", s.r2, s.low, s.high) for name, s in scores.items()]
-    table = pd.DataFrame(rows, columns=["source", "target", "r2", "r2_low", "r2_high"])
-    return probing.score_bars_figure(table, "source", "target")
-
-
-_BY_TYPE: dict[type, Draw] = {
-    Activations: plots.activations_figure,
-    DecodedKernel: plots.kernel_figure,
-    Discovery: overview_figure,
-    Prediction: plots.prediction_figure,
-    ProbeResult: _probe_figure,
-    Results: _experiment_figure,
-    Stream: plots.stream_figure,
-    probes.PhaseInvariance: plots.loops_figure,
-    probes.Score: plots.score_figure,
+_BY_KIND: dict[str, Callable[[pd.DataFrame], go.Figure]] = {
+    "ablation": interventions.ablation_figure,
+    "attribution": interventions.attribution_figure,
+    "efficiency": probing.efficiency_figure,
+    "forecast": forecast_figure,
+    "lens": interventions.lens_figure,
+    "patching": interventions.patching_figure,
+    "probe": probing.probe_figure,
+    "subspace": interventions.subspace_figure,
+    "sweep": sweep_figure,
 }
-_BY_COLUMNS: dict[tuple[str, ...], Draw] = {
-    ("model", "source", "r2"): sweep_figure,
-    ("model", "analysis", "value"): sweep_figure,
-    ("source", "target", "r2"): lambda t: probing.score_bars_figure(t, "source", "target"),
-    ("layer", "head", "effect"): lambda t: interventions.head_map_figure(t, "effect", "effect"),
-    ("layer", "head", "mse_rise"): lambda t: interventions.head_map_figure(
-        t, "mse_rise", "rise in MSE"
-    ),
-    ("method", "directions", "effect"): interventions.subspace_figure,
-    ("layer", "mse", "low", "high"): interventions.lens_figure,
-    ("x", "forecast", "low", "high"): plots.forecast_figure,
-}
+"""The figure of each DataFrame that `of_kind` marks."""
 
 
-def draw(result: Result) -> go.Figure:
-    """For results whose class has no `plot` of its own."""
-    return next(_BY_TYPE[kind] for kind in type(result).__mro__ if kind in _BY_TYPE)(result)
+def _array_figure(values: Array) -> go.Figure:
+    """A line for a vector, points for two columns, and a heat map for any other matrix."""
+    if not values.size:
+        raise InputError("The array is empty, so there is nothing to plot.")
+    if values.ndim == 1:
+        drawn = figure([line(np.arange(len(values)), values, "values", BLUE)], "index", "value")
+        return with_table(drawn, grid_table(values, "value", index=range(len(values))))
+    if values.ndim != 2:
+        raise InputError(f"An array to plot has one or two axes, not {list(values.shape)}.")
+    if values.shape[1] == 2:
+        drawn = figure([dots(values[:, 0], values[:, 1], "rows", BLUE)], "column 0", "column 1")
+    else:
+        has_negatives = bool((values < 0).any())
+        drawn = figure([heatmap(values, "value", diverging=has_negatives)], "column", "row")
+    n_rows, n_columns = values.shape
+    return with_table(
+        drawn, grid_table(values, "value", row=range(n_rows), column=range(n_columns))
+    )
 
 
 def _table_figure(table: pd.DataFrame) -> go.Figure:
     if table.empty:
         raise InputError("The table is empty, so there is nothing to plot.")
-    for columns, drawn in _BY_COLUMNS.items():
-        if set(columns) <= set(table.columns):
-            return drawn(table)
-    raise InputError(
-        f"No figure is known for a table of {', '.join(map(str, table.columns))}. "
-        "If it came from a result's table(), plot the result itself."
-    )
+    if (kind := table.attrs.get("kind")) not in _BY_KIND:
+        raise InputError(
+            f"No figure is known for a table of {', '.join(map(str, table.columns))}. If it came "
+            "from a result's table(), plot the result itself. Open a saved sweep with read_sweep."
+        )
+    try:
+        return _BY_KIND[kind](table)
+    except (KeyError, AttributeError) as error:
+        raise InputError(
+            f"This {kind} table lacks a column that its figure needs ({error}). "
+            "Filter its rows, and keep its columns."
+        ) from None
 
 
 def plot(result: Any) -> go.Figure:
@@ -115,9 +105,37 @@ def plot(result: Any) -> go.Figure:
         return _table_figure(result)
     if isinstance(result, Mapping) and result:
         if all(isinstance(score, probes.Score) for score in result.values()):
-            is_by_size = all(isinstance(key, int) for key in result)
-            return _efficiency_figure(result) if is_by_size else _controls_figure(result)
+            return _scores_figure(result)
     elif isinstance(result, np.ndarray | Tensor):
         values = result.detach().cpu().double() if isinstance(result, Tensor) else result
-        return plots.array_figure(as_floats(values, "The array"))
+        return _array_figure(as_floats(values, "The array"))
     raise InputError(f"There is no figure for a {type(result).__name__}.")
+
+
+def _image(drawn: go.Figure, kind: str) -> bytes:
+    if find_chromium() is None:
+        raise InputError(f"The {kind.upper()} could not be made with no browser. {BROWSER_ADVICE}")
+    with TemporaryDirectory() as folder:
+        exporter = Exporter(Path(folder), formats=(kind,))
+        exporter.add("figure", drawn)
+        exporter.close()
+        if fault := exporter.warning or exporter.failed.get("figure"):
+            raise InputError(f"The {kind.upper()} could not be made. {fault}")
+        return (Path(folder) / f"figure.{kind}").read_bytes()
+
+
+def save_figure(result: Any, path: str | Path, width: str = "single") -> Path:
+    """Save a figure, or anything that `plot` draws, as PDF, SVG, PNG or HTML by the path's suffix.
+
+    `width` is "single" (3.33 inches) or "double" (6.88), in a paper's columns. Type is 8 points.
+    """
+    path = Path(path)
+    kind = path.suffix.lower().removeprefix(".")
+    if kind not in _FORMATS:
+        raise unknown("kind of file", kind, _FORMATS)
+    if width not in COLUMN_WIDTHS_PX:
+        raise unknown("width", width, COLUMN_WIDTHS_PX)
+    check_writable(path)
+    sized = for_print(plot(result), COLUMN_WIDTHS_PX[width], stamp="")
+    write_bytes(path, sized.to_html().encode() if kind == "html" else _image(sized, kind))
+    return path

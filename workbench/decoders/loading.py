@@ -6,9 +6,10 @@ from pathlib import Path
 from probes.seeding import seeded
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
+from workbench.decoders.bank_decoder import BankDecoder
 from workbench.decoders.base import Decoder, DecoderConfig
 from workbench.decoders.density import DensityDecoder
-from workbench.decoders.filterbank import FilterBankDecoder
+from workbench.decoders.filterbank import StoredFilterBank
 from workbench.decoders.filterbank_summed import LocalFilterBank, PooledFilterBank
 from workbench.decoders.peaks import PeakDecoder
 from workbench.decoders.refiner import STEPS, Refiner
@@ -18,13 +19,14 @@ from workbench.decoders.spectral import LinearSpectralDecoder, SpectralDecoder
 from workbench.models import checkpoints
 from workbench.models.pfn.model import HookedPFN
 
+DEFAULT_DECODER = "spectral"
 ARCHITECTURES: dict[str, type[Decoder]] = {
     "spectral": SpectralDecoder,
     "spectral-linear": LinearSpectralDecoder,
     "series": SeriesDecoder,
     "density": DensityDecoder,
     "peaks": PeakDecoder,
-    "filterbank": FilterBankDecoder,
+    "filterbank": StoredFilterBank,
     "filterbank-pooled": PooledFilterBank,
     "filterbank-local": LocalFilterBank,
     "refiner": Refiner,
@@ -68,10 +70,12 @@ def build_decoder(
         cfg = cfg.replace(model_folder=str(Path(place).resolve()))
     with seeded(cfg.seed):
         decoder = ARCHITECTURES[cfg.architecture](cfg, model, name)
+    if isinstance(decoder, BankDecoder):
+        decoder.refine_from = refine_from
     return decoder.to(model.device)
 
 
-def load_decoder(name: str | Path = "density", device: str | None = None) -> Decoder:
+def load_decoder(name: str | Path = DEFAULT_DECODER, device: str | None = None) -> Decoder:
     """A fresh copy of a shipped decoder, or of the one in a folder."""
     folder = checkpoints.locate(name, "decoder")
     values, weights = checkpoints.read_checkpoint(folder, "decoder")

@@ -1,7 +1,7 @@
 """TransformerLens's hooks, with short names and no silent misspelling."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from threading import RLock
 from typing import Any
@@ -14,7 +14,7 @@ from transformer_lens.utilities import Slice
 
 from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.models.cache import Cache, without_batch
-from workbench.models.points import lock_of
+from workbench.models.points import has_edited_part, lock_of
 from workbench.models.sites import RowKind, row_axis
 
 Names = str | Iterable[str] | Callable[[str], bool] | None
@@ -29,6 +29,15 @@ class NamedHooks(HookedRootModule):
     def lock(self) -> RLock:
         """Hooks are shared state, so threads take turns: a pass holds this, and so does `hooks`."""
         return lock_of(self)
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether a hook or a replaced method may do anything at all, on any task.
+
+        No shortcut may then stand in for the model's own pass, and no stored result either.
+        """
+        with self.lock:  # another thread's hooks are no edit
+            return has_edited_part(self)
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         if torch.is_grad_enabled() and torch.is_inference_mode_enabled():
@@ -171,22 +180,3 @@ class NamedHooks(HookedRootModule):
                     raise InputError("The output does not depend on any of the cached hooks.")
                 total.backward()
         return out, Cache(entries, self, not remove_batch_dim, Slice.unwrap(pos_slice))
-
-
-class _Reached(Exception):
-    """Torch has no other way to leave a forward pass."""
-
-
-def run_until(model: NamedHooks, name: str, *inputs: Any) -> Tensor:
-    """The activation at the hook `name`, after any hooks that are already there."""
-    found = []
-
-    def stop(activation: Tensor, hook: Any) -> None:
-        found.append(activation.detach())
-        raise _Reached
-
-    with suppress(_Reached), model.hooks([(name, stop)]):
-        model(*inputs)
-    if not found:
-        raise MissingPart(f"The forward pass never reaches {name}.")
-    return found[0]

@@ -16,9 +16,8 @@ from workbench.models.pfn.block import Block, Sources
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.heads import SkewedHead
 from workbench.models.pfn.model import HookedPFN
-from workbench.models.pfn.series_attention import SeriesStream
+from workbench.models.pfn.series_attention import SeriesRows, SeriesStream, usable
 from workbench.models.pfn.series_encoders import TimeEncoder, ValueEncoder
-from workbench.models.pfn.series_rows import SeriesRows, usable
 from workbench.models.pfn.steps import SeriesUnits, whole_steps
 from workbench.models.points import is_hooked
 from workbench.tasks import Batch
@@ -40,6 +39,7 @@ class SeriesPFN(HookedPFN):
         super().__init__(cfg)
         self.domain = None
         top_hertz, self._row_spacing = cfg.frequency_grid[0]
+        self._n_frequencies = len(cfg.frequencies)
         self.most_steps = int(4 * top_hertz) + 1
         """The longest context, gaps included, whose Nyquist frequency has a row."""
 
@@ -84,6 +84,7 @@ class SeriesPFN(HookedPFN):
     def forward(self, x: Any, y: Any, x_query: Any, periods: Any = None) -> Tensor:
         """The head's raw output. `periods` may give each task its own: [batch, any], 0 for none."""
         x, y, x_query = self.task_tensors(x, y, x_query)
+        self._require_room(x, x_query)
         x, x_query = x[..., 0].detach(), x_query[..., 0].detach()
         steps, size = whole_steps(x)
         last_step = steps[:, -1:].to(x)
@@ -113,7 +114,8 @@ class SeriesPFN(HookedPFN):
         angles = (4 * math.pi * ahead / last_step)[..., None] * layout.hertz[:, None]
         waves = torch.cat([angles.cos(), angles.sin()], dim=2)
         k, q = self.hook_k(waves[:, :n_context]), self.hook_q(waves[:, n_context:])
-        stream = SeriesStream(self.x_encoder.rows(layout.features), layout, -ahead[:, :n_context])
+        rows, ages = self.x_encoder.rows(layout.features), -ahead[:, :n_context]
+        stream = SeriesStream(rows, layout, ages, self._n_frequencies)
         return Sources(q, k, torch.cat([k, q], dim=1), v, stream)
 
     def run_batch(self, batch: Batch) -> Tensor:

@@ -1,7 +1,6 @@
 """Every way of getting a kernel, scored on the same tasks."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -11,12 +10,11 @@ import pandas as pd
 import torch
 
 from workbench.core.arrays import Array
-from workbench.core.errors import InputWarning
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.statistics import NORMAL_95, bootstrap
+from workbench.core.threads import one_thread
 from workbench.decoders.bank_decoder import in_units
 from workbench.decoders.base import Decoder
-from workbench.decoders.decoding import decode
 from workbench.decoders.filterbank import PAPER_THRESHOLD, FilterBank
 from workbench.decoders.loading import as_decoder, refine_from
 from workbench.decoders.refiner import STEPS, in_band, start_from_power
@@ -25,7 +23,7 @@ from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import Prediction, draw_exact
 from workbench.kernels.families import Additive, Kernel, Stationary
 from workbench.kernels.spectra import alignment, wasserstein
-from workbench.models.devices import resolve_device
+from workbench.models.checkpoints import resolve_device
 from workbench.models.hooked import Hooked
 from workbench.paper.evaluation import baselines
 from workbench.paper.evaluation.baselines import FittedKernel, Predictor
@@ -62,9 +60,7 @@ class Method:
 
 
 def decoded(problem: Problem, decoder: Decoder | str, refine: bool = False) -> FittedKernel:
-    with warnings.catch_warnings():  # some tests have power beyond the band on purpose
-        warnings.simplefilter("ignore", InputWarning)
-        kernel = decode(problem.x, problem.y, refine, decoder=decoder)
+    kernel = as_decoder(decoder).ignoring_fast_cycles().decode(problem.x, problem.y, refine)
     return FittedKernel(kernel, kernel.noise_std)
 
 
@@ -88,6 +84,7 @@ def _filterbank(problem: Problem, family: str) -> FittedKernel:
     return FittedKernel(found.kernel, problem.noise_std)
 
 
+@one_thread()
 @torch.no_grad()
 def refined_from(problem: Problem, start: str, steps: int = STEPS) -> FittedKernel:
     """Our refinement, started from the blind kernel or from a Lomb-Scargle periodogram."""
@@ -110,11 +107,6 @@ def _gpytorch(problem: Problem) -> FittedKernel:
 def own_prediction(model: Hooked) -> Method:
     """A PFN's prediction, with no explicit kernel."""
     return Method(lambda _: model.predict)
-
-
-def _density_pfn(problem: Problem) -> Predictor:
-    """The PFN that `density` reads. It is loaded on use, since `METHODS` is built on import."""
-    return as_decoder("density").model.predict
 
 
 def _true_family(problem: Problem) -> FittedKernel | None:
@@ -142,7 +134,7 @@ def _blind_kernel(problem: Problem) -> FittedKernel:
 METHODS = {
     TRUE: Method(_true_kernel, told_noise=True, takes_several_inputs=True),
     BLIND: Method(_blind_kernel, told_noise=True, takes_several_inputs=True),
-    PFN: Method(_density_pfn),
+    PFN: Method(lambda _: as_decoder("density").model.predict),  # loaded on use
     FILTERBANK: Method(
         partial(_filterbank, family="paper"), told_noise=True, takes_several_inputs=True
     ),
@@ -204,6 +196,7 @@ def _problem(row: Row, batch: Batch, task: int) -> Problem:
     return Problem(x, y, noise_std, truth)
 
 
+@one_thread()
 def compare(
     row: Row,
     n_tasks: int,
