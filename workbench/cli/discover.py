@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workbench.cli.console import AsJson, Device, print_json, progress_bar, warn
+from workbench.cli.console import AsJson, Device, as_flag, print_json, progress_bar, warn
 from workbench.core.errors import InputError, Message
 from workbench.core.files import check_writable
 from workbench.series.examples import EXAMPLES, file_or_example
@@ -64,7 +64,7 @@ def discover(
         int | None, _option("Write the next N points as CSV.", min=1, metavar="N")
     ] = None,
     method: Annotated[
-        str, typer.Option(help="Who forecasts: pfn, gp, or auto for the PFN where it serves.")
+        str, typer.Option(help="Who forecasts: pfn, gp, empirical, or auto to choose among them.")
     ] = "auto",
     level: Annotated[
         float, typer.Option(help="What low and high should hold, as a share or in per cent.")
@@ -122,7 +122,7 @@ def discover(
 
         results = [(outcome.found, outcome.data) for outcome in outcomes if outcome.found]
         title = "Standard input" if str(path) == "-" else path.name
-        write_report(results, title, plot, steps=forecast, method=method, level=level)
+        write_report(results, title, plot, as_flag, steps=forecast, method=method, level=level)
     if is_brief:
         output.print_totals(outcomes)
     else:
