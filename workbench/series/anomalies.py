@@ -142,8 +142,10 @@ class _Detector:
 
     def _is_seasonal(self, sizes: Array, row: int) -> bool:
         """Whether one of `sizes` that lies a season away is like this row's."""
-        distances = np.array([sign * period for period in self.periods for sign in (-1, 1)])
-        others = sizes[np.isin(self.places, self.places[row] + distances)]
+        distances = np.array([sign * period for period in self.periods for sign in (-1, 1)], int)
+        wanted = self.places[row] + distances
+        nearest = np.searchsorted(self.places, wanted).clip(max=len(sizes) - 1)
+        others = sizes[nearest[self.places[nearest] == wanted]]
         low, high = sorted(ratio * sizes[row] for ratio in _ALIKE)
         return bool(((low < others) & (others < high)).any())
 
