@@ -95,6 +95,13 @@ def test_a_shop_that_closes_at_weekends_is_not_intermittent(rng):
     assert without_search(rng.poisson(40, SEEN) * (ROWS[:SEEN] % 7 < 5)).choice.method == "pfn"
 
 
+def test_demand_that_comes_in_bursts_gets_no_wild_bound(rng):
+    y = np.repeat(rng.random(25) < 0.4, 8) * rng.integers(5, 12, SEEN)
+    outcome = without_search(np.append(y[:-3], [9, 6, 11]))
+    assert outcome.choice.method == "pfn"
+    assert 11 <= outcome.forecast.high.max() <= 22
+
+
 def test_zeros_before_a_launch_are_left_out(rng):
     y = rng.poisson(TRUTH[:SEEN]) * (ROWS[:SEEN] >= 150)
     found = workbench.discover(DAYS[:SEEN], y)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.ndimage import gaussian_filter1d
+from scipy.signal import lfilter
 
 import workbench
 from workbench.benchmarks.discovery import null_series
@@ -116,14 +117,13 @@ def test_a_cycle_of_two_rows_is_found_and_forecast(count):
     assert found.forecast(4).forecast.to_numpy() == pytest.approx(expected, abs=0.4)
 
 
-def test_three_days_of_readings_by_the_minute_show_their_daily_cycle():
-    minutes = pd.date_range("2022-08-04 09:00", periods=4500, freq="min")
-    days = np.arange(4500) / 1440
-    rng = np.random.default_rng(0)
-    weather = gaussian_filter1d(rng.normal(0, 0.1, 4500).cumsum(), 4) + rng.normal(0, 0.005, 4500)
-    (peak,) = workbench.discover(minutes, 4 * np.sin(2 * np.pi * days) + weather).periods
-    assert peak.period == pytest.approx(1, rel=0.03)
-    assert periods(minutes, weather) == []
+def test_a_day_that_is_seen_three_times_is_found_with_the_calendars_help():
+    times = pd.date_range("2022-08-04 09:00", periods=900, freq="5min")
+    days = np.arange(900) / 288
+    weather = lfilter([0.3], [1, -0.7], np.random.default_rng(3).normal(0, 0.25, 900).cumsum())
+    (peak,) = workbench.discover(times, 3.5 * np.sin(2 * np.pi * days) + weather).periods
+    assert (peak.period, peak.source) == (pytest.approx(1), "calendar")
+    assert periods(times, weather) == []
 
 
 def test_a_faint_harmonic_under_two_steps_is_not_reported():

@@ -41,7 +41,7 @@ _M4 = {"hourly": (24, 1 / 24), "weekly": (1, 7.0)}
 """The season that scales MASE, and the step in days."""
 _N_AWKWARD = 60
 _ENSEMBLE = ("AutoETS", "AutoARIMA", "AutoCES", "AutoTheta")
-_SAMPLE, _SAMPLE_OF_M4, _SAMPLE_OF_AWKWARD = 40, 16, 8
+_SAMPLE, _SAMPLE_OF_M4, _SAMPLE_OF_AWKWARD = 24, 10, 5
 """Of each set, for the ensemble, which takes seconds for a series."""
 _LONGEST_EXACT_ARIMA, _LONGEST_EXACT_SEASON = 150, 12
 """Beyond these, R's `auto.arima` chooses its model by an approximate likelihood."""

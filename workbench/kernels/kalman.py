@@ -25,7 +25,7 @@ _LARGEST_DECAY = 100.0
 """As an exponent. More would make slow denormal numbers."""
 
 
-_jit = partial(numba.njit, nogil=True, fastmath={"reassoc", "contract"})
+_jit: Any = partial(numba.njit, nogil=True, fastmath={"reassoc", "contract"})
 
 
 def _cached(function: Any) -> Any:

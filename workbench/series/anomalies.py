@@ -164,7 +164,7 @@ class _Detector:
         is_wild = [
             sizes[row] > _MIN_NEARBY_SHARE * self._typical_near(row)
             and not (self._is_seasonal(excess, row) or self._ends_a_surge(row))
-            for row in spikes
+            for row in spikes.tolist()
         ]
         return spikes[is_wild]
 
@@ -181,7 +181,7 @@ class _Detector:
             return {}
         level = np.append(0, steps.cumsum())
         rows = rows[(rows > _NEIGHBOURS) & (rows <= len(level) - _MIN_ROWS_SHIFTED)]
-        sizes = {int(row): self._lasting_jump(level, row) for row in rows}
+        sizes = {row: self._lasting_jump(level, row) for row in rows.tolist()}
         return {row: size for row, size in sizes.items() if size}
 
     def _lasting_jump(self, level: Array, row: int) -> float:

@@ -18,7 +18,7 @@ from workbench.kernels.exact import Prediction
 from workbench.models import checkpoints
 from workbench.models.pfn.series import SeriesPFN
 from workbench.series.history import History, Recent
-from workbench.series.intermittent import best_weighting, empirical_bounds
+from workbench.series.intermittent import best_weighting, empirical_bounds, within_reach
 
 FORECASTER = "dva-series"
 _MAX_CALENDAR_PERIODS = 4
@@ -88,7 +88,7 @@ def pfn_bounds(
         for start in range(0, len(series), count):
             batch = series[start : start + count]
             for own, quantiles in zip(batch, _one_pass(model, batch, steps, levels), strict=True):
-                own.bounds[:] = own.history.from_model(quantiles, own.y)
+                own.bounds[:] = within_reach(own.history.from_model(quantiles, own.y), own.y)
     return found
 
 

@@ -20,6 +20,7 @@ _MAX_CORRELATION = 0.5
 _MIN_CYCLES = 3
 _MAX_CLOSED_SHARE = 0.7
 """Of a season. A slow seller has many phases that were always zero, and is not closed on them."""
+_MAX_OVER_PAST, _MAX_OVER_FORECAST = 1.25, 2.0
 _HALF_LIVES = (np.inf, 100.0, 30.0, 10.0, 3.0)
 """In steps."""
 _OFF_SEASON_WEIGHTS = (0.3, 0.1, 0.02, 0.0002)
@@ -59,16 +60,30 @@ def _likely_periods(steps: Array, y: Array, told: tuple[float, ...]) -> set[int]
     return {round(period) for period in (*told, found) if 2 <= period <= len(y) / _MIN_CYCLES}
 
 
+def _is_often_zero(y: Array) -> bool:
+    return bool(y.min() >= 0 and np.mean(y == 0) >= _MIN_ZERO_SHARE)
+
+
+def within_reach(bounds: Array, y: Array) -> Array:
+    """The PFN's [(forecast, low, high), step], with a ceiling if y is often zero.
+
+    The PFN takes each rise from zero for growth by a large factor, and allows for another.
+    """
+    if not _is_often_zero(y):
+        return bounds
+    return bounds.clip(max=np.maximum(_MAX_OVER_PAST * y.max(), _MAX_OVER_FORECAST * bounds[0]))
+
+
 def is_intermittent(steps: Array, y: Array, told: tuple[float, ...]) -> bool:
     """Whether y is never negative, and often zero even outside any regular closures."""
-    is_zero = y == 0
-    if y.min() < 0 or is_zero.mean() < _MIN_ZERO_SHARE:
+    if not _is_often_zero(y):
         return False
     if count_leading_zeros(y[::-1, None]):  # it has stopped
         return True
     centred = y - y.mean()
     if centred[1:] @ centred[:-1] > _MAX_CORRELATION * (centred @ centred):
         return False
+    is_zero = y == 0
     for period in _likely_periods(steps, y, told):
         phases = steps % period
         is_open = np.bincount(phases, ~is_zero)[phases] > 0
