@@ -11,12 +11,20 @@ if TYPE_CHECKING:
     from probes.neural import AttentionProbe, MLPProbe
     from probes.pooling import pool
     from probes.ridge import RidgeProbe
-    from probes.scoring import Score, data_efficiency, evaluate, evaluate_with_controls
+    from probes.scoring import (
+        ClassScore,
+        Score,
+        data_efficiency,
+        evaluate,
+        evaluate_with_controls,
+        transfer,
+    )
     from probes.sparse import SparseAutoencoder
     from probes.splits import Split, split_tasks
 
 __all__ = [
     "AttentionProbe",
+    "ClassScore",
     "MLPProbe",
     "PhaseInvariance",
     "RidgeProbe",
@@ -32,6 +40,7 @@ __all__ = [
     "phase_invariance",
     "pool",
     "split_tasks",
+    "transfer",
 ]
 _MODULES = ("pooling", "splits", "ridge", "scoring", "geometry", "neural", "sparse")
 

@@ -1,5 +1,7 @@
 """Figures of a probe's predictions, and of the loops that phase draws."""
 
+from html import escape
+
 import numpy as np
 import plotly.graph_objects as go
 
@@ -21,6 +23,17 @@ def predictions_figure(truth: Array, predicted: Array) -> go.Figure:
     dashed = {"color": "grey", "dash": "dash", "width": 1}
     traces.append(go.Scatter(x=ends, y=ends, name="perfect", mode="lines", line=dashed))
     return _figure(traces, "true value", "the probe's prediction")
+
+
+def confusion_figure(truth: Array, predicted: Array) -> go.Figure:
+    names = np.union1d(truth, predicted)
+    counts = 1.0 * (truth[:, None] == names).T @ (predicted[:, None] == names)
+    ticks = [escape(name, quote=False) for name in names]
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    trace = go.Heatmap(x=ticks, y=ticks, z=shares, zmin=0, zmax=1, colorscale="Blues")
+    trace.update(texttemplate="%{z:.2f}", colorbar_title_text="share")
+    drawn = _figure([trace], "the probe's class", "true class")
+    return drawn.update_xaxes(type="category").update_yaxes(type="category", autorange="reversed")
 
 
 def loops_figure(loops: Array) -> go.Figure:

@@ -19,7 +19,8 @@ from workbench.models.checkpoints import save_model
 from workbench.models.loop import STATE_FILE, check_same_priors
 from workbench.paper.attention.results import write_results
 from workbench.tasks import registry
-from workbench.tasks.signatures import agree, is_shipped, signature
+from workbench.tasks.registry import is_shipped
+from workbench.tasks.signatures import agree, signature
 
 PLUGIN = """
 import numpy as np, workbench

@@ -9,6 +9,8 @@ _EXPORTS = {
     "attach": "models.attached",
     "collect": "models.activations.collection",
     "probe": "probing.study",
+    "layer_similarity": "probing.comparing",
+    "probe_transfer": "probing.comparing",
     "sweep": "sweeps.grid",
     "read_sweep": "sweeps.folder",
     "train_autoencoder": "probing.features.training",

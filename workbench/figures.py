@@ -12,7 +12,6 @@ from torch import Tensor
 
 import probes
 from probes.results import Result
-from probes.scoring import score_table
 from workbench.core.arrays import Array, as_floats
 from workbench.core.browser import find_chromium
 from workbench.core.errors import InputError, unknown
@@ -32,12 +31,10 @@ _FORMATS = (*STATIC_FORMATS, "html")
 
 def _scores_figure(scores: Mapping[Any, probes.Score]) -> go.Figure:
     """Of `data_efficiency`, whose keys are sizes, or of `evaluate_with_controls`."""
-    figures = {key: (score.r2, score.low, score.high) for key, score in scores.items()}
+    table = pd.DataFrame(score.columns() for score in scores.values())
     if all(isinstance(key, int) for key in scores):
-        rows = [(MODEL, size, *own) for size, own in figures.items()]
-        return probing.efficiency_figure(score_table(rows, "source", "n_train"))
-    rows = [(source, "all", *own) for source, own in figures.items()]
-    return probing.probe_figure(score_table(rows, "source", "target"))
+        return probing.efficiency_figure(table.assign(source=MODEL, n_train=list(scores)))
+    return probing.probe_figure(table.assign(source=list(scores), target="all"))
 
 
 _BY_KIND: dict[str, Callable[[pd.DataFrame], go.Figure]] = {

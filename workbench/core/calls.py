@@ -102,6 +102,8 @@ class _Script:
 
     def _name_of(self, function: Callable[..., Any]) -> str:
         name = function.__name__
+        if inspect.ismethod(function) and isinstance(function.__self__, type):
+            return f"{self._name_of(function.__self__)}.{name}"
         for package, short in _PUBLIC_PACKAGES.items():
             is_inside = f"{function.__module__}.".startswith(f"{package}.")
             if is_inside and name in sys.modules[package].__all__:

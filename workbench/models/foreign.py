@@ -14,6 +14,7 @@ from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import MissingPart
 from workbench.models.attention_taps import Heads
 from workbench.models.hooked import Hooked
+from workbench.models.pfn.steps import MIN_POINTS, whole_steps
 from workbench.models.points import HookPoint, is_hooked, lock_of
 from workbench.models.sites import RowKind, layer_hook
 from workbench.models.taps import (
@@ -47,13 +48,29 @@ def evaluating(module: nn.Module) -> Iterator[None]:
                 part.training = is_training
 
 
-def even_step(x: Tensor) -> Tensor:
-    """[batch, 1], of ascending x, [batch, points]."""
+def _is_even(x: Tensor) -> bool:
     gaps = x.diff(dim=1)
     step = gaps.mean(1, keepdim=True)
-    if not ((gaps - step).abs() < _UNEVENNESS * step).all():
+    return bool(((gaps - step).abs() < _UNEVENNESS * step).all())
+
+
+def even_step(x: Tensor) -> Tensor:
+    """[batch, 1], of ascending x, [batch, points]."""
+    if not _is_even(x):
         raise MissingPart("This model forecasts a series: it needs evenly spaced x, in order.")
-    return step
+    return x.diff(dim=1).mean(1, keepdim=True)
+
+
+def with_gaps_as_nan(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Ascending x that skips some steps, made even. The series end together."""
+    if _is_even(x) or x.shape[1] < MIN_POINTS:
+        even_step(x)
+        return x, y
+    steps, size = whole_steps(x)
+    n_steps = int(steps.max()) + 1
+    places = (steps + n_steps - 1 - steps[:, -1:]).to(y.device)
+    even = x[:, -1:] + size * torch.arange(1 - n_steps, 1).to(x)
+    return even, y.new_full((len(y), n_steps), torch.nan).scatter(1, places, y)
 
 
 def steps_ahead(x: Tensor, x_query: Tensor, max_steps: int) -> Tensor:

@@ -228,6 +228,10 @@ class Hooked(NamedHooks):
         n_inputs = self.n_inputs or count_inputs(x, y)
         return as_task_tensors(x, y, x_query, n_inputs, self.device)
 
+    def told(self, periods: Sequence[float]) -> dict[str, Any]:
+        """The keywords by which a pass learns its series' calendar, if the model can use one."""
+        return {}
+
     def run_task(self, x: Tensor, y: Tensor, x_query: Tensor) -> Any:
         """The output for what `task_tensors` returns, in whichever form the module takes it."""
         return self(x, y, x_query)

@@ -21,6 +21,7 @@ from workbench.core.plotting.theme import (
 from workbench.probing.controls import CONTROLS, MODEL
 
 _DEFAULT_LOWEST_R2 = -0.15
+_MAX_NUMBERED_LAYERS = 8
 _IN_HERTZ = ("frequency", "bandwidth", "f1", "f2", "f3")
 
 
@@ -28,6 +29,16 @@ def r2_axis(table: pd.DataFrame) -> dict[str, object]:
     """The same for most figures, and longer where a score would fall off it."""
     lowest = min(_DEFAULT_LOWEST_R2, 1.1 * table["r2"].min())
     return axis("test R²", range=[float(lowest), 1.05])
+
+
+def _scores(table: pd.DataFrame) -> tuple[pd.Series, dict[str, object]]:
+    """R² of numbers or AUC of classes, and their axis."""
+    if "auc" not in table:
+        return table["r2"], r2_axis(table)
+    if "r2" not in table:
+        return table["auc"], axis("test AUC", range=[0, 1.05])
+    either = table["r2"].fillna(table["auc"])
+    return either, r2_axis(table) | {"title": {"text": "test R², or AUC of classes"}}
 
 
 def with_unit(target: str) -> str:
@@ -57,6 +68,16 @@ def scatter_figure(score: Score, targets: Sequence[str]) -> go.Figure:
     return with_table(drawn, _predictions(score, targets))
 
 
+def confusion_figure(score: Score) -> go.Figure:
+    table = pd.DataFrame({"truth": score.truth, "predicted": score.predicted})
+    drawn = figure(
+        score.plot().to_plotly_json()["data"],
+        axis("the probe's class", type="category"),
+        axis("true class", type="category", autorange="reversed"),
+    )
+    return with_table(drawn, table.value_counts(sort=False).reset_index())
+
+
 def target_figure(score: Score, targets: Sequence[str], index: int) -> go.Figure:
     """`scatter_figure` for one of the targets, with its own axes."""
     table = _predictions(score, targets)
@@ -72,16 +93,17 @@ def target_figure(score: Score, targets: Sequence[str], index: int) -> go.Figure
 
 
 def _score_lines(table: pd.DataFrame, along: str, x_axis: object) -> go.Figure:
-    """R² along one column of a probe table, a line for each source."""
+    """The score along one column of a probe table, a line for each source."""
     traces = []
     sources = list(dict.fromkeys([MODEL, *CONTROLS, *table["source"]]))
     for source, own in table.groupby("source", sort=False):
         colour = COLOURS[sources.index(source)]
-        bars = error_bars(own.r2, own.r2_low, own.r2_high)
+        scores = _scores(own)[0]
+        bars = error_bars(scores, own["low"], own["high"])
         dash, width = ("solid", 3) if source == MODEL else ("dot", 1.5)
         style = {"mode": "lines+markers", "error_y": bars, "width": width}
-        traces.append(line(own[along], own.r2, source, colour, dash, **style))
-    return with_table(figure(traces, x_axis, r2_axis(table)), table)
+        traces.append(line(own[along], scores, source, colour, dash, **style))
+    return with_table(figure(traces, x_axis, _scores(table)[1]), table)
 
 
 def layers_figure(table: pd.DataFrame) -> go.Figure:
@@ -94,16 +116,41 @@ def efficiency_figure(table: pd.DataFrame) -> go.Figure:
 
 
 def score_bars_figure(table: pd.DataFrame, along: str, by: str) -> go.Figure:
-    """Bars of R² at each value of `along`, one for each value of `by`."""
+    """Bars of the score at each value of `along`, one for each value of `by`."""
     traces = []
     for name, own in table.groupby(by, sort=False):
-        bars = error_bars(own.r2, own.r2_low, own.r2_high)
-        data = {"x": [theme.text(v) for v in own[along]], "y": own.r2.to_numpy(), "error_y": bars}
+        scores = _scores(own)[0]
+        bars = error_bars(scores, own["low"], own["high"])
+        data = {"x": [theme.text(v) for v in own[along]], "y": scores.to_numpy(), "error_y": bars}
         traces.append({"type": "bar", "name": theme.text(name), **data})
-    drawn = figure(traces, axis(along, type="category"), r2_axis(table), showlegend=True)
+    drawn = figure(traces, axis(along, type="category"), _scores(table)[1], showlegend=True)
     return with_table(drawn, table)
 
 
 def probe_figure(table: pd.DataFrame) -> go.Figure:
     notes = " ".join(table.attrs.get("notes", ()))
     return with_note(score_bars_figure(table, "source", "target"), notes)
+
+
+def _layer_grids(
+    table: pd.DataFrame, values: pd.Series, title: str, axes: tuple[str, str]
+) -> go.Figure:
+    """A heat map for each source, of `layer` against `other_layer`."""
+    cells = {}
+    for source, own in table.assign(value=values).groupby("source", sort=False):
+        grid = own.pivot(index="layer", columns="other_layer", values="value")
+        shown = {"texttemplate": "%{z:.2f}"} if max(grid.shape) <= _MAX_NUMBERED_LAYERS else {}
+        cells[source] = [theme.heatmap(grid, title, zmin=0, zmax=1, showscale=not cells, **shown)]
+    drawn = theme.panels(cells, len(cells), *map(theme.text, axes), 320)
+    drawn.update_xaxes(dtick=1).update_yaxes(dtick=1)
+    return with_note(with_table(drawn, table), " ".join(table.attrs.get("notes", ())))
+
+
+def similarity_figure(table: pd.DataFrame, name: str, other: str) -> go.Figure:
+    axes = f"layer of {other}", f"layer of {name}"
+    return _layer_grids(table, table["cka"], "linear CKA", axes)
+
+
+def transfer_figure(table: pd.DataFrame) -> go.Figure:
+    title = "test AUC" if "auc" in table else "test R²"
+    return _layer_grids(table, _scores(table)[0], title, ("layer tested on", "layer trained on"))

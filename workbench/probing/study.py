@@ -1,7 +1,7 @@
 """Is this quantity in the model, and where? A probe beside its controls."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -12,14 +12,14 @@ from pydantic import ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt
 
 import probes
 from probes.results import Result
-from probes.scoring import SHUFFLED, Score, score_table, shuffled
+from probes.scoring import SHUFFLED, ClassScore, Score, shuffled
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError, MissingPart, as_input_errors, unknown
+from workbench.core.errors import InputError, MissingPart, Setting, as_input_errors
 from workbench.core.memory import require_memory
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec
 from workbench.core.tables import of_kind
-from workbench.models.activations.collection import UNPOOLED, Column, collect_columns
+from workbench.models.activations.collection import QUERIES, UNPOOLED, Column, collect_columns
 from workbench.models.activations.store import Store
 from workbench.models.hooked import Hooked
 from workbench.models.registry import as_model
@@ -27,13 +27,14 @@ from workbench.models.twins import TWIN, twin_or_reason
 from workbench.probing.controls import (
     CONTROLS,
     MODEL,
-    PERIODOGRAM,
+    MODEL_FREE,
     PERIODOGRAM_HZ,
-    RAW_Y,
     check_controls,
     model_free_features,
+    usual_controls,
 )
-from workbench.tasks import TaskSet
+from workbench.probing.questions import Question, by_query, questions
+from workbench.tasks import TaskSet, as_tasks
 
 Pooling = Literal["mean", "max", "mean+std", "attention", "none"]
 ProbeKind = Literal["ridge", "mlp"]
@@ -60,12 +61,13 @@ class Reading(Spec):
         """These settings alone, without a subclass's."""
         return self.model_dump(include={*Reading.model_fields})
 
-    def columns(self, model: Hooked) -> list[Column]:
+    def columns(self, model: Hooked, of_queries: bool = False) -> list[Column]:
         hooks = [model.hook_at(site, self.layer) for site in self.site.split("+")]
         if self.head is not None:
             for hook in hooks:
                 model.head_axis(hook, self.head)
-        return [(hook, UNPOOLED if self.pooling == "attention" else self.pooling) for hook in hooks]
+        pooling = UNPOOLED if self.pooling == "attention" else self.pooling
+        return [(hook, QUERIES if of_queries else pooling) for hook in hooks]
 
     def estimator(self, seed: int, unpooled: bool) -> Any:
         if self.probe == "ridge" and not unpooled:
@@ -87,16 +89,27 @@ class ProbeResult(Result):
     score: Score
     controls: dict[str, Score]
     notes: tuple[str, ...] = ()
+    others: tuple["ProbeResult", ...] = ()
+    """Of targets that need a probe of their own, such as each label of classes."""
+
+    def _rows(self, is_alone: bool) -> list[dict[str, Any]]:
+        places: list[tuple[str, int | None]] = [("all", None)] if is_alone else []
+        if len(self.targets) > 1 or not is_alone:
+            places += [(target, index) for index, target in enumerate(self.targets)]
+        return [
+            {"source": source, "target": target, **score.columns(index)}
+            for source, score in {MODEL: self.score, **self.controls}.items()
+            for target, index in places
+        ]
 
     def table(self) -> pd.DataFrame:
-        """A row for each source of features and each target; target "all" is their mean."""
-        rows: list[tuple[Any, ...]] = []
-        for source, score in {MODEL: self.score, **self.controls}.items():
-            rows.append((source, "all", score.r2, score.low, score.high))
-            if len(self.targets) > 1:
-                pairs = zip(self.targets, score.per_target, strict=True)
-                rows += [(source, target, *figures) for target, figures in pairs]
-        return of_kind(score_table(rows, "source", "target"), "probe", self.notes)
+        """A row for each source of features and each target.
+
+        Numbers have the column r2, and classes auc and accuracy. Where one probe reads all the
+        targets, target "all" is their mean.
+        """
+        rows = [row for part in (self, *self.others) for row in part._rows(not self.others)]
+        return of_kind(pd.DataFrame(rows), "probe", self.notes)
 
     def plot(self) -> Any:
         from workbench.probing import plots
@@ -107,16 +120,24 @@ class ProbeResult(Result):
         """What the probe reads from each test task, against the truth."""
         from workbench.probing import plots
 
+        if isinstance(self.score, ClassScore):
+            return plots.confusion_figure(self.score)
         return plots.scatter_figure(self.score, self.targets)
 
+    @property
+    def _measure(self) -> str:
+        return "Classes" if isinstance(self.score, ClassScore) else "R²"
+
     def _caption(self) -> str:
-        return f"Test R² for {', '.join(self.targets)}, with 95% intervals"
+        targets = (target for part in (self, *self.others) for target in part.targets)
+        return f"Test scores for {', '.join(targets)}, with 95% intervals"
 
     def __str__(self) -> str:
-        lines = [f"R² for {', '.join(self.targets)} [95% interval]"]
+        lines = [f"{self._measure} for {', '.join(self.targets)} [95% interval]"]
         scores = {MODEL: self.score, **self.controls}
-        lines += [f"  {source:16} {score}" for source, score in scores.items()]
-        return "\n".join([*lines, *self.notes])
+        width = max(16, *map(len, scores))
+        lines += [f"  {source:{width}} {score}" for source, score in scores.items()]
+        return "\n".join([*lines, *map(str, self.others), *self.notes])
 
 
 def _as_names(names: Sequence[str]) -> tuple[str, ...]:
@@ -145,29 +166,20 @@ class ProbeStudy:
     ) -> None:
         """`estimator` stands in for each reading's own probe."""
         self.model = as_model(model)
-        self.tasks = TaskSet.parse({"prior": tasks}) if isinstance(tasks, str) else tasks
+        self.tasks = as_tasks(tasks)
         _require_room(self.tasks)
         self._estimator = estimator
-        available = list(self.tasks.batch(0, 1).params)
-        self.targets = _as_names(targets or available)
-        if not self.targets:
-            raise InputError(f"Task {self.tasks.prior!r} gives no params to probe for.")
-        for target in self.targets:
-            if target not in available:
-                raise unknown("target", target, available)
-        n_rows = self.tasks.n_tasks * self.tasks.realisations
-        with as_input_errors():
-            task_of_row = np.arange(n_rows) // self.tasks.realisations
-            self.split = probes.split_tasks(n_rows, self.tasks.seed, task_of_row)
+        self.questions = questions(self.tasks, _as_names(targets or ()))
+        self.targets = tuple(name for question in self.questions for name in question.targets)
         self._store, self._progress = store, progress
         self._columns: dict[str, dict[Column, Array]] = {MODEL: {}, TWIN: {}}
+        self._model_free: dict[tuple[str, bool], Array] = {}
         self._model_free_scores: dict[tuple[Any, ...], Score] = {}
 
     @property
-    def usual_controls(self) -> tuple[str, ...]:
-        """All that apply to these tasks."""
-        is_series = self.tasks.n_inputs == 1 and isinstance(self.tasks.n_context, int)
-        return CONTROLS if is_series else (TWIN, SHUFFLED)
+    def split(self) -> probes.Split:
+        """Of the first question, like `labels`."""
+        return self.questions[0].split
 
     @cached_property
     def _twin(self) -> tuple[Hooked | None, str]:
@@ -175,24 +187,21 @@ class ProbeStudy:
 
     @cached_property
     def params(self) -> dict[str, Array]:
+        """The labels of whole tasks."""
         return collect_columns(self.model, self.tasks, [], store=self._store)[1]
 
     @property
     def labels(self) -> Array:
-        return np.column_stack([self.params[target] for target in self.targets])
-
-    @cached_property
-    def _model_free(self) -> dict[str, Array]:
-        if PERIODOGRAM not in self.usual_controls:
-            raise InputError("The periodogram and raw y controls need one input and one n_context.")
-        return model_free_features(self.tasks)
+        return self.questions[0].labels(self.params)
 
     def _collect(self, readings: Iterable[Reading], source: str) -> None:
         model = self._twin[0] if source == TWIN else self.model
         if model is None:
             raise MissingPart(self._twin[1])
         held = self._columns[source]
-        missing = {c for reading in readings for c in reading.columns(model)} - held.keys()
+        levels = {question.of_queries for question in self.questions}
+        wanted = {c for one in readings for level in levels for c in one.columns(model, level)}
+        missing = wanted - held.keys()
         if missing:
             found, self.params = collect_columns(
                 model, self.tasks, sorted(missing), None, self._store, self._progress
@@ -202,12 +211,15 @@ class ProbeStudy:
     def prefetch(self, readings: Sequence[Reading], controls: Sequence[str] = ()) -> None:
         """Collect what all `readings` need in one pass of the model, and one of its twin."""
         self._collect(readings, MODEL)
-        if TWIN in self._available(controls)[0]:
+        if TWIN in self.available(controls, self.questions[0])[0]:
             self._collect(readings, TWIN)
 
-    def _available(self, controls: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def available(
+        self, controls: Sequence[str], question: Question
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The controls that can be run, and a note if the twin is not among them."""
-        controls = self.usual_controls if controls is CONTROLS else _as_names(controls)
+        usual = usual_controls(self.tasks, question.of_queries)
+        controls = usual if controls is CONTROLS else _as_names(controls)
         check_controls(controls)
         if TWIN in controls and self._twin[0] is None:
             return tuple(name for name in controls if name != TWIN), (self._twin[1],)
@@ -218,51 +230,66 @@ class ProbeStudy:
             return values
         hook, pooling = column
         axis = self.model.head_axis(hook, head)
-        if pooling != UNPOOLED:
+        if pooling not in (UNPOOLED, QUERIES):
             axis -= 1  # the rows are gone
         # Where heads are the last axis, "mean+std" lists them twice.
         return values.take(range(head, values.shape[axis], self.model.n_heads), axis)
 
-    def features(self, reading: Reading, source: str = MODEL) -> Array:
-        """[tasks, width], or [tasks, points, width] for attention pooling."""
-        if source in (PERIODOGRAM, RAW_Y):
-            return self._model_free[source]
-        source = MODEL if source == SHUFFLED else source
+    def _activations(self, reading: Reading, source: str, of_queries: bool) -> Array:
         self._collect([reading], source)
         parts = [
             self._of_head(self._columns[source][column], column, reading.head)
-            for column in reading.columns(self.model)
+            for column in reading.columns(self.model, of_queries)
         ]
-        kept = 2 if reading.pooling == "attention" else 1
+        kept = 2 if reading.pooling == "attention" or of_queries else 1
         if len({part.shape[:kept] for part in parts}) > 1:
             raise MissingPart(f"The sites of {reading.site!r} have no rows in common to attend to.")
         return np.concatenate([part.reshape(*part.shape[:kept], -1) for part in parts], axis=-1)
+
+    def features(
+        self, reading: Reading, source: str = MODEL, question: Question | None = None
+    ) -> Array:
+        """[rows, width], or [rows, points, width] for attention pooling."""
+        question = question or self.questions[0]
+        key = (source, question.of_queries)
+        if source not in MODEL_FREE:
+            found = self._activations(reading, MODEL if source == SHUFFLED else source, key[1])
+        elif key in self._model_free:
+            found = self._model_free[key]
+        else:
+            found = self._model_free[key] = model_free_features(source, self.tasks, key[1])
+        return (by_query(self.tasks, found) if question.of_queries else found)[question.rows]
 
     def _probe(self, reading: Reading, features: Array) -> Any:
         if self._estimator is not None:
             return self._estimator
         return reading.estimator(self.tasks.seed, unpooled=features.ndim == 3)
 
-    def _score(self, reading: Reading, source: str) -> Score:
-        key = (source, reading.probe, reading.alpha, reading.max_epochs)
+    def _score(self, reading: Reading, source: str, question: Question) -> Score:
+        key = (source, question.targets, reading.probe, reading.alpha, reading.max_epochs)
         if key in self._model_free_scores:
             return self._model_free_scores[key]
-        features, seed = self.features(reading, source), self.tasks.seed
-        labels = shuffled(self.labels, seed) if source == SHUFFLED else self.labels
+        features, seed = self.features(reading, source, question), self.tasks.seed
+        labels = question.labels(self.params)
         with as_input_errors():
+            labels = shuffled(labels, seed) if source == SHUFFLED else labels
             estimator = self._probe(reading, features)
-            score = probes.evaluate(features, labels, estimator, self.split, seed)
-        if source in (PERIODOGRAM, RAW_Y):
+            score = probes.evaluate(features, labels, estimator, question.split, seed)
+        if source in MODEL_FREE:
             self._model_free_scores[key] = score
         return score
 
-    def run(self, reading: Reading, controls: Sequence[str] = CONTROLS) -> ProbeResult:
-        controls, notes = self._available(controls)
+    def _answer(self, reading: Reading, controls: Sequence[str], question: Question) -> ProbeResult:
+        controls, notes = self.available(controls, question)
         scores = {}
         for source in (MODEL, *controls):
-            scores[source] = self._score(reading, source)
+            scores[source] = self._score(reading, source, question)
             self._progress("fitting probes", len(scores), len(controls) + 1)
-        return ProbeResult(reading, self.targets, scores.pop(MODEL), scores, notes)
+        return ProbeResult(reading, question.targets, scores.pop(MODEL), scores, notes)
+
+    def run(self, reading: Reading, controls: Sequence[str] = CONTROLS) -> ProbeResult:
+        first, *others = (self._answer(reading, controls, one) for one in self.questions)
+        return replace(first, others=tuple(replace(one, notes=()) for one in others))
 
     def compare(
         self, readings: Sequence[Reading], controls: Sequence[str] = CONTROLS
@@ -272,10 +299,18 @@ class ProbeStudy:
         tables = [self.run(r, controls).table().assign(**r.place()) for r in readings]
         return pd.concat(tables, ignore_index=True)
 
+    def only_question(self, analysis: str) -> Question:
+        if len(self.questions) > 1:
+            one = Setting("targets", list(self.questions[0].targets))
+            raise InputError(
+                f"{analysis} reads one label of classes, or numbers. Choose with ", one
+            )
+        return self.questions[0]
+
     def data_efficiency(self, reading: Reading) -> pd.DataFrame:
-        """R² against the number of training tasks, for the model and its feature controls."""
+        """The score against the number of training tasks, beside the controls' features."""
         rows = []
-        controls, notes = self._available(CONTROLS)
+        controls, notes = self.available(CONTROLS, self.only_question("A curve"))
         for source in (MODEL, *(name for name in controls if name != SHUFFLED)):
             features, seed = self.features(reading, source), self.tasks.seed
             estimator = self._probe(reading, features)
@@ -283,8 +318,8 @@ class ProbeStudy:
                 curve = probes.data_efficiency(
                     features, self.labels, None, estimator, seed, self.split
                 )
-            rows += [(source, size, s.r2, s.low, s.high) for size, s in curve.items()]
-        return of_kind(score_table(rows, "source", "n_train"), "efficiency", notes)
+            rows += [{"source": source, "n_train": n, **own.columns()} for n, own in curve.items()]
+        return of_kind(pd.DataFrame(rows), "efficiency", notes)
 
 
 def _as_estimator(probe: Any, pooling: str, alpha: float | None) -> Any:
@@ -312,9 +347,11 @@ def probe(
     seed: int = 0,
     progress: Progress = in_notebook,
 ) -> ProbeResult:
-    """Probe `site` for a task's true parameters. A `TaskSet` brings its own size and seed.
+    """Probe `site` for the tasks' labels. A `TaskSet` brings its own size and seed.
 
-    `probe` is "ridge", "mlp", or any estimator with `fit` and `predict`.
+    `probe` is "ridge", "mlp", or any estimator with `fit` and `predict`. Numbers are scored by R²,
+    and classes by AUC and balanced accuracy. A target that is a table's column, or "y", is read
+    from each held-out row.
     """
     estimator = None
     if not isinstance(probe, str):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from probes.splits import MIN_TASKS
 from workbench import interventions
@@ -17,12 +17,13 @@ from workbench.interventions.pairs import usual_metric
 from workbench.interventions.variations import VARIATIONS
 from workbench.models.hooked import Hooked
 from workbench.models.twins import TWIN
+from workbench.probing.comparing import layer_similarity, probe_transfer
 from workbench.probing.controls import CONTROLS, MODEL, check_controls
 from workbench.probing.features.autoencoder import Autoencoder
 from workbench.probing.features.recipe import DEFAULT_TASKS, AutoencoderRecipe
 from workbench.probing.features.training import train_autoencoder
 from workbench.probing.study import ProbeStudy, Reading, probe
-from workbench.sweeps.analysis import Analysis, Row, Tables, in_long_form
+from workbench.sweeps.analysis import Analysis, Names, Row, Tables, given, in_long_form
 from workbench.tasks import TaskSet
 
 _N_STRONGEST_EDGES = 100
@@ -30,19 +31,8 @@ _N_QUERY = 16
 _RECIPE = AutoencoderRecipe()
 
 
-def _given(**arguments: Any) -> dict[str, Any]:
-    """Those that are None are left to the function's defaults."""
-    return {name: value for name, value in arguments.items() if value is not None}
-
-
-class Probe(Reading, Analysis):
-    """How well a probe reads a task's true parameters from a site, on held-out tasks."""
-
-    title = "Probe"
-    quantity = "r2"
+class _OfLabels(Analysis):
     default_model = "dva"
-    cell_keys = ("task", "seed", "site", "layer", "head", "pooling", "probe")
-
     task: str = "frequency"
     """The prior whose parameters to read."""
     n_tasks: int = Field(2000, ge=MIN_TASKS)
@@ -50,6 +40,36 @@ class Probe(Reading, Analysis):
     """Points in a task."""
     n_inputs: PositiveInt = 1
     """With several, x is drawn at random."""
+
+    @property
+    def _tasks(self) -> Call | TaskSet:
+        if self.data:
+            return self.own_tasks()
+        sizes = {"n_tasks": self.n_tasks, "n_context": self.n_context, "seed": self.seed}
+        inputs = {"n_inputs": self.n_inputs, "spacing": "random"} if self.n_inputs > 1 else {}
+        return Call(TaskSet, prior=self.task, **sizes, **inputs)
+
+    def task_set(self) -> TaskSet:
+        return self._tasks.run() if isinstance(self._tasks, Call) else self._tasks
+
+
+def _scores(table: pd.DataFrame, **fixed: Any) -> Tables:
+    """Each of R², AUC and balanced accuracy that a table of probes has."""
+    for name in table.columns.intersection(["r2", "auc"]):
+        yield from in_long_form(table.assign(**fixed).dropna(subset=name), name)
+    if "accuracy" in table:
+        ends = {"low": table["accuracy_low"], "high": table["accuracy_high"]}
+        yield from in_long_form(table.assign(**ends, **fixed).dropna(subset="accuracy"), "accuracy")
+
+
+class Probe(Reading, _OfLabels):
+    """How well a probe reads the tasks' labels from a site, on held-out tasks."""
+
+    title = "Probe"
+    cell_keys = ("task", "seed", "site", "layer", "head", "pooling", "probe")
+
+    targets: Names | None = None
+    """The labels to read; by default, all."""
     controls: bool | tuple[str, ...] = True  # type: ignore[assignment]
     """Whether the controls are run too. A sweep may list them."""
 
@@ -62,33 +82,63 @@ class Probe(Reading, Analysis):
     def _controls(self) -> tuple[str, ...]:
         return CONTROLS if self.controls is True else self.controls or ()
 
-    @property
-    def _tasks(self) -> Call:
-        sizes = {"n_tasks": self.n_tasks, "n_context": self.n_context, "seed": self.seed}
-        inputs = {"n_inputs": self.n_inputs, "spacing": "random"} if self.n_inputs > 1 else {}
-        return Call(TaskSet, prior=self.task, **sizes, **inputs)
-
     def call(self, model: Hooked | Call) -> Call:
         reading = self.model_dump(include={*Reading.model_fields}, exclude_defaults=True)
         controls = {} if self.controls is True else {"controls": list(self._controls)}
-        return Call(probe, model, self._tasks, **reading, **controls)
+        return Call(probe, model, self._tasks, **reading, **given(targets=self.targets), **controls)
 
-    def task_set(self) -> TaskSet:
-        return self._tasks.run()
+    def tables(self, result: Any) -> Tables:
+        return _scores(result.table())
 
     def watched(self, model: Hooked) -> list[str]:
         return [hook for hook, _ in self.columns(model)]
 
     def check(self, model: Hooked) -> None:
-        ProbeStudy(model, self.task_set())
+        ProbeStudy(model, self.task_set(), self.targets)
 
     @classmethod
     def runner(cls, model: Hooked, together: Sequence[Self]) -> Callable[[Self], Any]:
         """One forward pass collects the activations of them all."""
-        study = ProbeStudy(model, together[0].task_set())
+        study = ProbeStudy(model, together[0].task_set(), together[0].targets)
         with suppress(InputError):  # each run then collects its own, and only those at fault fail
             study.prefetch(together, together[0]._controls)
         return lambda run: study.run(run, run._controls)
+
+
+class Transfer(_OfLabels):
+    """How well a probe that was trained on one layer reads each of the others."""
+
+    title = "Probes across layers"
+    site: str = "h"
+    targets: Names | None = None
+    """One label of classes, or numbers; by default, all."""
+
+    def call(self, model: Hooked | Call) -> Call:
+        options = given(targets=self.targets, controls=self.controls)
+        return Call(probe_transfer, model, self._tasks, self.site, **options)
+
+    def tables(self, result: Any) -> Tables:
+        return _scores(result.table(), item=_other_layer)
+
+
+def _other_layer(table: pd.DataFrame) -> pd.Series:
+    return "layer " + table["other_layer"].astype(str)
+
+
+class Similarity(_OfLabels):
+    """Linear CKA between each layer and each layer of the same model, or of another."""
+
+    title = "Similarity of layers"
+    site: str = "h"
+    other: str | None = None
+    """The model to compare with; by default, the same one."""
+
+    def call(self, model: Hooked | Call) -> Call:
+        options = given(other=self.other, site=self.site, controls=self.controls)
+        return Call(layer_similarity, model, self._tasks, **options)
+
+    def tables(self, result: Any) -> Tables:
+        return in_long_form(result.table().assign(item=_other_layer), "cka")
 
 
 class _OnPairs(Analysis):
@@ -100,7 +150,7 @@ class _OnPairs(Analysis):
 
     def pairs(self) -> Call:
         sizes = {"n_pairs": self.n_pairs, "n_context": self.n_context, "seed": self.seed}
-        pairs = Call(interventions.make_pairs, **_given(task=self.task), vary=self.vary, **sizes)
+        pairs = Call(interventions.make_pairs, **given(task=self.task), vary=self.vary, **sizes)
         return Call(interventions.Pairs.swapped, pairs) if self.reverse else pairs
 
     def settings(self, varied: Iterable[str] = ()) -> Row:
@@ -129,7 +179,7 @@ class _OfAMetric(_OnPairs):
     """What is read from the output; by default, what the pairs' difference moves most."""
 
     def on_pairs(self, function: Callable[..., Any], model: Hooked | Call, **more: Any) -> Call:
-        options = _given(**more, metric=self.metric, controls=self.controls)
+        options = given(**more, metric=self.metric, controls=self.controls)
         return Call(function, model, self.pairs(), **options)
 
     def settings(self, varied: Iterable[str] = ()) -> Row:
@@ -197,15 +247,11 @@ class Edges(_OfAMetric):
             yield from in_long_form(estimates, "effect", source=TWIN)
 
 
-def _nodes(path: Any) -> Any:
-    return [node.strip() for node in path.split(",")] if isinstance(path, str) else path
-
-
 class Paths(_OfAMetric):
     """The effect of the donor's value at one node, when it may travel along one path alone."""
 
     title = "Path patching"
-    path: Annotated[tuple[str, ...], BeforeValidator(_nodes), Field(min_length=2)] = (
+    path: Annotated[Names, Field(min_length=2)] = (
         "M0",
         "output",
     )
@@ -251,7 +297,7 @@ class _OnTasks(Analysis):
     def on_tasks(self, function: Callable[..., Any], model: Hooked | Call) -> Call:
         """The function has tasks of its own unless a prior is named."""
         tasks = Call(TaskSet, **self._task_arguments()) if self.task else None
-        sampling = _given(tasks=tasks, n_tasks=self.n_tasks, seed=self.seed)
+        sampling = given(tasks=tasks, n_tasks=self.n_tasks, seed=self.seed)
         return Call(function, model, **sampling, controls=self.controls)
 
 
@@ -265,7 +311,7 @@ class Erasure(_OnTasks):
     layer: int | None = None
 
     def call(self, model: Hooked | Call) -> Call:
-        return Call(interventions.erasure_effect, model, **_given(**dict(self)))
+        return Call(interventions.erasure_effect, model, **given(**dict(self)))
 
     def tables(self, result: Any) -> Tables:
         table = result.table().assign(layer=self.layer)
@@ -337,7 +383,7 @@ class Features(_OnTasks):
     def call(self, model: Hooked | Call) -> Call:
         drawing = {"n_tasks": self.n_tasks or DEFAULT_TASKS.n_tasks, "seed": self.seed}
         tasks = Call(TaskSet, **(self._task_arguments() or DEFAULT_TASKS.identity()) | drawing)
-        trained = Call(train_autoencoder, model, tasks=tasks, **_given(**self._recipe()))
+        trained = Call(train_autoencoder, model, tasks=tasks, **given(**self._recipe()))
         return Call(Autoencoder.report, trained)
 
     def tables(self, result: Any) -> Tables:
@@ -350,6 +396,8 @@ class Features(_OnTasks):
 
 ANALYSES: dict[str, type[Analysis]] = {
     "probe": Probe,
+    "transfer": Transfer,
+    "similarity": Similarity,
     "patching": Patching,
     "attribution": Attribution,
     "ablation": Ablation,

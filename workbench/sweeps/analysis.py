@@ -6,11 +6,19 @@ a size, and the interval from `low` to `high`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Literal, Self, get_args, get_origin
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 import numpy as np
 import pandas as pd
-from pydantic import ConfigDict, Field, NonNegativeInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
 from workbench.core.calls import Call
 from workbench.core.errors import unknown
@@ -28,6 +36,21 @@ Tables = Iterator[pd.DataFrame]
 _CONTROL_COLUMNS = {"twin": TWIN, "random": RANDOM}
 _PLACE_COLUMNS = ("target", "layer", "head", "item")
 _N_SIGNED_TASKS = 200
+_OF_SERIES = ("time", "series", "labels", "window", "stride")
+DATA_FIELDS = ("data", "y", *_OF_SERIES, "group", "n_query", "as_table")
+
+
+def _split_at_commas(names: Any) -> Any:
+    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
+"""A list, or a flag's text with commas between them."""
+
+
+def given(**arguments: Any) -> dict[str, Any]:
+    """Those that are None are left to the function's defaults."""
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 class Analysis(Spec):
@@ -51,6 +74,28 @@ class Analysis(Spec):
     seed: NonNegativeInt = 0
     controls: bool = True
     """Whether the controls are run too."""
+    data: str | None = None
+    """A file of your own, in place of a prior: series in a long table, or rows with a target."""
+    y: str | None = None
+    """With data: the column of the series' values, or of a table's target."""
+    time: Names | None = None
+    """With data: the column of time, or several that make it up."""
+    series: Names | None = None
+    """With data: the columns that tell the series apart."""
+    labels: Names | None = None
+    """With data: the columns of labels; by default, those that differ only between series."""
+    group: str | None = None
+    """With data: a column whose groups are never split between training and test."""
+    window: PositiveInt | None = None
+    """With data: cut each series into tasks of so many points."""
+    stride: PositiveInt | None = None
+    """With data: how far apart the windows start; by default they do not overlap."""
+    n_query: PositiveInt | None = None
+    """With data: how many points or rows of each task are held out."""
+    as_table: bool = False
+    """With data: its rows are cases with a target, and no series."""
+
+    _tasks_read: TaskSet | None = None
 
     def call(self, model: Hooked | Call) -> Call:
         """The public call that a user would write."""
@@ -76,9 +121,45 @@ class Analysis(Spec):
                 raise unknown(field, value, valid)
         return self
 
+    @model_validator(mode="after")
+    def _check_data(self) -> Self:
+        used = [name for name in DATA_FIELDS if getattr(self, name)]
+        if used and not self.data:
+            raise ValueError(f"{used[0]} applies only with data")
+        if self.data and self.task != type(self).model_fields["task"].default:
+            raise ValueError("give a task or data, not both")
+        if self.as_table and (unused := [name for name in used if name in _OF_SERIES]):
+            raise ValueError(f"{unused[0]} is for series, and not for as_table")
+        return self
+
     def settings(self, varied: Iterable[str] = ()) -> Row:
         """What tells this run apart in a sweep whose axes are `varied`."""
-        return {key: getattr(self, key, None) for key in (*self.cell_keys, *varied)}
+        own = {key: getattr(self, key, None) for key in (*self.cell_keys, *varied)}
+        own = {key: ",".join(v) if isinstance(v, tuple) else v for key, v in own.items()}
+        return own | ({"task": Path(self.data).name} if self.data else {})
+
+    def chosen(self, name: str) -> Any:
+        """A size that was asked for, or None. The defaults suit priors, and data has its own."""
+        return getattr(self, name, None) if name in self.model_fields_set else None
+
+    def own_tasks(self) -> Call | TaskSet:
+        """The call that reads `data`, or what it gave."""
+        if self._tasks_read is not None:
+            return self._tasks_read
+        options = given(y=self.y, groups=self.group, n_query=self.n_query, seed=self.seed or None)
+        options |= given(n_context=self.chosen("n_context"))
+        if self.as_table:
+            n_tasks = given(n_tasks=self.chosen("n_tasks"))
+            return Call(TaskSet.from_table, self.data, **options, **n_tasks)
+        options |= self.model_dump(mode="json", include={*_OF_SERIES}, exclude_none=True)
+        tasks = Call(TaskSet.from_series, self.data, **options)
+        return Call(TaskSet.sample, tasks, n) if (n := self.chosen("n_tasks")) else tasks
+
+    def reading(self, tasks: TaskSet) -> Self:
+        """This run on the tasks that `data` gave elsewhere: a worker may not see the file."""
+        run = self.model_copy()
+        run._tasks_read = tasks if self.data else None
+        return run
 
     def rows(self, result: Any) -> list[Row]:
         """Plain values, for JSON. What is missing or not finite is left out of its row."""
@@ -93,7 +174,10 @@ class Analysis(Spec):
     # What a sweep asks before it starts
 
     def task_set(self) -> TaskSet:
-        """Tasks of this run's prior, which show whether a user has edited that prior."""
+        """This run's data, or tasks of its prior, which show whether a user has edited it."""
+        if self.data:
+            tasks = self.own_tasks()
+            return tasks.run() if isinstance(tasks, Call) else tasks
         prior = self.settings()["task"] or "frequency"
         return TaskSet(prior=prior, n_tasks=_N_SIGNED_TASKS, n_context=self.n_context)
 

@@ -88,20 +88,22 @@ class Group:
     subject: Subject
     runs: tuple[Analysis, ...]
     tasks: TaskSet
-    prior: Prior
+    prior: Prior | None
     """It travels with the job, since a worker has not run the user's registrations."""
     drawn: Signature | None = field(repr=False)
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Unique to this group and sweep, so that a long-lived worker reuses no earlier work."""
 
     def _new_runner(self) -> Callable[[Analysis], Any]:
-        register_prior(self.tasks.prior)(self.prior)
+        if self.prior:
+            register_prior(self.tasks.prior)(self.prior)
         model = self.subject.opened()
         if self.drawn and not agree(self.drawn, signature(self.tasks)):
             raise InputError(
                 f"Prior {self.tasks.prior!r} draws other tasks than when the sweep began."
             )
-        return self.runs[0].runner(model, self.runs)
+        run = self.runs[0].runner(model, [own.reading(self.tasks) for own in self.runs])
+        return lambda own: run(own.reading(self.tasks))
 
     def runner(self) -> Callable[[Analysis], Any]:
         if getattr(_held, "key", None) != self.key:
@@ -155,17 +157,30 @@ def _runs_of(spec: SweepSpec, name: str, model: Hooked) -> list[tuple[Analysis, 
     return list(found.values())
 
 
-def _groups(subject: Subject, model: Hooked, runs: list[Analysis]) -> dict[Analysis, Group]:
+def _tasks_of(run: Analysis, read: dict[str, TaskSet]) -> TaskSet:
+    """`read` keeps each file's tasks, so that all runs see it as it was at one moment."""
+    if not run.data:
+        return run.task_set()
+    if (call := repr(run.own_tasks())) not in read:
+        read[call] = run.task_set()
+    return read[call]
+
+
+def _groups(
+    subject: Subject, model: Hooked, runs: list[Analysis], read: dict[str, TaskSet]
+) -> dict[Analysis, Group]:
     sharing = defaultdict(list)
     for run in runs:
-        sharing[type(run), getattr(run, "vary", None), signature_key(run.task_set())].append(run)
+        question = getattr(run, "vary", None), getattr(run, "targets", None)
+        sharing[type(run), question, signature_key(_tasks_of(run, read))].append(run)
     groups = {}
     for (_, _, key), together in sharing.items():
-        tasks = together[0].task_set()
-        together[0].check(model)
+        tasks = _tasks_of(together[0], read)
+        together[0].reading(tasks).check(model)
         readable = tuple(run for run in together if not _site_fault(model, run))
         drawn = signatures([tasks]).get(key)
-        group = Group(subject, readable, tasks, get_prior(tasks.prior), drawn)
+        prior = None if tasks.data else get_prior(tasks.prior)
+        group = Group(subject, readable, tasks, prior, drawn)
         groups |= dict.fromkeys(together, group)
     return groups
 
@@ -174,11 +189,12 @@ def plan(spec: SweepSpec, device: str | None) -> tuple[list[Cell], Origin]:
     loaders = {name: loader(name) for name in spec.model_names}
     models = {name: load(device) for name, load in loaders.items()}
     cells, origin = [], Origin({}, {}, {}, {})
+    read: dict[str, TaskSet] = {}
     for name, model in models.items():
         runs = _runs_of(spec, name, model)
         analyses = [run for run, _ in runs]
         subject = _subject(loaders[name], device, model, analyses)
-        groups = _groups(subject, model, analyses)
+        groups = _groups(subject, model, analyses, read)
         cells += [
             Cell(own, run, groups[run], _why_left_out(name, models, run)) for run, own in runs
         ]

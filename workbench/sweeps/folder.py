@@ -124,10 +124,10 @@ def sweep_table(rows: pd.DataFrame, cells: list[Row]) -> pd.DataFrame:
     table = table.convert_dtypes(convert_integer=False).astype(_TYPES)
     table["analysis"] = table["analysis"].fillna(PROBE)
     table["step"] = table["model"].str.extract(r"@(\d+)$")[0].astype("Int64")
-    is_probe = table["analysis"] == PROBE
+    is_r2 = (table["analysis"] == PROBE) & (table["quantity"].fillna("r2") == "r2")
     for own, usual in R2_COLUMNS.items():
         table[usual] = table[usual].fillna(table[own])
-        table[own] = table[usual].where(is_probe)
+        table[own] = table[usual].where(is_r2)
     table.loc[table["r2"].notna(), "quantity"] = "r2"
     table = table[_columns(cells, table["step"].notna().any())]
     return of_kind(table, "sweep", table["note"].dropna().unique())

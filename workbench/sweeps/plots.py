@@ -10,8 +10,16 @@ from workbench.core.plotting.data import with_note, with_table
 from workbench.core.plotting.layout import combine
 from workbench.core.plotting.theme import COLOURS, INK, Trace, axis, error_bars, figure, line, text
 from workbench.probing.plots import r2_axis
-from workbench.sweeps.folder import PROBE
-from workbench.sweeps.scores import DEFAULT, FIGURES, FINAL, Scores, means, scores_of, title_of
+from workbench.sweeps.scores import (
+    DEFAULT,
+    FIGURES,
+    FINAL,
+    Scores,
+    are_probes_of_numbers,
+    means,
+    scores_of,
+    title_of,
+)
 
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
 _OF_A_PANEL = ("analysis", "task", "vary", "metric", "quantity")
@@ -115,7 +123,9 @@ def sweep_panels(scores: Scores) -> dict[str, go.Figure]:
     table = scores.over_all_targets
     if table.empty:
         raise InputError(" ".join(["The sweep has no finished cell.", *scores.warnings]))
-    keys = ["task"] if (table["analysis"] == PROBE).all() else list(_OF_A_PANEL)
+    keys = ["task"] if are_probes_of_numbers(table) else list(_OF_A_PANEL)
+    if "target" in table and not table["target"].isin(["all", DEFAULT]).all():
+        keys.append("target")
     return {
         ", ".join(word for word in key if word != DEFAULT): _panel(scores, own)
         for key, own in table.groupby(keys, sort=False)

@@ -24,6 +24,7 @@ INTERVALS = (
     "resampling the tasks."
 )
 _MAX_FAILURES = 3
+_TITLES = {"r2": "test R²", "auc": "test AUC", "accuracy": "balanced accuracy"}
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,11 @@ class Scores:
         """Without a probe's rows for single targets, unless it has no others."""
         if "target" not in self.table:
             return self.table
-        summed_up = self.table[self.table["target"].isin(["all", DEFAULT])]
-        return summed_up if len(summed_up) else self.table
+        is_summed_up = self.table["target"].isin(["all", DEFAULT])
+        has_sum = is_summed_up.groupby([self.table["analysis"], self.table["task"]]).transform(
+            "any"
+        )
+        return self.table[is_summed_up | ~has_sum]
 
     def varying(self, table: pd.DataFrame, without: Sequence[str]) -> list[str]:
         """The settings that tell its rows apart."""
@@ -73,7 +77,11 @@ def title_of(table: pd.DataFrame) -> str:
     quantities = table["quantity"].unique()
     if len(quantities) != 1:
         return "value"
-    return "test R²" if quantities[0] == "r2" else quantities[0]
+    return _TITLES.get(quantities[0], quantities[0])
+
+
+def are_probes_of_numbers(table: pd.DataFrame) -> bool:
+    return bool(((table["analysis"] == PROBE) & (table["quantity"] == "r2")).all())
 
 
 def means(table: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
@@ -90,7 +98,7 @@ def means(table: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     found = pd.DataFrame({"value": seeds["mean"]})
     found["low"] = (seeds["mean"] - margin).fillna(own["low"])
     found["high"] = (seeds["mean"] + margin).fillna(own["high"])
-    if (table["analysis"] == PROBE).all():
+    if are_probes_of_numbers(table):
         found = found.assign(**{name: found[usual] for name, usual in R2_COLUMNS.items()})
     return found.reset_index()
 

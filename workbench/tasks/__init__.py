@@ -1,8 +1,10 @@
-"""Task generators that carry their true parameters."""
+"""Tasks with their labels: drawn from a prior, or cut from a user's series or table."""
+
+from workbench.tasks.batch import Batch
 
 # Importing a prior registers it.
 from workbench.tasks.priors import broad, gaussian, series, sinusoids, tabular, wide  # noqa: F401
 from workbench.tasks.registry import Signal, prior_names, register_prior
-from workbench.tasks.task_set import Batch, TaskSet
+from workbench.tasks.task_set import TaskSet, as_tasks
 
-__all__ = ["Batch", "Signal", "TaskSet", "prior_names", "register_prior"]
+__all__ = ["Batch", "Signal", "TaskSet", "as_tasks", "prior_names", "register_prior"]

@@ -52,6 +52,10 @@ def get_prior(name: str) -> Prior:
     return _PRIORS[name]
 
 
+def is_shipped(prior: str) -> bool:
+    return getattr(get_prior(prior), "__module__", "").startswith(f"{__package__}.")
+
+
 def check_options(name: str, options: dict[str, Any]) -> None:
     valid = list(inspect.signature(get_prior(name)).parameters)[2:]
     for option in options:

@@ -13,7 +13,6 @@ import numpy as np
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.core.specs import digest
-from workbench.tasks.registry import get_prior
 from workbench.tasks.task_set import TaskSet
 
 Signature = dict[str, list[float]]
@@ -23,10 +22,6 @@ Signatures = dict[str, Signature]
 _MAX_TASKS = 2000
 _TOLERANCE = 1e-5
 """As a share of an array's length."""
-
-
-def is_shipped(prior: str) -> bool:
-    return getattr(get_prior(prior), "__module__", "").startswith(f"{__package__}.")
 
 
 def is_repeatable(tasks: TaskSet) -> bool:
@@ -47,7 +42,9 @@ def signature_of(batches: Iterable[Mapping[str, Array]]) -> Signature:
 
 
 def signature(tasks: TaskSet) -> Signature:
-    """Of the values and the parameters of the first 2,000 tasks."""
+    """Of the values and the parameters of the first 2,000 tasks. Data is known by its hash."""
+    if tasks.data is not None:
+        return {tasks.data.digest: [1.0, 0.0]}
     batches = tasks.replace(n_tasks=min(tasks.n_tasks, _MAX_TASKS)).batches()
     return signature_of(
         {"y": batch.y, "y_query": batch.y_query}
@@ -65,7 +62,7 @@ def _prior_of(key: str) -> str:
 
 
 def signatures(task_sets: Iterable[TaskSet]) -> Signatures:
-    own = [tasks for tasks in task_sets if not is_shipped(tasks.prior)]
+    own = [tasks for tasks in task_sets if tasks.is_own_prior or tasks.data is not None]
     for tasks in own:
         if not is_repeatable(tasks):
             raise InputError(
@@ -92,6 +89,6 @@ def check_unchanged(folder: Path, held: Signatures | None, now: Signatures) -> N
     for key in held | now:
         if not agree(held.get(key, {}), now.get(key, {})):
             raise InputError(
-                f"Prior {_prior_of(key)!r} has changed: it no longer draws the tasks that "
+                f"{_prior_of(key)!r} has changed: it no longer gives the tasks that "
                 f"{folder} was made from. Choose a new folder."
             )

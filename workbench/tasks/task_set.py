@@ -1,23 +1,26 @@
-"""A seeded, endless supply of tasks from a prior, in batches."""
+"""Tasks in batches: a seeded, endless supply from a prior, or a user's own series or table."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from workbench.core.arrays import Array, as_finite
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Message, Setting
 from workbench.core.memory import require_memory
 from workbench.core.specs import Spec
 from workbench.kernels.exact import draw_exact, draw_features
-from workbench.kernels.families import Kernel, Rng
+from workbench.kernels.families import Rng
+from workbench.tasks import leaks
+from workbench.tasks.batch import Batch, Labels
+from workbench.tasks.data import Data, HeldData, require_held
 from workbench.tasks.priors.crowded import crowded_grid
 from workbench.tasks.priors.series_grid import stepped_grid
 from workbench.tasks.priors.tabular import table_like
-from workbench.tasks.registry import Signal, check_options, get_prior
+from workbench.tasks.registry import Signal, check_options, get_prior, is_shipped
 
 _ARRAYS_LIKE_Y = 4
 """The functions and their noisy values, each as rows and then stacked."""
@@ -36,29 +39,16 @@ def _is_valid_size(size: Size) -> bool:
     return least <= likeliest <= most and least < most
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Rows of [batch, points]; x has a last axis when there are several inputs.
-
-    The M realisations of a task are consecutive rows, and its truth is repeated for each.
-    """
-
-    x: Array
-    y: Array
-    x_query: Array
-    y_query: Array
-    f_query: Array
-    """The noise-free function at the queries."""
-    noise_std: Array
-    params: dict[str, Array]
-    kernels: list[Kernel | None]
+def _fixed_by(data: HeldData) -> dict[str, Any]:
+    counts = {"n_tasks": len(data), "n_query": data.n_query, "realisations": data.realisations}
+    return {"prior": data.name, "data": data, **counts, **data.sizes()}
 
 
 class TaskSet(Spec):
     """Which tasks to draw. Batch `i` depends on these settings and on `i` alone."""
 
     prior: str
-    """The name of a shipped prior, or of one from `register_prior`."""
+    """The name of a shipped prior, or of one from `register_prior`; or that of the `data`."""
     options: dict[str, Any] = {}
     """Keyword arguments for the prior's function."""
     n_tasks: PositiveInt = 2000
@@ -85,9 +75,13 @@ class TaskSet(Spec):
     tasks_per_grid: PositiveInt = 1
     """Consecutive tasks that share their x, so that a model can share their attention."""
     seed: NonNegativeInt = 0
+    data: Data | None = None
+    """In place of a prior: what `from_series` or `from_table` made. It fixes the sizes above."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.data is not None:
+            return self._check_data()
         check_options(self.prior, self.options)
         for name, size in (("n_context", self.n_context), ("n_inputs", self.n_inputs)):
             if not _is_valid_size(size):
@@ -98,18 +92,188 @@ class TaskSet(Spec):
             raise ValueError("domain must be (low, high)")
         return self
 
+    def _check_data(self) -> Self:
+        if isinstance(self.data, HeldData):
+            fixed = {name: field.default for name, field in type(self).model_fields.items()}
+            for name, value in (fixed | _fixed_by(self.data)).items():
+                if name not in ("batch_size", "seed") and getattr(self, name) != value:
+                    raise ValueError(f"{name} is fixed by the data; make the tasks again")
+        return self
+
+    @classmethod
+    def from_series(
+        cls,
+        data: Any,
+        labels: Any = None,
+        groups: Any = None,
+        *,
+        series: str | Sequence[str] | None = None,
+        time: str | Sequence[str] | None = None,
+        y: str | None = None,
+        periods: Any = None,
+        window: int | None = None,
+        stride: int | None = None,
+        n_context: int | None = None,
+        n_query: int | None = None,
+        seed: int = 0,
+        **reading: Any,
+    ) -> "TaskSet":
+        """A task for each of your series, whose last `n_query` points are held out.
+
+        `data` is a list of arrays of any lengths, a long DataFrame or a file. `labels` maps names
+        to a value for each series, point or window. Series of one of the `groups` are never split
+        between training and test. In a table, both may name columns, as do `series` (which tells
+        the series apart), `time` and `y`; `reading` takes `discover`'s other keywords for files.
+
+        `window` cuts each series into tasks of so many points, `stride` apart. `n_context` keeps
+        only the last so many before the queries. `periods` stand in for a calendar's, in steps.
+        """
+        from workbench.tasks import own_series
+
+        columns = {"group": series, "time": time, "y": y, **reading}
+        found = own_series.read(data, labels, groups, periods, columns)
+        return cls._of(own_series.cut(found, window, stride, n_context, n_query), seed)
+
+    @classmethod
+    def from_table(
+        cls,
+        X: Any,
+        y: Any = None,
+        n_context: int | None = None,
+        *,
+        n_query: int = 16,
+        n_tasks: int | None = None,
+        groups: Any = None,
+        seed: int = 0,
+    ) -> "TaskSet":
+        """Tasks of `n_context` rows and `n_query` held-out ones, which no context ever holds.
+
+        `X` is an array, a DataFrame or a file. `y` holds numbers or classes, or names a column;
+        by default it is the last. Equal rows, and rows of one of the `groups`, stay together.
+        """
+        from workbench.tasks import own_table
+
+        table = own_table.read(X, y, groups)
+        return cls._of(own_table.draw(table, n_context, n_query, n_tasks, seed), seed)
+
+    @classmethod
+    def _of(cls, data: HeldData, seed: int) -> "TaskSet":
+        return cls.parse({**_fixed_by(data), "seed": seed})
+
+    @property
+    def held(self) -> HeldData | None:
+        return None if self.data is None else require_held(self.data)
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether the contexts differ in length."""
+        return isinstance(self.n_context, tuple)
+
+    @property
+    def is_own_prior(self) -> bool:
+        """Whether the tasks come from a prior that its user may edit."""
+        return self.data is None and not is_shipped(self.prior)
+
+    @property
+    def labels(self) -> Labels:
+        """What probes may read, with a value for each realisation of each task."""
+        if data := self.held:
+            return {name: own.repeat(self.realisations) for name, own in data.labels.items()}
+        params = [batch.params for batch in self.batches()]
+        return {name: np.concatenate([own[name] for own in params]) for name in params[0]}
+
+    def take(self, indices: Any) -> "TaskSet":
+        """Of your own data: these tasks alone, by their numbers or a mask."""
+        if (data := self.held) is None:
+            raise InputError(
+                "Only tasks from data can be picked. Draw fewer with ", Setting("n_tasks")
+            )
+        try:
+            chosen = np.arange(len(data))[indices].reshape(-1)
+        except IndexError as error:
+            raise InputError(f"Those are not among the {len(data):,} tasks: {error}") from None
+        if not len(chosen):
+            raise InputError("No task is chosen.")
+        return self.replace(**_fixed_by(data.take(chosen)))
+
+    def sample(self, n_tasks: int, seed: int = 0) -> "TaskSet":
+        """At most so many tasks. A prior draws others for each `seed`; data has only its own."""
+        if self.data is None:
+            return self.replace(n_tasks=n_tasks, seed=self.seed + seed)
+        order = np.random.default_rng([self.seed, seed]).permutation(self.n_tasks)
+        return self.take(np.sort(order[:n_tasks]))
+
+    def task(self, index: int) -> pd.DataFrame:
+        """Of your own data: one task in your units and names, with the column is_query."""
+        one = self.take(index).held
+        assert one
+        return one.task(0)
+
+    def clusters(self, targets: Sequence[str] = ()) -> Array:
+        """A number for each task. Tasks of one cluster could give each other's `targets` away.
+
+        A task of -1 overlaps two clusters, and must be left out of any split.
+        """
+        if data := self.held:
+            return data.clusters(targets)
+        return self._repeats(targets) if self.is_own_prior else np.arange(self.n_tasks)
+
+    @property
+    def why_alike(self) -> Message:
+        """What joins tasks into few clusters."""
+        data = self.held
+        return data.why_alike if data else Message("A prior's repeats of one task count once.")
+
+    def _repeats(self, targets: Sequence[str]) -> Array:
+        """Tasks of a prior that share a stretch of their function, and the value of a target."""
+        signals, functions, grid = [], [], None
+        for batch in self.batches():
+            # On one grid and without noise, a function that comes again has the same values.
+            grid = np.concatenate([batch.x[0], batch.x_query[0]]) if grid is None else grid
+            for signal, y in list(zip(batch.signals, batch.y, strict=True))[:: self.realisations]:
+                signals.append(signal)
+                functions.append(np.ravel(signal.function(grid)) if signal.function else y)
+        tasks, keys = leaks.by_content(np.asarray(f, float) for f in functions)
+        values = (np.array([own.params[name] for own in signals], float) for name in targets)
+        links = [(tasks, keys + pd.util.hash_array(own)[tasks]) for own in values]
+        return leaks.clusters(self.n_tasks, links or [(tasks, keys)])
+
+    def _members(self, data: HeldData) -> list[Array]:
+        """The tasks of each batch."""
+        order = np.argsort(data.kinds, kind="stable")
+        alike = np.split(order, np.flatnonzero(np.diff(data.kinds[order])) + 1)
+        size = self.batch_size
+        return [own[start : start + size] for own in alike for start in range(0, len(own), size)]
+
     @property
     def n_batches(self) -> int:
-        """How many batches `n_tasks` fill; the last may be short."""
+        """How many batches `n_tasks` fill; some may be short."""
+        if data := self.held:
+            return len(self._members(data))
         return -(-self.n_tasks // self.batch_size)
 
     def batches(self) -> Iterator[Batch]:
-        """All `n_tasks`, a batch at a time."""
+        """All `n_tasks`, a batch at a time. Your own series come by length; see `indices`."""
+        if data := self.held:
+            yield from map(data.batch, self._members(data))
+            return
         for index in range(self.n_batches):
             yield self.batch(index, min(self.batch_size, self.n_tasks - index * self.batch_size))
 
+    def gathered(self, read: Callable[[Batch], Array]) -> Array:
+        """What `read` gives for each batch's rows, stacked in the set's order."""
+        parts = [(read(batch), batch.indices) for batch in self.batches()]
+        rows = np.concatenate([own for own, _ in parts])
+        places = [own for _, own in parts if own is not None]
+        return rows[np.concatenate(places).argsort()] if places else rows
+
     def batch(self, index: int = 0, size: int | None = None) -> Batch:
         """The first `size` tasks of batch `index`."""
+        if data := self.held:
+            members = self._members(data)
+            if index not in range(len(members)):
+                raise InputError(f"These tasks fill batches 0 to {len(members) - 1}, not {index}.")
+            return data.batch(members[index][:size])
         rng = np.random.default_rng([self.seed, index])
         n = _draw_size(self.n_context, rng)
         n_inputs = _draw_size(self.n_inputs, rng)
@@ -136,6 +300,7 @@ class TaskSet(Spec):
             noise_std=np.array([signal.noise_std for signal in signals]),
             params={k: np.array([s.params[k] for s in signals], float) for k in signals[0].params},
             kernels=[signal.kernel for signal in signals],
+            signals=signals,
         )
 
     def _require_room(self, count: int, n_points: int, n_inputs: int) -> None:
@@ -186,3 +351,13 @@ class TaskSet(Spec):
             f"Prior {self.prior!r} must return a Signal with a kernel, or with a function that "
             "gives one value for each x."
         )
+
+
+def as_tasks(tasks: TaskSet | str) -> TaskSet:
+    """From a task set, or the name of a prior."""
+    if not isinstance(tasks, TaskSet | str):
+        raise InputError(
+            f"The tasks must be a prior's name or a TaskSet, not a {type(tasks).__name__}. "
+            "TaskSet.from_series and TaskSet.from_table make one of your own data."
+        )
+    return TaskSet.parse({"prior": tasks}) if isinstance(tasks, str) else tasks

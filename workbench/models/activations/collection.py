@@ -1,6 +1,6 @@
 """Running a model over a task set and storing what it holds."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +14,7 @@ from torch import Tensor
 from probes.pooling import POOLINGS, pool
 from probes.results import Result
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.errors import InputError, MissingPart, Setting, unknown
 from workbench.core.files import replacing
 from workbench.core.memory import POINTS_IN_CACHE
 from workbench.core.progress import Progress, in_notebook
@@ -24,9 +24,12 @@ from workbench.models.activations.store import ColumnBatches, Store
 from workbench.models.hooked import Hooked
 from workbench.models.registry import as_model
 from workbench.models.sites import PATTERNS
-from workbench.tasks import Batch, TaskSet
+from workbench.tasks import Batch, TaskSet, as_tasks
 
 UNPOOLED = "none"
+QUERIES = "queries"
+"""In place of a pooling: the row of each held-out query."""
+_POOLINGS = (*POOLINGS, POWER, UNPOOLED, QUERIES)
 Column = tuple[str, str]
 """A hook name and a pooling."""
 Derived = Mapping[str, Callable[[Batch], Array]]
@@ -34,7 +37,7 @@ Derived = Mapping[str, Callable[[Batch], Array]]
 
 @dataclass(frozen=True)
 class Activations(Result):
-    """Arrays by the site names that were asked for, and the tasks' true parameters."""
+    """Arrays by the site names that were asked for, and the tasks' labels."""
 
     arrays: dict[str, Array]
     labels: dict[str, Array]
@@ -52,11 +55,14 @@ class Activations(Result):
             parts.append(pd.DataFrame(flat, columns=[f"{site}[{i}]" for i in range(flat.shape[1])]))
         return pd.concat(parts, axis=1)
 
-    def plot(self) -> Any:
-        """Each site's principal plane, coloured by the first label."""
+    def plot(self, label: str | None = None) -> Any:
+        """Each site's principal plane, coloured by a label: by default the first."""
         from workbench.models.activations import plots
 
-        return plots.principal_planes(self.arrays, self.labels)
+        if label is not None and label not in self.labels:
+            raise unknown("label", label, self.labels)
+        label = label or next(iter(self.labels), "")
+        return plots.principal_planes(self.arrays, label, self.labels.get(label))
 
     def save(self, path: str | Path) -> None:
         """Write a NumPy `.npz` with the keys `activations/SITE` and `labels/NAME`."""
@@ -80,18 +86,23 @@ def _require_finite(hook: str, values: Array) -> None:
 
 
 @torch.no_grad()
-def read_columns(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Column, Array]:
+def read_columns(
+    model: Hooked, x: Array, y: Array, columns: list[Column], periods: Sequence[float] = ()
+) -> dict[Column, Array]:
     """Activations of [batch, points] tasks, with the context's own points as the queries."""
     found: dict[Column, Array] = {}
     of_x = [column for column in columns if model.ignores_y(column[0])]
     if of_x:
         _, first, grid = np.unique(x, axis=0, return_index=True, return_inverse=True)
-        found = {k: v[grid.ravel()] for k, v in _run(model, x[first], y[first], of_x).items()}
+        found = _run(model, x[first], y[first], of_x, periods)
+        found = {column: values[grid.ravel()] for column, values in found.items()}
     rest = [column for column in columns if column not in found]
-    return found | (_run(model, x, y, rest) if rest else {})
+    return found | (_run(model, x, y, rest, periods) if rest else {})
 
 
-def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Column, Array]:
+def _run(
+    model: Hooked, x: Array, y: Array, columns: list[Column], periods: Sequence[float]
+) -> dict[Column, Array]:
     parts: dict[Column, list[Array]] = {column: [] for column in columns}
     hooks = list(dict.fromkeys(hook for hook, _ in columns))
     step = max(POINTS_IN_CACHE // y.shape[1], 1)
@@ -101,7 +112,9 @@ def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Colum
     power = None
     for start in range(0, len(y), step):
         rows = slice(start, start + step)
-        _, cache = model.run_with_cache(x[rows], y[rows], x[rows], names_filter=hooks)
+        _, cache = model.run_with_cache(
+            x[rows], y[rows], x[rows], names_filter=hooks, **model.told(periods)
+        )
         if any(pooling == POWER for _, pooling in columns) and not (power and has_one_grid):
             power = PowerPooling(x[rows])
         for hook, pooling in parts:
@@ -114,6 +127,14 @@ def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Colum
                 values = power(values) if power and pooling == POWER else pool(values, pooling)
             parts[hook, pooling].append(values)
     return {column: np.concatenate(values) for column, values in parts.items()}
+
+
+def _read_batch(model: Hooked, batch: Batch, columns: list[Column]) -> dict[Column, Array]:
+    pooled = [column for column in columns if column[1] != QUERIES]
+    found = read_columns(model, batch.x, batch.y, pooled, batch.periods)
+    if hooks := [hook for hook, pooling in columns if pooling == QUERIES]:
+        found |= {(h, QUERIES): rows for h, rows in _read_queries(model, hooks, batch).items()}
+    return found
 
 
 def _unshared(store: Store, *request: Any) -> dict[str, Array]:
@@ -139,12 +160,14 @@ def collect_columns(
     """
     wanted = {f"{hook}.{pooling}": (hook, pooling) for hook, pooling in columns}
     for hook, pooling in wanted.values():
-        if pooling not in (*POOLINGS, POWER, UNPOOLED):
-            raise unknown("pooling", pooling, (*POOLINGS, POWER, UNPOOLED))
+        if pooling not in _POOLINGS:
+            raise unknown("pooling", pooling, _POOLINGS)
+        if pooling == QUERIES and not tasks.n_query:
+            raise InputError("These tasks have no queries; give them an ", Setting("n_query"), ".")
         if hook.endswith(PATTERNS):
             raise InputError("Attention patterns are not stored; read them with run_with_cache.")
-        if pooling == UNPOOLED and isinstance(tasks.n_context, tuple):
-            raise InputError("Unpooled activations need one fixed n_context.")
+        if pooling == UNPOOLED and tasks.is_ragged:
+            raise InputError("Unpooled activations need one fixed ", Setting("n_context"), ".")
     with model.lock:
         if any(point.has_hooks() for point in model.hook_points()):
             raise InputError("The model has hooks attached, and the store keeps only plain runs.")
@@ -156,20 +179,21 @@ def collect_columns(
     def compute(missing: list[str]) -> ColumnBatches:
         needed = {name: wanted[name] for name in missing if name in wanted}
         for index, batch in enumerate(tasks.batches()):
-            found = read_columns(model, batch.x, batch.y, list(needed.values()))
+            found = _read_batch(model, batch, list(needed.values()))
             rows = {name: extras[name](batch) for name in missing if name not in wanted}
             rows |= {name: found[column] for name, column in needed.items()}
             if group > 1:
                 rows = {k: v.reshape(-1, group, *v.shape[1:]).mean(1) for k, v in rows.items()}
             for name, (_, pooling) in needed.items():
                 rows[name] = _halved(rows[name]) if pooling == UNPOOLED else rows[name].astype("f4")
-            yield rows
+            yield rows, None if batch.indices is None else batch.indices[::group] // group
             progress("collecting activations", index + 1, tasks.n_batches)
 
     n_rows = tasks.n_tasks * tasks.realisations // group
     store, request = store or Store(), (key, [*wanted, *extras], n_rows, compute)
     stored = _unshared(store, *request) if model.is_edited else store.columns(*request)
-    labels = dict(zip(key["labels"], np.array(stored.pop("labels")).T[1:], strict=True))
+    params = np.array(stored.pop("labels")).T[1:]
+    labels = tasks.labels if tasks.data else dict(zip(key["labels"], params, strict=True))
     return {wanted.get(name, name): values for name, values in stored.items()}, labels
 
 
@@ -185,7 +209,7 @@ def _halved(values: Array) -> Array:
 
 def _label_table(batch: Batch) -> Array:
     """The noise comes first, so that a prior without params still has a column to store."""
-    return np.column_stack([batch.noise_std, *batch.params.values()])
+    return np.column_stack([batch.noise_std, *(batch.params.values() if batch.signals else ())])
 
 
 def collect(
@@ -197,10 +221,12 @@ def collect(
     progress: Progress = in_notebook,
 ) -> Activations:
     """Activations at `sites` for every task: [tasks, width], or [tasks, points, width] in half
-    precision with `pooling="none"`. A second call reads them from the store.
+    precision with `pooling="none"`. "queries" gives each held-out row's.
+
+    A second call reads them from the store.
     """
     hooked = as_model(model)
-    task_set = TaskSet.parse({"prior": tasks}) if isinstance(tasks, str) else tasks
+    task_set = as_tasks(tasks)
     names = [sites] if isinstance(sites, str) else sites
     columns = {site: (hooked.hook_at(site), pooling) for site in names}
     found, labels = collect_columns(hooked, task_set, columns.values(), None, store, progress)
@@ -215,11 +241,29 @@ def as_rows(activation: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def read_rows(model: Hooked, hook: str, x: Array, y: Array, x_query: Array) -> Tensor:
+def read_rows(
+    model: Hooked, hook: str, x: Array, y: Array, x_query: Array, periods: Sequence[float] = ()
+) -> Tensor:
     """[batch, row, width] for a batch of tasks."""
-    activation = model.run_with_cache(x, y, x_query, names_filter=hook)[1][hook]
+    told = model.told(periods)
+    activation = model.run_with_cache(x, y, x_query, names_filter=hook, **told)[1][hook]
     require_batch_first(hook, activation, len(y))
     return as_rows(activation).float()
+
+
+@torch.no_grad()
+def _read_queries(model: Hooked, hooks: Sequence[str], batch: Batch) -> dict[str, Array]:
+    parts: dict[str, list[Array]] = {hook: [] for hook in hooks}
+    n_query, told = batch.y_query.shape[1], model.told(batch.periods)
+    step = max(POINTS_IN_CACHE // (batch.y.shape[1] + n_query), 1)
+    for start in range(0, len(batch.y), step):
+        task = [part[start : start + step] for part in (batch.x, batch.y, batch.x_query)]
+        _, cache = model.run_with_cache(*task, names_filter=list(hooks), **told)
+        for hook in hooks:
+            require_batch_first(hook, cache[hook], len(task[1]))
+            parts[hook].append(model.query_rows(hook, cache[hook], n_query).float().cpu().numpy())
+            _require_finite(hook, parts[hook][-1])
+    return {hook: np.concatenate(values) for hook, values in parts.items()}
 
 
 def collect_rows(
@@ -234,7 +278,7 @@ def collect_rows(
         raise InputError("Attention patterns are not stored; choose another site.")
 
     def read(batch: Batch) -> Array:
-        rows = read_rows(model, hook, batch.x, batch.y, batch.x_query).cpu().numpy()
+        rows = read_rows(model, hook, batch.x, batch.y, batch.x_query, batch.periods).cpu().numpy()
         _require_finite(hook, rows)
         return rows
 

@@ -13,7 +13,7 @@ from workbench.models.checkpoints import corrections_fingerprint, fingerprint
 from workbench.models.hooked import Hooked
 from workbench.models.sites import PATTERNS
 from workbench.tasks import TaskSet
-from workbench.tasks.signatures import Signature, is_shipped, signature, signature_of
+from workbench.tasks.signatures import Signature, signature, signature_of
 
 _N_TRIAL_TASKS = 2
 _N_SAMPLED_ROWS = 16
@@ -50,7 +50,7 @@ def store_key(model: Hooked, tasks: TaskSet) -> dict[str, Any]:
     small = [name for name in model.hook_dict if not name.endswith((*PATTERNS, "hook_result"))]
     sample = tasks.batch(0, min(tasks.batch_size, _N_SAMPLED_ROWS // tasks.realisations + 1))
     # A user's edit may show in few tasks, so many more of theirs are tried.
-    drawn = {} if is_shipped(tasks.prior) else {"drawn": digest(signature(tasks))}
+    drawn = {"drawn": digest(signature(tasks))} if tasks.is_own_prior else {}
     corrections = corrections_fingerprint(model)  # the trial's x need not be crowded
     return {
         **drawn,

@@ -22,7 +22,8 @@ from workbench.core.specs import digest
 MANIFEST = "manifest.json"
 _CHECKSUM_BYTES, _BLOCK_BYTES = 4, 1 << 20
 _ENTRY_NAME = re.compile("[0-9a-f]{20}")
-ColumnBatches = Iterable[dict[str, Array]]
+ColumnBatches = Iterable[tuple[dict[str, Array], Array | None]]
+"""Rows of each column, and their places if they do not follow the rows before."""
 
 
 def _default_cap() -> int:
@@ -82,8 +83,9 @@ class Store:
         """Append batch by batch, so that memory does not grow with the number of rows."""
         with ExitStack() as renames, ExitStack() as handles:
             files: dict[str, BinaryIO] = {}
-            for batch in batches:
+            for batch, places in batches:
                 if not files:
+                    shapes = {name: batch[name].shape[1:] for name in paths}
                     self._check_size(sum(batch[name][0].nbytes for name in paths) * n_rows)
                     for name, path in paths.items():
                         scratch = renames.enter_context(replacing(path))
@@ -91,9 +93,13 @@ class Store:
                         header = np.lib.format.header_data_from_array_1_0(batch[name].copy("C"))
                         header["shape"] = (n_rows, *batch[name].shape[1:])
                         np.lib.format.write_array_header_1_0(files[name], header)
+                    starts = {name: file.tell() for name, file in files.items()}
                 for name, file in files.items():
-                    file.write(batch[name].tobytes())
+                    if batch[name].shape[1:] != shapes[name]:
+                        raise InputError(f"The tasks differ in their rows at {name}. Pool them.")
+                    _write_rows(file, starts[name], batch[name], places)
             for file in files.values():
+                file.seek(0, os.SEEK_END)
                 file.flush()
                 file.write(_checksum(Path(file.name), file.tell()))
 
@@ -136,6 +142,15 @@ class Store:
     def clear(self) -> int:
         """Delete every entry that is not being written; returns the bytes freed."""
         return sum(self._remove(entry) for entry in self.entries())
+
+
+def _write_rows(file: BinaryIO, start: int, rows: Array, places: Array | None) -> None:
+    if places is None:
+        file.write(rows.tobytes())
+        return
+    for place, row in zip(places, rows, strict=True):
+        file.seek(start + place * row.nbytes)
+        file.write(row.tobytes())
 
 
 def _is_entry(folder: Path) -> bool:

@@ -10,14 +10,16 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from workbench.core.arrays import Array, as_finite, as_floats
 from workbench.core.errors import InputError
 from workbench.models.adapters.base import Adapter, Build, importing, reading, with_weights
 from workbench.models.adapters.files import file_in_folder
 from workbench.models.attention_taps import AttentionTap
-from workbench.models.foreign import even_step, steps_ahead
+from workbench.models.foreign import steps_ahead, with_gaps_as_nan
 from workbench.models.hooked import Step
 from workbench.models.points import is_hooked
 from workbench.models.sites import RowKind, layer_hook
@@ -27,6 +29,17 @@ with importing("Chronos", "chronos"):
     from transformers import T5Config
 
 _TIED_TO_SHARED = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
+
+
+def _filled(y: Any) -> tuple[Tensor, Tensor]:
+    """With each series' mean for its missing values, and where those are."""
+    values = y if isinstance(y, Tensor) else torch.from_numpy(as_floats(y, "y").copy())
+    is_missing = values.isnan()
+    if not is_missing.any():
+        return values, is_missing
+    if ((~is_missing).sum(-1) < 2).any():
+        raise InputError("y needs 2 or more values that are not missing.")
+    return values.where(~is_missing, values.detach().nanmean(-1, keepdim=True)), is_missing
 
 
 class ChronosBolt(Adapter):
@@ -74,6 +87,19 @@ class ChronosBolt(Adapter):
             return out
         return self._with_last_stream_of(y, base, x, x_query)
 
+    def task_tensors(self, x: Any, y: Any, x_query: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """NaN in y is a missing value, which the package masks."""
+        filled, is_missing = _filled(y)
+        x, y, x_query = super().task_tensors(x, filled, x_query)
+        return x, y.masked_fill(is_missing.to(y.device), torch.nan), x_query
+
+    def _units(self, y: Any) -> tuple[Tensor, Tensor]:
+        return super()._units(_filled(y)[0])
+
+    def forecast_points(self, x: Any) -> Array:
+        ordered = torch.from_numpy(np.sort(as_finite(x, "x").ravel()))[None]
+        return super().forecast_points(with_gaps_as_nan(ordered, ordered)[0])
+
     def _quantiles(self, series: Tensor, n_steps: int) -> Tensor:
         """[batch, step, quantile]. Beyond its horizon, the package feeds its forecast back in."""
         if n_steps <= self.horizon:
@@ -86,9 +112,9 @@ class ChronosBolt(Adapter):
         """Quantiles at the queries. Analyses give the context itself, and get the whole horizon."""
         is_analysis = x.equal(x_query)
         x, order = x[..., 0].sort(dim=1)
-        series = self._typed(y.gather(1, order))
+        x, y = with_gaps_as_nan(x, y.gather(1, order))
+        series = self._typed(y)
         if is_analysis:
-            even_step(x)
             return self._quantiles(series, self.horizon)
         steps = steps_ahead(x, x_query[..., 0], self._context_length).to(self.device)
         return self._quantiles(series, int(steps.max()) + 1).take_along_dim(steps[..., None], 1)

@@ -56,6 +56,9 @@ class SeriesPFN(HookedPFN):
         self._alike(told)
         return told
 
+    def told(self, periods: Sequence[float]) -> dict[str, Any]:
+        return {"periods": periods} if len(periods) else {}
+
     def forecast_points(self, x: Any) -> Array:
         ordered = np.sort(as_finite(x, "x").ravel())
         steps, size = whole_steps(torch.from_numpy(ordered)[None])

@@ -1,6 +1,6 @@
 """What a feature may stand for: the true quantities at each row, and tuning curves against them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -34,9 +34,8 @@ def all_tasks(tasks: TaskSet) -> Batch:
     """Every batch of a task set of fixed sizes, as one."""
     batches = list(tasks.batches())
     arrays = {
-        field.name: np.concatenate([getattr(batch, field.name) for batch in batches])
-        for field in fields(Batch)
-        if field.name not in ("params", "kernels")
+        name: np.concatenate([getattr(batch, name) for batch in batches])
+        for name in ("x", "y", "x_query", "y_query", "f_query", "noise_std")
     }
     params = {k: np.concatenate([batch.params[k] for batch in batches]) for k in batches[0].params}
     return Batch(**arrays, params=params, kernels=[k for batch in batches for k in batch.kernels])

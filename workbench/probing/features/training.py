@@ -32,7 +32,7 @@ from workbench.probing.features.autoencoder import (
 from workbench.probing.features.dictionaries import Sparse
 from workbench.probing.features.recipe import AutoencoderRecipe, tasks_for
 from workbench.tasks import TaskSet
-from workbench.tasks.signatures import is_shipped, signature
+from workbench.tasks.signatures import signature
 
 RUN_FILE, RUN_KIND = "run.json", "autoencoder-run"
 SOURCES = ("model", "twin")
@@ -110,7 +110,7 @@ def _saved_recipe(folder: Path) -> AutoencoderRecipe | None:
 def _claim(folder: Path, recipe: AutoencoderRecipe, model: Hooked, force: bool) -> None:
     """Make `folder` this run's, unless it holds another."""
     identity = {"recipe": recipe.plain(), "model_hash": checkpoints.fingerprint(model)}
-    if not is_shipped(recipe.tasks.prior):
+    if recipe.tasks.is_own_prior:
         identity["prior"] = digest(signature(recipe.tasks))
     record = folder / RUN_FILE
     refuse_other_checkpoint(folder)

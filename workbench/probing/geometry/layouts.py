@@ -1,10 +1,9 @@
-"""How activations are laid out: embeddings, phase invariance and CKA."""
+"""How activations are laid out: embeddings and phase invariance."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 import probes
 from workbench.core.arrays import Array
@@ -13,6 +12,7 @@ from workbench.core.progress import Progress, in_notebook
 from workbench.models.activations.collection import collect, read_columns
 from workbench.models.hooked import Hooked
 from workbench.tasks import TaskSet
+from workbench.tasks.data import is_class, is_known
 
 PHASE_FREQUENCIES = np.linspace(0.7, 4.9, 7)
 _PHASES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
@@ -32,6 +32,14 @@ def _flat(pooled: Array) -> Array:
     return pooled.reshape(len(pooled), -1)
 
 
+def _correlation(features: Array, label: Array) -> float:
+    """Over the tasks that have the label. Any two classes are equally far apart."""
+    known = is_known(label)
+    values = label[known]
+    target = 1.0 * (values[:, None] == np.unique(values)) if is_class(label) else values
+    return probes.distance_correlation(features[known], target)
+
+
 def embeddings(
     model: Hooked,
     tasks: TaskSet,
@@ -49,8 +57,7 @@ def embeddings(
             features = _flat(found[site])
             points[site] = embed(features, method, tasks.seed)
             correlations[site] = {
-                name: probes.distance_correlation(features, values)
-                for name, values in found.labels.items()
+                name: _correlation(features, values) for name, values in found.labels.items()
             }
     return Embeddings(method, points, found.labels, correlations)
 
@@ -68,9 +75,3 @@ def phase_invariance(
         site: probes.phase_invariance(found[column].reshape(*y.shape[:2], -1))
         for site, column in zip(sites, columns, strict=True)
     }
-
-
-def layer_similarity(first: Hooked, second: Hooked, tasks: TaskSet) -> pd.DataFrame:
-    """CKA of mean-pooled H: a row for each layer of `first`, a column for each of `second`."""
-    a, b = (collect(model, tasks, model.layer_hooks("h")).arrays for model in (first, second))
-    return pd.DataFrame([[probes.cka(_flat(u), _flat(v)) for v in b.values()] for u in a.values()])

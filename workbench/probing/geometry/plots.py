@@ -1,4 +1,4 @@
-"""Figures of embeddings, phase invariance and similarity."""
+"""Figures of embeddings and of phase invariance."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -10,35 +10,34 @@ import plotly.graph_objects as go
 from probes import PhaseInvariance
 from workbench.core.arrays import Array
 from workbench.core.plotting import theme
-from workbench.core.plotting.data import grid_table, stacked, with_table
+from workbench.core.plotting.data import stacked, with_table
 from workbench.core.plotting.theme import (
     COLOURS,
     Trace,
-    axis,
     dots,
     figure,
-    heatmap,
     line,
     log_axis,
 )
+from workbench.models.activations.plots import coloured_by, labelled_dots
 from workbench.probing.geometry.layouts import PHASE_FREQUENCIES, Embeddings
 from workbench.probing.plots import with_unit
 
 _METHOD_NAMES = {"pca": "PCA", "tsne": "t-SNE", "umap": "UMAP"}
 
 
-def _scatter(points: Array, site: str, values: Array, marked: int | None) -> list[Trace]:
-    """A dot for each task, whose number is its `customdata`."""
-    options: Trace = {
-        "marker": {"coloraxis": "coloraxis"},
-        "hovertemplate": "task %{customdata}: %{marker.color:.2f}<extra></extra>",
-        "customdata": list(range(len(values))),
-    }
-    traces = [dots(points[:, 0], points[:, 1], site, values, 6, **options)]
+def _scatter(
+    points: Array, values: Array | None, marked: int | None, is_first: bool
+) -> list[Trace]:
+    traces = labelled_dots(points, values, in_legend=is_first)
     if marked is not None and marked < len(points):
         ring = {"symbol": "circle-open", "line": {"width": 3}}
         across, up = points[[marked]].T
-        traces.append(dots(across, up, "chosen", theme.RED, 16, marker=ring, hoverinfo="skip"))
+        traces.append(
+            dots(
+                across, up, "chosen", theme.RED, 16, marker=ring, hoverinfo="skip", showlegend=False
+            )
+        )
     return traces
 
 
@@ -51,22 +50,22 @@ def embeddings_figure(
     marked: int | None = None,
 ) -> go.Figure:
     """`names` are the sites' titles, and the task `marked` gets a ring."""
-    values = found.labels[label]
+    values = found.labels.get(label)
     cells, tables = {}, {}
     for site in sites:
         points = found.points[site]
         name = names[site] if names else site.upper()
-        finding = f"ρ = {found.correlations[site][label]:.2f}" if points.any() else "one point"
-        cells[f"{theme.text(name)}: {finding}"] = _scatter(points, site, values, marked)
+        rho = found.correlations[site].get(label)
+        finding = (
+            "one point" if not points.any() else "no label" if rho is None else f"ρ = {rho:.2f}"
+        )
+        cells[f"{theme.text(name)}: {finding}"] = _scatter(points, values, marked, not cells)
         coordinates = {"task": range(len(points)), "x": points[:, 0], "y": points[:, 1]}
         tables[name if names else site] = pd.DataFrame(coordinates | {f"true_{label}": values})
     method = _METHOD_NAMES[found.method]
     height = 100 + 200 * math.ceil(len(cells) / columns)
     grid = theme.panels(cells, columns, f"{method} 1", f"{method} 2", height)
-    bar = {"title": {"text": with_unit(label), "side": "right"}, "thickness": 12}
-    grid.update_layout(
-        showlegend=False, coloraxis={"colorscale": theme.SEQUENTIAL, "colorbar": bar}
-    )
+    coloured_by(grid, with_unit(label), values)
     for update in (grid.update_xaxes, grid.update_yaxes):
         update(showticklabels=False, ticks="")
     return with_table(grid, stacked(tables, "site"))
@@ -108,10 +107,3 @@ def phase_variance_figure(found: dict[str, PhaseInvariance]) -> go.Figure:
         for source, colour in (("phase", theme.GREEN), ("frequency", theme.PINK))
     ]
     return with_table(figure(traces, "site", log_axis("variance of the pooled site")), table)
-
-
-def similarity_figure(table: pd.DataFrame, rows: str, columns: str) -> go.Figure:
-    trace = heatmap(table, "linear CKA", zmin=0, zmax=1, texttemplate="%{z:.2f}")
-    x, y = (axis(f"layer of {theme.text(name)}", dtick=1) for name in (columns, rows))
-    cells = grid_table(table.to_numpy(), "cka", layer=table.index, other_layer=table.columns)
-    return with_table(figure([trace], x, y, 280), cells.assign(model=rows, other_model=columns))
