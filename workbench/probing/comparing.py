@@ -12,6 +12,7 @@ from probes.results import Result
 from workbench.core.arrays import Array
 from workbench.core.errors import as_input_errors
 from workbench.core.progress import Progress, in_notebook
+from workbench.core.threads import one_thread
 from workbench.models.activations.collection import QUERIES, collect
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
@@ -68,6 +69,7 @@ def _layers(model: Hooked, tasks: TaskSet, site: str, progress: Progress) -> lis
     return [by_query(tasks, found[hook]) if is_table else found[hook] for hook in hooks]
 
 
+@one_thread()
 def layer_similarity(
     model: Model,
     tasks: TaskSet | str = "frequency",
@@ -97,6 +99,7 @@ def layer_similarity(
     return LayerSimilarity(table, (reason,) if reason else (), (name, other_name))
 
 
+@one_thread()
 def probe_transfer(
     model: Model,
     tasks: TaskSet | str = "frequency",

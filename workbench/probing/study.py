@@ -19,6 +19,7 @@ from workbench.core.memory import require_memory
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec
 from workbench.core.tables import of_kind
+from workbench.core.threads import one_thread, threads_for
 from workbench.models.activations.collection import QUERIES, UNPOOLED, Column, collect_columns
 from workbench.models.activations.store import Store
 from workbench.models.hooked import Hooked
@@ -271,7 +272,7 @@ class ProbeStudy:
             return self._model_free_scores[key]
         features, seed = self.features(reading, source, question), self.tasks.seed
         labels = question.labels(self.params)
-        with as_input_errors():
+        with as_input_errors(), threads_for(features.size * min(features.shape[-2:])):
             labels = shuffled(labels, seed) if source == SHUFFLED else labels
             estimator = self._probe(reading, features)
             score = probes.evaluate(features, labels, estimator, question.split, seed)
@@ -287,6 +288,7 @@ class ProbeStudy:
             self._progress("fitting probes", len(scores), len(controls) + 1)
         return ProbeResult(reading, question.targets, scores.pop(MODEL), scores, notes)
 
+    @one_thread()
     def run(self, reading: Reading, controls: Sequence[str] = CONTROLS) -> ProbeResult:
         first, *others = (self._answer(reading, controls, one) for one in self.questions)
         return replace(first, others=tuple(replace(one, notes=()) for one in others))
@@ -307,6 +309,7 @@ class ProbeStudy:
             )
         return self.questions[0]
 
+    @one_thread()
     def data_efficiency(self, reading: Reading) -> pd.DataFrame:
         """The score against the number of training tasks, beside the controls' features."""
         rows = []
