@@ -18,7 +18,7 @@ from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.models.twins import TWIN, twin_or_reason
 from workbench.probing.controls import MODEL
-from workbench.probing.questions import by_query
+from workbench.tasks.questions import by_query
 from workbench.probing.study import ProbeStudy, Reading
 from workbench.tasks import TaskSet, as_tasks
 from workbench.tasks.data import TableData

@@ -34,7 +34,7 @@ from workbench.probing.controls import (
     model_free_features,
     usual_controls,
 )
-from workbench.probing.questions import Question, by_query, questions
+from workbench.tasks.questions import Question, by_query, questions
 from workbench.tasks import TaskSet, as_tasks
 
 Pooling = Literal["mean", "max", "mean+std", "attention", "none"]
