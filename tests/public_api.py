@@ -23,6 +23,7 @@ from workbench.models.cache import Cache
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.series import SeriesPFN
 from workbench.paper.attention.results import Results
+from workbench.probing.comparing import LayerSimilarity, ProbeTransfer
 from workbench.probing.features.autoencoder import Autoencoder
 from workbench.probing.features.examples import Example, TopExamples
 from workbench.probing.features.report import Feature, FeatureReport
@@ -55,9 +56,11 @@ RETURNED = [
     FrequencyResponses,
     HookedPFN,
     KernelAlignment,
+    LayerSimilarity,
     Period,
     Prediction,
     ProbeResult,
+    ProbeTransfer,
     Results,
     SeriesPFN,
     SeriesSpectrum,
@@ -71,7 +74,8 @@ INTERNAL = {
     *("Circuit.points", "Circuit.ranking", "Circuit.effects", "Circuit.fixed_links"),
     *("Circuit.exact_edges", "Circuit.search_hash"),
     *("HookedPFN.run_batch", "SeriesPFN.run_batch", "SeriesPFN.rows_in_steps"),
-    *("HookedPFN.run_task", "SeriesPFN.run_task"),
+    *("HookedPFN.run_task", "SeriesPFN.run_task", "HookedPFN.told", "SeriesPFN.told"),
+    *("Batch.joined", "Batch.signals"),
     *("Discovery.history", "Discovery.single_history"),
     *("Autoencoder.sparse", "Autoencoder.of_twin", "FeatureReport.sample"),
     *("Decoder.prepare", "Decoder.validate"),

@@ -33,7 +33,7 @@ AHEAD = X[-1] + (X[1] - X[0]) * np.arange(1, 4)
 
 SMALL = {"n_context": 16, "n_pairs": 4, "n_tasks": 2}
 OWN_SETTINGS = {
-    "probe": {"n_tasks": 30},
+    **{name: {"n_tasks": 30} for name in ("probe", "transfer", "similarity")},
     "erasure": {"n_tasks": 30},
     "attribution": {"site": "pattern"},
     "weights": {"task": "spectral-mixture"},
@@ -48,8 +48,8 @@ OWN_SETTINGS = {
         "n_context": 24,
     },
 }
-TWIN_IS_NO_RERUN = {"circuit", "edges"}
-"""Their twin gets the model's own edges, and estimates where the model's effects are exact."""
+TWIN_IS_NO_RERUN = {"circuit", "edges", "similarity"}
+"""Their twin gets the model's own edges, or is compared with the model's own layers."""
 PLACE = ["quantity", "target", "layer", "head", "item"]
 
 
@@ -125,7 +125,8 @@ def phase_invariance(model):
 
 
 def layer_similarity(model):
-    cka = layouts.layer_similarity(model, model, TASKS).to_numpy()
+    table = workbench.layer_similarity(model, TASKS, controls=False).table()
+    cka = table.pivot(index="layer", columns="other_layer", values="cka").to_numpy()
     assert_allclose(cka.diagonal(), 1)
     assert 0 < cka[0, -1] == pytest.approx(cka[-1, 0]) != 1
 
@@ -239,13 +240,13 @@ CHECKS = {
     )
 } | {f"table: {name}": lambda m, name=name: entry_of_the_table(name, m) for name in ANALYSES}
 
-LENSES = ("layer_lens", "table: weights", "table: solver")
+LENSES = ("layer_lens", "table: lens", "table: weights", "table: solver")
 NEED_INTERPOLATION = (*LENSES, "frequency_responses", "distance_bands")
 NEED_LAYERS = (
     *NEED_INTERPOLATION,
     *("probe_a_head", "layer_similarity", "patching_map", "carried", "decompose_resid"),
     *(f"table: {name}" for name in ("patching", "attribution", "direct", "edges", "paths")),
-    *("table: ablation", "table: circuit"),
+    *("table: ablation", "table: circuit", "table: transfer", "table: similarity"),
 )
 NEED_PREDICTIONS = (
     *("predict", "effective_weights", "steer_a_feature"),

@@ -25,7 +25,8 @@ from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.pages import features
 from workbench.models.checkpoints import PRETRAINED, fingerprint, save_model
 from workbench.probing.features import training
-from workbench.probing.features.quantities import all_tasks, true_quantities, tune
+from workbench.probing.features.chunks import Chunks
+from workbench.probing.features.quantities import true_quantities, tune
 from workbench.probing.features.recipe import DEFAULT_TASKS, AutoencoderRecipe
 
 FIXTURE = Path(__file__).parent / "fixtures/autoencoder-v1"
@@ -64,8 +65,9 @@ def test_a_match_is_scored_on_other_tasks(rng):
 
 
 def test_the_phase_and_distance_at_a_query_are_the_true_ones(model):
-    batch = all_tasks(TASKS.replace(prior="frequency", options={}, batch_size=5))
-    truth = true_quantities(model, model.hook_at("h"), batch, 6)
+    chunks = Chunks(TASKS.replace(prior="frequency", options={}, batch_size=5))
+    (batch,) = chunks.batches
+    truth = true_quantities(model, model.hook_at("h"), chunks, np.full(chunks.n_rows, 6))
     np.testing.assert_allclose(np.cos(truth["phase"]), batch.f_query, atol=1e-9)
     gaps = np.abs(batch.x_query[:, :, None] - batch.x[:, None])
     np.testing.assert_allclose(truth["distance"], gaps.min(2))
@@ -124,7 +126,7 @@ def test_the_reports_loss_is_that_of_the_splice_hook_and_every_result_draws(make
     model = make()
     found = workbench.train_autoencoder(model, site, 0, **SMALL)
     report = found.report()
-    batch = all_tasks(report.tasks)
+    (batch,) = Chunks(report.tasks).batches
     y, y_query = batch.y[8:], batch.y_query[8:]
     with torch.no_grad(), model.hooks([found.splice()]):
         loss = model.nll(model(batch.x[8:], y, batch.x_query[8:]), y, y_query).mean().item()

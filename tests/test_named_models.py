@@ -9,7 +9,6 @@ from conftest import tiny_model
 from distributed import LocalCluster
 
 import workbench
-from workbench.core.errors import InputWarning
 from workbench.dashboard import server
 from workbench.models import registry
 from workbench.models.checkpoints import save_model
@@ -78,8 +77,8 @@ def test_a_site_is_read_in_the_models_that_have_it():
     save_model(tiny_model(), Path("runs/ours"))
     save_model(tiny_model(seed=1, n_layers=1), Path("runs/ours/steps/10"))
     spec = SPEC | {"models": ["mine", "runs/ours@10"], "sites": ["h", "mlp_out"], "controls": []}
-    with pytest.warns(InputWarning, match="mine has no site 'mlp_out'"):
-        table = workbench.sweep(spec, "out").dropna(subset="r2")
+    table = workbench.sweep(spec, "out").dropna(subset="r2")
+    assert "mine has no site 'mlp_out'" in table.attrs["notes"][0]
     assert table[["model", "site", "layer"]].to_numpy().tolist() == [
         ["mine", "h", 0],
         ["mine", "h", 1],

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,6 +16,7 @@ from workbench.cli.console import (
     progress_bar,
     run_plugins,
 )
+from workbench.cli.data_flags import with_data_flags
 from workbench.core import files
 from workbench.core.errors import InputError, Setting
 
@@ -90,14 +91,17 @@ def _find(
         print(f"In {out}: {', '.join(_FILES)}")
 
 
+@with_data_flags
 def circuit(
+    own_data: dict[str, Any],
     model: Annotated[str, typer.Option(help=MODEL_NAMES)] = "dva-spectral",
     vary: Annotated[
-        str,
+        str | None,
         typer.Option(
-            help="What a pair differs in: noise, frequency, bandwidth, phase, outlier or relevance."
+            help="What a pair differs in: frequency (the default), noise, bandwidth, phase, "
+            "outlier or relevance. With --data: a label, a column, window or labels (the default)."
         ),
-    ] = "frequency",
+    ] = None,
     task: Annotated[str | None, typer.Option(help="The prior; by default one that suits.")] = None,
     metric: Annotated[
         str | None, typer.Option(help="mean, log_std or nll; by default what --vary moves most.")
@@ -115,7 +119,7 @@ def circuit(
     reverse: Annotated[bool, typer.Option("--reverse", help="Exchange base and donor.")] = False,
     controls: bool = True,
     n_pairs: Annotated[int, typer.Option(help="Half find a circuit, and half score it.")] = 32,
-    n_context: int = 64,
+    n_context: Annotated[int | None, typer.Option(help="Of a prior, 64 by default.")] = None,
     seed: int = 0,
     out: Annotated[Path | None, typer.Option(help="A folder for the results.")] = None,
     as_json: AsJson = False,
@@ -130,7 +134,7 @@ def circuit(
     pairs = {"vary": vary, "task": task, "n_pairs": n_pairs, "n_context": n_context, "seed": seed}
     place = {"site": site, "layer": layer, "paths": path}
     scoring = {"metric": metric, "faithfulness": faithfulness, "against": against}
-    settings = {**pairs, **place, **scoring, "reverse": reverse, "controls": controls}
+    settings = {**pairs, **own_data, **place, **scoring, "reverse": reverse, "controls": controls}
     if analysis != "circuit":
         run_analysis(analysis, settings, model, out, as_json, plugin, device, force)
         return

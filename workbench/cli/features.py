@@ -1,7 +1,7 @@
 """`workbench autoencoder` and `features`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,6 +17,7 @@ from workbench.cli.console import (
     run_plugins,
     use_device,
 )
+from workbench.cli.data_flags import with_data_flags
 from workbench.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,7 +42,9 @@ def _print_report(found: "Autoencoder", report: "FeatureReport") -> None:
     print(f"{found}\n{report}\n\nThe features that follow a true quantity best:\n{_text(best)}")
 
 
+@with_data_flags
 def autoencoder(
+    own_data: dict[str, Any],
     out: Annotated[Path, typer.Option(help="The folder to write, or to resume.")],
     recipe: Annotated[
         str | None, typer.Argument(help="A TOML file, or dva or dva-spectral; options override it.")
@@ -64,6 +67,7 @@ def autoencoder(
     from workbench.models.registry import load
     from workbench.probing.features.recipe import AutoencoderRecipe
     from workbench.probing.features.training import run_recipe
+    from workbench.sweeps.analysis import Analysis
 
     run_plugins(plugin)
     values = read_toml(config_path(recipe, "autoencoders", "recipe")) if recipe else {}
@@ -71,7 +75,10 @@ def autoencoder(
     options |= {"k": k, "steps": steps, "seed": seed}
     values |= {name: value for name, value in options.items() if value is not None}
     parsed = AutoencoderRecipe.parse(values, recipe or "options")
-    if n_tasks is not None:
+    if own_data:
+        tasks = Analysis.parse(own_data, "options").task_set()
+        parsed = parsed.replace(tasks=tasks.sample(n_tasks) if n_tasks else tasks)
+    elif n_tasks is not None:
         parsed = parsed.replace(tasks=parsed.tasks.replace(n_tasks=n_tasks))
     if parsed.model is None:
         raise InputError("Name the model with --model, or give a recipe that does.")

@@ -1,7 +1,7 @@
 """`workbench probe`, `sweep`, `experiment` and `train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,16 +14,34 @@ from workbench.cli.console import (
     Plugins,
     print_json,
     progress_bar,
+    records,
     run_plugins,
     use_device,
     warn,
 )
+from workbench.cli.data_flags import with_data_flags
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _DEFAULT_SITES = ["h", "v"]
-_PROBE_COLUMNS = ["site", "source", "target", "r2", "r2_low", "r2_high", "low", "high"]
+_SCORES = {
+    "R²": ["r2", "low", "high"],
+    "AUC": ["auc", "low", "high"],
+    "balanced accuracy": ["accuracy", "accuracy_low", "accuracy_high"],
+}
 
 
+def _print_scores(table: "pd.DataFrame", rows: list[str]) -> None:
+    """The table's first three columns are a score and its interval."""
+    figures = table.iloc[:, :3].to_numpy()
+    texts = table.assign(score=[f"{v:6.3f} [{low:6.3f}, {high:6.3f}]" for v, low, high in figures])
+    print(texts.pivot_table("score", rows, "site", aggfunc="first", sort=False).to_string())
+
+
+@with_data_flags
 def probe(
+    own_data: dict[str, Any],
     model: Annotated[str, typer.Option(help=MODEL_NAMES)] = "dva",
     task: Annotated[str, typer.Option(help="A prior whose parameters to read.")] = "frequency",
     site: Annotated[
@@ -37,8 +55,11 @@ def probe(
     alpha: Annotated[
         float | None, typer.Option(help="By default, chosen on validation tasks.")
     ] = None,
-    n_tasks: int = 2000,
-    n_context: int = 200,
+    targets: Annotated[
+        str | None, typer.Option(help="Labels, with commas; by default all.")
+    ] = None,
+    n_tasks: Annotated[int | None, typer.Option(help="Of a prior, 2,000 by default.")] = None,
+    n_context: Annotated[int | None, typer.Option(help="Of a prior, 200 by default.")] = None,
     n_inputs: Annotated[int, typer.Option(help="With several, x is drawn at random.")] = 1,
     seed: int = 0,
     curve: Annotated[bool, typer.Option("--curve", help="Score against training size.")] = False,
@@ -46,41 +67,42 @@ def probe(
     plugin: Plugins = None,
     device: Device = None,
 ) -> None:
-    """Probe a model for a task's true parameters, beside the controls."""
+    """Probe a model for its tasks' labels, beside the controls."""
     import pandas as pd
 
     from workbench.models.registry import load
     from workbench.probing.study import ProbeStudy
     from workbench.sweeps.analyses import Probe
+    from workbench.sweeps.analysis import given
 
     run_plugins(plugin)
-    tasks = {"task": task, "n_tasks": n_tasks, "n_context": n_context, "n_inputs": n_inputs}
+    tasks = given(task=task, n_tasks=n_tasks, n_context=n_context, n_inputs=n_inputs, **own_data)
     place = {"layer": layer, "head": head, "pooling": pooling}
-    run = Probe.parse({**tasks, **place, "probe": kind, "alpha": alpha, "seed": seed}, "options")
+    fitting = {"probe": kind, "alpha": alpha, "targets": targets, "seed": seed}
+    run = Probe.parse(tasks | place | fitting, "options")
     hooked = load(model, device)
     sites = site or [name for name in _DEFAULT_SITES if name in hooked.sites] or _DEFAULT_SITES
-    readings = [run.replace(site=name) for name in sites]
+    readings = [run.model_copy(update={"site": name}) for name in sites]
     with progress_bar() as progress:
-        study = ProbeStudy(hooked, run.task_set(), progress=progress)
+        study = ProbeStudy(hooked, run.task_set(), run.targets, progress=progress)
         if curve:
             table = pd.concat([study.data_efficiency(r).assign(site=r.site) for r in readings])
         else:
-            table = study.compare(readings)[_PROBE_COLUMNS]
+            table = study.compare(readings)
+            table = table[["site", *(name for name in table if name not in run.place())]]
     for note in table.attrs["notes"]:
         warn(note, "Note")
     if as_json:
-        print_json(table.to_dict("records"))
+        print_json(records(table))
         return
-    print(
-        f"Test R² of {kind} for {', '.join(study.targets)}: {model}, {pooling} pooling"
-        ", 95% intervals\n"
-    )
-    table["score"] = [
-        f"{r.r2:6.3f} [{r.r2_low:6.3f}, {r.r2_high:6.3f}]" for r in table.itertuples()
-    ]
-    rows = ["source", "n_train"] if curve else ["target", "source"]
-    wide = table.pivot_table("score", rows, "site", aggfunc="first", sort=False)
-    print((wide if curve or len(study.targets) > 1 else wide.loc["all"]).to_string())
+    rows = ["source", "n_train"] if curve else ["target"] * (len(study.targets) > 1) + ["source"]
+    for name, columns in _SCORES.items():
+        if columns[0] in table:
+            own = table.dropna(subset=columns[0])
+            named = own.get("target", pd.Series()).drop_duplicates().tolist()
+            read = ", ".join(study.targets if curve or "all" in named else named)
+            print(f"Test {name} of {kind} for {read}: {model}, {pooling} pooling, 95% intervals\n")
+            _print_scores(own[[*columns, *rows, "site"]], rows)
 
 
 def sweep(

@@ -13,13 +13,15 @@ from workbench.core.errors import InputError, MissingPart, Setting, unknown
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.statistics import SMALLEST_DIVISOR, mean_interval
 from workbench.core.threads import one_thread
-from workbench.interventions.pairs import Pairs
+from workbench.interventions.own_pairs import SHUFFLED_Y
+from workbench.interventions.pairs import Pairs, make_pairs
 from workbench.interventions.patching import place_table
 from workbench.interventions.places import head_mask
 from workbench.interventions.runs import BaseRuns, Edit, on_twin, pairs_for
 from workbench.kernels.spectra import standardise
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
+from workbench.tasks import TaskSet
 
 ABLATIONS: dict[str, Edit] = {"mean": lambda z: z.mean(0).expand_as(z), "zero": torch.zeros_like}
 _HELD_OUT_SHARE = 0.25
@@ -56,7 +58,7 @@ def _require_several_tasks(pairs: Pairs) -> None:
 @torch.no_grad()
 def ablation_map(
     model: Model,
-    pairs: Pairs,
+    pairs: Pairs | TaskSet,
     kind: str = "mean",
     progress: Progress = in_notebook,
     *,
@@ -66,12 +68,13 @@ def ablation_map(
 
     It is in units of each task's variance. `kind` is "zero", or "mean" for the head's mean over
     tasks at each position. Pairs without held-out values lose a quarter of their context to them.
-    The control is the column twin.
+    The control is the column twin. Of a `TaskSet` of data, 64 tasks of one length are the bases.
     """
     if kind not in ABLATIONS:
         raise unknown("ablation", kind, ABLATIONS)
     model = as_model(model)
     hooks = model.layer_hooks("z")
+    pairs = make_pairs(pairs, vary=SHUFFLED_Y).swapped() if isinstance(pairs, TaskSet) else pairs
     pairs = _with_held_out(model, pairs_for(model, pairs))
     if kind == "mean":
         _require_several_tasks(pairs)

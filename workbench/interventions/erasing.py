@@ -4,6 +4,7 @@ The hooks are for `with model.hooks([hook]):`. Both are fitted on mean-pooled ac
 affine, so applying them at every point does to the pooled activation just what was fitted.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from probes.results import Result
 from probes.scaling import without_rounding
 from probes.splits import MIN_TASKS
 from workbench.core.arrays import Array, as_finite
-from workbench.core.errors import InputError, Setting
+from workbench.core.errors import InputError, Setting, as_input_errors
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.statistics import bootstrap
 from workbench.core.threads import one_thread
@@ -28,6 +29,8 @@ from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.models.twins import TWIN
 from workbench.tasks import Batch, TaskSet
+from workbench.tasks.data import is_class
+from workbench.tasks.questions import only, questions
 
 NOTHING, CONCEPT, SHUFFLED = "nothing", "the concept", "shuffled labels"
 _N_SHUFFLES = 3
@@ -91,7 +94,8 @@ class ErasureEffect(Result):
     def table(self) -> pd.DataFrame:
         """Columns source, erased, probe_r2, and moved with its low and high.
 
-        `probe_r2` is that of a new probe on fresh tasks. `moved` is the RMS change of the
+        `probe_r2` is that of a new probe on fresh tasks; classes have probe_auc in its place.
+        `moved` is the RMS change of the
         predictive mean, as a share of that mean's own deviation.
         """
         return self._rows.copy()
@@ -106,63 +110,99 @@ class ErasureEffect(Result):
 
 
 class _Measured(NamedTuple):
-    probe_r2: float
-    prediction: Array
-    """[task, reading]"""
+    probe_score: float
+    prediction: list[Array]
+    """Each task's readings."""
 
 
-def _labels(batch: Batch) -> Array:
-    if not batch.params:
-        raise InputError("This prior has no params, so there is no concept to erase.")
-    return np.column_stack(list(batch.params.values()))
+class _Sample(NamedTuple):
+    batches: list[Batch]
+    labels: Array
+    """In the order of the batches."""
+    split: probes.Split | None = None
+
+    @classmethod
+    def drawn(cls, batch: Batch, targets: Sequence[str]) -> "_Sample":
+        return cls([batch], np.column_stack([batch.params[name] for name in targets]))
+
+    @classmethod
+    def of_data(cls, tasks: TaskSet, targets: Sequence[str]) -> "_Sample":
+        # In the order of their batches, which the labels and the split then have too.
+        tasks = tasks.take(np.concatenate([batch.indices for batch in tasks.batches()]))
+        (question,) = questions(tasks, targets)
+        kept = tasks.take(question.rows)
+        return cls(list(kept.batches()), question.labels(tasks.labels), question.split)
 
 
 @torch.no_grad()
 def _erased(
-    model: Hooked, hook: str, fit: Batch, fresh: Batch, shuffles: int, progress: Progress
+    model: Hooked, hook: str, fit: _Sample, fresh: _Sample, shuffles: int, progress: Progress
 ) -> pd.DataFrame:
-    def pooled(batch: Batch) -> Array:
-        return read_columns(model, batch.x, batch.y, [(hook, "mean")])[hook, "mean"]
+    def pooled(sample: _Sample) -> Array:
+        column = (hook, "mean")
+        found = [read_columns(model, b.x, b.y, [column], b.periods) for b in sample.batches]
+        return np.concatenate([own[column] for own in found])
+
+    def predictions() -> Iterator[Array]:
+        for batch in fresh.batches:
+            x, y = batch.x[:_N_PREDICTED], batch.y[:_N_PREDICTED]
+            readout = model.output_readout(model(x, y, x, **model.told(batch.periods)))
+            yield from readout.reshape(len(y), -1).cpu().double().numpy()
 
     def measure(hooks: list[Hook]) -> _Measured:
-        x, y = fresh.x[:_N_PREDICTED], fresh.y[:_N_PREDICTED]
-        with model.hooks(list(hooks)):
-            r2 = probes.evaluate(pooled(fresh), _labels(fresh)).r2
-            prediction = model.readout(x, y, x).reshape(len(y), -1)
-        return _Measured(r2, prediction.cpu().double().numpy())
+        with model.hooks(list(hooks)), as_input_errors():
+            score = probes.evaluate(pooled(fresh), fresh.labels, split=fresh.split)
+            return _Measured(getattr(score, "auc", score.r2), list(predictions()))
 
-    features, labels = pooled(fit), _labels(fit)
+    features, labels = pooled(fit), fit.labels
+    if is_class(labels):
+        labels = 1.0 * (labels[:, None] == np.unique(labels))
     concepts = {CONCEPT: [labels]}
     if shuffles:
         rng = np.random.default_rng(0)
         concepts[SHUFFLED] = [rng.permutation(labels) for _ in range(shuffles)]
     intact = measure([])
-    spread = np.square(intact.prediction - intact.prediction.mean()).mean(1)
-    rows = [(NOTHING, intact.probe_r2, 0.0, 0.0, 0.0)]
+    level = np.concatenate(intact.prediction).mean()
+    spread = np.array([np.square(own - level).mean() for own in intact.prediction])
+    rows = [(NOTHING, intact.probe_score, 0.0, 0.0, 0.0)]
     for done, (name, draws) in enumerate(concepts.items(), 1):
         erased = [measure([erasure(hook, features, draw)]) for draw in draws]
-        changes = np.stack([one.prediction for one in erased]) - intact.prediction
-        moved = np.square(changes).mean((0, 2))
+        by_task = zip(intact.prediction, *(one.prediction for one in erased), strict=True)
+        moved = np.array([np.square(np.stack(after) - own).mean() for own, *after in by_task])
         interval = bootstrap(lambda change, size: np.sqrt(change / size), moved, spread)
-        rows.append((name, float(np.mean([one.probe_r2 for one in erased])), *interval))
+        rows.append((name, float(np.mean([one.probe_score for one in erased])), *interval))
         progress("erasing", done, len(concepts))
-    return pd.DataFrame(rows, columns=["erased", "probe_r2", "moved", "low", "high"])
+    score = "probe_auc" if is_class(fit.labels) else "probe_r2"
+    return pd.DataFrame(rows, columns=["erased", score, "moved", "low", "high"])
+
+
+def _samples(tasks: TaskSet, n_tasks: int, targets: Sequence[str]) -> tuple[_Sample, _Sample]:
+    """The tasks that the erasure is fitted on, and fresh ones."""
+    question = only(questions(tasks, targets), "An erasure")
+    if question.of_queries:
+        raise InputError("An erasure needs a label of whole tasks, not of their held-out rows.")
+    if tasks.data is None:
+        fit, fresh = (_Sample.drawn(tasks.batch(i, n_tasks), question.targets) for i in (0, 1))
+        return fit, fresh
+    first, second = (half.sample(n_tasks) for half in tasks.apart(0.5))
+    return _Sample.of_data(first, question.targets), _Sample.of_data(second, question.targets)
 
 
 @one_thread()
 def erasure_effect(
     model: Model,
-    task: str = "frequency",
+    task: TaskSet | str = "frequency",
     site: str = "h",
     layer: int | None = None,
     n_tasks: int = 400,
     *,
+    targets: Sequence[str] | None = None,
     n_context: int = 64,
     seed: int = 0,
     controls: bool = True,
     progress: Progress = in_notebook,
 ) -> ErasureEffect:
-    """Erase the params of the prior `task` at one place, by LEACE, and measure on fresh tasks.
+    """Erase the labels of a prior's or your own tasks at one place, by LEACE; measure on others.
 
     Any erasure disturbs a model, so the control is to erase shuffled labels in the same way.
     """
@@ -171,8 +211,11 @@ def erasure_effect(
     if n_tasks < MIN_TASKS:
         raise InputError(Setting("n_tasks", n_tasks), f" must be {MIN_TASKS} or more.")
     require_within_limits(n_tasks, n_context, "tasks")
-    tasks = TaskSet.parse({"prior": task, "n_context": n_context, "seed": seed})
-    fit, fresh = tasks.batch(0, n_tasks), tasks.batch(1, n_tasks)
+    if not isinstance(task, TaskSet):
+        task = TaskSet.parse(
+            {"prior": task, "n_tasks": n_tasks, "n_context": n_context, "seed": seed}
+        )
+    fit, fresh = _samples(task, n_tasks, targets or ())
 
     def erased(network: Hooked) -> pd.DataFrame:
         return _erased(network, hook, fit, fresh, _N_SHUFFLES if controls else 0, progress)

@@ -20,11 +20,13 @@ from workbench.core.errors import InputError, Setting
 from workbench.core.statistics import SMALLEST_DIVISOR, mean_interval
 from workbench.core.tables import of_kind
 from workbench.core.threads import one_thread
+from workbench.interventions.metrics import measuring
 from workbench.interventions.pairs import require_within_limits
 from workbench.interventions.runs import on_twin
 from workbench.interventions.weights import tasks_with_kernels
 from workbench.kernels.exact import posterior
 from workbench.kernels.families import Kernel
+from workbench.models.foreign import Foreign, steps_ahead, with_gaps_as_nan
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.tasks import Batch, TaskSet
@@ -45,7 +47,8 @@ _CONVERGED = 1e-28
 def _layer_means(model: Hooked, batch: Batch) -> Array:
     """[task, layer, n_query]: the output head applied to each layer's H."""
     hooks = model.layer_hooks("h")
-    _, cache = model.run_with_cache(batch.x, batch.y, batch.x_query, names_filter=hooks)
+    task = batch.x, batch.y, batch.x_query
+    _, cache = model.run_with_cache(*task, names_filter=hooks, **model.told(batch.periods))
     means = [model.moments(model.unembed(cache[hook]), batch.y)[0] for hook in hooks]
     return plain_array(torch.stack(means, dim=1))
 
@@ -56,21 +59,51 @@ def _exact_means(batch: Batch, kernels: list[Kernel]) -> Array:
     return np.stack([posterior(*task).mean for task in tasks])
 
 
+def _held_out_errors(model: Hooked, batch: Batch) -> Array:
+    """[task, layer], in units of each context's variance."""
+    means = _layer_means(model, batch)
+    if isinstance(model, Foreign) and model.is_forecaster:  # its head gives the whole horizon
+        x, x_query = (torch.from_numpy(part) for part in (batch.x, batch.x_query))
+        steps = steps_ahead(with_gaps_as_nan(x, x)[0], x_query, means.shape[2]).numpy()
+        means = np.take_along_axis(means, steps[:, None], 2)
+    variance = batch.y.var(1, keepdims=True).clip(min=SMALLEST_DIVISOR)
+    return ((means - batch.y_query[:, None]) ** 2).mean(2) / variance
+
+
 @one_thread()
 def layer_lens(
-    model: Model, n_tasks: int = 64, seed: int = 0, tasks: TaskSet = LENS_TASKS
+    model: Model,
+    n_tasks: int = 64,
+    seed: int = 0,
+    tasks: TaskSet = LENS_TASKS,
+    *,
+    controls: bool = True,
 ) -> pd.DataFrame:
     """The output head applied to each layer's H: MSE of its mean against the exact GP's.
 
-    `tasks` must have queries, and a prior that gives kernels.
+    `tasks` must have queries, and a prior that gives kernels. Of your own data, it is the MSE at
+    the held-out points, in units of each context's variance. The control is the column twin.
     """
     model = as_model(model)
     model.layer_hooks("h")  # refuses a model that has no H
-    model.require_interpolation("the layer lens")
-    batch, kernels = tasks_with_kernels(tasks, n_tasks, seed)
-    errors = ((_layer_means(model, batch) - _exact_means(batch, kernels)[:, None]) ** 2).mean(2)
-    rows = [(layer, *mean_interval(by_task)) for layer, by_task in enumerate(errors.T)]
-    return of_kind(pd.DataFrame(rows, columns=["layer", "mse", "low", "high"]), "lens")
+    if isinstance(tasks, TaskSet) and tasks.data and tasks.n_query:
+        sample, against = tasks.sample(n_tasks, seed), "held-out y"
+
+        def errors(network: Hooked) -> Array:
+            return sample.gathered(lambda batch: _held_out_errors(network, batch))
+    else:
+        model.require_interpolation("the layer lens")
+        batch, kernels = tasks_with_kernels(tasks, n_tasks, seed)
+        exact, against = _exact_means(batch, kernels)[:, None], "the exact GP's mean"
+
+        def errors(network: Hooked) -> Array:
+            return ((_layer_means(network, batch) - exact) ** 2).mean(2)
+
+    rows = [(layer, *mean_interval(by_task)) for layer, by_task in enumerate(errors(model).T)]
+    table = pd.DataFrame(rows, columns=["layer", "mse", "low", "high"])
+    twin, notes = on_twin(model, errors, controls)
+    table = table if twin is None else table.assign(twin=twin.mean(0))
+    return measuring(of_kind(table, "lens", notes), f"MSE to {against}")
 
 
 def richardson(matrix: Array, y: Array) -> Iterator[Array]:

@@ -124,7 +124,7 @@ class NormalisedMetric:
         if against == "gp":
             self.gap = self._gap_of_the_gp()
         else:
-            donor = model.in_units_of(pairs.base, donor, pairs.x, pairs.donor, pairs.queries)
+            donor = model.in_units_of(pairs.base, donor, *pairs.donor_inputs[:3])
             self.gap = self.read(donor) - self.of_base
         self._squared_gap = self.gap.square().mean(1)
         self._require_gap()

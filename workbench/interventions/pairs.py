@@ -5,7 +5,7 @@ In the words of activation patching, the donor's is the clean run and the base's
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,14 +13,16 @@ from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, Setting, unknown
 from workbench.core.memory import require_memory
 from workbench.core.threads import one_thread
+from workbench.interventions.own_pairs import own_pairs
 from workbench.interventions.variations import VARIATIONS, Truth, draw_matched
 from workbench.kernels.exact import Prediction, posterior
 from workbench.kernels.families import Kernel
 from workbench.tasks import TaskSet
 
 QUERIES = ("inside", "beyond", "both", "context")
-_HELD_OUT = ("x_query", "base_query", "donor_query")
-_ARRAYS = ("x", "base", "donor", *_HELD_OUT)
+_HELD_OUT = ("x_query", "donor_x_query", "base_query", "donor_query")
+_ARRAYS = ("x", "donor_x", "base", "donor", *_HELD_OUT, "base_periods", "donor_periods")
+_DEFAULT_CONTEXT = 100
 _DEFAULT_INPUTS = 4
 """Of pairs that differ in an input's relevance."""
 _FARTHEST_QUERY = 1.5
@@ -45,9 +47,18 @@ def require_within_limits(n_tasks: int, n_points: int, noun: str = "pairs") -> N
         )
 
 
+class Inputs(NamedTuple):
+    """What a model is given in the bases' run, or in the donors'."""
+
+    x: Array
+    y: Array
+    x_query: Array
+    periods: Any = ()
+
+
 @dataclass(frozen=True, repr=False)
 class Pairs:
-    """Base and donor tasks that share their x, as rows of [pairs, points].
+    """Base and donor tasks of one size, as rows of [pairs, points].
 
     x and x_query may be one row for all pairs, and have a last axis if there are several inputs.
     """
@@ -67,6 +78,12 @@ class Pairs:
     donor_truth: tuple[Truth, ...] = ()
     vary: str | None = None
     """The one thing in which base and donor differ, if `make_pairs` matched them."""
+    donor_x: Array | None = None
+    """The donors' own x, if it is not the bases'; `donor_x_query` likewise."""
+    donor_x_query: Array | None = None
+    base_periods: Array | None = None
+    """[pairs, any]: those of each series' calendar, in steps, and 0 for none."""
+    donor_periods: Array | None = None
 
     def __post_init__(self) -> None:
         for name in _ARRAYS:
@@ -96,7 +113,7 @@ class Pairs:
         if not has_rows and (self.x.ndim not in (1, 2) or len(self.x) != n_context):
             raise InputError(f"x is {list(self.x.shape)}, but base is {list(self.base.shape)}.")
         ndim_of_one = self.x.ndim - 1 if has_rows else self.x.ndim
-        for name in ("x", "x_query"):
+        for name in ("x", "x_query", "donor_x", "donor_x_query"):
             grid = getattr(self, name)
             if grid is not None and grid.ndim == ndim_of_one:
                 object.__setattr__(self, name, np.repeat(grid[None], n_pairs, axis=0))
@@ -106,6 +123,9 @@ class Pairs:
         fits = queries.ndim == self.x.ndim and queries.shape[2:] == self.x.shape[2:]
         if not fits or len(queries) != self.n_pairs or not queries.size:
             raise InputError(f"x_query is {list(queries.shape)}, but x is {list(self.x.shape)}.")
+        donors = self.donor_inputs
+        if (donors.x.shape, donors.x_query.shape) != (self.x.shape, queries.shape):
+            raise InputError("donor_x and donor_x_query must have the shapes of x and x_query.")
         for name in ("base_query", "donor_query"):
             values = getattr(self, name)
             if values is not None and (self.x_query is None or values.shape != queries.shape[:2]):
@@ -126,10 +146,27 @@ class Pairs:
         """`x_query`, or else x."""
         return self.x if self.x_query is None else self.x_query
 
+    @property
+    def base_inputs(self) -> Inputs:
+        """x, y and the queries of the bases' run."""
+        periods = () if self.base_periods is None else self.base_periods
+        return Inputs(self.x, self.base, self.queries, periods)
+
+    @property
+    def donor_inputs(self) -> Inputs:
+        """x, y and the queries of the donors' run."""
+        x = self.x if self.donor_x is None else self.donor_x
+        queries = self.x_query if self.donor_x_query is None else self.donor_x_query
+        periods = () if self.donor_periods is None else self.donor_periods
+        return Inputs(x, self.donor, x if queries is None else queries, periods)
+
     def swapped(self) -> "Pairs":
         """With base and donor exchanged."""
         changes = {}
-        for suffix in ("", "_query", "_labels", "_truth"):
+        for name in ("x", "x_query"):
+            if (theirs := getattr(self, f"donor_{name}")) is not None:
+                changes |= {name: theirs, f"donor_{name}": getattr(self, name)}
+        for suffix in ("", "_query", "_labels", "_truth", "_periods"):
             changes[f"base{suffix}"] = getattr(self, f"donor{suffix}")
             changes[f"donor{suffix}"] = getattr(self, f"base{suffix}")
         return replace(self, **changes)
@@ -154,14 +191,16 @@ def ahead_only(pairs: Pairs, forecast_points: Callable[[Array], Array]) -> Pairs
     """With only the queries that a forecaster answers: after the context, within its horizon."""
     if pairs.x_query is None:
         return pairs
-    last = pairs.x.reshape(pairs.n_pairs, -1).max(1, keepdims=True)
-    ahead = np.stack([forecast_points(x) for x in pairs.x])
-    half_a_step = (ahead[:, :1] - last) / 2
-    queries = pairs.x_query.reshape(pairs.n_pairs, -1)
-    is_ahead = ((last < queries) & (queries < ahead[:, -1:] + half_a_step)).all(0)
+    is_ahead = np.ones(pairs.x_query.shape[1], bool)
+    has_one_grid = pairs.donor_x is None and pairs.donor_x_query is None
+    for side in (pairs.base_inputs, pairs.donor_inputs)[: 1 if has_one_grid else 2]:
+        for x, queries in zip(side.x, side.x_query, strict=True):
+            ahead, last = forecast_points(x), x.max()
+            half_a_step = (ahead[0] - last) / 2
+            is_ahead &= (last < queries.ravel()) & (queries.ravel() < ahead[-1] + half_a_step)
     if not is_ahead.any():
         raise InputError(
-            f"This model only forecasts, up to {ahead.shape[1]} steps, so it needs pairs with ",
+            f"This model only forecasts, up to {len(ahead)} steps, so it needs pairs with ",
             Setting("queries", "beyond"),
             ".",
         )
@@ -224,13 +263,13 @@ def _unrelated(tasks: TaskSet, n_pairs: int) -> Pairs:
 
 @one_thread()
 def make_pairs(
-    task: str | None = None,
+    task: TaskSet | str | None = None,
     n_pairs: int = 64,
-    n_context: int = 100,
+    n_context: int | None = None,
     seed: int = 0,
     *,
     vary: str | None = None,
-    values: tuple[float, float] | None = None,
+    values: tuple[Any, Any] | None = None,
     queries: str | None = None,
     n_query: int = 24,
     n_inputs: int | None = None,
@@ -239,8 +278,22 @@ def make_pairs(
 
     `vary` is noise, frequency, bandwidth, phase, outlier or relevance; `values` sets it in the base
     and in the donor. `queries` lie "inside" the context's range, "beyond" it, or "both", as they
-    do by default with `vary`; without it, they are the "context" itself.
+    do by default with `vary`; without it, they are the "context" itself. `n_context` is 100
+    unless it is given.
+
+    `task` may be a `TaskSet` of your own data, which brings its queries. `vary` is then a label,
+    for two series that differ in it (`values` picks the classes), or else what is spoilt in a copy
+    of the donor: a table's column is permuted, the "labels" y are shuffled, or a "window" is
+    replaced by another task's (`values` are its ends, as shares of the context).
     """
+    if n_pairs < 1:
+        raise InputError(Setting("n_pairs", n_pairs), " must be 1 or more.")
+    if isinstance(task, TaskSet):
+        if task.data is None or queries or n_inputs:
+            raise InputError("Give a prior by its name, or a TaskSet of data and no sizes for it.")
+        require_within_limits(n_pairs, 1)
+        return Pairs(**own_pairs(task, n_pairs, n_context, seed, vary, values), vary=vary)
+    n_context = _DEFAULT_CONTEXT if n_context is None else n_context
     if vary is not None and vary not in VARIATIONS:
         raise unknown("thing to vary", vary, VARIATIONS)
     if vary is None and values is not None:
@@ -250,9 +303,8 @@ def make_pairs(
     queries = queries or ("both" if vary else "context")
     if queries not in QUERIES:
         raise unknown("place for the queries", queries, QUERIES)
-    for name, count in (("n_pairs", n_pairs), ("n_query", n_query)):
-        if count < 1:
-            raise InputError(Setting(name, count), " must be 1 or more.")
+    if n_query < 1:
+        raise InputError(Setting("n_query", n_query), " must be 1 or more.")
     if n_inputs is None:
         n_inputs = _DEFAULT_INPUTS if vary == "relevance" else 1
     prior = task or (VARIATIONS[vary].task if vary else "frequency")

@@ -191,7 +191,9 @@ def responses_figure(frequencies: Array, gain: Array) -> go.Figure:
 
 def lens_figure(table: pd.DataFrame) -> go.Figure:
     traces = [line(table.layer, table.mse, "lens", BLUE, **_with_interval(table, "mse"))]
-    drawn = figure(traces, axis("layer", dtick=1), log_axis("MSE to the exact GP's mean"))
+    if "twin" in table:
+        traces.append(line(table.layer, table.twin, "untrained twin", GREY, "dot"))
+    drawn = figure(traces, axis("layer", dtick=1), log_axis(table.attrs.get("measure", "MSE")))
     return with_table(drawn, table)
 
 
@@ -200,7 +202,7 @@ def erasure_figure(table: pd.DataFrame) -> go.Figure:
     erased = table[table["erased"] != "nothing"]
     for colour, (source, own) in zip(COLOURS, erased.groupby("source", sort=False), strict=False):
         spread = error_bars(own["moved"], own["low"], own["high"])
-        labels = [f"probe R² {r2:.2f}" for r2 in own["probe_r2"]]
+        labels = [f"probe's score {score:.2f}" for score in own.filter(like="probe_").iloc[:, 0]]
         traces.append(bars(own["erased"], own["moved"], source, colour, error_y=spread))
         traces[-1]["hovertext"] = labels
     return with_table(figure(traces, "erased", "relative change of the mean"), table)

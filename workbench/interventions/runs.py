@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from workbench.core.arrays import Array
 from workbench.core.errors import InputError, MissingPart
 from workbench.interventions.metrics import Effect, Metric, NormalisedMetric, Unscorable
-from workbench.interventions.pairs import Pairs, ahead_only
+from workbench.interventions.pairs import Inputs, Pairs, ahead_only
 from workbench.models.hooked import Hooked
 from workbench.models.sites import Resumed, layer_hook
 from workbench.models.twins import twin_or_reason
@@ -32,25 +31,32 @@ def pairs_for(model: Hooked, pairs: Pairs, reverse: bool = False) -> Pairs:
     return usable.swapped() if reverse else usable
 
 
-def run_edited(model: Hooked, pairs: Pairs, y: Array | Tensor, edits: Edits) -> Any:
+def run_edited(model: Hooked, inputs: Inputs, edits: Edits) -> Any:
     def as_hook(edit: Edit) -> Any:
         return lambda activation, hook: edit(activation)
 
     with model.hooks([(name, as_hook(edit)) for name, edit in edits.items()]):
-        return model(pairs.x, y, pairs.queries)
+        return model(*inputs[:3], **model.told(inputs.periods))
 
 
 @torch.no_grad()
-def recorded(
-    model: Hooked, pairs: Pairs, y: Array, hooks: Iterable[str]
-) -> tuple[Any, dict[str, Tensor]]:
+def recorded(model: Hooked, inputs: Inputs, hooks: Iterable[str]) -> tuple[Any, dict[str, Tensor]]:
     """An unedited run's output, and its activations at `hooks`."""
     kept: dict[str, Tensor] = {}
     keep: Any = {name: lambda act, name=name: kept.setdefault(name, act) for name in hooks}
-    out = run_edited(model, pairs, y, keep)
+    out = run_edited(model, inputs, keep)
     if absent := [hook for hook in keep if hook not in kept]:
         raise MissingPart(f"{absent[0]} does not run in this model's pass.")
     return out, kept
+
+
+def require_same_rows(base: dict[str, Tensor], donor: dict[str, Tensor]) -> None:
+    for hook in base.keys() & donor.keys():
+        if base[hook].shape != donor[hook].shape:
+            raise InputError(
+                f"Base and donor have other rows at {hook}, since their gaps make them span "
+                "different times. Pair each series with a spoilt copy of itself instead."
+            )
 
 
 def on_twin(
@@ -81,11 +87,12 @@ class BaseRuns:
             yield from self._resumed(layer, edits)
             return
         for edit in edits:
-            yield run_edited(self.model, self.pairs, self.pairs.base, {hook: edit})
+            yield run_edited(self.model, self.pairs.base_inputs, {hook: edit})
 
     @cached_property
     def _resumed(self) -> Resumed | None:
-        return self.model.resumable(self.pairs.x, self.pairs.base, self.pairs.queries)
+        x, y, x_query, periods = self.pairs.base_inputs
+        return None if self.model.told(periods) else self.model.resumable(x, y, x_query)
 
 
 class PatchRun:
@@ -101,8 +108,9 @@ class PatchRun:
         score: str = "effect",
     ) -> None:
         self.model, self.pairs = model, pairs_for(model, pairs)
-        donor_out, self.donated = recorded(model, self.pairs, self.pairs.donor, hooks)
-        base_out, self.original = recorded(model, self.pairs, self.pairs.base, hooks)
+        donor_out, self.donated = recorded(model, self.pairs.donor_inputs, hooks)
+        base_out, self.original = recorded(model, self.pairs.base_inputs, hooks)
+        require_same_rows(self.original, self.donated)
         with torch.no_grad():
             outputs = base_out, donor_out
             self.metric = NormalisedMetric(model, self.pairs, metric, *outputs, against, score)
@@ -112,7 +120,7 @@ class PatchRun:
         return (self.donated[hook] - self.original[hook]).nan_to_num(0)
 
     def output(self, edits: Edits) -> Any:
-        return run_edited(self.model, self.pairs, self.pairs.base, edits)
+        return run_edited(self.model, self.pairs.base_inputs, edits)
 
     @torch.no_grad()
     def effect(self, edits: Edits) -> Effect:

@@ -74,7 +74,7 @@ def patch_subspace(
 def _first_label(pairs: Pairs, method: str) -> Array:
     if not pairs.donor_labels:
         raise InputError(f"{method.capitalize()} directions need pairs with donor_labels.")
-    label = as_finite(next(iter(pairs.donor_labels.values())), "The donors' label")
+    label = as_finite(next(iter(pairs.donor_labels.values())), "The donors' first label")
     if not np.ptp(label):
         raise InputError(
             f"Every donor has the same label, so it has no {method} direction. "

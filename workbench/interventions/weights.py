@@ -237,6 +237,8 @@ def tasks_with_kernels(tasks: TaskSet, n_tasks: int, seed: int) -> tuple[Batch, 
         raise InputError(f"tasks must be a TaskSet, not {type(tasks).__name__}.")
     if not tasks.n_query:
         raise InputError("These tasks have no queries; give the TaskSet an n_query.")
+    if tasks.data:
+        raise InputError("This compares with each task's true kernel, which only a prior knows.")
     require_within_limits(n_tasks, max(np.max(tasks.n_context), tasks.n_query), "tasks")
     batch = tasks.replace(seed=tasks.seed + seed, batch_size=n_tasks).batch()
     kernels = [kernel for kernel in batch.kernels if kernel is not None]

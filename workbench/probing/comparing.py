@@ -18,10 +18,10 @@ from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.models.twins import TWIN, twin_or_reason
 from workbench.probing.controls import MODEL
-from workbench.tasks.questions import by_query
 from workbench.probing.study import ProbeStudy, Reading
 from workbench.tasks import TaskSet, as_tasks
 from workbench.tasks.data import TableData
+from workbench.tasks.questions import by_query, only
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,7 +114,7 @@ def probe_transfer(
     A high score off the diagonal means that two layers hold the label in the same directions.
     """
     study = ProbeStudy(model, tasks, targets, progress=progress)
-    question = study.only_question("A transfer")
+    question = only(study.questions, "A transfer")
     sources, notes = study.available([TWIN] if controls else [], question)
     readings = [Reading(site=site, layer=layer) for layer in study.model.layers]
     study.prefetch(readings, sources)

@@ -14,7 +14,7 @@ import probes
 from probes.results import Result
 from probes.scoring import SHUFFLED, ClassScore, Score, shuffled
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError, MissingPart, Setting, as_input_errors
+from workbench.core.errors import InputError, MissingPart, as_input_errors
 from workbench.core.memory import require_memory
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec
@@ -34,8 +34,8 @@ from workbench.probing.controls import (
     model_free_features,
     usual_controls,
 )
-from workbench.tasks.questions import Question, by_query, questions
 from workbench.tasks import TaskSet, as_tasks
+from workbench.tasks.questions import Question, by_query, only, questions
 
 Pooling = Literal["mean", "max", "mean+std", "attention", "none"]
 ProbeKind = Literal["ridge", "mlp"]
@@ -301,19 +301,11 @@ class ProbeStudy:
         tables = [self.run(r, controls).table().assign(**r.place()) for r in readings]
         return pd.concat(tables, ignore_index=True)
 
-    def only_question(self, analysis: str) -> Question:
-        if len(self.questions) > 1:
-            one = Setting("targets", list(self.questions[0].targets))
-            raise InputError(
-                f"{analysis} reads one label of classes, or numbers. Choose with ", one
-            )
-        return self.questions[0]
-
     @one_thread()
     def data_efficiency(self, reading: Reading) -> pd.DataFrame:
         """The score against the number of training tasks, beside the controls' features."""
         rows = []
-        controls, notes = self.available(CONTROLS, self.only_question("A curve"))
+        controls, notes = self.available(CONTROLS, only(self.questions, "A curve"))
         for source in (MODEL, *(name for name in controls if name != SHUFFLED)):
             features, seed = self.features(reading, source), self.tasks.seed
             estimator = self._probe(reading, features)

@@ -13,6 +13,7 @@ from workbench.core.calls import Call
 from workbench.core.errors import InputError
 from workbench.interventions.circuits.circuit import CIRCUIT
 from workbench.interventions.circuits.names import Edge
+from workbench.interventions.own_pairs import SHUFFLED_Y
 from workbench.interventions.pairs import usual_metric
 from workbench.interventions.variations import VARIATIONS
 from workbench.models.hooked import Hooked
@@ -23,7 +24,7 @@ from workbench.probing.features.autoencoder import Autoencoder
 from workbench.probing.features.recipe import DEFAULT_TASKS, AutoencoderRecipe
 from workbench.probing.features.training import train_autoencoder
 from workbench.probing.study import ProbeStudy, Reading, probe
-from workbench.sweeps.analysis import Analysis, Names, Row, Tables, given, in_long_form
+from workbench.sweeps.analysis import DATA_FIELDS, Analysis, Names, Row, Tables, given, in_long_form
 from workbench.tasks import TaskSet
 
 _N_STRONGEST_EDGES = 100
@@ -143,17 +144,31 @@ class Similarity(_OfLabels):
 
 class _OnPairs(Analysis):
     vary: str | None = "frequency"
-    """The one thing in which the two tasks of a pair differ. With None they are unrelated."""
+    """The one thing in which the two tasks of a pair differ. With None they are unrelated.
+
+    With data: a label, a table's column, "labels" (y is shuffled; the default) or "window".
+    """
     n_pairs: int = Field(32, ge=2)
     reverse: bool = False
     """Exchange base and donor."""
 
+    @property
+    def varied(self) -> str | None:
+        """Data has no one thing that suits, so its y is shuffled unless another is chosen."""
+        return SHUFFLED_Y if self.data and "vary" not in self.model_fields_set else self.vary
+
     def pairs(self) -> Call:
-        sizes = {"n_pairs": self.n_pairs, "n_context": self.n_context, "seed": self.seed}
-        pairs = Call(interventions.make_pairs, **given(task=self.task), vary=self.vary, **sizes)
+        sizes = {"n_pairs": self.n_pairs, "seed": self.seed}
+        if self.data:
+            sizes |= given(task=self.own_tasks(), n_context=self.chosen("n_context"))
+        else:
+            sizes |= given(task=self.task, n_context=self.n_context)
+        pairs = Call(interventions.make_pairs, **sizes, vary=self.varied)
         return Call(interventions.Pairs.swapped, pairs) if self.reverse else pairs
 
     def settings(self, varied: Iterable[str] = ()) -> Row:
+        if self.data:
+            return super().settings(varied) | {"vary": self.varied}
         usual = VARIATIONS[self.vary or "frequency"].task
         return super().settings(varied) | {"task": self.task or usual}
 
@@ -183,7 +198,7 @@ class _OfAMetric(_OnPairs):
         return Call(function, model, self.pairs(), **options)
 
     def settings(self, varied: Iterable[str] = ()) -> Row:
-        return super().settings(varied) | {"metric": self.metric or usual_metric(self.vary)}
+        return super().settings(varied) | {"metric": self.metric or usual_metric(self.varied)}
 
 
 class Attribution(_OfAMetric):
@@ -295,8 +310,9 @@ class _OnTasks(Analysis):
         return {"prior": self.task, **sizes} if self.task else {}
 
     def on_tasks(self, function: Callable[..., Any], model: Hooked | Call) -> Call:
-        """The function has tasks of its own unless a prior is named."""
-        tasks = Call(TaskSet, **self._task_arguments()) if self.task else None
+        """The function has tasks of its own unless a prior or data is named."""
+        drawn = Call(TaskSet, **self._task_arguments()) if self.task else None
+        tasks = self.own_tasks() if self.data else drawn
         sampling = given(tasks=tasks, n_tasks=self.n_tasks, seed=self.seed)
         return Call(function, model, **sampling, controls=self.controls)
 
@@ -309,15 +325,29 @@ class Erasure(_OnTasks):
     """The prior whose parameters to erase."""
     site: str = "h"
     layer: int | None = None
+    targets: Names | None = None
+    """One label of classes, or numbers; by default, all."""
 
     def call(self, model: Hooked | Call) -> Call:
-        return Call(interventions.erasure_effect, model, **given(**dict(self)))
+        settings = given(**self.model_dump(exclude={*DATA_FIELDS}))
+        own = {"task": self.own_tasks()} if self.data else {}
+        return Call(interventions.erasure_effect, model, **settings | own)
 
     def tables(self, result: Any) -> Tables:
         table = result.table().assign(layer=self.layer)
-        for column in ("moved", "probe_r2"):
+        for column in ("moved", *table.filter(like="probe_")):
             names = f"{column}, erasing " + table["erased"]
             yield from in_long_form(table, column, has_interval=column == "moved", quantity=names)
+
+
+class Lens(_OnTasks):
+    """The error of the prediction that each layer's H would give."""
+
+    title = "Layer lens"
+    quantity = "mse"
+
+    def call(self, model: Hooked | Call) -> Call:
+        return self.on_tasks(interventions.layer_lens, model)
 
 
 class Weights(_OnTasks):
@@ -382,7 +412,8 @@ class Features(_OnTasks):
 
     def call(self, model: Hooked | Call) -> Call:
         drawing = {"n_tasks": self.n_tasks or DEFAULT_TASKS.n_tasks, "seed": self.seed}
-        tasks = Call(TaskSet, **(self._task_arguments() or DEFAULT_TASKS.identity()) | drawing)
+        drawn = Call(TaskSet, **(self._task_arguments() or DEFAULT_TASKS.identity()) | drawing)
+        tasks = self.own_tasks() if self.data else drawn
         trained = Call(train_autoencoder, model, tasks=tasks, **given(**self._recipe()))
         return Call(Autoencoder.report, trained)
 
@@ -406,6 +437,7 @@ ANALYSES: dict[str, type[Analysis]] = {
     "paths": Paths,
     "circuit": CircuitSearch,
     "erasure": Erasure,
+    "lens": Lens,
     "weights": Weights,
     "implied-kernel": ImpliedKernel,
     "solver": Solver,

@@ -117,6 +117,8 @@ class Analysis(Spec):
     @model_validator(mode="after")
     def _check_choices(self) -> Self:
         for field, value in self:
+            if self.data and field == "vary":  # the data's own labels and columns
+                continue
             if value is not None and (valid := self.choices(field)) and value not in valid:
                 raise unknown(field, value, valid)
         return self

@@ -1,6 +1,9 @@
 """Tasks of one size, side by side."""
 
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from workbench.core.arrays import Array
 from workbench.kernels.families import Kernel
@@ -32,3 +35,27 @@ class Batch:
     """Of the calendar that these series share, in steps."""
     signals: list[Signal] = field(default_factory=list)
     """What a prior gave for each row."""
+
+    @classmethod
+    def joined(cls, batches: list["Batch"]) -> "Batch":
+        """Batches of one size, one after another."""
+        arrays = ("x", "y", "x_query", "y_query", "f_query", "noise_std")
+        names = batches[0].params
+        return cls(
+            **{name: np.concatenate([getattr(own, name) for own in batches]) for name in arrays},
+            params={name: np.concatenate([own.params[name] for own in batches]) for name in names},
+            kernels=[kernel for own in batches for kernel in own.kernels],
+            signals=[signal for own in batches for signal in own.signals],
+        )
+
+    def take(self, rows: Array) -> "Batch":
+        """These rows alone, by their numbers."""
+
+        def taken(part: Any) -> Any:
+            if isinstance(part, dict):
+                return {name: values[rows] for name, values in part.items()}
+            if isinstance(part, list):
+                return [part[row] for row in rows] if part else []
+            return part[rows] if isinstance(part, np.ndarray) else part
+
+        return Batch(**{name: taken(part) for name, part in vars(self).items()})

@@ -103,6 +103,22 @@ class HeldData(Data):
     def clusters(self, targets: Sequence[str]) -> Array:
         raise NotImplementedError
 
+    def _ranks(self, seed: int) -> Array:
+        """[task, any]: the place, in a random order, of each cluster that a task draws on."""
+        clusters = self.clusters(())
+        ranks = np.random.default_rng(seed).permutation(clusters.max() + 1)[clusters]
+        return np.where(clusters == leaks.LEFT_OUT, np.nan, ranks)[:, None]
+
+    def apart(self, share: float, seed: int) -> tuple[Array, Array]:
+        """About this share of the tasks, and others that have nothing in common with those."""
+        ranks = self._ranks(seed)
+        cut = np.nanquantile(ranks, share, method="higher")
+        cut = max(cut, np.nanmin(ranks) + 1)
+        first, second = np.flatnonzero((ranks < cut).all(1)), np.flatnonzero((ranks >= cut).all(1))
+        if not (len(first) and len(second)):
+            raise InputError("No tasks are left to check the result on. ", self.why_alike)
+        return first, second
+
     @cached_property
     def kinds(self) -> Array:
         """A number for each task. Only tasks of one kind share a batch."""
@@ -164,8 +180,19 @@ class SeriesData(HeldData):
         """Each task's."""
         return np.searchsorted(self.source.ends, self.places[:, 0], "right")
 
+    @property
+    def lengths(self) -> Array:
+        """Of each task's context."""
+        return np.diff(self.places)[:, 0] - self.n_query
+
+    def with_context(self, n_context: int) -> Self:
+        """The tasks that have so many points, each cut to its last ones."""
+        kept = self.lengths >= n_context
+        places = self.places[kept, 1:] - [n_context + self.n_query, 0]
+        return type(self)(self.name, self.source, places, _taken(self.labels, kept))
+
     def sizes(self) -> dict[str, Any]:
-        lengths = np.diff(self.places)[:, 0] - self.n_query
+        lengths = self.lengths
         spread = int(lengths.min()), int(np.median(lengths)), int(lengths.max())
         return {
             "n_context": spread if np.ptp(lengths) else spread[0],
@@ -247,7 +274,7 @@ class Rows:
     y: Array
     """[realisation, row]: the target, or an indicator of each class."""
     clusters: Array
-    """Equal rows and rows of one group have the same number."""
+    """Equal rows and rows of one group have the same number. The numbers are in random order."""
     n_query: int
 
 
@@ -287,6 +314,10 @@ class TableData(HeldData):
         rows = self.places[index]
         table = pd.DataFrame(_taken(self.source.shown, rows), self.source.index[rows])
         return table.assign(is_query=np.arange(len(rows)) >= len(rows) - self.n_query)
+
+    def _ranks(self, seed: int) -> Array:
+        """Contexts may share rows, since it is the held-out ones that are read."""
+        return self.source.clusters[self.held_out]
 
     def clusters(self, targets: Sequence[str]) -> Array:
         tasks = np.arange(len(self)).repeat(self.places.shape[1])

@@ -122,14 +122,9 @@ def _realisations(name: str, target: Array) -> Array:
 
 def _dealt(rows: Array, n_tasks: int, size: int, rng: np.random.Generator) -> Array:
     """[task, size]. No row comes again before the pack runs out, nor twice in one task."""
-    packs, dealt = [], 0
-    while dealt < n_tasks:
-        count = len(rows) // size
-        pack = rng.permutation(rows)
-        # The rows that are left over go first in one more task, so that every row is dealt.
-        packs.append(np.resize(pack, (count + (len(rows) % size > 0), size)))
-        dealt += len(packs[-1])
-    return np.concatenate(packs)[:n_tasks]
+    per_pack = len(rows) // size
+    packs = [rng.permutation(rows)[: per_pack * size] for _ in range(-(-n_tasks // per_pack))]
+    return np.concatenate(packs).reshape(-1, size)[:n_tasks]
 
 
 def draw(
@@ -162,7 +157,10 @@ def draw(
         )
     n_tasks = n_tasks or int(np.clip(-(-len(held_out) // n_query), *_DEFAULT_TASKS))
     require_memory(8 * n_tasks * (n_context + n_query), f"{n_tasks:,} tasks", "Use fewer.")
-    parts = _dealt(context, n_tasks, n_context, rng), _dealt(held_out, n_tasks, n_query, rng)
+    # In the order of their clusters, so that a cut between tasks parts hardly any cluster.
+    queries = np.resize(held_out[np.argsort(rank[held_out], kind="stable")], (n_tasks, n_query))
     y = _realisations(*list(table.shown.items())[-1])
-    rows = Rows(table.shown, table.index, table.x, y, clusters, n_query)
-    return TableData(table.name, rows, np.hstack(parts), {})
+    rows = Rows(table.shown, table.index, table.x, y, rank, n_query)
+    return TableData(
+        table.name, rows, np.hstack([_dealt(context, n_tasks, n_context, rng), queries]), {}
+    )

@@ -10,10 +10,10 @@ from probes.splits import MIN_TASKS
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Message, Setting, unknown
 from workbench.core.statistics import SMALLEST_SCALE
-from workbench.tasks import Batch, TaskSet
-from workbench.tasks.batch import Labels
+from workbench.tasks.batch import Batch, Labels
 from workbench.tasks.data import TableData, is_class, is_known
 from workbench.tasks.leaks import LEFT_OUT
+from workbench.tasks.task_set import TaskSet
 
 _ALIKE_ROWS = Message("Equal rows, and the rows of a group, each count once.")
 
@@ -97,6 +97,13 @@ def _together(targets: Sequence[str], labels: Labels) -> Iterator[tuple[str, ...
     if numbers := tuple(name for name in targets if name not in alone):
         yield numbers
     yield from ((name,) for name in alone)
+
+
+def only(asked: list[Question], analysis: str) -> Question:
+    if len(asked) > 1:
+        one = Setting("targets", list(asked[0].targets))
+        raise InputError(f"{analysis} reads numbers, or one label of classes. Choose with ", one)
+    return asked[0]
 
 
 def questions(tasks: TaskSet, targets: Sequence[str]) -> list[Question]:

@@ -9,14 +9,14 @@ import pandas as pd
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from workbench.core.arrays import Array, as_finite
-from workbench.core.errors import InputError, Message, Setting
+from workbench.core.errors import InputError, Message
 from workbench.core.memory import require_memory
 from workbench.core.specs import Spec
 from workbench.kernels.exact import draw_exact, draw_features
 from workbench.kernels.families import Rng
 from workbench.tasks import leaks
 from workbench.tasks.batch import Batch, Labels
-from workbench.tasks.data import Data, HeldData, require_held
+from workbench.tasks.data import Data, HeldData, TableData, require_held
 from workbench.tasks.priors.crowded import crowded_grid
 from workbench.tasks.priors.series_grid import stepped_grid
 from workbench.tasks.priors.tabular import table_like
@@ -132,7 +132,7 @@ class TaskSet(Spec):
 
         columns = {"group": series, "time": time, "y": y, **reading}
         found = own_series.read(data, labels, groups, periods, columns)
-        return cls._of(own_series.cut(found, window, stride, n_context, n_query), seed)
+        return cls.of_data(own_series.cut(found, window, stride, n_context, n_query), seed)
 
     @classmethod
     def from_table(
@@ -154,15 +154,22 @@ class TaskSet(Spec):
         from workbench.tasks import own_table
 
         table = own_table.read(X, y, groups)
-        return cls._of(own_table.draw(table, n_context, n_query, n_tasks, seed), seed)
+        return cls.of_data(own_table.draw(table, n_context, n_query, n_tasks, seed), seed)
 
     @classmethod
-    def _of(cls, data: HeldData, seed: int) -> "TaskSet":
+    def of_data(cls, data: HeldData, seed: int) -> "TaskSet":
+        """The set that holds `data`."""
         return cls.parse({**_fixed_by(data), "seed": seed})
 
     @property
     def held(self) -> HeldData | None:
+        """`data`, unless only its name and hash were stored."""
         return None if self.data is None else require_held(self.data)
+
+    @property
+    def input_names(self) -> list[str]:
+        """Of a table's columns, in the order of x's last axis."""
+        return list(self.data.source.shown)[:-1] if isinstance(self.data, TableData) else []
 
     @property
     def is_ragged(self) -> bool:
@@ -182,12 +189,14 @@ class TaskSet(Spec):
         params = [batch.params for batch in self.batches()]
         return {name: np.concatenate([own[name] for own in params]) for name in params[0]}
 
+    def _own_data(self) -> HeldData:
+        if self.data is None:
+            raise InputError(f"This is for tasks from data, and those of {self.prior!r} are drawn.")
+        return require_held(self.data)
+
     def take(self, indices: Any) -> "TaskSet":
         """Of your own data: these tasks alone, by their numbers or a mask."""
-        if (data := self.held) is None:
-            raise InputError(
-                "Only tasks from data can be picked. Draw fewer with ", Setting("n_tasks")
-            )
+        data = self._own_data()
         try:
             chosen = np.arange(len(data))[indices].reshape(-1)
         except IndexError as error:
@@ -203,11 +212,14 @@ class TaskSet(Spec):
         order = np.random.default_rng([self.seed, seed]).permutation(self.n_tasks)
         return self.take(np.sort(order[:n_tasks]))
 
+    def apart(self, share: float) -> tuple["TaskSet", "TaskSet"]:
+        """Of your own data: about this share of the tasks, and the rest, with no leak between."""
+        first, second = self._own_data().apart(share, self.seed)
+        return self.take(first), self.take(second)
+
     def task(self, index: int) -> pd.DataFrame:
         """Of your own data: one task in your units and names, with the column is_query."""
-        one = self.take(index).held
-        assert one
-        return one.task(0)
+        return self.take(index)._own_data().task(0)
 
     def clusters(self, targets: Sequence[str] = ()) -> Array:
         """A number for each task. Tasks of one cluster could give each other's `targets` away.

@@ -9,14 +9,21 @@ from scipy.special import roots_sh_legendre
 from torch import Tensor
 
 from probes.results import Result
-from workbench.core.arrays import Array
 from workbench.core.errors import MissingPart
 from workbench.core.threads import one_thread
 from workbench.interventions.circuits.names import INPUT, head_name, node_of, part_name
 from workbench.interventions.circuits.passes import last_rows
 from workbench.interventions.metrics import Metric, NormalisedMetric
-from workbench.interventions.pairs import Pairs
-from workbench.interventions.runs import Edit, Edits, on_twin, pairs_for, recorded, run_edited
+from workbench.interventions.pairs import Inputs, Pairs
+from workbench.interventions.runs import (
+    Edit,
+    Edits,
+    on_twin,
+    pairs_for,
+    recorded,
+    require_same_rows,
+    run_edited,
+)
 from workbench.models.cache import Parts, through_norm
 from workbench.models.hooked import Hooked, Step
 from workbench.models.registry import Model, as_model
@@ -60,8 +67,8 @@ def _steps(model: Hooked, layer: int) -> list[Step]:
 class _Written:
     """One unedited run, with H as a sum of what each node wrote."""
 
-    def __init__(self, model: Hooked, pairs: Pairs, y: Array) -> None:
-        self.model, self.pairs, self.y = model, pairs, y
+    def __init__(self, model: Hooked, inputs: Inputs) -> None:
+        self.model, self.inputs = model, inputs
         self.layers = range(model.first_layer_of_stream(model.layers[-1]), model.n_layers)
         self.has_heads = "z" in model.sites and "attn_out" in model.sites
         hooks = [model.hook_at("h", -1)]
@@ -69,7 +76,7 @@ class _Written:
             sites = [step for step in _steps(model, layer) if isinstance(step, str)]
             sites = ["resid_post"] if sites == [_WHOLE_LAYER] else sites
             hooks += [model.hook_at(site, layer) for site in ("resid_pre", *sites)]
-        self.out, self.seen = recorded(model, pairs, y, hooks)
+        self.out, self.seen = recorded(model, inputs, hooks)
         self.h = self.seen[hooks[0]]
 
     def _like_h(self, stream: Tensor) -> Tensor:
@@ -96,7 +103,7 @@ class _Written:
                 return self.seen[hook]
 
             edits |= {self.model.hook_at("z", layer): silence, hook: restore}
-        run_edited(self.model, self.pairs, self.y, edits)
+        run_edited(self.model, self.inputs, edits)
         return lost
 
     def _attention(self, layer: int, by_head: list[dict[int, Tensor]]) -> Parts:
@@ -137,7 +144,7 @@ def _mean_slope(metric: NormalisedMetric, base: _Written, donor: _Written) -> Te
     total = torch.zeros_like(base.h)
     for share, weight in zip(*roots_sh_legendre(_STEPS), strict=True):
         h = torch.lerp(base.h, donor.h, float(share)).requires_grad_()
-        out = run_edited(base.model, base.pairs, base.y, {hook: _replaced_by(h)})
+        out = run_edited(base.model, base.inputs, {hook: _replaced_by(h)})
         total += weight * torch.autograd.grad(metric.along_gap(metric.read(out)).sum(), h)[0]
     return total
 
@@ -156,7 +163,8 @@ def direct_attribution(
     pairs = pairs_for(model, pairs)
 
     def shares(network: Hooked) -> pd.DataFrame:
-        base, donor = (_Written(network, pairs, y) for y in (pairs.base, pairs.donor))
+        base, donor = _Written(network, pairs.base_inputs), _Written(network, pairs.donor_inputs)
+        require_same_rows(base.seen, donor.seen)
         normalised = NormalisedMetric(network, pairs, metric, base.out, donor.out)
         slope = _mean_slope(normalised, base, donor)
         before, rows = base.parts(), []

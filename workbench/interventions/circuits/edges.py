@@ -21,7 +21,7 @@ from workbench.interventions.circuits.graph import Graph, Reader
 from workbench.interventions.circuits.passes import Gated, Nudged, Pass
 from workbench.interventions.metrics import Metric, NormalisedMetric
 from workbench.interventions.pairs import Pairs
-from workbench.interventions.runs import pairs_for, recorded
+from workbench.interventions.runs import pairs_for, recorded, require_same_rows
 from workbench.models.hooked import Hooked
 
 MAX_CHEAP_EDGES = 128
@@ -42,19 +42,21 @@ class EdgeRuns:
         self.graph = Graph(model)
         self.pairs = pairs_for(model, pairs, reverse)
         first, one = self.graph.writers[0].hook, self.pairs[:1]
-        self._stream = recorded(model, one, one.base, [first])[1][first]
+        self._stream = recorded(model, one.base_inputs, [first])[1][first]
         n_parts = _COPIES_OF_EACH_PART * len(self.graph.nodes) * self.pairs.n_pairs
         n_bytes = n_parts * self._stream.nbytes
         require_memory(n_bytes, f"The graph of {self.pairs.n_pairs:,} pairs", "Use fewer.")
         self.base, self.donor = Pass(self.graph), Pass(self.graph)
         outputs = (
-            self.base.run(self.pairs, self.pairs.base),
-            self.donor.run(self.pairs, self.pairs.donor),
+            self.base.run(self.pairs.base_inputs),
+            self.donor.run(self.pairs.donor_inputs),
         )
+        require_same_rows(self.base.seen, self.donor.seen)
         self.metric = NormalisedMetric(model, self.pairs, metric, *outputs)
-        self._donor_y, self._donated = self.pairs.donor, {}
+        self._donor_inputs, self._donated = self.pairs.donor_inputs, {}
         if model.scales_y:  # then the donor's stream must run at the base's level and scale
-            self._donor_y, self._donated = self.pairs.base, {first: self.donor.seen[first]}
+            self._donor_inputs = self._donor_inputs._replace(y=self.pairs.base)
+            self._donated = {first: self.donor.seen[first]}
         self._require_whole_graph()
 
     def _require_whole_graph(self) -> None:
@@ -80,12 +82,12 @@ class EdgeRuns:
         return self.cutting(1 - kept)
 
     def cutting(self, cut: Tensor) -> Any:
-        return Gated(self.graph, [(self.base, cut)], self._donated).run(self.pairs, self._donor_y)
+        return Gated(self.graph, [(self.base, cut)], self._donated).run(self._donor_inputs)
 
     def inserting(self, inserted: Tensor, cut: Tensor) -> Any:
         """The base's output when some edges carry the donor's value, and others are cut."""
         swaps = [(self.donor, inserted), (self.base, cut)]
-        return Gated(self.graph, swaps).run(self.pairs, self.pairs.base)
+        return Gated(self.graph, swaps).run(self.pairs.base_inputs)
 
     @torch.no_grad()
     def exact(self, edge: int) -> float:
@@ -122,7 +124,7 @@ class EdgeRuns:
                 for hook in self.graph.input_hooks()
             }
             nudged = Nudged(self.graph, inputs)
-            effect = weight * self.metric.normalised_effect(nudged.run(self.pairs, self._donor_y))
+            effect = weight * self.metric.normalised_effect(nudged.run(self._donor_inputs))
             found = torch.autograd.grad(effect, [*nudged.nudges.values()], materialize_grads=True)
             for reader, slope in zip(nudged.nudges, found, strict=True):
                 slopes[reader] += slope

@@ -81,8 +81,8 @@ class _Message(NamedTuple):
 
 def _whole_activation(runs: EdgeRuns, hook: str) -> _Message:
     model, pairs = runs.graph.model, runs.pairs
-    _, base = recorded(model, pairs, pairs.base, [hook])
-    _, donor = recorded(model, pairs, pairs.donor, [hook])
+    _, base = recorded(model, pairs.base_inputs, [hook])
+    _, donor = recorded(model, pairs.donor_inputs, [hook])
     return _Message(base[hook], donor[hook], hook)
 
 

@@ -12,11 +12,10 @@ import torch
 from einops import einsum
 from torch import Tensor
 
-from workbench.core.arrays import Array
 from workbench.core.errors import MissingPart
 from workbench.interventions.circuits.graph import Graph, Reader, Writer
 from workbench.interventions.circuits.names import node_of
-from workbench.interventions.pairs import Pairs
+from workbench.interventions.pairs import Inputs
 from workbench.interventions.runs import Edits, run_edited
 
 
@@ -66,8 +65,8 @@ class Pass:
             return heads.contiguous()
         return torch.cat([heads, (written - heads.sum(0))[None]])
 
-    def run(self, pairs: Pairs, y: Array | Tensor) -> Any:
-        return run_edited(self.graph.model, pairs, y, self._edits())
+    def run(self, inputs: Inputs) -> Any:
+        return run_edited(self.graph.model, inputs, self._edits())
 
     def _edits(self) -> Edits:
         model = self.graph.model

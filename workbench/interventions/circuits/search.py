@@ -106,6 +106,7 @@ def search_hash(model: Hooked, pairs: Sequence[Pairs], **settings: object) -> st
     """Alike for two searches of one model, on the same pairs and with the same plain settings."""
     usable = [pairs_for(model, own) for own in pairs]
     arrays = [array for own in usable for array in (own.x, own.base, own.donor, own.queries)]
+    arrays += [own.donor_x for own in usable if own.donor_x is not None]
     content = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
     return digest([fingerprint(model), content, settings])
 

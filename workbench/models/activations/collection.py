@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -180,6 +181,7 @@ def collect_columns(
 
     def compute(missing: list[str]) -> ColumnBatches:
         needed = {name: wanted[name] for name in missing if name in wanted}
+        n_batches = tasks.n_batches
         for index, batch in enumerate(tasks.batches()):
             found = _read_batch(model, batch, list(needed.values()))
             rows = {name: extras[name](batch) for name in missing if name not in wanted}
@@ -189,7 +191,7 @@ def collect_columns(
             for name, (_, pooling) in needed.items():
                 rows[name] = _halved(rows[name]) if pooling == UNPOOLED else rows[name].astype("f4")
             yield rows, None if batch.indices is None else batch.indices[::group] // group
-            progress("collecting activations", index + 1, tasks.n_batches)
+            progress("collecting activations", index + 1, n_batches)
 
     n_rows = tasks.n_tasks * tasks.realisations // group
     store, request = store or Store(), (key, [*wanted, *extras], n_rows, compute)
@@ -268,6 +270,14 @@ def _read_queries(model: Hooked, hooks: Sequence[str], batch: Batch) -> dict[str
     return {hook: np.concatenate(values) for hook, values in parts.items()}
 
 
+def _held_out_rows(model: Hooked, hook: str, batch: Batch) -> Array:
+    if hook.endswith(PATTERNS):
+        raise InputError("Attention patterns are not stored; choose another site.")
+    rows = read_rows(model, hook, batch.x, batch.y, batch.x_query, batch.periods).cpu().numpy()
+    _require_finite(hook, rows)
+    return rows
+
+
 def collect_rows(
     model: Hooked,
     tasks: TaskSet,
@@ -276,13 +286,16 @@ def collect_rows(
     progress: Progress = in_notebook,
 ) -> Array:
     """[task, row, width], memory-mapped. A second call reads them from the store."""
-    if hook.endswith(PATTERNS):
-        raise InputError("Attention patterns are not stored; choose another site.")
-
-    def read(batch: Batch) -> Array:
-        rows = read_rows(model, hook, batch.x, batch.y, batch.x_query, batch.periods).cpu().numpy()
-        _require_finite(hook, rows)
-        return rows
-
     name = f"{hook}.held-out"
-    return collect_columns(model, tasks, [], {name: read}, store, progress)[0][name]
+    return collect_columns(
+        model, tasks, [], {name: partial(_held_out_rows, model, hook)}, store, progress
+    )[0][name]
+
+
+def all_rows(model: Hooked, tasks: TaskSet, hook: str, progress: Progress = in_notebook) -> Array:
+    """[row, width], of tasks that may differ in their number of rows, which no store holds."""
+    parts, n_batches = [], tasks.n_batches
+    for done, batch in enumerate(tasks.batches(), 1):
+        parts.append(np.concatenate(_held_out_rows(model, hook, batch)))
+        progress("collecting activations", done, n_batches)
+    return np.concatenate(parts)

@@ -1,6 +1,6 @@
 """A trained autoencoder at one site of one model, and its folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from workbench.core.errors import InputError
 from workbench.core.files import is_ours
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec
+from workbench.kernels.exact import Prediction
 from workbench.kernels.spectra import periodogram
 from workbench.models import checkpoints
 from workbench.models.activations.collection import read_rows
@@ -27,7 +28,13 @@ from workbench.probing.features.dictionaries import Sparse, hook_function
 from workbench.probing.features.examples import Example, Task, TopExamples, report_task
 from workbench.probing.features.measuring import measure
 from workbench.probing.features.quantities import point_rows
-from workbench.probing.features.recipe import AutoencoderRecipe
+from workbench.probing.features.recipe import (
+    MIN_REPORT_TASKS,
+    REPORT_TASKS,
+    AutoencoderRecipe,
+    in_two_halves,
+    report_tasks,
+)
 from workbench.probing.features.report import KIND as REPORT_KIND
 from workbench.probing.features.report import (
     TWINS_AUTOENCODER,
@@ -40,8 +47,6 @@ from workbench.tasks import TaskSet
 Hook = tuple[str, Callable[[Tensor, Any], Tensor]]
 KIND = "autoencoder"
 REPORT_FILE = "report.json"
-REPORT_TASKS = 480
-_MIN_REPORT_TASKS = 8
 
 
 class _Config(Spec):
@@ -73,12 +78,13 @@ class Autoencoder(Result):
         """[n_features, width], each of unit length."""
         return self.sparse.network.directions.cpu().numpy().copy()
 
-    def encode(self, x: Any, y: Any, x_query: Any) -> Array:
+    def encode(self, x: Any, y: Any, x_query: Any, periods: Sequence[float] = ()) -> Array:
         """[row, n_features] for one task, or [batch, row, n_features]."""
         checked = [part.cpu().numpy() for part in self.model.task_tensors(x, y, x_query)]
         # A single input loses the axis that checking gave it.
         task = [part[..., 0] if part.shape[2:] == (1,) else part for part in checked]
-        codes = self.sparse.encode(read_rows(self.model, self.hook, *task)).cpu().numpy()
+        rows = read_rows(self.model, self.hook, task[0], task[1], task[2], periods)
+        codes = self.sparse.encode(rows).cpu().numpy()
         return codes[0] if np.ndim(y) == 1 else codes
 
     def splice(self) -> Hook:
@@ -104,18 +110,30 @@ class Autoencoder(Result):
         By default on fresh tasks like those of training; that report is kept, and saved with it.
         """
         if tasks is None:
-            if self._report is None:
-                trained = self.recipe.tasks
-                n_tasks = max(min(REPORT_TASKS, trained.n_tasks), _MIN_REPORT_TASKS)
-                fresh = trained.replace(n_tasks=n_tasks, seed=trained.seed + 1)
-                self._report = self.report(fresh, progress)
+            self._report = self._report or self._measured(report_tasks(self.recipe.tasks), progress)
             return self._report
         tasks = self.recipe.replace(tasks=tasks).tasks  # with the recipe's checks
-        if tasks.n_tasks < _MIN_REPORT_TASKS:
-            raise InputError(f"A report needs {_MIN_REPORT_TASKS} tasks or more.")
+        return self._measured(in_two_halves(tasks, REPORT_TASKS) if tasks.data else tasks, progress)
+
+    def _measured(self, tasks: TaskSet, progress: Progress) -> FeatureReport:
+        if tasks.n_tasks < MIN_REPORT_TASKS:
+            raise InputError(
+                f"A report needs {MIN_REPORT_TASKS} tasks or more, not {tasks.n_tasks}."
+            )
         return self._with_notes(
             measure(self.model, self.hook, self.sparse, self.of_twin, tasks, progress)
         )
+
+    def on(self, tasks: TaskSet, progress: Progress = in_notebook) -> "Autoencoder":
+        """The same autoencoder, with its report and its examples from these tasks."""
+        return replace(self, _report=self.report(tasks, progress))
+
+    def _predict(self, task: Task) -> Prediction:
+        if not (told := self.model.told(task.periods)):
+            return self.model.predict(task.x, task.y, task.x_query)
+        with torch.no_grad():
+            moments = self.model.moments(self.model(task.x, task.y, task.x_query, **told), task.y)
+        return Prediction(*(own[0].cpu().numpy() for own in moments))
 
     def _with_notes(self, report: FeatureReport) -> FeatureReport:
         """Why a twin that the recipe asks for is not in the report."""
@@ -130,9 +148,8 @@ class Autoencoder(Result):
         if rank not in range(len(top)):
             raise InputError(f"rank must be from 0 to {len(top) - 1} for this feature, not {rank}.")
         task = report_task(self.report(), int(top["task"][rank]), self.model)
-        inputs = task.x, task.y, task.x_query
-        plain = self.model.predict(*inputs)
-        activity = self.encode(*inputs)[:, int(feature)]
+        plain = self._predict(task)
+        activity = self.encode(task.x, task.y, task.x_query, task.periods)[:, int(feature)]
         along, places, backdrop = self._places(task, plain.mean, activity)
         unsteered = Example(
             feature=int(feature),
@@ -153,7 +170,7 @@ class Autoencoder(Result):
         if factor == 1:
             return replace(example, factor=factor, after=example.before)
         with self.model.hooks([hook]):
-            after = self.model.predict(task.x, task.y, task.x_query)
+            after = self._predict(task)
         return replace(example, factor=factor, after=after)
 
     def top_examples(self, feature: int) -> TopExamples:
@@ -225,10 +242,13 @@ def _sparse(weights: dict[str, Tensor], source: str, recipe: AutoencoderRecipe) 
     return sparse
 
 
-def load_autoencoder(name: str | Path = "dva-spectral", model: Model | None = None) -> Autoencoder:
+def load_autoencoder(
+    name: str | Path = "dva-spectral", model: Model | None = None, tasks: TaskSet | None = None
+) -> Autoencoder:
     """A shipped autoencoder, by the name of its model, or a folder.
 
-    Give `model` if it has moved, or was trained on as an object, which has no name.
+    Give `model` if it has moved, or was trained on as an object, which has no name. Your own
+    data is not stored: to see its examples again, give the `tasks` that it was trained on.
     """
     folder = checkpoints.locate(name, KIND)
     if not (folder / checkpoints.CONFIG_FILE).exists():
@@ -250,4 +270,9 @@ def load_autoencoder(name: str | Path = "dva-spectral", model: Model | None = No
     report = None
     if (folder / REPORT_FILE).exists():
         report = read_report(folder / REPORT_FILE, checkpoints.fingerprint(sparse.network))
+    if tasks is not None and tasks.data:
+        if tasks != recipe.tasks:
+            raise InputError(f"The autoencoder in {folder} was trained on other tasks.")
+        recipe, fresh = recipe.replace(tasks=tasks), report_tasks(tasks)
+        report = replace(report, tasks=fresh) if report and report.tasks == fresh else report
     return Autoencoder(hooked, hooked.hook_name(config.hook), recipe, sparse, of_twin, report)

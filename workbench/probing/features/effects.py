@@ -9,10 +9,10 @@ from torch import Tensor
 
 from workbench.core.arrays import Array
 from workbench.core.errors import MissingPart
-from workbench.core.memory import POINTS_IN_CACHE
 from workbench.core.progress import Progress
 from workbench.core.statistics import SMALLEST_SCALE
 from workbench.models.hooked import Hooked
+from workbench.probing.features.chunks import Chunks
 from workbench.probing.features.dictionaries import Edit, Sparse, hook_function
 from workbench.tasks import Batch
 
@@ -34,10 +34,10 @@ class Predicted:
 
 
 @torch.no_grad()
-def _predict(model: Hooked, hook: str, batch: Batch, tasks: Array, edit: Edit | None) -> Predicted:
-    y, y_query = batch.y[tasks], batch.y_query[tasks]
+def _predict(model: Hooked, hook: str, batch: Batch, edit: Edit | None) -> Predicted:
+    y, y_query = batch.y, batch.y_query
     with model.hooks([(hook, hook_function(edit))] if edit else []):
-        out = model(batch.x[tasks], y, batch.x_query[tasks])
+        out = model(batch.x, y, batch.x_query, **model.told(batch.periods))
     mean, std = (part.cpu().numpy() for part in model.moments(out, y))
     if mean.shape != y_query.shape:
         raise MissingPart("This model has no prediction for each query, which a report needs.")
@@ -49,30 +49,23 @@ def _predict(model: Hooked, hook: str, batch: Batch, tasks: Array, edit: Edit | 
     return Predicted(mean / deviation, np.log(std), loss, name)
 
 
-def in_chunks(batch: Batch, indices: Array) -> list[Array]:
-    """As many of the batch's tasks in each as one pass should take."""
-    size = max(POINTS_IN_CACHE // (batch.y.shape[1] + batch.y_query.shape[1]), 1)
-    return [indices[start : start + size] for start in range(0, len(indices), size)]
-
-
 def predict(
-    model: Hooked, hook: str, batch: Batch, tasks: Array, edit: Edit | None = None
+    model: Hooked, hook: str, chunks: Chunks, tasks: Array, edit: Edit | None = None
 ) -> Predicted:
-    """For these tasks of the batch, with the site's rows edited."""
-    parts = [_predict(model, hook, batch, chunk, edit) for chunk in in_chunks(batch, tasks)]
-    return Predicted(
-        mean=np.concatenate([part.mean for part in parts]),
-        log_std=np.concatenate([part.log_std for part in parts]),
-        loss=np.concatenate([part.loss for part in parts]),
-        loss_name=parts[0].loss_name,
-    )
+    """For these tasks, with the site's rows edited."""
+    found = np.empty((3, len(tasks), chunks.tasks.n_query))
+    for positions, batch in chunks.of(tasks):
+        part = _predict(model, hook, batch, edit)
+        found[:, positions] = part.mean, part.log_std, part.loss
+    mean, log_std, loss = found
+    return Predicted(mean, log_std, loss, part.loss_name)
 
 
 def feature_effects(
     model: Hooked,
     hook: str,
     sparse: Sparse,
-    batch: Batch,
+    chunks: Chunks,
     unedited: Predicted,
     features: Array,
     tasks: Array,
@@ -81,26 +74,27 @@ def feature_effects(
     """What each edit of `features[i]` does in `tasks[i]`, over that task's queries.
 
     "EDIT_mean" is the root mean square change of the mean; "EDIT_log_std" and "EDIT_loss" are
-    mean changes. `unedited` covers the whole batch.
+    mean changes. `unedited` covers all the tasks.
     """
     directions = sparse.network.directions
     drawn = torch.randn(len(tasks), directions.shape[1], generator=torch.Generator().manual_seed(0))
     random: Tensor = torch.nn.functional.normalize(drawn).to(directions)
-    changes: dict[str, list[Array]] = {}
-    chunks = in_chunks(batch, np.arange(len(tasks)))
-    for done, chunk in enumerate(chunks, 1):
-        own = tasks[chunk]
-        chosen = torch.as_tensor(features[chunk], device=directions.device)
+    changes = {f"{edit}_{measure}": np.empty(len(tasks)) for edit in EDITS for measure in MEASURES}
+    done = 0
+    for positions, batch in chunks.of(tasks):
+        own = tasks[positions]
+        chosen = torch.as_tensor(features[positions], device=directions.device)
         for name, factor in EDITS.items():
-            along = random[chunk] if name == "random" else None
+            along = random[positions] if name == "random" else None
             edit = partial(sparse.steered, features=chosen, factor=factor, along=along)
-            edited = _predict(model, hook, batch, own, edit)
+            edited = _predict(model, hook, batch, edit)
             moved = {
                 "mean": np.sqrt(((edited.mean - unedited.mean[own]) ** 2).mean(1)),
                 "log_std": (edited.log_std - unedited.log_std[own]).mean(1),
                 "loss": (edited.loss - unedited.loss[own]).mean(1),
             }
             for measure, values in moved.items():
-                changes.setdefault(f"{name}_{measure}", []).append(values)
-        progress("ablating and boosting features", done, len(chunks))
-    return {name: np.concatenate(parts) for name, parts in changes.items()}
+                changes[f"{name}_{measure}"][positions] = values
+        done += len(positions)
+        progress("ablating and boosting features", done, len(tasks))
+    return changes

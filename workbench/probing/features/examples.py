@@ -24,6 +24,7 @@ class Task:
     x: Array
     y: Array
     x_query: Array
+    periods: tuple[float, ...] = ()
 
 
 def report_task(report: FeatureReport, index: int, model: Hooked) -> Task:
@@ -31,15 +32,19 @@ def report_task(report: FeatureReport, index: int, model: Hooked) -> Task:
     tasks = tasks_for(model, report.tasks)
     if not np.allclose(task_sample(tasks), report.sample, atol=_SAME_DRAW):
         raise InputError(f"Prior {tasks.prior!r} has changed since this report; measure it again.")
-    number, row = divmod(index, tasks.batch_size * tasks.realisations)
-    batch = tasks.batch(number, row // tasks.realisations + 1)
+    if tasks.data:
+        number, row = divmod(index, tasks.realisations)
+        batch = tasks.take(number).batch()
+    else:
+        number, row = divmod(index, tasks.batch_size * tasks.realisations)
+        batch = tasks.batch(number, row // tasks.realisations + 1)
     x, x_query = batch.x[row], batch.x_query[row]
     if x.ndim == 1 and model.is_forecaster:
         x_query = np.unique(x_query)
     elif x.ndim == 1:
         low, high = min(x.min(), x_query.min()), max(x.max(), x_query.max())
         x_query = np.union1d(x_query, np.linspace(low, high, _N_DENSE))
-    return Task(x, batch.y[row], x_query)
+    return Task(x, batch.y[row], x_query, batch.periods)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,15 +10,22 @@ from torch import Tensor
 from probes.sparse import variance_explained
 from workbench.core.arrays import Array
 from workbench.core.errors import as_input_errors
-from workbench.core.memory import require_memory
+from workbench.core.memory import POINTS_IN_CACHE, require_memory
 from workbench.core.progress import Progress
 from workbench.core.statistics import mean_interval
 from workbench.models.activations.collection import read_rows
 from workbench.models.hooked import Hooked
 from workbench.models.twins import twin_or_reason
 from workbench.probing.features import effects
+from workbench.probing.features.chunks import Chunks
 from workbench.probing.features.dictionaries import Dictionary, Neurons, Principal, Sparse
-from workbench.probing.features.quantities import Tuning, all_tasks, true_quantities, tune
+from workbench.probing.features.quantities import (
+    Tuning,
+    class_names,
+    own_labels,
+    true_quantities,
+    tune,
+)
 from workbench.probing.features.recipe import tasks_for
 from workbench.probing.features.report import (
     AUTOENCODER,
@@ -27,7 +34,7 @@ from workbench.probing.features.report import (
     FeatureReport,
     task_sample,
 )
-from workbench.tasks import Batch, TaskSet
+from workbench.tasks import TaskSet
 
 N_TOP_TASKS = 6
 _MIN_MATCH = 0.05
@@ -41,19 +48,23 @@ class _Run:
 
     model: Hooked
     hook: str
-    batch: Batch
+    chunks: Chunks
     rows: Tensor
+    """[task, row, width]: the last rows that all the tasks have."""
+    row_counts: Array
     unedited: effects.Predicted
 
     @classmethod
-    def of(cls, model: Hooked, hook: str, batch: Batch) -> "_Run":
-        tasks = np.arange(len(batch.y))
-        unedited = effects.predict(model, hook, batch, tasks)
-        rows = [
-            read_rows(model, hook, batch.x[chunk], batch.y[chunk], batch.x_query[chunk])
-            for chunk in effects.in_chunks(batch, tasks)
-        ]
-        return cls(model, hook, batch, torch.cat(rows), unedited)
+    def of(cls, model: Hooked, hook: str, chunks: Chunks) -> "_Run":
+        tasks = np.arange(chunks.n_rows)
+        unedited = effects.predict(model, hook, chunks, tasks)
+        found: dict[int, Tensor] = {}
+        for positions, batch in chunks.of(tasks):
+            rows = read_rows(model, hook, batch.x, batch.y, batch.x_query, batch.periods)
+            found.update(zip(positions, rows, strict=True))
+        counts = np.array([len(found[task]) for task in tasks])
+        rows = torch.stack([found[task][-counts.min() :] for task in tasks])
+        return cls(model, hook, chunks, rows, counts, unedited)
 
     @property
     def scored(self) -> Array:
@@ -62,12 +73,12 @@ class _Run:
 
     def activity(self, dictionary: Dictionary) -> Array:
         """[task, row, unit]"""
-        chunks = effects.in_chunks(self.batch, np.arange(len(self.rows)))
-        return np.concatenate([dictionary.encode(self.rows[own]).cpu().numpy() for own in chunks])
+        parts = self.rows.split(max(POINTS_IN_CACHE // self.rows.shape[1], 1))
+        return np.concatenate([dictionary.encode(rows).cpu().numpy() for rows in parts])
 
     def loss_rise(self, dictionary: Dictionary) -> tuple[float, float, float]:
         edit = dictionary.reconstruct
-        spliced = effects.predict(self.model, self.hook, self.batch, self.scored, edit)
+        spliced = effects.predict(self.model, self.hook, self.chunks, self.scored, edit)
         return mean_interval((spliced.loss - self.unedited.loss[self.scored]).mean(1))
 
     def fidelity(self, dictionary: Dictionary) -> dict[str, float]:
@@ -116,7 +127,7 @@ def _feature_tables(
     examples = _top_examples(activity)
     feature, task, row = (np.array(examples[name]) for name in ("feature", "task", "row"))
     changes = effects.feature_effects(
-        run.model, run.hook, sparse, run.batch, run.unedited, feature, task, progress
+        run.model, run.hook, sparse, run.chunks, run.unedited, feature, task, progress
     )
     live = np.unique(feature)
     best = pd.DataFrame([_best_quantity(tunings, f) for f in live], live, ["quantity", "match"])
@@ -145,13 +156,13 @@ def measure(
     progress: Progress,
 ) -> FeatureReport:
     drawn = tasks_for(model, tasks)
-    batch = all_tasks(drawn)
-    run = _Run.of(model, hook, batch)
+    chunks = Chunks(drawn)
+    run = _Run.of(model, hook, chunks)
     n_tasks, n_rows, _ = run.rows.shape
     n_activities = n_tasks * n_rows * len(sparse.network.bias)
     n_bytes = _WORKING_COPIES * n_activities * torch.float32.itemsize
     require_memory(n_bytes, f"A report on {n_tasks:,} tasks", "Use fewer tasks or features.")
-    quantities = true_quantities(model, hook, batch, n_rows)
+    quantities = true_quantities(model, hook, chunks, run.row_counts)
     k = sparse.network.k
     compared: dict[str, tuple[_Run, Dictionary]] = {
         AUTOENCODER: (run, sparse),
@@ -160,7 +171,7 @@ def measure(
     }
     twin = twin_or_reason(model)[0] if of_twin else None
     if twin and of_twin:
-        compared[TWINS_AUTOENCODER] = (_Run.of(twin, hook, batch), of_twin)
+        compared[TWINS_AUTOENCODER] = (_Run.of(twin, hook, chunks), of_twin)
 
     comparison, matches, tables = [], [], {}
     for done, (name, (own_run, dictionary)) in enumerate(compared.items(), 1):
@@ -181,5 +192,6 @@ def measure(
         loss_rise_without=run.loss_rise(Neurons(sparse.baseline, k=0))[0],
         comparison=pd.DataFrame(comparison),
         matches=pd.DataFrame(matches, columns=["dictionary", "quantity", "unit", "match"]),
+        labels={name: class_names(own) for name, own in own_labels(model, hook, tasks).items()},
         **tables,
     )

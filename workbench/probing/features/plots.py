@@ -105,15 +105,19 @@ def map_figure(table: pd.DataFrame, quantities: Iterable[str], chosen: int | Non
     return with_table(theme.figure(traces, x, "R² of its best quantity, if above 0"), table)
 
 
-def tuning_figure(table: pd.DataFrame) -> go.Figure:
+def tuning_figure(table: pd.DataFrame, labels: dict[str, list[str]]) -> go.Figure:
     shown = table[table["quantity"].isin(table["quantity"].unique()[:_MAX_CURVES])]
     reach = [0, 1.1 * shown["activity"].max()]
     panels: list[Panel] = []
     for name, own in shown.groupby("quantity", sort=False):
         curve = line(own["at"], own["activity"], text(name), BLUE, mode="lines+markers")
-        title = f"{text(_AXIS_TITLES.get(name, name))}: R² {own['match'].iloc[0]:.2f}"
+        named = name if name in labels else _AXIS_TITLES.get(name, name)
+        title = f"{text(named)}: R² {own['match'].iloc[0]:.2f}"
         is_wide = own["at"].max() > _LOG_AXIS_RATIO * own["at"].min() > 0
         x = theme.log_axis(title, nticks=_MAX_DECADES_NAMED) if is_wide else axis(title)
+        if classes := labels.get(name):
+            ticks = [text(classes[int(at)]) for at in own["at"]]
+            x, curve["mode"] = axis(title, tickvals=own["at"].tolist(), ticktext=ticks), "markers"
         panels.append(([curve], x, axis("mean activity", range=reach)))
     return with_table(_two_columns(panels, 380), shown)
 

@@ -1,6 +1,6 @@
 """What a feature may stand for: the true quantities at each row, and tuning curves against them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +10,10 @@ from workbench.core.statistics import SMALLEST_SCALE
 from workbench.kernels.families import Stationary
 from workbench.kernels.spectra import periodogram
 from workbench.models.hooked import Hooked
+from workbench.probing.features.chunks import Chunks
 from workbench.tasks import Batch, TaskSet
+from workbench.tasks.batch import Labels
+from workbench.tasks.data import TableData, is_class, is_known
 
 MEANINGS = {
     "frequency": "frequency of the strongest peak (Hz)",
@@ -24,21 +27,11 @@ MEANINGS = {
     "power": "true share of the variance near the row",
     "periodogram": "periodogram of the context at the row",
 }
-"""A prior's other parameters are quantities too, under their own names."""
+"""A prior's other parameters, and the labels of data, are quantities too, under their own names."""
 N_BINS = 16
+_OF_POINTS = ("context", "queries", "points")
 _NEAR_HZ = 0.25
 """Half the resolution of a window two units wide."""
-
-
-def all_tasks(tasks: TaskSet) -> Batch:
-    """Every batch of a task set of fixed sizes, as one."""
-    batches = list(tasks.batches())
-    arrays = {
-        name: np.concatenate([getattr(batch, name) for batch in batches])
-        for name in ("x", "y", "x_query", "y_query", "f_query", "noise_std")
-    }
-    params = {k: np.concatenate([batch.params[k] for batch in batches]) for k in batches[0].params}
-    return Batch(**arrays, params=params, kernels=[k for batch in batches for k in batch.kernels])
 
 
 def point_rows(model: Hooked, hook: str, n_context: int, n_query: int, n_rows: int) -> slice | None:
@@ -96,20 +89,57 @@ def _at_frequencies(batch: Batch, rows: Array) -> dict[str, Array]:
     return found
 
 
-def true_quantities(model: Hooked, hook: str, batch: Batch, n_rows: int) -> dict[str, Array]:
-    """[task, row] for each quantity that these tasks define and that varies among them."""
+def _of_batch(model: Hooked, hook: str, batch: Batch, n_rows: int) -> dict[str, Array]:
     deviation = batch.y.std(1, keepdims=True).clip(min=SMALLEST_SCALE)
     found = {name: values[:, None] for name, values in batch.params.items()}
-    if np.ptp(batch.noise_std):
+    if np.ptp(batch.noise_std) > 0:
         found["noise"] = batch.noise_std[:, None] / deviation
     if model.rows(hook) == "frequencies":
         found |= _at_frequencies(batch, model.frequencies)
     elif span := point_rows(model, hook, batch.y.shape[1], batch.y_query.shape[1], n_rows):
         found |= {name: values[:, span] for name, values in _at_points(batch, deviation).items()}
-    shape = (len(batch.y), n_rows)
-    return {
-        name: np.broadcast_to(values, shape) for name, values in found.items() if np.ptp(values)
-    }
+    return {name: np.broadcast_to(own, (len(batch.y), n_rows)) for name, own in found.items()}
+
+
+def own_labels(model: Hooked, hook: str, tasks: TaskSet) -> Labels:
+    """Of data: each task's labels, [task, 1], and the columns of a table's rows, [task, row]."""
+    found = {name: values[:, None] for name, values in tasks.labels.items()} if tasks.data else {}
+    if isinstance(data := tasks.data, TableData) and model.rows(hook) in _OF_POINTS:
+        rows = data.places[:, : -tasks.n_query] if model.rows(hook) == "context" else data.places
+        rows = rows.repeat(tasks.realisations, axis=0)
+        found |= {name: values[rows] for name, values in data.source.shown.items()}
+    return found
+
+
+def class_names(label: Array) -> list[str]:
+    return np.unique(label).tolist() if is_class(label) else []
+
+
+def _as_numbers(label: Array) -> Array:
+    """A class is its place among `class_names`, and a missing number is the median."""
+    if is_class(label):
+        return np.unique(label, return_inverse=True)[1].reshape(label.shape).astype(float)
+    known = label[is_known(label)]
+    return np.where(is_known(label), label, np.median(known) if len(known) else 0)
+
+
+def true_quantities(
+    model: Hooked, hook: str, chunks: Chunks, row_counts: Array
+) -> dict[str, Array]:
+    """[task, row] for each quantity that these tasks define and that varies among them.
+
+    Of tasks that differ in their `row_counts`, the last rows that they all have are taken.
+    """
+    n_rows, parts = row_counts.min(), []
+    for batch, places in zip(chunks.batches, chunks.places, strict=True):
+        unlabelled = replace(batch, params={}) if chunks.tasks.data else batch
+        parts.append(_of_batch(model, hook, unlabelled, row_counts[places[0]]))
+    order = np.concatenate(chunks.places).argsort()
+    found = {n: np.concatenate([own[n][:, -n_rows:] for own in parts])[order] for n in parts[0]}
+    for name, label in own_labels(model, hook, chunks.tasks).items():
+        if label.shape[1] in (1, n_rows) or model.rows(hook) == "queries":
+            found[name] = np.broadcast_to(_as_numbers(label)[:, -n_rows:], (len(order), n_rows))
+    return {name: values for name, values in found.items() if np.ptp(values)}
 
 
 def _bins(values: Array) -> Array:

@@ -11,6 +11,8 @@ from workbench.kernels.families import Rng
 from workbench.models.hooked import Hooked
 from workbench.tasks import TaskSet
 
+REPORT_TASKS, MIN_REPORT_TASKS = 480, 8
+_TRAINING_SHARE = 0.7
 DEFAULT_TASKS = TaskSet(
     prior="spectral-mixture",
     options={"peaks": [1, 2], "band": [0.5, 5.0], "noise": [0.01, 0.3]},
@@ -34,8 +36,31 @@ class _Forecasts(TaskSet):
 
 def tasks_for(model: Hooked, tasks: TaskSet) -> TaskSet:
     """A forecaster gets an even context, and the next steps as its queries."""
-    needs_steps = model.is_forecaster and tasks.spacing != "steps"
+    needs_steps = model.is_forecaster and tasks.spacing != "steps" and not tasks.data
     return _Forecasts.parse(tasks.model_dump()) if needs_steps else tasks
+
+
+def training_tasks(tasks: TaskSet) -> TaskSet:
+    """Data keeps some back for the report."""
+    return tasks.apart(_TRAINING_SHARE)[0] if tasks.data else tasks
+
+
+def in_two_halves(tasks: TaskSet, most: int) -> TaskSet:
+    """Of data. A report chooses on its first half and scores on its second, so none may leak."""
+    data = tasks.held
+    assert data
+    rng = np.random.default_rng(tasks.seed)
+    halves = [rng.permutation(half) for half in data.apart(0.5, tasks.seed)]
+    count = min(most // 2, *map(len, halves))
+    return tasks.take(np.concatenate([half[:count] for half in halves]))
+
+
+def report_tasks(trained: TaskSet) -> TaskSet:
+    """Fresh tasks like those of training."""
+    if trained.data:
+        return in_two_halves(trained.apart(_TRAINING_SHARE)[1], REPORT_TASKS)
+    n_tasks = max(min(REPORT_TASKS, trained.n_tasks), MIN_REPORT_TASKS)
+    return trained.replace(n_tasks=n_tasks, seed=trained.seed + 1)
 
 
 class AutoencoderRecipe(Spec):
@@ -60,7 +85,7 @@ class AutoencoderRecipe(Spec):
     def _check(self) -> Self:
         if self.k > self.n_features:
             raise ValueError(f"k, {self.k}, cannot exceed n_features, {self.n_features}")
-        if isinstance(self.tasks.n_context, tuple) or isinstance(self.tasks.n_inputs, tuple):
+        if (self.tasks.is_ragged and not self.tasks.data) or isinstance(self.tasks.n_inputs, tuple):
             raise ValueError("the tasks need one fixed n_context and n_inputs")
         if not self.tasks.n_query:
             raise ValueError("the tasks have no queries; give them an n_query")

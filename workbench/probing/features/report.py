@@ -46,6 +46,8 @@ class Feature(Result):
     """Its top tasks, each with its most active row and what is true there."""
     tuning: pd.DataFrame
     """Columns quantity, match, at and activity; the best-matching quantity comes first."""
+    labels: dict[str, list[str]]
+    """As in its report."""
 
     @property
     def meaning(self) -> str:
@@ -55,6 +57,11 @@ class Feature(Result):
         if quantity == NO_MATCH:
             return f"{active} No single true quantity explains it."
         named = MEANINGS.get(quantity, f"prior's {quantity}")
+        if quantity in self.labels:
+            named = f"label {quantity}"
+        if classes := self.labels.get(quantity):
+            curve = self.table(quantity)
+            named += f", most of all {classes[int(curve['at'][curve['activity'].idxmax()])]!r}"
         return f"{active} Its best match, at R² = {match:.2f}, is the {named}."
 
     @property
@@ -95,7 +102,7 @@ class Feature(Result):
 
         if self.tuning.empty:
             raise InputError("These tasks have no true quantity that varies.")
-        return plots.tuning_figure(self.table(quantity))
+        return plots.tuning_figure(self.table(quantity), self.labels)
 
     def __repr__(self) -> str:
         return f"{self.meaning} {self.use}"
@@ -122,6 +129,8 @@ class FeatureReport(Result):
     examples: pd.DataFrame
     tuning: pd.DataFrame
     """A row for each live feature and quantity; `at` and `activity` hold a curve each."""
+    labels: dict[str, list[str]]
+    """The quantities that are labels of your data, each with the classes that its `at` counts."""
     notes: tuple[str, ...] = ()
 
     def table(self) -> pd.DataFrame:
@@ -156,6 +165,7 @@ class FeatureReport(Result):
             facts.iloc[0].to_dict(),
             self.examples[self.examples["feature"] == index].reset_index(drop=True),
             curves.astype({"at": float, "activity": float}).reset_index(drop=True),
+            self.labels,
         )
 
     def best_feature(self, quantity: str) -> int:
@@ -191,6 +201,7 @@ class _Stored(Spec):
     loss: float
     loss_rise_without: float
     tables: dict[str, dict[str, list[Any]]]
+    labels: dict[str, list[str]] = {}
 
 
 def _cell(value: Any) -> Any:

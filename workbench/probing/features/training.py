@@ -18,7 +18,7 @@ from workbench.core.memory import require_memory
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import digest
 from workbench.models import checkpoints
-from workbench.models.activations.collection import collect_rows
+from workbench.models.activations.collection import all_rows, collect_rows
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.models.twins import twin_or_reason
@@ -30,8 +30,14 @@ from workbench.probing.features.autoencoder import (
     refuse_other_checkpoint,
 )
 from workbench.probing.features.dictionaries import Sparse
-from workbench.probing.features.recipe import AutoencoderRecipe, tasks_for
+from workbench.probing.features.recipe import (
+    AutoencoderRecipe,
+    report_tasks,
+    tasks_for,
+    training_tasks,
+)
 from workbench.tasks import TaskSet
+from workbench.tasks.data import SeriesData
 from workbench.tasks.signatures import signature
 
 RUN_FILE, RUN_KIND = "run.json", "autoencoder-run"
@@ -71,10 +77,13 @@ class _Run:
     def untrained(self, model: Hooked) -> tuple[Sparse, Tensor]:
         """An autoencoder for the model's site, and the standardised rows that it is to learn."""
         recipe = self.recipe
-        tasks = tasks_for(model, recipe.tasks)
-        stored = collect_rows(model, tasks, self.hook, progress=self.progress)
+        tasks = tasks_for(model, training_tasks(recipe.tasks))
         # Each row of a frequency stream has its own embedding, which says nothing of the data.
         by_row = model.rows(self.hook) == "frequencies"
+        if isinstance(tasks.data, SeriesData) and not by_row:  # whose rows may differ in number
+            stored = all_rows(model, tasks, self.hook, self.progress)[:, None]
+        else:
+            stored = collect_rows(model, tasks, self.hook, progress=self.progress)
         sparse = Sparse.untrained(stored, by_row, recipe.n_features, recipe.k, recipe.seed)
         return sparse, sparse.standardised(torch.from_numpy(np.array(stored))).flatten(0, 1)
 
@@ -149,6 +158,7 @@ def run_recipe(
         require_within_limits(recipe.n_features, recipe.batch_size)
     n_bytes = _BYTES_PER_SCORE * recipe.n_features * recipe.batch_size
     require_memory(n_bytes, "A step of training", "Use fewer features or a smaller batch.")
+    report_tasks(recipe.tasks)  # refuses data that leaves none for a report
     twin = twin_or_reason(model)[0] if recipe.controls else None
     sources = {"model": model} | ({"twin": twin} if twin else {})
     run = _Run(recipe, hook, folder, progress)
@@ -158,7 +168,7 @@ def run_recipe(
         if folder:
             _claim(folder, recipe, model, force)
         if folder and files.is_ours(folder / checkpoints.CONFIG_FILE, KIND):
-            autoencoder = load_autoencoder(folder, model)
+            autoencoder = load_autoencoder(folder, model, recipe.tasks)
         else:
             trained = {source: run.train(network, source) for source, network in sources.items()}
             autoencoder = Autoencoder(model, hook, recipe, trained["model"], trained.get("twin"))

@@ -3,7 +3,7 @@
 import re
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 
@@ -35,7 +35,7 @@ from workbench.series.reading.selection import Aggregate, Selection
 from workbench.series.reading.table import CLOCK, NUMBER, Column, Table, folded
 from workbench.series.reading.times import Time, join_by_hand, read_time
 
-__all__ = ["STANDARD_INPUT", "Dataset", "Selection", "read_file", "select"]
+__all__ = ["STANDARD_INPUT", "Dataset", "Selection", "read_file", "reshaped", "select"]
 
 STANDARD_INPUT = Path("-")
 _DURATION_UNITS = {"hours": 24, "minutes": MINUTES_A_DAY, "seconds": SECONDS_A_DAY}
@@ -66,6 +66,8 @@ class Dataset:
     """The x of rows that were dropped for want of a value."""
     where: tuple[str, ...] = ()
     """The conditions that pick its group."""
+    rows: Array = field(default_factory=lambda: np.empty(0, int))
+    """Of the table, one for each x."""
 
 
 def _rows_where(column: Column, wanted: str) -> Array:
@@ -94,7 +96,7 @@ def _filter(table: Table, condition: str) -> Table:
     return table.take(_rows_where(table[condition[:cut]], condition[cut + 1 :].strip()))
 
 
-def _reshaped(table: Table, selection: Selection) -> Table:
+def reshaped(table: Table, selection: Selection) -> Table:
     """With a row for each observation that was asked for."""
     conditions = list(selection.where)
     if is_sideways(table, selection):
@@ -234,6 +236,7 @@ class _Reading:
             notes=notes,
             aggregate=aggregate,
             blank_x=blank_x,
+            rows=rows[usable],
         )
 
 
@@ -275,7 +278,7 @@ def _groups(columns: list[Column], rows: Array) -> list[Array]:
 
 
 def _select(table: Table, selection: Selection, can_group: bool) -> list[Dataset]:
-    table = _reshaped(table, selection)
+    table = reshaped(table, selection)
     if selection.grid:
         selection = selection.replace(x=(), time=(), y=(), error=None)
     reading, notes = _read_columns(table, selection, can_group)
