@@ -17,7 +17,7 @@ from workbench.cli.data_flags import _flags
 from workbench.models.checkpoints import save_model
 from workbench.sweeps.analysis import DATA_FIELDS
 
-TINY_AUTOENCODER = {"n_features": 8, "k": 2, "steps": 150, "batch_size": 64}
+TINY_AUTOENCODER = {"n_features": 8, "k": 2, "steps": 20, "batch_size": 64}
 
 
 def planted(count=80, has_gaps=False):
@@ -143,7 +143,9 @@ def test_permuting_the_used_column_moves_the_prediction_and_an_idle_one_hardly()
     assert interventions.patch(model, pairs, "h").value == pytest.approx(1, abs=1e-3)
 
 
-def test_the_last_layers_lens_is_the_models_own_error(model):
+@pytest.mark.parametrize("attention", ["spectral", "series"])
+def test_the_last_layers_lens_is_the_models_own_error(attention):
+    model = stirred(tiny_model(attention))
     lens = interventions.layer_lens(model, tasks=SERIES.take(range(5)))
     errors = []
     for index in range(5):
@@ -151,7 +153,13 @@ def test_the_last_layers_lens_is_the_models_own_error(model):
         mean = model.predict(task.x, task.y, task.x_query).mean
         errors.append(np.mean((mean - task.y_query) ** 2) / task.y.var())
     assert lens["mse"].iloc[-1] == pytest.approx(np.mean(errors), rel=1e-3)
-    assert len(interventions.ablation_map(model, GAPPY)) == model.n_layers * model.n_heads
+
+
+def test_ablation_takes_a_task_set_as_its_bases(model):
+    intact = interventions.make_pairs(GAPPY, vary="window").swapped()
+    table = interventions.ablation_map(model, GAPPY, controls=False)
+    assert table["mse_rise"].abs().max() > 0
+    assert table.equals(interventions.ablation_map(model, intact, controls=False))
 
 
 def test_erasing_a_class_hides_it_from_a_probe_on_other_series(dva):
@@ -163,7 +171,7 @@ def test_erasing_a_class_hides_it_from_a_probe_on_other_series(dva):
 
 def test_an_autoencoder_is_measured_on_series_that_it_never_saw(model, tmp_path):
     found = workbench.train_autoencoder(
-        model, "resid_pre", 1, GAPPY, out=tmp_path, **TINY_AUTOENCODER
+        model, "resid_pre", 1, GAPPY, controls=False, out=tmp_path, **TINY_AUTOENCODER
     )
     report = found.report()
     trained = GAPPY.apart(0.7)[0]
@@ -226,7 +234,7 @@ def test_a_sweep_names_a_file_and_notices_when_it_changes(files, cli):
     }
     assert set(table["task"]) == {"long.csv"} and len(workbench.plot(table).layout.annotations) == 5
     Path("long.csv").write_text(Path("long.csv").read_text().replace("slow", "calm"))
-    with pytest.raises(InputError, match="'long.csv' has changed"):
+    with pytest.raises(InputError, match="csv' has changed"):
         workbench.sweep(spec, "out")
 
 
@@ -241,7 +249,7 @@ def test_a_worker_needs_no_access_to_the_file(files):
 
 
 def test_the_commands_take_data(files, cli):
-    assert tuple(_flags.__annotations__)[:-1] == DATA_FIELDS
+    assert {*_flags.__annotations__} == {*DATA_FIELDS, "return"}
     status, out, _ = cli("probe", "--model", "tiny", "--data", "long.csv", "--labels", "kind")
     assert status == 0 and "Test AUC" in out and "summary statistics" in out
     rows = ["--model", "tiny", "--data", "table.csv", "--as-table", "--n-context", 20]

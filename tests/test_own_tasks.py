@@ -174,7 +174,7 @@ def test_the_windows_of_one_series_are_split_in_blocks_that_never_overlap(model,
 
 def test_windows_of_a_few_series_cannot_be_probed_for_a_label_of_the_series(model, rng):
     tasks = TaskSet.from_series(walks(rng, 4, 600), {"kind": list("abab")}, window=20)
-    with pytest.raises(InputError, match="No split would be honest.* 120 make only 4"):
+    with pytest.raises(InputError, match=r"No split would be honest.* 120 make only 4"):
         workbench.probe(model, tasks)
 
 

@@ -16,7 +16,7 @@ import torch
 from probes.arrays import plain_array
 from probes.results import Result
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError, Setting
+from workbench.core.errors import InputError, MissingPart, Setting
 from workbench.core.statistics import SMALLEST_DIVISOR, mean_interval
 from workbench.core.tables import of_kind
 from workbench.core.threads import one_thread
@@ -26,7 +26,6 @@ from workbench.interventions.runs import on_twin
 from workbench.interventions.weights import tasks_with_kernels
 from workbench.kernels.exact import posterior
 from workbench.kernels.families import Kernel
-from workbench.models.foreign import Foreign, steps_ahead, with_gaps_as_nan
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.tasks import Batch, TaskSet
@@ -62,10 +61,8 @@ def _exact_means(batch: Batch, kernels: list[Kernel]) -> Array:
 def _held_out_errors(model: Hooked, batch: Batch) -> Array:
     """[task, layer], in units of each context's variance."""
     means = _layer_means(model, batch)
-    if isinstance(model, Foreign) and model.is_forecaster:  # its head gives the whole horizon
-        x, x_query = (torch.from_numpy(part) for part in (batch.x, batch.x_query))
-        steps = steps_ahead(with_gaps_as_nan(x, x)[0], x_query, means.shape[2]).numpy()
-        means = np.take_along_axis(means, steps[:, None], 2)
+    if means.shape[2:] != batch.y_query.shape[1:]:
+        raise MissingPart("This model's output head gives no prediction for each query.")
     variance = batch.y.var(1, keepdims=True).clip(min=SMALLEST_DIVISOR)
     return ((means - batch.y_query[:, None]) ** 2).mean(2) / variance
 

@@ -27,7 +27,7 @@ from workbench.tasks.questions import by_query, only
 @dataclass(frozen=True, eq=False, repr=False)
 class _ByLayers(Result):
     _rows: pd.DataFrame
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
 
     def table(self) -> pd.DataFrame:
         """A row for each source, layer and other_layer."""
@@ -45,7 +45,7 @@ class _ByLayers(Result):
 class LayerSimilarity(_ByLayers):
     """Linear CKA between each layer of one model and each of another, or of the same one."""
 
-    names: tuple[str, str]
+    names: tuple[str, str] = ("the model", "the other")
 
     def plot(self) -> Any:
         from workbench.probing import plots
