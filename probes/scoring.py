@@ -35,6 +35,11 @@ class Score(Result):
     predicted: Array = field(repr=False)
     probe: Any = field(repr=False)
 
+    @property
+    def value(self) -> float:
+        """What `low` and `high` bound: R², or the AUC of classes."""
+        return float(self.per_target[:, 0].mean())
+
     def columns(self, target: int | None = None) -> dict[str, float]:
         """Its row of a table: for one target, by its number, or for their mean."""
         r2, low, high = (

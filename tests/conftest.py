@@ -5,6 +5,7 @@ from pathlib import Path
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run in two processes
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
@@ -57,6 +58,28 @@ def stirred(model):
     for weight in model.parameters():
         weight += 0.1 * torch.randn_like(weight)
     return model
+
+
+def planted_series(count=80, has_gaps=False):
+    """Slow and fast waves, of three lengths."""
+    rng = np.random.default_rng(0)
+    kinds, series = np.resize(["slow", "fast"], count), []
+    for kind in kinds:
+        x = np.linspace(0, 1, rng.choice([24, 30, 44]))
+        y = np.sin({"slow": 7, "fast": 30}[kind] * x + rng.uniform(0, 7))
+        y[rng.integers(2, 12, has_gaps * rng.integers(3))] = np.nan
+        series.append(y + 0.1 * rng.normal(size=len(x)))
+    labels = {"kind": kinds, "length": list(map(len, series))}
+    return series, labels
+
+
+def long_table(count):
+    series, labels = planted_series(count)
+    parts = [
+        pd.DataFrame({"id": f"s{number}", "t": range(len(y)), "value": y, "kind": kind})
+        for number, (y, kind) in enumerate(zip(series, labels["kind"], strict=True))
+    ]
+    return pd.concat(parts).assign(odd=lambda table: table["id"].str[-1] > "4")
 
 
 class Transformer(nn.Module):

@@ -4,13 +4,14 @@ import ast
 import shutil
 from importlib import import_module
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 import numpy as np
 import pandas as pd
 import peers
 import plotly.graph_objects as go
 import pytest
-from conftest import Transformer, stirred, tiny_model
+from conftest import Transformer, long_table, stirred, tiny_model
 from pydantic import PositiveInt
 
 import workbench
@@ -26,7 +27,8 @@ from workbench.interventions.circuits.graph import Graph
 from workbench.models.checkpoints import fingerprint, save_model
 from workbench.series.files import Upload
 from workbench.sweeps.analyses import ANALYSES
-from workbench.sweeps.analysis import Analysis
+from workbench.sweeps.analysis import DATA_FIELDS, Analysis
+from workbench.tasks import registry
 
 PACKAGES = {
     "workbench": "workbench",
@@ -162,7 +164,7 @@ def test_every_page_is_tested(pages):
 @pytest.mark.parametrize("name", ANALYSES)
 def test_each_analysis_in_the_table_has_a_card(pages, name):
     page = pages[f"analyses-{name}"]
-    assert set(page.controls) == {"model", "compare", *ANALYSES[name].model_fields}
+    assert set(page.controls) == {"model", "compare", *ANALYSES[name].model_fields} - {*DATA_FIELDS}
     is_by_task = name in ("weights", "implied-kernel", "solver")
     raw = SMALL_ANALYSIS | ({"n_tasks": "2", "controls": False} if is_by_task else {})
     assert_python_gives_the_card(shown_by(page, page.views[0], raw), name)
@@ -311,3 +313,44 @@ def test_a_foreign_model_draws_each_view_or_says_what_it_lacks(name, tmp_path):
         workbench.register_model(model := name, lambda: workbench.attach(Transformer(), **parts))
         catalogue = Catalogue()
     assert lacking_views(catalogue, model, name == "chronos") == LACKING[name] | OF_THE_STREAM
+
+
+@pytest.mark.parametrize("name", ["geometry", "probes", "features"])
+def test_a_page_takes_a_served_file_and_its_python_reads_the_same_one(folder, name, monkeypatch):
+    monkeypatch.chdir(folder)
+    long_table(48).to_csv("long.csv", index=False)
+    tasks = workbench.TaskSet(prior="frequency", n_tasks=8, n_context=16, n_query=4)
+    workbench.train_autoencoder(folder / "tiny", tasks=tasks, out="sae", n_features=8, k=2, steps=5)
+    page = pages_by_name(Catalogue(folder, data=[Path("long.csv")]))[name]
+    raw = {"model": "yours/tiny", "autoencoder": "yours/sae", "index": 3}
+    raw["source" if name == "features" else "task"] = "yours/long.csv"
+    for view in page.views:
+        shown = shown_by(page, view, raw)
+        assert_python_gives_the_card(shown, view.key)
+        assert "from_series('long.csv'" in "".join(shown.python.split()) or view.key == "phase"
+
+
+def test_two_uploads_of_one_name_stay_apart_and_a_point_opens_in_explore(catalogue, pages):
+    page, explore = pages["geometry"], pages["explore"]
+    for level in (0, 100):
+        table = long_table(6).assign(value=lambda own, level=level: own["value"] ** 2 + level)
+        key = catalogue.uploads.keep(Upload("mine.csv", table.to_csv(index=False).encode()))
+        settings, own = page.settings({"task": key, "index": 2}), table.query("id == 's2'")["value"]
+        assert shown_by(page, page.view("signal"), settings).table()[
+            "value"
+        ].tolist() == pytest.approx(own)
+    link = dict(parse_qsl(page.view("signal").link.address(settings).removeprefix("/?")))
+    assert [y for _, y in explore.settings(link)["points"]] == pytest.approx(own.tolist())
+    with pytest.raises(workbench.InputError, match="not here"):
+        shown_by(page, page.view("signal"), {"task": "/etc/hostname"})
+
+
+def test_a_plugins_prior_is_offered(catalogue, monkeypatch):
+    def prior(rng, x):
+        slope = rng.normal()
+        return workbench.Signal({"slope": slope}, lambda at: np.sin(5 * slope * at))
+
+    monkeypatch.setitem(registry._PRIORS, "tilted", prior)
+    page = pages_by_name(catalogue)["probes"]
+    shown = shown_by(page, page.view("scatter"), {"model": "yours/tiny", "task": "tilted"})
+    assert set(shown.table()["target"]) == {"slope"}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import peers
 import pytest
-from conftest import stirred, tiny_model
+from conftest import long_table, planted_series, stirred, tiny_model
 from numpy.testing import assert_allclose
 
 import probes
@@ -20,21 +20,10 @@ from workbench.sweeps.analysis import DATA_FIELDS
 TINY_AUTOENCODER = {"n_features": 8, "k": 2, "steps": 20, "batch_size": 64}
 
 
-def planted(count=80, has_gaps=False):
-    """Slow and fast waves, of three lengths."""
-    rng = np.random.default_rng(0)
-    kinds, series = np.resize(["slow", "fast"], count), []
-    for kind in kinds:
-        x = np.linspace(0, 1, rng.choice([24, 30, 44]))
-        y = np.sin({"slow": 7, "fast": 30}[kind] * x + rng.uniform(0, 7))
-        y[rng.integers(2, 12, has_gaps * rng.integers(3))] = np.nan
-        series.append(y + 0.1 * rng.normal(size=len(x)))
-    labels = {"kind": kinds, "length": list(map(len, series))}
-    return series, labels
-
-
-SERIES = TaskSet.from_series(*planted(), n_query=4)
-GAPPY = TaskSet.from_series(*planted(has_gaps=True), periods=[4, 12, None, 4] * 20, n_query=4)
+SERIES = TaskSet.from_series(*planted_series(), n_query=4)
+GAPPY = TaskSet.from_series(
+    *planted_series(has_gaps=True), periods=[4, 12, None, 4] * 20, n_query=4
+)
 
 
 def table(n_rows=240):
@@ -89,7 +78,7 @@ def test_a_planted_label_is_found_beside_its_controls(dva):
 
 
 def test_the_store_is_keyed_by_content(forward_passes):
-    model, (series, labels) = tiny_model(), planted(4)
+    model, (series, labels) = tiny_model(), planted_series(4)
     for _ in range(2):
         workbench.collect(model, TaskSet.from_series(series, labels))
     assert sum(forward_passes) == 4
@@ -163,7 +152,7 @@ def test_ablation_takes_a_task_set_as_its_bases(model):
 
 
 def test_erasing_a_class_hides_it_from_a_probe_on_other_series(dva):
-    tasks = TaskSet.from_series(*planted(400))
+    tasks = TaskSet.from_series(*planted_series(400))
     table = interventions.erasure_effect(dva, tasks, targets=["kind"], controls=False).table()
     before, after = table["probe_auc"]
     assert before > 0.99 and after < before - 0.1
@@ -212,12 +201,7 @@ def test_layers_are_compared_within_a_model_and_across_two(dva):
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    series, labels = planted(48)
-    parts = [
-        pd.DataFrame({"id": f"s{number}", "t": range(len(y)), "value": y, "kind": kind})
-        for number, (y, kind) in enumerate(zip(series, labels["kind"], strict=True))
-    ]
-    pd.concat(parts).assign(odd=lambda t: t["id"].str[-1] > "4").to_csv("long.csv", index=False)
+    long_table(48).to_csv("long.csv", index=False)
     table().to_csv("table.csv", index=False)
     save_model(stirred(tiny_model("relevance", n_inputs=3)), Path("tiny"))
 

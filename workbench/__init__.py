@@ -9,6 +9,7 @@ _EXPORTS = {
     "attach": "models.attached",
     "collect": "models.activations.collection",
     "probe": "probing.study",
+    "data_efficiency": "probing.study",
     "layer_similarity": "probing.comparing",
     "probe_transfer": "probing.comparing",
     "sweep": "sweeps.grid",

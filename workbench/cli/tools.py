@@ -33,6 +33,9 @@ def serve(
     sweeps: Annotated[
         Path | None, typer.Option(help="Where sweep folders are found; by default, here.")
     ] = None,
+    data: Annotated[
+        list[Path] | None, typer.Option(help="A file of series or rows, to offer as tasks.")
+    ] = None,
     device: Device = None,
     plugin: Plugins = None,
 ) -> None:
@@ -45,7 +48,7 @@ def serve(
         warn(
             f"There is no login: anyone who can reach {host} can use this machine's CPU and models."
         )
-    server.serve(host, port, not no_browser, models, sweeps)
+    server.serve(host, port, not no_browser, models, sweeps, data or [])
 
 
 def bench(

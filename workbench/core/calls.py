@@ -4,7 +4,7 @@ import inspect
 import math
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import PurePath
 from typing import Any
 
@@ -29,6 +29,14 @@ _IMPORTS = {
 }
 
 
+class Content:
+    """An argument whose `repr` names it, as a file's name does, and whose `digest` tells it apart."""
+
+    @property
+    def digest(self) -> str:
+        raise NotImplementedError
+
+
 class Call:
     """`Call(f, 1, b=2)` stands for `f(1, b=2)`. An argument may be a `Call` too.
 
@@ -50,6 +58,17 @@ class Call:
         script = _Script()
         script.assign(name, self)
         return "\n".join(script.lines)
+
+    def key(self) -> tuple[str, ...]:
+        """Equal only for calls that give the same result."""
+        return repr(self), *self._digests()
+
+    def _digests(self) -> Iterator[str]:
+        for argument in (*self.args, *self.kwargs.values()):
+            if isinstance(argument, Call):
+                yield from argument._digests()
+            elif isinstance(argument, Content):
+                yield argument.digest
 
     def __repr__(self) -> str:
         return _Script().expression(self)
@@ -119,7 +138,7 @@ def literal(value: Any) -> str:
             return literal(value.tolist())
         case float() if not math.isfinite(value):
             return f"float({str(value)!r})"
-        case None | str() | int() | float() | Call():
+        case None | str() | int() | float() | Call() | Content():
             return repr(value)
         case PurePath():
             return repr(str(value))

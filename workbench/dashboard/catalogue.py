@@ -1,6 +1,7 @@
 """What a server offers. A browser only ever names a key of these tables, never a path."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from workbench.core.errors import InputError
@@ -14,7 +15,7 @@ from workbench.models.checkpoints import CONFIG_FILE, PRETRAINED, checkpoints_in
 from workbench.models.registry import family_of, loaded, registered_models
 from workbench.models.sites import LAYER_SITES
 from workbench.series.examples import EXAMPLES
-from workbench.series.files import Upload
+from workbench.series.files import Upload, opened
 from workbench.sweeps.folder import RECORD_FILE
 
 OWN_SWEEP = "run-"
@@ -43,8 +44,16 @@ def _decodes_one_input(config: dict[str, object], folder: Path) -> bool:
 
 
 class Catalogue:
-    def __init__(self, models: Path | None = None, sweeps: Path | None = None) -> None:
-        """`models` is a folder of checkpoints, or another package's model as FAMILY:LOCATION."""
+    def __init__(
+        self, models: Path | None = None, sweeps: Path | None = None, data: Sequence[Path] = ()
+    ) -> None:
+        """`models` is a folder of checkpoints, or another package's model as FAMILY:LOCATION.
+
+        `data` are files of series or tables, which are read now and offered to every visitor.
+        """
+        self._served = {f"yours/{path.name}": opened(str(path)) for path in data}
+        if len(self._served) < len(data):
+            raise InputError("Two of the files to serve have the same name.")
         named = registered_models()
         if models and family_of(models):
             named.append(models.as_posix())
@@ -90,6 +99,12 @@ class Catalogue:
 
     def file(self, key: str) -> str | Upload:
         return key if key in EXAMPLES else self.uploads.get(key)
+
+    def served_names(self) -> Options:
+        return {key: file.name for key, file in self._served.items()}
+
+    def tasks_file(self, key: str) -> Upload:
+        return self._served.get(key) or self.uploads.get(key)
 
     def _sweeps(self) -> dict[str, Path]:
         found = {

@@ -47,7 +47,7 @@ def result_of(
     def compute(report: Progress) -> Any:
         return (stored and stored()) or _run(call, report)
 
-    return memo.get(repr(call), compute, progress)
+    return memo.get(call.key(), compute, progress)
 
 
 def notes_of(result: Any) -> list[str]:

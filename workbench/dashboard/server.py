@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import webbrowser
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
@@ -78,9 +79,12 @@ def _state_type(response: flask.Response) -> flask.Response:
 
 
 def create_app(
-    models: Path | None = None, sweeps_root: Path | None = None, any_host: bool = False
+    models: Path | None = None,
+    sweeps_root: Path | None = None,
+    any_host: bool = False,
+    data: Sequence[Path] = (),
 ) -> dash.Dash:
-    catalogue = Catalogue(models, sweeps_root)
+    catalogue = Catalogue(models, sweeps_root, data)
     pages = every_page(catalogue)
     plotly_address = f"{routes.PREFIX}/plotly-{get_plotlyjs_version()}.js"
     app = dash.Dash(
@@ -174,6 +178,11 @@ def run(
 
 
 def serve(
-    host: str, port: int, open_browser: bool, models: Path | None, sweeps_root: Path | None
+    host: str,
+    port: int,
+    open_browser: bool,
+    models: Path | None,
+    sweeps_root: Path | None,
+    data: Sequence[Path],
 ) -> None:
-    run(create_app(models, sweeps_root, any_host=not is_loopback(host)), host, port, open_browser)
+    run(create_app(models, sweeps_root, not is_loopback(host), data), host, port, open_browser)

@@ -152,7 +152,7 @@ def _erased(
     def measure(hooks: list[Hook]) -> _Measured:
         with model.hooks(list(hooks)), as_input_errors():
             score = probes.evaluate(pooled(fresh), fresh.labels, split=fresh.split)
-            return _Measured(getattr(score, "auc", score.r2), list(predictions()))
+            return _Measured(score.value, list(predictions()))
 
     features, labels = pooled(fit), fit.labels
     if is_class(labels):

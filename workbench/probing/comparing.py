@@ -13,15 +13,14 @@ from workbench.core.arrays import Array
 from workbench.core.errors import as_input_errors
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.threads import one_thread
-from workbench.models.activations.collection import QUERIES, collect
+from workbench.models.activations.collection import collect
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.models.twins import TWIN, twin_or_reason
 from workbench.probing.controls import MODEL
 from workbench.probing.study import ProbeStudy, Reading
 from workbench.tasks import TaskSet, as_tasks
-from workbench.tasks.data import TableData
-from workbench.tasks.questions import by_query, only
+from workbench.tasks.questions import only
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,10 +62,8 @@ class ProbeTransfer(_ByLayers):
 
 
 def _layers(model: Hooked, tasks: TaskSet, site: str, progress: Progress) -> list[Array]:
-    """A row for each task; of a table, whose tasks are all alike, for each held-out row."""
-    hooks, is_table = model.layer_hooks(site), isinstance(tasks.data, TableData)
-    found = collect(model, tasks, hooks, QUERIES if is_table else "mean", progress=progress)
-    return [by_query(tasks, found[hook]) if is_table else found[hook] for hook in hooks]
+    found = collect(model, tasks, model.layer_hooks(site), tasks.usual_pooling, progress=progress)
+    return list(found.arrays.values())
 
 
 @one_thread()

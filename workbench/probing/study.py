@@ -358,3 +358,17 @@ def probe(
         task = TaskSet.parse({"prior": task, "n_tasks": n_tasks, "seed": seed})
     study = ProbeStudy(model, task, targets, progress=progress, estimator=estimator)
     return study.run(reading, controls)
+
+
+def data_efficiency(
+    model: Hooked | str | Path = "dva",
+    task: TaskSet | str = "frequency",
+    site: str = "h",
+    *,
+    targets: Sequence[str] | None = None,
+    progress: Progress = in_notebook,
+    **reading: Any,
+) -> pd.DataFrame:
+    """`probe`'s score against the number of training tasks, with the same keywords."""
+    study = ProbeStudy(model, task, targets, progress=progress)
+    return study.data_efficiency(Reading.parse({"site": site, **reading}))

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from xml.etree import ElementTree
 
+from workbench.core.calls import Content
 from workbench.core.errors import InputError, Note
 from workbench.core.files import read_bytes
 from workbench.core.memo import Memo
@@ -20,7 +21,7 @@ _BYTES_READ = 16
 
 
 @dataclass(frozen=True, repr=False)
-class Upload:
+class Upload(Content):
     """A file's contents. Its name is only ever shown, never opened."""
 
     name: str

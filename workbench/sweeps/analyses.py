@@ -42,8 +42,7 @@ class _OfLabels(Analysis):
     n_inputs: PositiveInt = 1
     """With several, x is drawn at random."""
 
-    @property
-    def _tasks(self) -> Call | TaskSet:
+    def tasks(self) -> Call | TaskSet:
         if self.data:
             return self.own_tasks()
         sizes = {"n_tasks": self.n_tasks, "n_context": self.n_context, "seed": self.seed}
@@ -51,7 +50,8 @@ class _OfLabels(Analysis):
         return Call(TaskSet, prior=self.task, **sizes, **inputs)
 
     def task_set(self) -> TaskSet:
-        return self._tasks.run() if isinstance(self._tasks, Call) else self._tasks
+        tasks = self.tasks()
+        return tasks.run() if isinstance(tasks, Call) else tasks
 
 
 def _scores(table: pd.DataFrame, **fixed: Any) -> Tables:
@@ -86,7 +86,9 @@ class Probe(Reading, _OfLabels):
     def call(self, model: Hooked | Call) -> Call:
         reading = self.model_dump(include={*Reading.model_fields}, exclude_defaults=True)
         controls = {} if self.controls is True else {"controls": list(self._controls)}
-        return Call(probe, model, self._tasks, **reading, **given(targets=self.targets), **controls)
+        return Call(
+            probe, model, self.tasks(), **reading, **given(targets=self.targets), **controls
+        )
 
     def tables(self, result: Any) -> Tables:
         return _scores(result.table())
@@ -116,7 +118,7 @@ class Transfer(_OfLabels):
 
     def call(self, model: Hooked | Call) -> Call:
         options = given(targets=self.targets, controls=self.controls)
-        return Call(probe_transfer, model, self._tasks, self.site, **options)
+        return Call(probe_transfer, model, self.tasks(), self.site, **options)
 
     def tables(self, result: Any) -> Tables:
         return _scores(result.table(), item=_other_layer)
@@ -136,7 +138,7 @@ class Similarity(_OfLabels):
 
     def call(self, model: Hooked | Call) -> Call:
         options = given(other=self.other, site=self.site, controls=self.controls)
-        return Call(layer_similarity, model, self._tasks, **options)
+        return Call(layer_similarity, model, self.tasks(), **options)
 
     def tables(self, result: Any) -> Tables:
         return in_long_form(result.table().assign(item=_other_layer), "cka")

@@ -36,8 +36,8 @@ Tables = Iterator[pd.DataFrame]
 _CONTROL_COLUMNS = {"twin": TWIN, "random": RANDOM}
 _PLACE_COLUMNS = ("target", "layer", "head", "item")
 _N_SIGNED_TASKS = 200
-_OF_SERIES = ("time", "series", "labels", "window", "stride")
-DATA_FIELDS = ("data", "y", *_OF_SERIES, "group", "n_query", "as_table")
+OF_SERIES = ("time", "series", "labels", "window", "stride")
+DATA_FIELDS = ("data", "y", *OF_SERIES, "group", "n_query", "as_table")
 
 
 def _split_at_commas(names: Any) -> Any:
@@ -130,7 +130,7 @@ class Analysis(Spec):
             raise ValueError(f"{used[0]} applies only with data")
         if self.data and self.task != type(self).model_fields["task"].default:
             raise ValueError("give a task or data, not both")
-        if self.as_table and (unused := [name for name in used if name in _OF_SERIES]):
+        if self.as_table and (unused := [name for name in used if name in OF_SERIES]):
             raise ValueError(f"{unused[0]} is for series, and not for as_table")
         return self
 
@@ -153,7 +153,7 @@ class Analysis(Spec):
         if self.as_table:
             n_tasks = given(n_tasks=self.chosen("n_tasks"))
             return Call(TaskSet.from_table, self.data, **options, **n_tasks)
-        options |= self.model_dump(mode="json", include={*_OF_SERIES}, exclude_none=True)
+        options |= self.model_dump(mode="json", include={*OF_SERIES}, exclude_none=True)
         tasks = Call(TaskSet.from_series, self.data, **options)
         return Call(TaskSet.sample, tasks, n) if (n := self.chosen("n_tasks")) else tasks
 

@@ -55,20 +55,32 @@ def _standardised_queries(batch: Batch) -> Array:
     return (batch.y_query - batch.y.mean(1, keepdims=True)) / deviation
 
 
+def query_labels(tasks: TaskSet) -> Labels:
+    """Of each held-out query: a table's columns, its target first; or else standardised y."""
+    if isinstance(data := tasks.data, TableData):
+        *inputs, target = data.source.shown
+        return {name: data.source.shown[name][data.held_out.ravel()] for name in (target, *inputs)}
+    return {"y": tasks.gathered(_standardised_queries).ravel()}
+
+
 def _query_targets(tasks: TaskSet) -> list[str]:
-    """A table's target is the last."""
     if isinstance(tasks.data, TableData):
-        return list(tasks.data.source.shown)
+        return list(query_labels(tasks))
     return ["y"] if tasks.n_query else []
 
 
-def _of_queries(tasks: TaskSet, target: str) -> tuple[Array, Array, Message]:
-    """Each one's label and cluster, and what makes a cluster."""
+def _query_clusters(tasks: TaskSet) -> tuple[Array, Message]:
+    """With what makes a cluster."""
     if isinstance(data := tasks.data, TableData):
-        rows = data.held_out.ravel()
-        return data.source.shown[target][rows], data.source.clusters[rows], _ALIKE_ROWS
-    clusters = tasks.clusters().repeat(tasks.realisations * tasks.n_query)
-    return tasks.gathered(_standardised_queries).ravel(), clusters, tasks.why_alike
+        return data.source.clusters[data.held_out.ravel()], _ALIKE_ROWS
+    return tasks.clusters().repeat(tasks.realisations * tasks.n_query), tasks.why_alike
+
+
+def target_names(tasks: TaskSet) -> list[str]:
+    """The labels of whole tasks; of a table, which has none, those of its rows."""
+    if isinstance(tasks.data, TableData):
+        return _query_targets(tasks)
+    return list(tasks.labels if tasks.data else tasks.batch(0, 1).params)
 
 
 def _split(
@@ -110,7 +122,7 @@ def questions(tasks: TaskSet, targets: Sequence[str]) -> list[Question]:
     """With no `targets`: every label of the tasks, or else a table's target."""
     labels = tasks.labels if tasks.data else {}
     of_tasks, of_queries = list(labels or tasks.batch(0, 1).params), _query_targets(tasks)
-    targets = targets or of_tasks or (of_queries[-1:] if isinstance(tasks.data, TableData) else [])
+    targets = targets or of_tasks or (of_queries[:1] if isinstance(tasks.data, TableData) else [])
     if not targets and tasks.data:
         raise InputError("These series have no label to probe for. Give them ", Setting("labels"))
     if not targets:
@@ -124,7 +136,7 @@ def questions(tasks: TaskSet, targets: Sequence[str]) -> list[Question]:
         rows, split = _split(clusters, labels.get(names[0]), tasks.why_alike, tasks.seed)
         found.append(Question(names, rows, split, None))
     for name in (name for name in targets if name not in of_tasks):
-        label, clusters, why_alike = _of_queries(tasks, name)
+        label, (clusters, why_alike) = query_labels(tasks)[name], _query_clusters(tasks)
         rows, split = _split(clusters, label, why_alike, tasks.seed)
         found.append(Question((name,), rows, split, {name: label}))
     return found

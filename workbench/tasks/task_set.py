@@ -172,6 +172,11 @@ class TaskSet(Spec):
         return list(self.data.source.shown)[:-1] if isinstance(self.data, TableData) else []
 
     @property
+    def usual_pooling(self) -> str:
+        """A table's tasks are all alike, so it is their held-out rows that are compared."""
+        return "queries" if isinstance(self.data, TableData) else "mean"
+
+    @property
     def is_ragged(self) -> bool:
         """Whether the contexts differ in length."""
         return isinstance(self.n_context, tuple)

@@ -12,7 +12,7 @@ from workbench.dashboard.page import Page, Shown, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.python import loading, plotted
 from workbench.sweeps.analyses import ANALYSES
-from workbench.sweeps.analysis import Analysis
+from workbench.sweeps.analysis import DATA_FIELDS, Analysis
 
 _INTRO = "Each control is the keyword of the same name, and a blank one keeps its default."
 
@@ -21,6 +21,8 @@ def _control(catalogue: Catalogue, analysis: type[Analysis], name: str) -> Contr
     default = analysis.model_fields[name].default
     if name == "site":
         return shared.site_choice(catalogue, name, default, shared.SITES | shared.PATCHED_SITES)
+    if name == "other":
+        return Choice(name, name, None, plain(*catalogue.models), convert=catalogue.models.get)
     if choices := analysis.choices(name):
         return Choice(name, name, default, plain(*choices))
     if isinstance(default, bool):
@@ -34,7 +36,8 @@ def _page(catalogue: Catalogue, name: str, analysis: type[Analysis]) -> Page:
         given = {key: value for key, value in settings.items() if value is not None}
         return plotted(analysis.parse(given, analysis.title).call(loading(model)), progress)
 
-    fields = analysis.model_fields
+    # A browser never names a path: its own files go to the pages that take uploads.
+    fields = {name: own for name, own in analysis.model_fields.items() if name not in DATA_FIELDS}
     own_first = sorted(fields, key=lambda field: field in Analysis.model_fields)
     controls = [
         replace(_control(catalogue, analysis, field), help=fields[field].description)

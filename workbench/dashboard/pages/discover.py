@@ -1,13 +1,11 @@
 """Discover: the periods, kernel and forecast of a file."""
 
-import json
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
-from urllib.parse import urlencode
 
 import numpy as np
 
@@ -28,10 +26,10 @@ from workbench.dashboard.controls import (
 )
 from workbench.dashboard.page import Download, Group, Link, Page, View
 from workbench.dashboard.pages import discover_views as series
-from workbench.dashboard.pages.signals import MAX_POINTS, OWN
+from workbench.dashboard.pages.signals import address_in_explore
 from workbench.series import explanation
 from workbench.series.examples import EXAMPLES
-from workbench.series.files import Upload, sheets_of, table_of
+from workbench.series.files import sheets_of, table_of
 from workbench.series.report import TITLES
 
 _OF_THE_FORECAST = ("forecast", "back-test")
@@ -151,16 +149,12 @@ def _reading_controls() -> list[object]:
 
 
 def _in_explore(catalogue: Catalogue, settings: Settings) -> str | None:
-    """The series' last points stay on the server, under a key like an upload's."""
     data = series.dataset_of(_spec(settings))
     if data.x.ndim > 1:
         return None
-    last = np.argsort(data.x, kind="stable")[-MAX_POINTS:]
-    y = np.atleast_2d(data.y)[0][last]
-    points = np.column_stack([data.x[last], np.log(y) if settings["log"] else y])
-    key = catalogue.uploads.keep_once(Upload("points", json.dumps(points.tolist()).encode()))
-    context = {"signal": OWN, "points": key, "n_context": len(points), "noise": 0}
-    return "/?" + urlencode(context)
+    order = np.argsort(data.x, kind="stable")
+    y = np.atleast_2d(data.y)[0][order]
+    return address_in_explore(catalogue, data.x[order], np.log(y) if settings["log"] else y)
 
 
 def _section(part: str) -> View:

@@ -51,8 +51,8 @@ def _choose_query(click: Click, settings: Settings) -> Changes:
 
 
 def _signals(settings: Settings) -> Options:
-    own = {OWN: "Your series, from Discover"} if settings.value("points") else {}
-    tasks = {name: f"Task: {label}" for name, label in shared.TASKS.items()}
+    own = {OWN: "Your series"} if settings.value("points") else {}
+    tasks = {name: f"Task: {label}" for name, label in shared.priors().items()}
     return {SINUSOIDS: "Sinusoids", **own, **EXAMPLES, **tasks}
 
 

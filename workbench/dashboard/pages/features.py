@@ -1,96 +1,122 @@
 """Features: what a sparse autoencoder finds in a model."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from workbench.core.calls import Call
+from workbench.core.progress import Progress, silent
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Choice, Options, Settings, Slider, plain
 from workbench.dashboard.page import Click, Group, Page, Shown, View
-from workbench.dashboard.pages import shared
+from workbench.dashboard.pages import own_tasks, shared
+from workbench.dashboard.pages.own_tasks import File, Reading
 from workbench.dashboard.python import drawn, lines, notes_of, plotted, result_of
 from workbench.models.checkpoints import shipped
 from workbench.probing.features.autoencoder import Autoencoder, load_autoencoder
 from workbench.probing.features.measuring import N_TOP_TASKS
+from workbench.probing.features.recipe import DEFAULT_TASKS, REPORT_TASKS
 from workbench.probing.features.report import NO_MATCH, Feature, FeatureReport
+from workbench.tasks import TaskSet
 
-_MOST_TELLING = "auto"
+_DEFAULT_FEATURE = "auto"
 _EFFECT_TITLES = {"mean": "Δ mean (RMS)", "log_std": "Δ log deviation", "loss": "Δ loss"}
 
 
-def _loading(autoencoder: str) -> Call:
-    return Call(load_autoencoder, autoencoder)
+@dataclass(frozen=True)
+class _Chosen(Reading):
+    """An autoencoder, and the tasks that it is measured on."""
+
+    autoencoder: str
+    source: str | File | None
+    """None for the tasks of its own report."""
+
+    @property
+    def loaded(self) -> Call:
+        found = Call(load_autoencoder, self.autoencoder)
+        if self.source is None:
+            return found
+        if isinstance(self.source, File):
+            return Call(Autoencoder.on, found, self.tasks(self.source, None))
+        sizes = DEFAULT_TASKS.identity() | {"n_tasks": REPORT_TASKS, "options": {}}
+        return Call(Autoencoder.on, found, Call(TaskSet, **sizes | {"prior": self.source}))
+
+    @property
+    def report(self) -> Call:
+        return Call(Autoencoder.report, self.loaded)
+
+    def index(self, feature: int | None, progress: Progress) -> int:
+        """None is the most telling feature: it both follows a quantity and moves the output."""
+        table = result_of(self.report, progress).features
+        if feature is not None:
+            return feature
+        moved = table["ablated_mean"] + table["ablated_log_std"].abs().fillna(0)
+        return int(table["feature"][(table["match"] * moved).idxmax()])
+
+    def feature(self, feature: int | None, progress: Progress) -> Call:
+        return Call(FeatureReport.feature, self.report, self.index(feature, progress))
 
 
-def _report(autoencoder: str) -> Call:
-    return Call(Autoencoder.report, _loading(autoencoder))
+def _feature_map(chosen: _Chosen, feature: int | None, progress: Progress) -> Shown:
+    found = result_of(chosen.feature(feature, progress))
+    plot = Call(FeatureReport.plot_features, chosen.report, marked=found.index)
+    return drawn(plot, notes=[found.meaning])
 
 
-def _index(autoencoder: str, feature: int | None) -> int:
-    """None is the most telling feature: it both follows a true quantity and moves the output."""
-    if feature is not None:
-        return feature
-    table = result_of(_report(autoencoder)).features
-    moved = table["ablated_mean"] + table["ablated_log_std"].abs().fillna(0)
-    return int(table["feature"][(table["match"] * moved).idxmax()])
-
-
-def _feature(autoencoder: str, feature: int | None) -> Call:
-    return Call(FeatureReport.feature, _report(autoencoder), _index(autoencoder, feature))
-
-
-def _feature_map(autoencoder: str, feature: int | None) -> Shown:
-    chosen = result_of(_feature(autoencoder, feature))
-    plot = Call(FeatureReport.plot_features, _report(autoencoder), marked=chosen.index)
-    return drawn(plot, notes=[chosen.meaning])
-
-
-def _steering(autoencoder: str, feature: int | None, task: int, factor: float) -> Shown:
+def _steering(
+    chosen: _Chosen, feature: int | None, task: int, factor: float, progress: Progress
+) -> Shown:
     """`task` counts the feature's top tasks from 1."""
-    found = _loading(autoencoder)
-    example = Call(Autoencoder.example, found, _index(autoencoder, feature), rank=task - 1)
+    found = chosen.loaded
+    example = Call(Autoencoder.example, found, chosen.index(feature, progress), rank=task - 1)
     return plotted(Call(Autoencoder.steered, found, example, factor=factor))
 
 
-def _top_examples(autoencoder: str, feature: int | None) -> Shown:
-    index = _index(autoencoder, feature)
-    return plotted(Call(Autoencoder.top_examples, _loading(autoencoder), index))
+def _top_examples(chosen: _Chosen, feature: int | None, progress: Progress) -> Shown:
+    return plotted(Call(Autoencoder.top_examples, chosen.loaded, chosen.index(feature, progress)))
 
 
-def _tuning(autoencoder: str, feature: int | None) -> Shown:
-    return plotted(_feature(autoencoder, feature))
+def _tuning(chosen: _Chosen, feature: int | None, progress: Progress) -> Shown:
+    return plotted(chosen.feature(feature, progress))
 
 
-def _effects(autoencoder: str, feature: int | None) -> Shown:
-    chosen = _feature(autoencoder, feature)
-    call = Call(Feature.effects, chosen)
+def _effects(chosen: _Chosen, feature: int | None, progress: Progress) -> Shown:
+    found = chosen.feature(feature, progress)
+    call = Call(Feature.effects, found)
     python = lines(call.assigned("table"), "print(table)")
-    return Shown(result_of(call).rename(columns=_EFFECT_TITLES), python, [result_of(chosen).use])
+    return Shown(result_of(call).rename(columns=_EFFECT_TITLES), python, [result_of(found).use])
 
 
-def _best_matches(autoencoder: str) -> Shown:
-    return plotted(_report(autoencoder))
+def _best_matches(chosen: _Chosen, progress: Progress) -> Shown:
+    return plotted(chosen.report, progress)
 
 
-def _fidelity(autoencoder: str) -> Shown:
-    found, report = result_of(_loading(autoencoder)), result_of(_report(autoencoder))
+def _fidelity(chosen: _Chosen, progress: Progress) -> Shown:
+    report, found = result_of(chosen.report, progress), result_of(chosen.loaded)
     titles = {"variance_explained": "variance explained", "loss_rise": f"{report.loss_name} rise"}
-    python = lines(_report(autoencoder).assigned("report"), "print(report.comparison)")
+    python = lines(chosen.report.assigned("report"), "print(report.comparison)")
     notes = [f"It reads {found.hook} of {found.recipe.model}.", report.sentence, *notes_of(report)]
     return Shown(report.comparison.rename(columns=titles), python, notes)
 
 
+def _own_report(settings: Settings) -> _Chosen:
+    return _Chosen(**vars(Reading.of(settings)), autoencoder=settings["autoencoder"], source=None)
+
+
 def _features(settings: Settings) -> Options:
-    """Those that follow a quantity best come first."""
-    table = result_of(_report(settings["autoencoder"])).features
-    options = {_MOST_TELLING: "The most telling"}
-    for row in table.sort_values("match", ascending=False).itertuples():
+    """Those that follow a quantity best come first. No control waits for a report on other tasks."""
+    chosen, options = _own_report(settings), {_DEFAULT_FEATURE: "The most telling"}
+    if settings["source"]:
+        return {**options, **plain(*range(result_of(chosen.loaded).recipe.n_features))}
+    for row in result_of(chosen.report).features.sort_values("match", ascending=False).itertuples():
         match = "no match" if row.quantity == NO_MATCH else f"{row.quantity}, R² {row.match:.2f}"
         options[str(row.feature)] = f"{row.feature}: {match}"
     return options
 
 
 def _top_tasks(settings: Settings) -> tuple[int, int]:
-    return 1, len(result_of(_feature(settings["autoencoder"], settings["feature"])).examples)
+    if settings["source"]:
+        return 1, N_TOP_TASKS
+    return 1, len(result_of(_own_report(settings).feature(settings["feature"], silent)).examples)
 
 
 def _choose_feature(click: Click, settings: Settings) -> dict[str, Any]:
@@ -103,6 +129,10 @@ def _choose_task(click: Click, settings: Settings) -> dict[str, Any]:
 
 def page(catalogue: Catalogue) -> Page:
     sources = {**plain(*shipped("autoencoder")), **catalogue.autoencoders}
+    label = "Tasks (its own if none)"
+    source, upload, *reading = own_tasks.controls(
+        catalogue, "source", label, None, "feature", "task"
+    )
     sidebar = [
         Choice(
             "autoencoder",
@@ -112,10 +142,12 @@ def page(catalogue: Catalogue) -> Page:
             convert=sources.get,
             resets=("feature", "task"),
         ),
+        source,
+        upload,
         Choice(
             "feature",
             "Feature",
-            _MOST_TELLING,
+            _DEFAULT_FEATURE,
             _features,
             convert=lambda value: int(value) if value.isdecimal() else None,
             resets=("task",),
@@ -123,6 +155,7 @@ def page(catalogue: Catalogue) -> Page:
         "Steering",
         Slider("factor", "Factor (0 ablates, 2 boosts)", 0.0, 0, 4, 0.1),
         Slider("task", "Top task", 1, 1, N_TOP_TASKS, 1, limits=_top_tasks),
+        *reading,
     ]
     views = [
         View(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from urllib.parse import urlencode
 
@@ -12,30 +12,35 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 import probes
 from workbench.core.arrays import Array
-from workbench.core.calls import literal
+from workbench.core.calls import Call
+from workbench.core.errors import MissingPart
 from workbench.core.memo import memoised
 from workbench.core.progress import Progress
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Choice, Options, Settings, Slider, plain
 from workbench.dashboard.page import COMPARE, Group, Link, Page, Shown, View
-from workbench.dashboard.pages import shared
-from workbench.dashboard.pages.signals import SignalSpec, build
+from workbench.dashboard.pages import own_tasks, shared
+from workbench.dashboard.pages.own_tasks import N_CONTEXT, File, Reading
+from workbench.dashboard.pages.signals import SignalSpec, address_in_explore, build
 from workbench.dashboard.python import (
     POOLED_LINE,
     lines,
     model_line,
-    pandas_map,
     pandas_plot,
+    plotted,
+    result_of,
     showing,
 )
 from workbench.models.hooked import Hooked
-from workbench.models.names import short_names
 from workbench.models.registry import loaded
+from workbench.probing.comparing import layer_similarity
 from workbench.probing.geometry import layouts, plots
+from workbench.sweeps.analysis import given
 from workbench.tasks import TaskSet
+from workbench.tasks.questions import target_names
 
 _PANELS = {"layers": "H, from the first layer to the last", "sites": "Q, K, V and H"}
-_N_CONTEXT = 100
+_NO_LABEL = "no label"
 _N_PANELS = 4
 _N_SIMILARITY_TASKS = 200
 _UMAP_IDLE_SECONDS = 1800
@@ -71,13 +76,15 @@ def _panels(model: Hooked, panels: str) -> dict[str, str]:
     return {model.hook_at(*place): shared.site_name(model, *place) for place in places}
 
 
-def _tasks(task: str, n_tasks: int) -> TaskSet:
-    return TaskSet(prior=task, n_tasks=n_tasks, n_context=_N_CONTEXT)
-
-
 @memoised(32)
 def _embedded(
-    model: str, task: str, method: str, n_tasks: int, sites: tuple[str, ...], progress: Progress
+    model: str,
+    task: str | File,
+    reading: Reading,
+    method: str,
+    n_tasks: int,
+    sites: tuple[str, ...],
+    progress: Progress,
 ) -> layouts.Embeddings:
     def elsewhere(features: Array, method: str, seed: int) -> Array:
         future = _umap_process().submit(probes.embed, np.array(features), method, seed)
@@ -86,12 +93,14 @@ def _embedded(
         return future.result()
 
     embed: Callable[..., Array] = elsewhere if method == "umap" else probes.embed
-    return layouts.embeddings(loaded(model), _tasks(task, n_tasks), method, sites, embed, progress)
+    tasks = result_of(reading.tasks(task, n_tasks))
+    return layouts.embeddings(loaded(model), tasks, method, sites, embed, progress)
 
 
 def _embeddings(
     model: str,
-    task: str,
+    task: str | File,
+    reading: Reading,
     panels: str,
     method: str,
     colour: str,
@@ -100,35 +109,48 @@ def _embeddings(
     progress: Progress,
 ) -> Shown:
     names = _panels(loaded(model), panels)
-    found = _embedded(model, task, method, n_tasks, tuple(names), progress=progress)
+    found = _embedded(model, task, reading, method, n_tasks, tuple(names), progress=progress)
     varying = [site for site in names if found.points[site].any()] or list(names)
     figure = plots.embeddings_figure(found, colour, varying, len(varying), names, index)
+    tasks = reading.tasks(task, n_tasks)
     python = lines(
         model_line(model),
-        f"tasks = {literal(_tasks(task, n_tasks))}",
-        f"found = workbench.collect(model, tasks, {varying!r})",
+        tasks.assigned("tasks"),
+        f"found = workbench.collect(model, tasks, {varying!r}, {result_of(tasks).usual_pooling!r})",
         "for site, features in found.arrays.items():",
         f"    points = pd.DataFrame(probes.embed(features, {method!r}), columns=['x', 'y'])",
-        f"    points[{colour!r}] = found.labels[{colour!r}]",
-        f"    print(site, probes.distance_correlation(features, points[{colour!r}]))",
-        "    " + pandas_plot("points", kind="scatter", x="x", y="y", color=colour),
+        f"    points['label'] = found.labels.get({colour!r})",
+        "    " + pandas_plot("points", kind="scatter", x="x", y="y", color="label"),
     )
     constant = ", ".join(name for site, name in names.items() if site not in varying)
     note = f"Left out, since their mean is the same for every task: {constant}."
     return Shown(figure, python, [note] if constant else [])
 
 
-def _task_signal(task: str, index: int) -> Shown:
-    sample = build(SignalSpec(task, noise=0, n_context=_N_CONTEXT, spacing="even", index=index))
+def _own_series(tasks: Call, index: int) -> Call:
+    if result_of(tasks).input_names:
+        raise MissingPart("A point is one of the table's rows, and no series.")
+    return Call(TaskSet.task, tasks, index)
+
+
+def _task_signal(task: str | File, reading: Reading, n_tasks: int, index: int) -> Shown:
+    if isinstance(task, File):
+        call = _own_series(reading.tasks(task, n_tasks), index)
+        table = result_of(call)
+        x, y = table.columns[:2]
+        python = lines(call.assigned("table"), pandas_plot("table", x=x, y=y))
+        return Shown(plots.signal_figure(table), python, [f"Series {table.attrs['name']}."])
+    sample = build(SignalSpec(task, noise=0, n_context=N_CONTEXT, spacing="even", index=index))
     python = lines(sample.python, pandas_plot("pd.Series(y, index=x, name='y')"))
-    return Shown(plots.signal_figure(sample.x, sample.y), python, [f"Task {index} of {task}."])
+    table = pd.DataFrame({"x": sample.x, "y": sample.y})
+    return Shown(plots.signal_figure(table), python, [f"Task {index} of {task}."])
 
 
 @memoised(16)
 def _phase_loops(model: str) -> dict[str, probes.PhaseInvariance]:
     pfn = loaded(model)
     return layouts.phase_invariance(
-        pfn, shared.main_sites(pfn, "vh") + _side_streams(pfn), _N_CONTEXT
+        pfn, shared.main_sites(pfn, "vh") + _side_streams(pfn), N_CONTEXT
     )
 
 
@@ -136,7 +158,7 @@ def _phase_invariance(model: str, progress: Progress) -> Shown:
     pfn, found = loaded(model), _phase_loops(model)
     python = lines(
         model_line(model),
-        f"x = np.linspace(-1, 1, {_N_CONTEXT})",
+        f"x = np.linspace(-1, 1, {N_CONTEXT})",
         "frequencies = np.linspace(0.7, 4.9, 7)[:, None, None]",
         "phases = np.linspace(0, 2 * np.pi, 24, endpoint=False)[:, None]",
         "y = np.sin(2 * np.pi * frequencies * x + phases).reshape(7 * 24, -1)",
@@ -152,53 +174,52 @@ def _phase_invariance(model: str, progress: Progress) -> Shown:
     return Shown(plots.phase_figure(named), python)
 
 
-@memoised(32)
-def _similarity(model: str, other: str, task: str) -> pd.DataFrame:
-    return layouts.layer_similarity(loaded(model), loaded(other), _tasks(task, _N_SIMILARITY_TASKS))
+def _layer_similarity(
+    model: str, other: str | None, task: str | File, reading: Reading, progress: Progress
+) -> Shown:
+    tasks = reading.tasks(task, _N_SIMILARITY_TASKS)
+    return plotted(Call(layer_similarity, model, tasks, **given(other=other)), progress)
 
 
-def _layer_similarity(model: str, other: str | None, task: str, progress: Progress) -> Shown:
-    other = other or model
-    names, table = short_names([model, other]), _similarity(model, other, task)
-    python = lines(
-        f"tasks = {literal(_tasks(task, _N_SIMILARITY_TASKS))}",
-        "first, second = (",
-        "    workbench.collect(model, tasks, model.layer_hooks('h')).arrays.values()",
-        f"    for model in map(workbench.load, {[model, other]!r})",
-        ")",
-        "cka = np.array([[probes.cka(a, b) for b in second] for a in first])",
-        pandas_map("pd.DataFrame(cka)"),
-    )
-    return Shown(plots.similarity_figure(table, names[model], names[other]), python)
+def _colours(settings: Settings) -> Options:
+    return plain(*target_names(own_tasks.tasks_of(settings)) or [_NO_LABEL])
 
 
-@cache
-def _parameters(task: str) -> Options:
-    return plain(*TaskSet(prior=task).batch(0, 1).params)
+def _last_point(settings: Settings) -> tuple[int, int]:
+    tasks = own_tasks.tasks_of(settings)
+    return 0, tasks.n_tasks * (tasks.n_query if tasks.input_names else 1) - 1
 
 
-def _in_explore(settings: Settings) -> str:
+def _in_explore(catalogue: Catalogue, settings: Settings) -> str:
+    model, tasks = settings.value("model"), own_tasks.tasks_of(settings)
+    if tasks.data:
+        one = tasks.take(settings["index"]).batch()
+        x, y = np.append(one.x, one.x_query), np.append(one.y, one.y_query)
+        return address_in_explore(catalogue, x, y, model=model)
     task = {"signal": settings["task"], "index": settings["index"]}
-    context = {"n_context": _N_CONTEXT, "spacing": "even", "noise": 0}
-    return "/?" + urlencode({"model": settings.value("model"), **task, **context})
+    context = {"n_context": N_CONTEXT, "spacing": "even", "noise": 0}
+    return "/?" + urlencode({"model": model, **task, **context})
 
 
 def page(catalogue: Catalogue) -> Page:
+    task, upload, *reading = own_tasks.controls(catalogue, "task", "Task", "frequency", "colour")
     sidebar = [
         *shared.model_choices(catalogue),
-        shared.task_choice("frequency"),
+        task,
+        upload,
         Choice("panels", "Panels", "layers", _PANELS),
         Choice("method", "Method", "pca", {"pca": "PCA", "tsne": "t-SNE", "umap": "UMAP"}),
-        Choice("colour", "Colour by", "frequency", lambda settings: _parameters(settings["task"])),
+        Choice("colour", "Colour by", "frequency", _colours),
         shared.size_choice(),
-        Slider("index", "Task to show", 0, 0, 1999, 1, limits=lambda s: (0, s["n_tasks"] - 1)),
+        Slider("index", "Task to show", 0, 0, 1999, 1, limits=_last_point),
+        *reading,
     ]
     views = [
         View(
             "embeddings",
             "The tasks, as the model holds them",
             "A point for each task; click one to see it. ρ correlates distances in the site with "
-            "distances in the parameter.",
+            "distances in the label.",
             _embeddings,
             is_wide=True,
             on_click=lambda click, settings: {"index": click.customdata},
@@ -208,7 +229,7 @@ def page(catalogue: Catalogue) -> Page:
             "The chosen task",
             "The signal behind the point.",
             _task_signal,
-            link=Link("Open this signal in Explore", _in_explore),
+            link=Link("Open this signal in Explore", partial(_in_explore, catalogue)),
         ),
         View(
             "phase",
@@ -228,6 +249,6 @@ def page(catalogue: Catalogue) -> Page:
     ]
     intro = (
         "Each task's activations are averaged over its points and flattened to a plane. Colours "
-        "in order mean that a site holds the parameter."
+        "in order mean that a site holds the label."
     )
     return Page("Geometry", "/geometry", Group.LOOK, intro, sidebar, views, "model")

@@ -1,16 +1,19 @@
 """Probes: is a quantity in the model, and where?"""
 
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
-from workbench.core.calls import Call, literal
+from workbench.core.calls import Call
+from workbench.core.errors import MissingPart
 from workbench.core.memo import memoised
 from workbench.core.progress import Progress
 from workbench.dashboard.catalogue import Catalogue
-from workbench.dashboard.controls import Choice
+from workbench.dashboard.controls import Choice, Options, Settings, plain
 from workbench.dashboard.page import Group, Page, Shown, View
-from workbench.dashboard.pages import shared
+from workbench.dashboard.pages import own_tasks, shared
+from workbench.dashboard.pages.own_tasks import File, Reading
 from workbench.dashboard.python import (
     drawn,
     lines,
@@ -18,40 +21,41 @@ from workbench.dashboard.python import (
     model_line,
     notes_of,
     pandas_plot,
+    plotted,
     result_of,
-    showing,
 )
 from workbench.models.registry import loaded
 from workbench.probing import plots
-from workbench.probing.study import ProbeResult, ProbeStudy
+from workbench.probing.study import ProbeResult, ProbeStudy, data_efficiency
 from workbench.sweeps.analyses import Probe
+from workbench.tasks.questions import target_names
 
 _POOLINGS = ("mean", "max", "mean+std", "attention")
-_N_CONTEXT = 100
-_ESTIMATORS = {
-    ("ridge", False): "probes.RidgeProbe()",
-    ("mlp", False): "probes.MLPProbe()",
-    ("ridge", True): "probes.AttentionProbe(hidden=(), learning_rate=3e-3)",
-    ("mlp", True): "probes.AttentionProbe()",
-}
-"""The Python of each kind of probe, without and with attention pooling."""
+_ALL = "all"
 
 
 @dataclass(frozen=True)
-class _Study:
+class _Study(Reading):
     model: str
-    task: str
+    task: str | File
     n_tasks: int
     probe: str
+    target: str
+
+    @property
+    def targets(self) -> dict[str, list[str]]:
+        """As a keyword, if it is not left to the default."""
+        return {} if self.target == _ALL else {"targets": [self.target]}
 
     def run(self, site: str = "h", layer: int | None = None, pooling: str = "mean") -> Probe:
-        tasks = {"task": self.task, "n_tasks": self.n_tasks, "n_context": _N_CONTEXT}
         place = {"site": site, "layer": shared.clamp_layer(loaded(self.model), layer)}
-        return Probe.parse({**tasks, **place, "pooling": pooling, "probe": self.probe})
+        fitting = {"pooling": pooling, "probe": self.probe, **self.targets}
+        return self.probing(self.task, self.n_tasks, **place, **fitting)
 
     def opened(self, progress: Progress) -> ProbeStudy:
         """For several probes, which then share their forward passes."""
-        return ProbeStudy(loaded(self.model), self.run().task_set(), progress=progress)
+        tasks = result_of(self.tasks(self.task, self.n_tasks))
+        return ProbeStudy(loaded(self.model), tasks, **self.targets, progress=progress)
 
     def name(self, site: str, layer: int | None) -> str:
         pfn = loaded(self.model)
@@ -59,7 +63,15 @@ class _Study:
 
     @property
     def python(self) -> str:
-        return lines(model_line(self.model), f"tasks = {literal(self.run().task_set())}")
+        return lines(model_line(self.model), self.tasks(self.task, self.n_tasks).assigned("tasks"))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"probe": self.probe, **self.targets}
+
+
+def _score_name(table: pd.DataFrame) -> str:
+    return "auc" if "auc" in table else "r2"
 
 
 def _predictions(
@@ -67,8 +79,8 @@ def _predictions(
 ) -> Shown:
     call = study.run(site, layer, pooling).call(loading(study.model))
     result = result_of(call, progress=progress)
-    controls = ", ".join(f"{name} {score.r2:.3f}" for name, score in result.controls.items())
-    note = f"R² {result.score} from {study.name(site, layer)}. Controls: {controls}."
+    controls = ", ".join(f"{name} {score.value:.3f}" for name, score in result.controls.items())
+    note = f"{'R² ' * (not hasattr(result.score, 'auc'))}{result.score} from {study.name(site, layer)}. Controls: {controls}."
     return drawn(Call(ProbeResult.plot_predictions, call), progress, [note])
 
 
@@ -82,48 +94,30 @@ def _by_layer(study: _Study, site: str, pooling: str, progress: Progress) -> Sho
     table = _layer_scores(study, site, pooling, progress=progress)
     python = lines(
         study.python,
+        f"options = {study.options | {'pooling': pooling}!r}",
         "tables = []",
         "for layer in model.layers:",
-        "    result = workbench.probe(",
-        f"        model, tasks, {site!r}, layer=layer, pooling={pooling!r}, probe={study.probe!r}",
-        "    )",
+        f"    result = workbench.probe(model, tasks, {site!r}, layer=layer, **options)",
         "    tables.append(result.table().assign(layer=layer))",
         "table = pd.concat(tables).query(\"target == 'all'\")",
-        pandas_plot("table", x="layer", y="r2", color="source"),
+        pandas_plot("table", x="layer", y=_score_name(table), color="source"),
     )
     is_also_encoders = "(encoder)" in study.name(site, None)
     notes = ["Each layer's own, not the encoder's."] if is_also_encoders else []
     return Shown(plots.layers_figure(table), python, [*notes, *notes_of(table)])
 
 
-@memoised(64)
-def _curve(study: _Study, run: Probe, progress: Progress) -> pd.DataFrame:
-    return study.opened(progress).data_efficiency(run)
-
-
 def _data_efficiency(
     study: _Study, site: str, layer: int | None, pooling: str, progress: Progress
 ) -> Shown:
-    run, is_unpooled = study.run(site, layer, pooling), pooling == "attention"
-    table, columns = _curve(study, run, progress=progress), run.columns(loaded(study.model))
-    rows = "*array.shape[:2]" if is_unpooled else "len(array)"
-    hooks, stored_as = [hook for hook, _ in columns], columns[0][1]
-    python = lines(
-        study.python,
-        f"found = workbench.collect(model, tasks, {hooks!r}, pooling={stored_as!r})",
-        f"parts = [array.reshape({rows}, -1) for array in found.arrays.values()]",
-        "features = np.concatenate(parts, axis=-1)",
-        "labels = np.column_stack(list(found.labels.values()))",
-        f"probe = {_ESTIMATORS[study.probe, is_unpooled]}",
-        "scores = probes.data_efficiency(features, labels, probe=probe)  # without the controls",
-        showing("workbench.plot(scores)"),
-    )
-    notes = [f"From {study.name(site, layer)}.", *notes_of(table)]
-    return Shown(plots.efficiency_figure(table), python, notes)
+    probing = study.run(site, layer, pooling).call(loading(study.model))
+    call = Call(data_efficiency, *probing.args, **probing.kwargs)
+    return plotted(call, progress, [f"From {study.name(site, layer)}."])
 
 
 @memoised(64)
-def _pooling_scores(study: _Study, runs: tuple[Probe, ...], progress: Progress) -> pd.DataFrame:
+def _pooling_scores(study: _Study, places: tuple[Any, ...], progress: Progress) -> pd.DataFrame:
+    runs = [study.run(*place) for place in places]
     return study.opened(progress).compare(runs, controls=()).query("target == 'all'")
 
 
@@ -132,37 +126,54 @@ def _pooling_ablation(study: _Study, layer: int | None, progress: Progress) -> S
     sites = shared.main_sites(pfn, "hv")
     if len(sites) > 1 and not pfn.is_forecaster:  # whose H and V share no rows
         sites.append("+".join(sites))
-    runs = tuple(study.run(site, layer, pooling) for site in sites for pooling in _POOLINGS)
-    table = _pooling_scores(study, runs, progress=progress)
+    tasks = result_of(study.tasks(study.task, study.n_tasks))
+    if tasks.input_names:
+        raise MissingPart("Each held-out row of a table is read by itself, so nothing is pooled.")
+    poolings = [name for name in _POOLINGS if not (name == "attention" and tasks.is_ragged)]
+    places = tuple((site, layer, pooling) for site in sites for pooling in poolings)
+    table = _pooling_scores(study, places, progress=progress)
+    options = study.options | {"layer": shared.clamp_layer(pfn, layer), "controls": []}
     python = lines(
         study.python,
-        f"options = {{'layer': {runs[0].layer}, 'probe': {study.probe!r}, 'controls': []}}",
+        f"options = {options!r}",
         "table = pd.DataFrame()",
         f"for site in {sites!r}:",
-        f"    for pooling in {list(_POOLINGS)!r}:",
+        f"    for pooling in {poolings!r}:",
         "        result = workbench.probe(model, tasks, site, pooling=pooling, **options)",
-        "        table.loc[pooling, site] = result.score.r2",
+        "        table.loc[pooling, site] = result.score.value",
         pandas_plot("table", kind="bar", barmode="group"),
     )
     named = table.assign(site=table["site"].map({own: study.name(own, layer) for own in sites}))
     return Shown(plots.score_bars_figure(named, "pooling", "site"), python)
 
 
+def _targets(settings: Settings) -> Options:
+    """A prior's parameters are read together, unless one is chosen."""
+    tasks = own_tasks.tasks_of(settings)
+    return plain(*([] if tasks.data else [_ALL]), *target_names(tasks))
+
+
 def page(catalogue: Catalogue) -> Page:
+    task, upload, *reading = own_tasks.controls(
+        catalogue, "task", "Task", "two-frequencies", "target"
+    )
     sidebar = [
         *shared.model_choices(catalogue),
-        shared.task_choice("two-frequencies"),
+        task,
+        upload,
+        Choice("target", "Label to read", _ALL, _targets),
         shared.site_choice(catalogue, "Site", "h", shared.SITES),
         shared.layer_choice(),
         Choice("pooling", "Pooling", "mean", shared.POOLINGS),
         Choice("probe", "Probe", "ridge", shared.PROBES),
         shared.size_choice(),
+        *reading,
     ]
     views = [
         View(
             "scatter",
             "True against predicted",
-            "Held-out tasks; the nearer the diagonal, the better.",
+            "Held-out tasks; the more on the diagonal, the better.",
             _predictions,
         ),
         View(
@@ -185,8 +196,7 @@ def page(catalogue: Catalogue) -> Page:
         ),
     ]
     intro = (
-        "A probe is a small regression from activations to a task's true parameters. A high score "
-        "alone proves little: "
-        "look at how far the model is above its untrained twin and a plain periodogram."
+        "A probe is a small model that reads a task's label from activations. A high score alone "
+        "proves little: look at how far the model is above its untrained twin and plain features."
     )
     return Page("Probes", "/probes", Group.LOOK, intro, sidebar, views, "model")

@@ -7,6 +7,7 @@ from workbench.dashboard.controls import Choice, Options, Settings, plain
 from workbench.dashboard.page import COMPARE
 from workbench.models.hooked import Hooked
 from workbench.models.registry import loaded
+from workbench.tasks.registry import is_shipped, prior_names
 
 DEFAULT_MODEL = "dva-spectral"
 TASKS = {
@@ -157,8 +158,13 @@ def layer_choice(default: str = DEFAULT_PLACE, allow_default: bool = True) -> Ch
     )
 
 
+def priors() -> Options:
+    """With those that a plugin registered."""
+    return {**TASKS, **plain(*(name for name in prior_names() if not is_shipped(name)))}
+
+
 def task_choice(default: str) -> Choice:
-    return Choice("task", "Task", default, TASKS)
+    return Choice("task", "Task", default, priors())
 
 
 def size_choice() -> Choice:

@@ -1,20 +1,24 @@
 """One signal to look at: built from sinusoids, drawn from a task or cut from a real series."""
 
+import json
 import textwrap
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from urllib.parse import urlencode
 
 import numpy as np
 
 from workbench.core.arrays import Array
 from workbench.core.calls import literal
 from workbench.core.errors import InputError
+from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Hidden, Settings
 from workbench.dashboard.python import lines
 from workbench.kernels.families import Kernel, SpectralMixture
 from workbench.kernels.spectra import standardise
 from workbench.series.examples import EXAMPLES, example_path
+from workbench.series.files import Upload
 from workbench.series.reading.columns import Selection, read_file
 from workbench.tasks import TaskSet
 from workbench.tasks.priors.sinusoids import sinusoids
@@ -83,7 +87,7 @@ def _window(x: Array, y: Array, n_points: int) -> Sample:
     """A series' last points, in the units that the models were trained on."""
     x, y = x[-n_points:], y[-n_points:]
     if len(x) < _MIN_LEFT or not np.ptp(x):
-        raise InputError("There is no series to show; open one from the Discover page.")
+        raise InputError("There is no series to show; open one from Discover or Geometry.")
     x, y = 2 * (x - x[0]) / np.ptp(x) - 1, standardise(y)
     return Sample(x, y, 0.0, None, _listed(x, y))
 
@@ -166,6 +170,14 @@ def build(spec: SignalSpec) -> Sample:
     )
     noise_std = float(np.hypot(clean.noise_std, spec.noise))
     return Sample(x[order], y[order], noise_std, clean.kernel, python, clean.kernel_python)
+
+
+def address_in_explore(catalogue: Catalogue, x: Array, y: Array, **settings: Any) -> str:
+    """The series' last points stay on the server, under a key like an upload's."""
+    points = np.column_stack([x, y])[-MAX_POINTS:]
+    key = catalogue.uploads.keep_once(Upload("points", json.dumps(points.tolist()).encode()))
+    context = {"signal": OWN, "points": key, "n_context": len(points), "noise": 0}
+    return "/?" + urlencode(settings | context)
 
 
 def _parse(raw: Any) -> list[Edit]:

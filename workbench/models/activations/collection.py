@@ -27,6 +27,7 @@ from workbench.models.hooked import Hooked
 from workbench.models.registry import as_model
 from workbench.models.sites import PATTERNS
 from workbench.tasks import Batch, TaskSet, as_tasks
+from workbench.tasks.questions import by_query, query_labels
 
 UNPOOLED = "none"
 QUERIES = "queries"
@@ -171,6 +172,8 @@ def collect_columns(
             raise InputError("Attention patterns are not stored; read them with run_with_cache.")
         if pooling == UNPOOLED and tasks.is_ragged:
             raise InputError("Unpooled activations need one fixed ", Setting("n_context"), ".")
+    if tasks.data and not model.takes(count := int(np.max(tasks.n_inputs))):
+        raise MissingPart(f"This model does not take {count} input(s); dva-nd takes 1 to 64.")
     with model.lock:
         if any(point.has_hooks() for point in model.hook_points()):
             raise InputError("The model has hooks attached, and the store keeps only plain runs.")
@@ -225,7 +228,7 @@ def collect(
     progress: Progress = in_notebook,
 ) -> Activations:
     """Activations at `sites` for every task: [tasks, width], or [tasks, points, width] in half
-    precision with `pooling="none"`. "queries" gives each held-out row's.
+    precision with `pooling="none"`. "queries" gives a row, and labels, for each held-out point.
 
     A second call reads them from the store.
     """
@@ -234,7 +237,11 @@ def collect(
     names = [sites] if isinstance(sites, str) else sites
     columns = {site: (hooked.hook_at(site), pooling) for site in names}
     found, labels = collect_columns(hooked, task_set, columns.values(), None, store, progress)
-    return Activations({site: found[column] for site, column in columns.items()}, labels)
+    arrays = {site: found[column] for site, column in columns.items()}
+    if pooling == QUERIES:
+        arrays = {site: by_query(task_set, values) for site, values in arrays.items()}
+        labels = query_labels(task_set)
+    return Activations(arrays, labels)
 
 
 def as_rows(activation: Tensor) -> Tensor:

@@ -26,6 +26,8 @@ class Embeddings:
     labels: dict[str, Array]
     correlations: dict[str, dict[str, float]]
     """By site and label: ρ of pairwise distances, in the full space rather than the plane."""
+    has_units: bool = True
+    """Whether the labels are a prior's, whose units are known."""
 
 
 def _flat(pooled: Array) -> Array:
@@ -48,8 +50,8 @@ def embeddings(
     embed: Callable[[Array, str, int], Array] = probes.embed,
     progress: Progress = in_notebook,
 ) -> Embeddings:
-    """Mean-pooled sites, each flattened to a plane."""
-    found = collect(model, tasks, sites, progress=progress)
+    """Mean-pooled sites, or a table's held-out rows, each flattened to a plane."""
+    found = collect(model, tasks, sites, tasks.usual_pooling, progress=progress)
     points, correlations = {}, {}
     with as_input_errors():
         for done, site in enumerate(sites):
@@ -59,7 +61,7 @@ def embeddings(
             correlations[site] = {
                 name: _correlation(features, values) for name, values in found.labels.items()
             }
-    return Embeddings(method, points, found.labels, correlations)
+    return Embeddings(method, points, found.labels, correlations, tasks.data is None)
 
 
 def phase_invariance(

@@ -43,19 +43,19 @@ def _scatter(
 
 def embeddings_figure(
     found: Embeddings,
-    label: str,
+    label: str | None,
     sites: Iterable[str] = "qkvh",
     columns: int = 4,
     names: Mapping[str, str] | None = None,
     marked: int | None = None,
 ) -> go.Figure:
     """`names` are the sites' titles, and the task `marked` gets a ring."""
-    values = found.labels.get(label)
+    values = found.labels.get(label or "")
     cells, tables = {}, {}
     for site in sites:
         points = found.points[site]
         name = names[site] if names else site.upper()
-        rho = found.correlations[site].get(label)
+        rho = found.correlations[site].get(label or "")
         finding = (
             "one point" if not points.any() else "no label" if rho is None else f"ρ = {rho:.2f}"
         )
@@ -65,15 +65,17 @@ def embeddings_figure(
     method = _METHOD_NAMES[found.method]
     height = 100 + 200 * math.ceil(len(cells) / columns)
     grid = theme.panels(cells, columns, f"{method} 1", f"{method} 2", height)
-    coloured_by(grid, with_unit(label), values)
+    coloured_by(grid, with_unit(label or "") if found.has_units else theme.text(label), values)
     for update in (grid.update_xaxes, grid.update_yaxes):
         update(showticklabels=False, ticks="")
     return with_table(grid, stacked(tables, "site"))
 
 
-def signal_figure(x: Array, y: Array) -> go.Figure:
-    drawn = figure([line(x, y, "signal", theme.BLUE, mode="lines+markers")], "x", "y", 280)
-    return with_table(drawn, pd.DataFrame({"x": x, "y": y}))
+def signal_figure(table: pd.DataFrame) -> go.Figure:
+    """Of the table's first two columns."""
+    x, y = table.columns[:2]
+    trace = line(table[x], table[y], "signal", theme.BLUE, mode="lines+markers")
+    return with_table(figure([trace], theme.text(x), theme.text(y), 280), table[[x, y]])
 
 
 def phase_figure(found: dict[str, PhaseInvariance], index: int = 1) -> go.Figure:
