@@ -68,7 +68,11 @@ def chronos(folder):
     }
     sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 2, "num_heads": 2}
     config = bolt.T5Config(**sizes, chronos_config=settings, decoder_start_token_id=0)
-    bolt.ChronosBoltModelForForecasting(config).save_pretrained(folder / "chronos")
+    network = bolt.ChronosBoltModelForForecasting(config)
+    for part in (network.input_patch_embedding, network.output_patch_embedding):
+        for linear in (part.hidden_layer, part.output_layer, part.residual_layer):
+            linear.reset_parameters()  # the package's start is so large that it drowns the layers
+    network.save_pretrained(folder / "chronos")
     return folder / "chronos"
 
 

@@ -219,6 +219,19 @@ def test_gradients_that_would_be_wrong_are_refused_and_patching_still_works(netw
         model.run_with_cache(X, Y, X, incl_bwd=True)
 
 
+def test_a_module_built_inside_inference_mode_can_be_patched():
+    with torch.inference_mode():
+        model = workbench.attach(Net())
+    assert whole_patches(model) == pytest.approx([1] * 6, abs=1e-4)
+    with pytest.raises(InputError, match="built inside"):
+        attributions(model)
+
+
+def test_a_compiled_module_is_hooked_like_its_original(plain):
+    model = workbench.attach(torch.compile(Net(), backend="eager"))
+    np.testing.assert_allclose(attributions(model), attributions(plain), atol=1e-5)
+
+
 def scaled_by(units):
     def call(net, x, y, x_query):
         level, scale = units(y)

@@ -346,6 +346,11 @@ class Attached(Foreign):
             self.scales_y = check_streams(self, self._trial, blocks, trace, bypass)
         if blocks and self._functions.head:
             self._faults["head"] = head_fault(self, self._trial)
+        if any(weight.is_inference() for weight in self.parameters()):
+            fault = "This model has no gradients: it was built inside torch.inference_mode()."
+            self._faults |= {"gradients": fault, "gradients of y": fault}
+            self._obstructs_gradients = True
+            return
         with self._tapped({}), frozen(self.module), NoteObstacles() as obstacles:
             self._call(*(part.clone() for part in tasks))
         if obstacles.found:  # otherwise, autograd is trusted
