@@ -11,10 +11,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from workbench.core.files import read_versioned
 from workbench.core.progress import Progress, in_notebook
-from workbench.core.records import Tables
 from workbench.core.specs import OneOrMore, Spec, digest
-from workbench.models.cards import CARD_FILE
-from workbench.models.checkpoints import fingerprint, load
+from workbench.models.checkpoints import CARD_FILE, fingerprint, load
 from workbench.models.loop import check_same_priors
 from workbench.models.training import CURVE_FILE, ModelRecipe, train_model
 from workbench.paper.attention.localisation import (
@@ -22,6 +20,7 @@ from workbench.paper.attention.localisation import (
     theorem_applies,
     theorem_errors,
 )
+from workbench.paper.attention.results import Tables
 from workbench.paper.attention.scoring import order_dependence, paired_scores, summarise
 
 _TEST_SEED = 6100
