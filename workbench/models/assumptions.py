@@ -123,10 +123,10 @@ def count_of_blind_means(means: Callable[[Tensor], Tensor], tasks: Task) -> int:
     shifts = torch.linspace(0.4, 1, x_query.numel()).view(x_query.shape).to(x_query)
     count = 0
     with suppress(Exception):  # a module that fails on other queries does read them
-        usual = means(x_query)
-        varies = differ(usual, usual[:, :1].expand_as(usual), _MIN_ROUNDING)
-        if varies and usual.equal(means(x_query + shifts * (x.max() - x.min()))):
-            count = usual.shape[1]
+        own = means(x_query)
+        varies = differ(own, own[:, :1].expand_as(own), _MIN_ROUNDING)
+        if varies and own.equal(means(x_query + shifts * (x.max() - x.min()))):
+            count = own.shape[1]
             count = means(x_query[:, :1].repeat_interleave(_DEFAULT_HORIZON, dim=1)).shape[1]
     return count
 

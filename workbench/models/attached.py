@@ -31,7 +31,7 @@ from workbench.models.paths import CALL_MARK, Spot, find_layers, layer_spots, sp
 from workbench.models.points import has_backward_hooks, is_hooked
 from workbench.models.sites import PATTERNS, axis_of_heads, layer_hook
 from workbench.models.taps import AS_IT_IS, Call, Layout, Sizes, reroute_direct_calls, tensors_in
-from workbench.models.tracing import Task, Trace, recorded_run, trial_tasks, usual_example
+from workbench.models.tracing import Task, Trace, default_example, recorded_run, trial_tasks
 from workbench.models.twins import built_anew, require_fair, untrained_copy
 
 Function = Callable[..., Any]
@@ -360,7 +360,7 @@ class Attached(Foreign):
 
 def _trial_tasks(model: Attached, example: Sequence[Any] | None) -> Task:
     if example is None:
-        x, y, x_query = usual_example(model.n_inputs or 1, model.horizon)
+        x, y, x_query = default_example(model.n_inputs or 1, model.horizon)
     elif len(example) != 3:
         raise InputError(Setting("example"), " must be (x, y, x_query).")
     else:

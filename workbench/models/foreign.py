@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from threading import RLock
 from typing import Any, Self
 
@@ -32,15 +32,24 @@ _UNEVENNESS = 0.1
 """How far a step may differ from the mean one, as a share of it: months differ by 8%."""
 
 
+def _is_compiled(part: nn.Module) -> bool:
+    return "_orig_mod" in part._modules or part._compiled_call_impl is not None
+
+
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
-    """Afterwards each part is in its own mode again, even one that switched itself."""
+    """Afterwards each part is in its own mode again, even one that switched itself.
+
+    A compiled part runs uncompiled: it would miss hooks, or compile anew for each.
+    """
     modes = [(part, part.training) for part in module.modules()]
+    is_compiled = any(_is_compiled(part) for part, _ in modes)
     try:
         for part, is_training in modes:
             if is_training:
                 part.training = False
-        yield
+        with torch.compiler.set_stance("force_eager") if is_compiled else nullcontext():
+            yield
     finally:
         for part, is_training in modes:
             if part.training != is_training:

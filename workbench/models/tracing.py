@@ -37,7 +37,7 @@ _SHRINKAGES = (1.0, 0.6, 0.3)
 """Of each trial task's y, towards its largest value."""
 
 
-def usual_example(n_inputs: int, horizon: int | None) -> Task:
+def default_example(n_inputs: int, horizon: int | None) -> Task:
     """One task that most models take: y is positive, and a single input goes on in even steps."""
     # With fewer queries than the horizon, rows that follow their number are told from fixed ones.
     n_query = min(_N_QUERY, max(horizon - 1, 1)) if horizon else _N_QUERY

@@ -65,17 +65,17 @@ def file_in_folder(location: str, file: str) -> Path:
 
 
 def checkpoint_file(
-    location: str, usual_files: Mapping[str, str], fetch: Callable[[str, str], Path] = download
+    location: str, default_files: Mapping[str, str], fetch: Callable[[str, str], Path] = download
 ) -> Path:
-    """`location` is a file, OWNER/MODEL/FILE, or an OWNER/MODEL among `usual_files`."""
+    """`location` is a file, OWNER/MODEL/FILE, or an OWNER/MODEL among `default_files`."""
     if Path(location).is_file():
         return Path(location)
     if location and Path(location).is_dir():
         raise InputError(f"{location} is a folder; name the checkpoint file in it.")
     repository, file = _on_the_hub(location)
-    if not file and repository not in usual_files:
+    if not file and repository not in default_files:
         raise InputError(f"{location} is no file here. On the hub, name one: {location}/FILE.")
-    return fetch(repository, file or usual_files[repository])
+    return fetch(repository, file or default_files[repository])
 
 
 class _Inert:

@@ -190,8 +190,8 @@ def _read(path: Path) -> dict[str, Any]:
 
 def load(location: str) -> TabPFN:
     """From a checkpoint file, OWNER/MODEL/FILE, or one of Prior Labs' repositories."""
-    usual_files = {source.repo_id: source.default_filename for source in reversed(_sources())}
-    path = checkpoint_file(location, usual_files, _download)
+    default_files = {source.repo_id: source.default_filename for source in reversed(_sources())}
+    path = checkpoint_file(location, default_files, _download)
     with reading(location, "TabPFN"):
         checkpoint = _read(path)
         version = checkpoint.get("architecture_name", "tabpfn_v2")
