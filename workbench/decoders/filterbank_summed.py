@@ -36,7 +36,7 @@ N_ROWS = 48
 _PLACES = (np.arange(N_ROWS) + 0.5) / N_ROWS
 ACTIVE_PER_PEAK = 1.5
 """What the threshold is calibrated to. A peak near the edge of its bin should light two."""
-_POSITIVE_WEIGHT, _REGRESSION_WEIGHT, _BANDWIDTH_WEIGHT = 30.0, 5.0, 10.0
+POSITIVE_WEIGHT, _REGRESSION_WEIGHT, _BANDWIDTH_WEIGHT = 30.0, 5.0, 10.0
 """Those of the paper's Appendix C.5."""
 _HELD_OUT_EVERY = 10
 _TASKS_PER_STEP = 32
@@ -144,7 +144,7 @@ class SummedFilterBank(FilterBank):
         logits, parameters = self(rows)
         is_peak = truth[:, 0]
         detection = nn.functional.binary_cross_entropy_with_logits(
-            logits, is_peak, pos_weight=logits.new_tensor(_POSITIVE_WEIGHT), reduction="none"
+            logits, is_peak, pos_weight=logits.new_tensor(POSITIVE_WEIGHT), reduction="none"
         )
         emphasis = logits.new_tensor([1, _BANDWIDTH_WEIGHT, self.cfg.weight_head])[:, None]
         return detection, is_peak * (emphasis * (parameters - truth[:, 1:]) ** 2).sum(1)

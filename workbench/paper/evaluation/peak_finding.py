@@ -14,14 +14,13 @@ from workbench.core.progress import Progress, in_notebook
 from workbench.decoders.filterbank import (
     BIN_CENTRES,
     PAPER_THRESHOLD,
-    POSITIVE_WEIGHT,
     FilterBank,
     active_bins,
     bin_targets,
     peak_counts,
     peak_scores,
 )
-from workbench.decoders.filterbank_summed import SummedFilterBank
+from workbench.decoders.filterbank_summed import POSITIVE_WEIGHT, SummedFilterBank
 from workbench.kernels.spectra import periodogram
 from workbench.tasks import TaskSet
 from workbench.tasks.priors.gaussian import PAPER_BANDWIDTHS
