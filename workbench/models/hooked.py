@@ -32,7 +32,7 @@ from workbench.models.sites import (
 
 Step = str | nn.Module
 """What a layer does to the stream: it adds the output at this site, or applies this norm."""
-_USUAL_HEAD_WIDTH = 32
+_NOMINAL_HEAD_WIDTH = 32
 
 
 class Hooked(NamedHooks):
@@ -70,7 +70,7 @@ class Hooked(NamedHooks):
         shapes = [getattr(given, "shape", ())[:2] or (1,) for given in inputs]
         is_quadratic = not self.has_hook("spectrum")
         n_keys = max(map(max, shapes), default=0) * is_quadratic
-        per_point = self._n_parameters + n_keys * self.n_layers * self.n_heads * _USUAL_HEAD_WIDTH
+        per_point = self._n_parameters + n_keys * self.n_layers * self.n_heads * _NOMINAL_HEAD_WIDTH
         return sum(map(math.prod, shapes)) * per_point
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:

@@ -12,6 +12,7 @@ from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError
 from workbench.core.memory import require_memory
 from workbench.core.specs import Spec
+from workbench.core.threads import one_thread
 from workbench.kernels.exact import draw_exact, draw_features
 from workbench.kernels.families import Kernel, Rng
 from workbench.tasks.priors.crowded import crowded_grid
@@ -108,6 +109,7 @@ class TaskSet(Spec):
         for index in range(self.n_batches):
             yield self.batch(index, min(self.batch_size, self.n_tasks - index * self.batch_size))
 
+    @one_thread()
     def batch(self, index: int = 0, size: int | None = None) -> Batch:
         """The first `size` tasks of batch `index`."""
         rng = np.random.default_rng([self.seed, index])
