@@ -1,5 +1,6 @@
 import io
 import json
+import sys
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,9 @@ import workbench
 from workbench.benchmarks.discovery import null_series
 from workbench.kernels.exact import posterior
 from workbench.series import search_state
+from workbench.series.periods import _is_sure
+from workbench.series.sampling import Sampling
+from workbench.series.structure import Line
 
 X = np.arange(400.0)
 NOISE = np.random.default_rng(0).normal(size=400)
@@ -91,10 +95,50 @@ def test_a_level_shift_stays_in_the_predictions():
 
 @pytest.mark.parametrize(
     "y",
-    [X**2, np.exp(X / 60), X > 150, X == 77, gaussian_filter1d(NOISE, 6), (-1) ** X + NOISE / 3],
+    [
+        X**2,
+        np.exp(X / 60),
+        X > 150,
+        X == 77,
+        gaussian_filter1d(NOISE, 6),
+        np.diff(NOISE, prepend=0),
+    ],
 )
-def test_no_period_is_invented_or_reported_at_nyquist(y):
+def test_no_period_is_invented(y):
     assert periods(X, y) == []
+
+
+@pytest.mark.parametrize("count", [31, 400])
+def test_a_cycle_of_two_rows_is_found_and_forecast(count):
+    found = workbench.discover(X[:count], 10 + (-1) ** X[:count] + NOISE[:count] / 3)
+    assert [peak.period for peak in found.periods] == pytest.approx([2])
+    expected = 10 + (-1) ** np.arange(count, count + 4)
+    assert found.forecast(4).forecast.to_numpy() == pytest.approx(expected, abs=0.4)
+
+
+def test_three_days_of_readings_by_the_minute_show_their_daily_cycle():
+    minutes = pd.date_range("2022-08-04 09:00", periods=4500, freq="min")
+    days = np.arange(4500) / 1440
+    rng = np.random.default_rng(0)
+    weather = gaussian_filter1d(rng.normal(0, 0.1, 4500).cumsum(), 4) + rng.normal(0, 0.005, 4500)
+    (peak,) = workbench.discover(minutes, 4 * np.sin(2 * np.pi * days) + weather).periods
+    assert peak.period == pytest.approx(1, rel=0.03)
+    assert periods(minutes, weather) == []
+
+
+def test_a_faint_harmonic_under_two_steps_is_not_reported():
+    monthly = Sampling.of(np.sort(np.arange(200) + NOISE[:200] / 8) / 200 - 0.5)
+    faint, plain = (Line(20, 1.0, "periodogram", evidence) for evidence in (6.0, 15.0))
+    assert not monthly.on_grid
+    assert [_is_sure(faint, f, monthly) for f in (80, 330)] == [True, False]
+    assert _is_sure(plain, 330, monthly)
+
+
+def test_a_periodogram_of_very_many_frequencies_takes_one_fft(rng, monkeypatch):
+    monkeypatch.setitem(sys.modules, "astropy.timeseries", None)
+    t = np.sort(np.append(rng.uniform(-0.5, 0.49, 300), rng.uniform(0.49, 0.5, 3000)))
+    frequencies, power = Sampling.of(t).power(np.sin(2 * np.pi * 30_000 * t)[:, None])
+    assert frequencies[power.argmax()] == pytest.approx(30_000, abs=0.25)
 
 
 def test_noise_rarely_has_a_period():
@@ -226,7 +270,7 @@ def test_groups_reports_and_kernels_keep_text_as_text(tmp_path, cli):
     status, out, error = cli(
         "discover", tmp_path / "a.csv", "--group", "g", "--json", "--forecast", 1, *outputs
     )
-    assert (status, "Skipped group 'short'" in error) == (0, True)
+    assert (status, "Skipped group 'short'" in error) == (2, True)
     assert [(e["group"], round(e["periods"][0]["period"])) for e in json.loads(out)] == [
         ("=a", 9),
         ("../b", 21),

@@ -18,7 +18,6 @@ from workbench.core.browser import find_chromium
 from workbench.core.plotting.data import figure_data
 from workbench.core.plotting.layout import for_print
 from workbench.kernels import RBF
-from workbench.paper.attention.experiments import shipped_results
 
 X = np.linspace(-1, 1, 32)
 Y = np.sin(9 * X) + np.random.default_rng(0).normal(0, 0.1, len(X))
@@ -40,7 +39,7 @@ RESULTS = {
     "evaluate": lambda m: probes.evaluate(FEATURES, FEATURES[:, :2]),
     "phase_invariance": lambda m: probes.phase_invariance(FEATURES.reshape(6, 10, 4)),
 } | {
-    name: lambda m, name=name: shipped_results(name)
+    name: lambda m, name=name: workbench.load_results(name)
     for name in ("attention", "power-flow", "any-dimension", "cookbook-time")
 }
 TABLES_AND_ARRAYS = {
@@ -106,7 +105,7 @@ def test_stacked_panels_keep_their_height_in_print():
     [
         lambda **told: workbench.probe(tiny_model(), TASKS, **told),
         lambda **told: workbench.decode_many(X, [Y, -Y], **told),
-        lambda **told: workbench.decode_many(X, [Y, -Y], decoder="filterbank-single", **told),
+        lambda **told: workbench.decode_many(X, [Y, -Y], decoder="filterbank-paper-single", **told),
     ],
     ids=["probe", "decode_many", "a filter bank"],
 )
@@ -131,7 +130,7 @@ def test_an_empty_array_is_refused_and_a_gap_hides_no_sign():
 
 
 def test_with_no_browser_saving_claims_to_have_written_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("workbench.notebook.saving.find_chromium", lambda: None)
+    monkeypatch.setattr("workbench.figures.find_chromium", lambda: None)
     with pytest.raises(workbench.InputError, match="install Chromium") as refusal:
         workbench.save_figure(FEATURES, tmp_path / "figure.png")
     assert "written" not in str(refusal.value)

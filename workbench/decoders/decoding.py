@@ -5,10 +5,8 @@ from typing import Any
 
 from workbench.core.progress import Progress, in_notebook
 from workbench.decoders.base import Decoder
-from workbench.decoders.loading import as_decoder
+from workbench.decoders.loading import DEFAULT_DECODER, as_decoder
 from workbench.kernels.decoded import DecodedKernel
-
-DEFAULT_DECODER = "spectral"
 
 
 def decode(
@@ -23,7 +21,7 @@ def decode(
 
     x is [points], or [points, n_inputs] for an additive kernel. It is mapped onto [-1, 1] if it
     lies elsewhere, and the kernel comes back in the units of x and y. The decoder resolves up to
-    36 cycles a window, and warns of faster ones; for those use `discover`.
+    36 cycles a window, and refuses faster ones; for those use `discover`.
     """
     return as_decoder(decoder or DEFAULT_DECODER, device).decode(x, y, refine)
 

@@ -13,6 +13,7 @@ from probes.results import Result
 from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.core.memo import memoised
+from workbench.core.threads import one_thread
 from workbench.decoders.loading import as_decoder
 from workbench.interventions.erasing import erasure, steering
 from workbench.interventions.runs import Hook
@@ -21,7 +22,6 @@ from workbench.kernels.spectra import density, periodogram
 from workbench.models.activations.collection import collect, read_columns
 from workbench.models.checkpoints import fingerprint
 from workbench.models.hooked import Hooked
-from workbench.models.named_hooks import run_until
 from workbench.models.registry import Model, as_model, loaded
 from workbench.tasks import TaskSet
 from workbench.tasks.priors.sinusoids import PROBE_BAND
@@ -161,7 +161,7 @@ class FrequencyEditor:
         """Move the whole stream, point by point, to where a sinusoid at `target_hz` takes it."""
         y = np.sin(2 * np.pi * target_hz * _X)
         name = self.hook_name.replace("hook_h", "hook_resid_post")
-        whole = run_until(self.model, name, _X, y, _X_QUERY)
+        whole = self.model.run_with_cache(_X, y, _X_QUERY, names_filter=name)[1][name]
         # The probe's and the decoder's passes have no queries beyond the context.
         streams = {stream.shape: stream for stream in (whole, whole[:, :-_N_AHEAD])}
         return name, lambda activation, hook: streams[activation.shape]
@@ -225,6 +225,7 @@ def _notes_on(target_hz: float, along: str) -> tuple[str, ...]:
     return ()
 
 
+@one_thread()
 def steer_frequency(
     model: Model,
     frequency: float = 2.0,

@@ -1,7 +1,7 @@
 """TransformerLens's hooks, with short names and no silent misspelling."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from threading import RLock
 from typing import Any
@@ -13,6 +13,7 @@ from transformer_lens.hook_points import HookPoint
 from transformer_lens.utilities import Slice
 
 from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.threads import one_thread
 from workbench.models.cache import Cache, without_batch
 from workbench.models.points import has_edited_part, lock_of
 from workbench.models.sites import RowKind, row_axis
@@ -148,6 +149,7 @@ class NamedHooks(HookedRootModule):
         """As in TransformerLens, with the names that `add_hook` takes."""
         return super().add_caching_hooks(self._select(names_filter), *args, **kwargs)
 
+    @one_thread()
     def run_with_cache(
         self,
         *inputs: Any,
@@ -180,22 +182,3 @@ class NamedHooks(HookedRootModule):
                     raise InputError("The output does not depend on any of the cached hooks.")
                 total.backward()
         return out, Cache(entries, self, not remove_batch_dim, Slice.unwrap(pos_slice))
-
-
-class _Reached(Exception):
-    """Torch has no other way to leave a forward pass."""
-
-
-def run_until(model: NamedHooks, name: str, *inputs: Any) -> Tensor:
-    """The activation at the hook `name`, after any hooks that are already there."""
-    found = []
-
-    def stop(activation: Tensor, hook: Any) -> None:
-        found.append(activation.detach())
-        raise _Reached
-
-    with suppress(_Reached), model.hooks([(name, stop)]):
-        model(*inputs)
-    if not found:
-        raise MissingPart(f"The forward pass never reaches {name}.")
-    return found[0]

@@ -18,6 +18,7 @@ from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.core.files import replacing
 from workbench.core.memory import POINTS_IN_CACHE
 from workbench.core.progress import Progress, in_notebook
+from workbench.core.threads import one_thread
 from workbench.models.activations.identity import store_key
 from workbench.models.activations.power import POWER, PowerPooling
 from workbench.models.activations.store import ColumnBatches, Store
@@ -74,6 +75,11 @@ def require_batch_first(hook: str, activation: Any, n_tasks: int) -> None:
         )
 
 
+def _require_finite(hook: str, values: Array) -> None:
+    if not np.isfinite(values).all():
+        raise InputError(f"The activations at {hook} hold NaN or infinity.")
+
+
 @torch.no_grad()
 def read_columns(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Column, Array]:
     """Activations of [batch, points] tasks, with the context's own points as the queries."""
@@ -102,6 +108,7 @@ def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Colum
         for hook, pooling in parts:
             values = model.probed_rows(hook, cache[hook], y.shape[1]).float().cpu().numpy()
             require_batch_first(hook, values, len(y[rows]))
+            _require_finite(hook, values)
             if pooling == POWER and values.shape[1:2] != y.shape[1:]:
                 raise MissingPart(f"{hook} has no row for each point, which power pooling needs.")
             if pooling != UNPOOLED and values.ndim > 2:
@@ -117,6 +124,7 @@ def _unshared(store: Store, *request: Any) -> dict[str, Array]:
         return {name: np.array(column) for name, column in columns.items()}
 
 
+@one_thread()
 def collect_columns(
     model: Hooked,
     tasks: TaskSet,
@@ -168,7 +176,7 @@ def collect_columns(
 
 
 def _halved(values: Array) -> Array:
-    largest, limit = np.abs(values[np.isfinite(values)]).max(initial=0), np.finfo("f2").max
+    largest, limit = np.abs(values).max(initial=0), np.finfo("f2").max
     if largest > limit:
         raise InputError(
             f"Unpooled activations are stored in half precision, which ends at {limit:,.0f}, and "
@@ -229,8 +237,7 @@ def collect_rows(
 
     def read(batch: Batch) -> Array:
         rows = read_rows(model, hook, batch.x, batch.y, batch.x_query).cpu().numpy()
-        if not np.isfinite(rows).all():
-            raise InputError(f"The activations at {hook} hold NaN or infinity.")
+        _require_finite(hook, rows)
         return rows
 
     name = f"{hook}.held-out"
