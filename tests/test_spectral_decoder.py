@@ -42,14 +42,17 @@ def test_crowded_x_is_decoded_alike_alone_in_company_and_under_a_hook(law, rng):
     x, even = onto_window(X_LAWS[law](rng, 180))[0], np.linspace(-1, 1, 180)
     y = np.sin(4 * x) + rng.normal(0, 0.1, len(x))
     kernel = workbench.decode(x, y)
+    assert kernel.source == ("density" if law in ("skewed", "clumped") else "spectral")
     assert kernel.noise_std == pytest.approx(0.1, rel=0.35)
     assert np.std(kernel.predict(x, y, x).mean - np.sin(4 * x)) < 0.05
     decoder = workbench.load_decoder("spectral")
     with decoder.model.hooks([("spectrum", lambda rows, hook: rows)]):
         hooked = decoder.decode(x, y)
-    in_company = workbench.decode_many([even, x], [np.sin(4 * even), y])[1]
-    for same in (hooked, in_company):
-        np.testing.assert_allclose(same.spectrum.weights, kernel.spectrum.weights, atol=1e-4)
+    plain = decoder.decode(x, y)
+    np.testing.assert_allclose(hooked.spectrum.weights, plain.spectrum.weights, atol=1e-4)
+    ordinary, in_company = workbench.decode_many([even, x], [np.sin(4 * even), y])
+    assert ordinary.source == "spectral"
+    np.testing.assert_allclose(in_company.spectrum.weights, kernel.spectrum.weights, atol=1e-4)
 
 
 def test_harmonics_are_continued_above_the_band(rng):

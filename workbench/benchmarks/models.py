@@ -82,6 +82,7 @@ PARTS = {
     "inference": spectral.inference,
     "long-contexts": spectral.long_contexts,
     "crowded-x": spectral.crowded_x,
+    "crowded-decoding": spectral.crowded_decoding,
     "band-edits": spectral.band_edits,
     "probes": probes,
     "amplitudes": amplitudes,

@@ -1,6 +1,7 @@
 """Does a PFN infer its kernel, and can the kernel be edited? Parts of `bench models`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,10 @@ import pandas as pd
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.core.arrays import Array
 from workbench.core.statistics import NORMAL_95, mean_interval
-from workbench.decoders.decoding import decode
+from workbench.decoders.base import Decoder
+from workbench.decoders.loading import load_decoder
 from workbench.interventions.bands import read_stream
-from workbench.kernels.exact import draw_exact, posterior
+from workbench.kernels.exact import Prediction, draw_exact, posterior
 from workbench.kernels.families import Rng
 from workbench.models.checkpoints import load, shipped
 from workbench.paper.evaluation import suites
@@ -41,6 +43,7 @@ X_LAWS: dict[str, Callable[[Rng, int], Array]] = {
     "tied": lambda rng, n: rng.integers(12, size=n).astype(float),
 }
 """Lognormal; half in one clump; seven observing seasons; twelve distinct values."""
+Predict = Callable[[Array, Array, Array], Prediction]
 _MOST_EXCESS_NLL = 0.35
 _N_CROWDED, _N_QUERY, _NOISE_STD = 100, 50, 0.1
 _QUERY_PLACES = {"near the data": slice(_N_QUERY), "anywhere": slice(_N_QUERY, None)}
@@ -92,10 +95,9 @@ def long_contexts(settings: Settings) -> Iterator[Measurement]:
             yield measured(f"{label}: NLL", mean_interval(np.array(nll)), "nats")
 
 
-def _crowded_nll(law: str, n_tasks: int, seed: int) -> pd.DataFrame:
+def _crowded_nll(law: str, methods: Mapping[str, Predict], n_tasks: int) -> pd.DataFrame:
     """A row for each task of two peaks and each place of its queries; a column for each method."""
-    rng = np.random.default_rng([seed, list(X_LAWS).index(law)])
-    models = {name: load(name) for name in ("dva", FLAGSHIP)}
+    rng = np.random.default_rng([9300, list(X_LAWS).index(law)])
     lines = []
     for _ in range(n_tasks):
         drawn = X_LAWS[law](rng, _N_CROWDED + _N_QUERY)
@@ -106,29 +108,49 @@ def _crowded_nll(law: str, n_tasks: int, seed: int) -> pd.DataFrame:
         values = draw_exact(kernel, points, rng)[0] + rng.normal(0, _NOISE_STD, len(points))
         (x, x_query), (y, y_query) = (np.split(part, [_N_CROWDED]) for part in (points, values))
         found = {"true GP": posterior(kernel, x, y, x_query, _NOISE_STD)}
-        found |= {name: model.predict(x, y, x_query) for name, model in models.items()}
-        for name in ("spectral", "density"):
-            found[f"{name} decoder"] = decode(x, y, decoder=name).predict(x, y, x_query)
+        found |= {name: predict(x, y, x_query) for name, predict in methods.items()}
         for place, rows in _QUERY_PLACES.items():
             nll = {name: one.nll(y_query)[rows].mean() for name, one in found.items()}
             lines.append({"place": place, **nll})
     return pd.DataFrame(lines)
 
 
-def crowded_x(settings: Settings) -> Iterator[Measurement]:
-    """The median and the 90th percentile of the tasks' NLL, for each way in which x may crowd."""
+def _percentiles(
+    methods: Mapping[str, Predict], n_tasks: int, settings: Settings
+) -> Iterator[tuple[str, str, str, pd.Series]]:
+    """A law of x, a place of the queries, a percentile, and each method's NLL at it."""
     for done, law in enumerate(X_LAWS):
         settings.progress(f"{law} x", done, len(X_LAWS))
-        for place, tasks in _crowded_nll(law, settings.size(200, 2), seed=9300).groupby("place"):
+        for place, tasks in _crowded_nll(law, methods, n_tasks).groupby("place", sort=False):
             for level, share in (("median", 0.5), ("90th percentile", 0.9)):
-                nll = tasks.drop(columns="place").quantile(share)
-                most = nll["dva"]
-                if share == 0.9 and law != "tied":
-                    most = min(most, nll["true GP"] + _MOST_EXCESS_NLL)
-                for name, value in nll.items():
-                    target = most if name == FLAGSHIP else None
-                    label = f"{law} x, queries {place}, {level} NLL: {name}"
-                    yield measured(label, value, "nats", at_most=target)
+                yield law, str(place), level, tasks.drop(columns="place").quantile(share)
+
+
+def crowded_x(settings: Settings) -> Iterator[Measurement]:
+    """The PFNs' own predictions, for each way in which x may crowd."""
+    methods = {name: load(name).predict for name in ("dva", FLAGSHIP)}
+    for law, place, level, nll in _percentiles(methods, settings.size(200, 2), settings):
+        most = nll["dva"]
+        if level != "median" and law != "tied":
+            most = min(most, nll["true GP"] + _MOST_EXCESS_NLL)
+        for name, value in nll.items():
+            label = f"{law} x, queries {place}, {level} NLL: {name}"
+            yield measured(label, value, "nats", at_most=most if name == FLAGSHIP else None)
+
+
+def _by_decoded_kernel(decoder: Decoder, x: Array, y: Array, x_query: Array) -> Prediction:
+    return decoder.decode(x, y).predict(x, y, x_query)
+
+
+def crowded_decoding(settings: Settings) -> Iterator[Measurement]:
+    """The same tasks, predicted by a GP with each decoder's kernel."""
+    methods = {
+        name: partial(_by_decoded_kernel, load_decoder(name).ignoring_fast_cycles())
+        for name in ("spectral", "density")
+    }
+    for law, place, level, nll in _percentiles(methods, settings.size(60, 2), settings):
+        for name, value in nll.items():
+            yield measured(f"{law} x, queries {place}, {level} NLL: {name}", value, "nats")
 
 
 def amplitudes_in(forecast: Array, x: Array, frequencies: Array) -> Array:

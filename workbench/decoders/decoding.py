@@ -3,10 +3,29 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from workbench.core.arrays import Array
+from workbench.core.dates import as_numbers
 from workbench.core.progress import Progress, in_notebook
 from workbench.decoders.base import Decoder
 from workbench.decoders.loading import DEFAULT_DECODER, as_decoder
+from workbench.decoders.windows import as_many_tasks, as_one_task, onto_window
 from workbench.kernels.decoded import DecodedKernel
+from workbench.models.pfn.crowding import is_crowded
+
+_FOR_PILED_X = "density"
+_NARROWEST_HALF = 0.2
+"""Of the range of x. If half the points lie within less, `density` gives the better kernel."""
+
+
+def _is_piled(grids: Array) -> Array:
+    """For each of [grids, points]. Few random points pile up by chance, but are not crowded."""
+    ordered, half = np.sort(grids), grids.shape[1] // 2
+    narrowest = (ordered[:, half:] - ordered[:, :-half]).min(1)
+    is_piled = narrowest < _NARROWEST_HALF * (ordered[:, -1] - ordered[:, 0])
+    is_piled[is_piled] = [is_crowded(onto_window(grid[None])[0]) for grid in grids[is_piled]]
+    return is_piled
 
 
 def decode(
@@ -22,8 +41,14 @@ def decode(
     x is [points], or [points, n_inputs] for an additive kernel. It is mapped onto [-1, 1] if it
     lies elsewhere, and the kernel comes back in the units of x and y. The decoder resolves up to
     36 cycles a window, and refuses faster ones; for those use `discover`.
+
+    Without a `decoder` it is `spectral`, or `density` if half the points lie in a fifth of the
+    range of x; `source` says which.
     """
-    return as_decoder(decoder or DEFAULT_DECODER, device).decode(x, y, refine)
+    if decoder is None:
+        inputs = as_one_task(as_numbers(x)[0], y)[0].T
+        decoder = _FOR_PILED_X if _is_piled(inputs).any() else DEFAULT_DECODER
+    return as_decoder(decoder, device).decode(x, y, refine)
 
 
 def decode_many(
@@ -39,5 +64,15 @@ def decode_many(
 
     x is [points], or [series, points]. Series on one grid share all that depends on x alone.
     """
-    chosen = as_decoder(decoder or DEFAULT_DECODER, device)
-    return chosen.decode_many(x, y, refine, progress=progress)
+    if decoder is not None:
+        return as_decoder(decoder, device).decode_many(x, y, refine, progress=progress)
+    grids, values = as_many_tasks(as_numbers(x)[0], y)
+    names = np.where(_is_piled(grids), _FOR_PILED_X, DEFAULT_DECODER)
+    kernels: dict[int, DecodedKernel] = {}
+    for name in set(names.tolist()):
+        series = np.flatnonzero(names == name)
+        own_x = x if len(series) == len(names) else np.asarray(x)[series]  # dates stay dates
+        chosen = as_decoder(name, device)
+        found = chosen.decode_many(own_x, values[series], refine, progress=progress)
+        kernels.update(zip(series.tolist(), found, strict=True))
+    return [kernels[series] for series in range(len(names))]
