@@ -30,7 +30,7 @@ _IMPORTS = {
 
 
 class Content:
-    """An argument whose `repr` names it, as a file's name does, and whose `digest` tells it apart."""
+    """An argument whose `repr` only names it, like a file. Its `digest` tells it apart."""
 
     @property
     def digest(self) -> str:

@@ -12,6 +12,7 @@ from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, Message
 from workbench.core.memory import require_memory
 from workbench.core.specs import Spec
+from workbench.core.threads import one_thread
 from workbench.kernels.exact import draw_exact, draw_features
 from workbench.kernels.families import Rng
 from workbench.tasks import leaks
@@ -284,6 +285,7 @@ class TaskSet(Spec):
         places = [own for _, own in parts if own is not None]
         return rows[np.concatenate(places).argsort()] if places else rows
 
+    @one_thread()
     def batch(self, index: int = 0, size: int | None = None) -> Batch:
         """The first `size` tasks of batch `index`."""
         if data := self.held:

@@ -103,7 +103,7 @@ def _own_report(settings: Settings) -> _Chosen:
 
 
 def _features(settings: Settings) -> Options:
-    """Those that follow a quantity best come first. No control waits for a report on other tasks."""
+    """Those that follow a quantity best come first. None waits for a report on other tasks."""
     chosen, options = _own_report(settings), {_DEFAULT_FEATURE: "The most telling"}
     if settings["source"]:
         return {**options, **plain(*range(result_of(chosen.loaded).recipe.n_features))}

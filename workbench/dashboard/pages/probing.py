@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from probes.scoring import ClassScore
 from workbench.core.calls import Call
 from workbench.core.errors import MissingPart
 from workbench.core.memo import memoised
@@ -80,7 +81,8 @@ def _predictions(
     call = study.run(site, layer, pooling).call(loading(study.model))
     result = result_of(call, progress=progress)
     controls = ", ".join(f"{name} {score.value:.3f}" for name, score in result.controls.items())
-    note = f"{'R² ' * (not hasattr(result.score, 'auc'))}{result.score} from {study.name(site, layer)}. Controls: {controls}."
+    score = result.score if isinstance(result.score, ClassScore) else f"R² {result.score}"
+    note = f"{score} from {study.name(site, layer)}. Controls: {controls}."
     return drawn(Call(ProbeResult.plot_predictions, call), progress, [note])
 
 
