@@ -67,6 +67,7 @@ TABLES = {
     "band-edits": Layout("models-band-edits", _ROW_AND_COLUMN, "Edit", ".3f"),
     "amplitudes": Layout("models-amplitudes", style=".2f"),
     "sweep-speed": Layout("sweep-speed sweep-memory"),
+    "own-series": Layout("sweep-own-series", _ROW_AND_COLUMN, "Series", ".3g"),
     "patching": Layout(
         "interventions-patching interventions-seeds",
         r"(?P<column>dva|dva-paper|seed)(?: \d)?: (?:effect of )?"

@@ -33,6 +33,22 @@ def probes() -> pd.DataFrame:
     return grid(cells.assign(row=cells["task"], cell=_written(cells["r2"], ".3f")), "Task")
 
 
+def m3() -> pd.DataFrame:
+    data = shipped("m3/results").query("quantity == 'auc'")
+    data["name"] = data["model"].replace("chronos:amazon/chronos-bolt-tiny", "Chronos-Bolt tiny")
+    is_network = data["source"].isin(["model", "untrained twin"])
+    networks = data[is_network]
+    layers = networks.assign(
+        row=networks["name"] + ", layer " + networks["layer"].astype(str),
+        column=networks["target"]
+        + networks["source"].map({"model": "", "untrained twin": ": twin"}),
+    )
+    others = data[~is_network].drop_duplicates(["source", "target"])
+    cells = pd.concat([layers, others.assign(row=others["source"], column=others["target"])])
+    bounds = cells[["value", "low", "high"]].itertuples(index=False, name=None)
+    return grid(cells.assign(cell=[interval(own, ".2f") for own in bounds]), "Features").fillna("")
+
+
 def scaling() -> pd.DataFrame:
     runs = shipped("attention/scores").query("study == 'scaling' and n_context == 100")
     means = runs.groupby(["rule", "n_inputs"])[["excess_mse", "nll", "gp_nll"]].mean()
@@ -110,6 +126,7 @@ def real_tables() -> pd.DataFrame:
 
 TABLES = {
     "probes": probes,
+    "m3": m3,
     "scaling": scaling,
     "regimes": regimes,
     "theorem": theorem,

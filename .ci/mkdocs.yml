@@ -51,6 +51,8 @@ nav:
       - docs/dashboard.md
       - docs/notebooks.md
       - docs/probing.md
+      - docs/own-tasks.md
+      - docs/m3.md
       - docs/circuits.md
       - docs/features.md
       - docs/figures.md

@@ -24,11 +24,20 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+DOWNLOADS_A_MODEL = "m3.md"
+WITH_PYTHON = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name == DOWNLOADS_A_MODEL))
+    for page in PAGES
+    if blocks(page, "python")
+]
+
+
+@pytest.mark.parametrize("page", WITH_PYTHON)
 def test_the_python_in_the_docs_runs_and_prints(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for spec in blocks(page, "toml"):  # its first line names the file
-        (tmp_path / spec.split()[1]).write_text(spec)
+        sample = "n_tasks = 150\n" * (page.name == DOWNLOADS_A_MODEL)
+        (tmp_path / spec.split()[1]).write_text(spec + sample)
     exec("\n".join(blocks(page, "python")), {"__name__": "docs"})
     printed = capsys.readouterr().out
     assert printed

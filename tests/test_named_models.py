@@ -109,3 +109,15 @@ def test_serve_runs_its_plugins_first(cli, monkeypatch):
     known = []
     monkeypatch.setattr(server, "serve", lambda *_: known.extend(registry.registered_models()))
     assert (cli("serve", "--plugin", "plugin.py")[0], known) == (0, ["mine"])
+
+
+def test_a_folder_that_lists_the_usual_controls_and_records_no_twin_resumes(monkeypatch):
+    register()
+    spec = {"models": ["mine"], "n_tasks": 20, "n_context": 12}
+    controls = ["untrained twin", "shuffled labels", "periodogram", "raw y"]
+    first = workbench.sweep(spec | {"controls": controls}, "out")
+    record = json.loads(Path("out/sweep.json").read_text())
+    del record["twins"], record["checksum"]
+    Path("out/sweep.json").write_text(json.dumps(record))
+    monkeypatch.setattr("workbench.sweeps.cells.Cell.run", pytest.fail)
+    assert workbench.sweep(spec, "out").equals(first)

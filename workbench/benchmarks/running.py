@@ -1,5 +1,6 @@
 """Running a benchmark by name."""
 
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -23,7 +24,7 @@ from workbench.benchmarks import (
 from workbench.core.errors import unknown
 from workbench.core.tables import write_csv
 
-PARTS = {
+PARTS: dict[str, Mapping[str, Callable[[Settings], Iterable[Measurement]]]] = {
     "models": models.PARTS,
     "interventions": interventions.PARTS,
     "features": features.PARTS,

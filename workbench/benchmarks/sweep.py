@@ -31,6 +31,18 @@ from workbench.models.activations.store import Store
 tasks = workbench.TaskSet(prior="frequency", n_tasks={n_tasks}, n_context=32)
 workbench.collect("dva", tasks, "h", store=Store(pathlib.Path({folder!r})))
 """
+_OWN_SERIES = """
+import pathlib, time, numpy, workbench
+from workbench.models.activations.store import Store
+rng, model, collect = numpy.random.default_rng(0), workbench.load("dva-series"), workbench.collect
+series = [rng.normal(size=rng.integers(20, 121)).cumsum() for _ in range({n_series})]
+workbench.TaskSet.from_series(series[:1])
+start = time.process_time()
+tasks = workbench.TaskSet.from_series(series)
+tasks.clusters()
+collect(model, tasks, "h", store=Store(pathlib.Path({folder!r})))
+result["seconds"] = time.process_time() - start
+"""
 
 
 def _plain_ridge(X: Array, y: Array, seed: int) -> float:
@@ -109,4 +121,18 @@ def memory(settings: Settings) -> Iterator[Measurement]:
     yield measured("ratio of the two", peaks[1] / peaks[0], "×", at_most=1.2)
 
 
-PARTS = {"speed": speed, "memory": memory}
+def own_series(settings: Settings) -> Iterator[Measurement]:
+    """CPU time is that of building the set, splitting it and collecting, without the imports."""
+    found = []
+    for n_series in (settings.size(1000, 20), settings.size(10_000, 200)):
+        settings.progress(f"collecting {n_series:,} series", len(found), 2)
+        with TemporaryDirectory() as folder:
+            found.append(in_fresh_process(_OWN_SERIES.format(n_series=n_series, folder=folder)))
+        yield measured(f"{n_series:,}: CPU time", found[-1]["seconds"], "s")
+        yield measured(f"{n_series:,}: peak memory", found[-1]["peak_bytes"] / 1e6, "MB")
+    few, many = found
+    yield measured("ratio: CPU time", many["seconds"] / few["seconds"], "×", at_most=12)
+    yield measured("ratio: peak memory", many["peak_bytes"] / few["peak_bytes"], "×", at_most=1.2)
+
+
+PARTS = {"speed": speed, "memory": memory, "own-series": own_series}

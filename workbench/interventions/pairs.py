@@ -162,7 +162,7 @@ class Pairs:
 
     def swapped(self) -> "Pairs":
         """With base and donor exchanged."""
-        changes = {}
+        changes: dict[str, Any] = {}
         for name in ("x", "x_query"):
             if (theirs := getattr(self, f"donor_{name}")) is not None:
                 changes |= {name: theirs, f"donor_{name}": getattr(self, name)}

@@ -84,7 +84,8 @@ def phase(run: Run) -> dict[str, probes.PhaseInvariance]:
 
 
 def pooling_tasks(run: Run) -> int:
-    return run.size(read_spec(_POOLING_SWEEP).n_tasks, 100, 20)
+    first, _ = next(read_spec(_POOLING_SWEEP).runs("probe"))
+    return run.size(first.task_set().n_tasks, 100, 20)
 
 
 @shared

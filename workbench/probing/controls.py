@@ -14,7 +14,8 @@ from workbench.tasks import Batch, TaskSet
 
 MODEL, PERIODOGRAM, RAW_Y = "model", "periodogram", "raw y"
 SUMMARY, RAW_X = "summary statistics", "raw x"
-CONTROLS = (TWIN, SHUFFLED, PERIODOGRAM, RAW_Y, SUMMARY, RAW_X)
+CONTROLS_OF_SIGNALS = (TWIN, SHUFFLED, PERIODOGRAM, RAW_Y)
+CONTROLS = (*CONTROLS_OF_SIGNALS, SUMMARY, RAW_X)
 """As an argument, those that are usual for the tasks."""
 PERIODOGRAM_HZ = np.concatenate([np.linspace(0.1, 6.0, 60), np.geomspace(6.5, 48, 12)])
 _LAGS = (*range(1, 13), 24)

@@ -136,12 +136,15 @@ def _layer_grids(
     table: pd.DataFrame, values: pd.Series, title: str, axes: tuple[str, str]
 ) -> go.Figure:
     """A heat map for each source, of `layer` against `other_layer`."""
-    cells = {}
+    cells: dict[str, list[theme.Trace]] = {}
     for source, own in table.assign(value=values).groupby("source", sort=False):
         grid = own.pivot(index="layer", columns="other_layer", values="value")
-        shown = {"texttemplate": "%{z:.2f}"} if max(grid.shape) <= _MAX_NUMBERED_LAYERS else {}
+        shown: theme.Trace = (
+            {"texttemplate": "%{z:.2f}"} if max(grid.shape) <= _MAX_NUMBERED_LAYERS else {}
+        )
         cells[source] = [theme.heatmap(grid, title, zmin=0, zmax=1, showscale=not cells, **shown)]
-    drawn = theme.panels(cells, len(cells), *map(theme.text, axes), 320)
+    across, up = map(theme.text, axes)
+    drawn = theme.panels(cells, len(cells), across, up, 320)
     drawn.update_xaxes(dtick=1).update_yaxes(dtick=1)
     return with_note(with_table(drawn, table), " ".join(table.attrs.get("notes", ())))
 

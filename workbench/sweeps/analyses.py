@@ -19,7 +19,7 @@ from workbench.interventions.variations import VARIATIONS
 from workbench.models.hooked import Hooked
 from workbench.models.twins import TWIN
 from workbench.probing.comparing import layer_similarity, probe_transfer
-from workbench.probing.controls import CONTROLS, MODEL, check_controls
+from workbench.probing.controls import CONTROLS, CONTROLS_OF_SIGNALS, MODEL, check_controls
 from workbench.probing.features.autoencoder import Autoencoder
 from workbench.probing.features.recipe import DEFAULT_TASKS, AutoencoderRecipe
 from workbench.probing.features.training import train_autoencoder
@@ -36,8 +36,8 @@ class _OfLabels(Analysis):
     default_model = "dva"
     task: str = "frequency"
     """The prior whose parameters to read."""
-    n_tasks: int = Field(2000, ge=MIN_TASKS)
-    n_context: int = Field(200, ge=2)
+    n_tasks: int = Field(default=2000, ge=MIN_TASKS)
+    n_context: int = Field(default=200, ge=2)
     """Points in a task."""
     n_inputs: PositiveInt = 1
     """With several, x is drawn at random."""
@@ -78,6 +78,15 @@ class Probe(Reading, _OfLabels):
     def _check(self) -> Self:
         check_controls(self._controls)
         return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usual_controls_as_default(cls, values: Any) -> Any:
+        """So that a spec which lists them is the same sweep as one that leaves them out."""
+        is_plain = isinstance(values, dict) and not {"data", "n_inputs"} & values.keys()
+        listed = values.get("controls") if is_plain else None
+        is_usual = isinstance(listed, list | tuple) and tuple(listed) == CONTROLS_OF_SIGNALS
+        return values | {"controls": True} if is_usual else values
 
     @property
     def _controls(self) -> tuple[str, ...]:
@@ -150,7 +159,7 @@ class _OnPairs(Analysis):
 
     With data: a label, a table's column, "labels" (y is shuffled; the default) or "window".
     """
-    n_pairs: int = Field(32, ge=2)
+    n_pairs: int = Field(default=32, ge=2)
     reverse: bool = False
     """Exchange base and donor."""
 
@@ -286,7 +295,7 @@ class CircuitSearch(_OfAMetric):
     """A small set of edges that alone carries the pairs' difference to the output."""
 
     title = "Circuit"
-    faithfulness: float = Field(0.9, gt=0, lt=1)
+    faithfulness: float = Field(default=0.9, gt=0, lt=1)
     """The share of the effect that the circuit must carry."""
 
     def call(self, model: Hooked | Call) -> Call:

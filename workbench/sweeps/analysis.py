@@ -69,7 +69,7 @@ class Analysis(Spec):
 
     task: str | None = None
     """The prior that the tasks are drawn from; by default one that suits."""
-    n_context: int = Field(64, ge=2)
+    n_context: int = Field(default=64, ge=2)
     """Points in a task."""
     seed: NonNegativeInt = 0
     controls: bool = True

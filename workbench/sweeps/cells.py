@@ -173,7 +173,7 @@ def _groups(
     for run in runs:
         question = getattr(run, "vary", None), getattr(run, "targets", None)
         sharing[type(run), question, signature_key(_tasks_of(run, read))].append(run)
-    groups = {}
+    groups: dict[Analysis, Group] = {}
     for (_, _, key), together in sharing.items():
         tasks = _tasks_of(together[0], read)
         together[0].reading(tasks).check(model)

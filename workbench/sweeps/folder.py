@@ -170,7 +170,9 @@ def _check_same_sweep(folder: Path, spec: SweepSpec, origin: Origin) -> None:
     theirs = SweepSpec.parse(held.spec, folder / RECORD_FILE)
     if not spec.has_the_runs_of(theirs) or held.models != origin.models:
         raise InputError(f"{folder} holds a sweep of another spec or model. Choose a new folder.")
-    if held.twins != origin.twins:
+    # A record without twins was made with those of today, but for Chronos's, which did not compute.
+    unchanged = {name: own for name, own in origin.twins.items() if not name.startswith("chronos:")}
+    if (held.twins or unchanged) != origin.twins:
         raise InputError(f"{folder} was made with another untrained twin. Choose a new folder.")
     check_unchanged(folder, held.priors, origin.priors)
     for name, now in origin.behaviours.items():

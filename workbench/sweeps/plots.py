@@ -96,7 +96,7 @@ def lines_figure(table: pd.DataFrame, along: str, by: list[str], title: str) -> 
     order = sorted(table[along].unique(), key=lambda at: float("inf" if at == FINAL else at))
     styles, legend = _styles(table, by)
     table = table.sort_values(along, key=lambda column: column.map(order.index), kind="stable")
-    traces = []
+    traces: list[Trace] = []
     for name, own in table.groupby(_labels(table, by), sort=False):
         shift = _SPREAD * ((len(traces) + 0.5) / len(styles) - 0.5)
         places = own[along].map(order.index).astype(float) + shift

@@ -41,8 +41,9 @@ class Batch:
         """Batches of one size, one after another."""
         arrays = ("x", "y", "x_query", "y_query", "f_query", "noise_std")
         names = batches[0].params
+        joined: Any = {name: np.concatenate([vars(b)[name] for b in batches]) for name in arrays}
         return cls(
-            **{name: np.concatenate([getattr(own, name) for own in batches]) for name in arrays},
+            **joined,
             params={name: np.concatenate([own.params[name] for own in batches]) for name in names},
             kernels=[kernel for own in batches for kernel in own.kernels],
             signals=[signal for own in batches for signal in own.signals],

@@ -1,7 +1,6 @@
 """A user's labels and groups as arrays, and the tables that they may come from."""
 
 import os
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from workbench.tasks.data import is_known
 
 def require_count(name: str, value: Any, least: int) -> None:
     """None leaves the default."""
-    if value is not None and not (isinstance(value, Integral) and value >= least):
+    if value is not None and not (isinstance(value, int | np.integer) and value >= least):
         raise InputError(Setting(name, value), f" must be a whole number, {least} or more.")
 
 

@@ -151,7 +151,7 @@ def _datasets(table: Table, selection: Selection) -> tuple[list[Dataset], Select
 
 def _names_a_series(column: Column) -> bool:
     """Even where the series follow one another in time, or have none."""
-    n_runs = 1 + np.count_nonzero(np.diff(column.codes))
+    n_runs = 1 + int(np.count_nonzero(np.diff(column.codes)))
     return is_series_heading(column.name) and 1 < n_runs <= len(column.codes) / MIN_CONTEXT
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from workbench import interventions
 from workbench.core.calls import Call
@@ -30,7 +31,7 @@ def _patching(
     vary: str | None,
     site: str,
     metric: str | None,
-    against: str,
+    against: Literal["donor", "gp"],
     reverse: bool,
     controls: bool,
     progress: Progress,
@@ -52,7 +53,9 @@ def _patching(
     return plotted(analysis.call(loading(model)), progress, [note])
 
 
-def _ablation(model: str, task: str, kind: str, controls: bool, progress: Progress) -> Shown:
+def _ablation(
+    model: str, task: str, kind: Literal["mean", "zero"], controls: bool, progress: Progress
+) -> Shown:
     analysis = Ablation(task=task, vary=None, n_pairs=_N_PAIRS, kind=kind, controls=controls)
     return plotted(analysis.call(loading(model)), progress)
 

@@ -44,7 +44,7 @@ class _Study(Reading):
     target: str
 
     @property
-    def targets(self) -> dict[str, list[str]]:
+    def targets(self) -> dict[str, Any]:
         """As a keyword, if it is not left to the default."""
         return {} if self.target == _ALL else {"targets": [self.target]}
 
@@ -134,7 +134,10 @@ def _pooling_ablation(study: _Study, layer: int | None, progress: Progress) -> S
     poolings = [name for name in _POOLINGS if not (name == "attention" and tasks.is_ragged)]
     places = tuple((site, layer, pooling) for site in sites for pooling in poolings)
     table = _pooling_scores(study, places, progress=progress)
-    options = study.options | {"layer": shared.clamp_layer(pfn, layer), "controls": []}
+    options: dict[str, Any] = study.options | {
+        "layer": shared.clamp_layer(pfn, layer),
+        "controls": [],
+    }
     python = lines(
         study.python,
         f"options = {options!r}",

@@ -19,7 +19,7 @@ _SYMBOLS = ("circle", "diamond", "square", "x")
 
 def labelled_dots(points: Array, values: Array | None, in_legend: bool = True) -> list[Trace]:
     """A dot for each task, whose number is its `customdata`. Each class is a trace of its own."""
-    tasks = np.arange(len(points))
+    tasks, (across, up) = np.arange(len(points)), points.T
     if values is None or not is_class(values):
         shown = "" if values is None else ": %{marker.color:.2f}"
         options: Trace = {
@@ -28,8 +28,8 @@ def labelled_dots(points: Array, values: Array | None, in_legend: bool = True) -
             "customdata": tasks.tolist(),
             "showlegend": False,
         }
-        return [dots(*points.T, "tasks", BLUE if values is None else values, 6, **options)]
-    traces = []
+        return [dots(across, up, "tasks", BLUE if values is None else values, 6, **options)]
+    traces: list[Trace] = []
     looks = cycle(product(_SYMBOLS, COLOURS))
     for name, (symbol, colour) in zip(np.unique(values), looks, strict=False):
         own = tasks[values == name]
@@ -40,7 +40,7 @@ def labelled_dots(points: Array, values: Array | None, in_legend: bool = True) -
             "legendgroup": str(len(traces)),
             "showlegend": in_legend,
         }
-        traces.append(dots(*points[own].T, text(name) or "no label", colour, 6, **options))
+        traces.append(dots(across[own], up[own], text(name) or "no label", colour, 6, **options))
     return traces
 
 

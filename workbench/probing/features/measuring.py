@@ -62,8 +62,9 @@ class _Run:
         for positions, batch in chunks.of(tasks):
             rows = read_rows(model, hook, batch.x, batch.y, batch.x_query, batch.periods)
             found.update(zip(positions, rows, strict=True))
-        counts = np.array([len(found[task]) for task in tasks])
-        rows = torch.stack([found[task][-counts.min() :] for task in tasks])
+        each = [found[task] for task in range(chunks.n_rows)]
+        counts = np.array(list(map(len, each)))
+        rows = torch.stack([own[-counts.min() :] for own in each])
         return cls(model, hook, chunks, rows, counts, unedited)
 
     @property

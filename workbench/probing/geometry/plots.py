@@ -51,7 +51,8 @@ def embeddings_figure(
 ) -> go.Figure:
     """`names` are the sites' titles, and the task `marked` gets a ring."""
     values = found.labels.get(label or "")
-    cells, tables = {}, {}
+    cells: dict[str, list[Trace]] = {}
+    tables = {}
     for site in sites:
         points = found.points[site]
         name = names[site] if names else site.upper()
