@@ -18,8 +18,9 @@ from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.decoders import gpytorch_seconds
 from workbench.benchmarks.plain import PlainTwin
 from workbench.benchmarks.resources import timed
-from workbench.benchmarks.threads import default_threads
+from workbench.benchmarks.threads import default_threads, worker
 from workbench.core.specs import read_toml
+from workbench.core.threads import one_thread
 from workbench.core.words import counted
 from workbench.decoders.decoding import decode, decode_many
 from workbench.models.activations.collection import collect
@@ -59,7 +60,8 @@ def hooks(settings: Settings) -> Iterator[Measurement]:
             arrays = batch.x, batch.y, batch.x_query
             inputs = [torch.tensor(v, dtype=torch.float32, device=model.device) for v in arrays]
             works: list[_Work] = [partial(f, *inputs) for f in (twin, model, model.run_with_cache)]
-            plain, unhooked, cached = _median_seconds(works, settings.size(40, 1))
+            with one_thread():  # for the plain network too, so that only the hooks differ
+                plain, unhooked, cached = _median_seconds(works, settings.size(40, 1))
             gap = (model(*inputs) - model.run_with_cache(*inputs)[0]).abs().max().item()
             yield measured(f"{label}: plain PyTorch", 1000 * plain, "ms")
             yield measured(f"{label}: no hook, over plain", unhooked / plain, "×", at_most=1.1)
@@ -125,8 +127,7 @@ class _FlopCounter(TorchDispatchMode):
         return out
 
 
-def matrix_share(settings: Settings) -> Iterator[Measurement]:
-    """Operations in matrix products over the whole time, drawing tasks and writing included."""
+def _matrix_shares(settings: Settings) -> Iterator[Measurement]:
     square = torch.rand(1024, 1024, device=resolve_device(None))
     peak = 2 * len(square) ** 3 / _median_seconds([lambda: square @ square], 15)[0]
     yield measured("a 1024 × 1024 matrix product", peak / 1e9, "GFLOP/s")
@@ -141,6 +142,16 @@ def matrix_share(settings: Settings) -> Iterator[Measurement]:
                 work()
             share = 100 * counter.total / _median_seconds([work], 1)[0] / peak
             yield measured(f"{name}, {job}: share of that rate", share, "%", at_least=50)
+
+
+def _listed_shares(is_quick: bool) -> list[Measurement]:
+    return list(_matrix_shares(Settings(is_quick)))
+
+
+def matrix_share(settings: Settings) -> Iterator[Measurement]:
+    """Of one core: operations in matrix products over the whole time, tasks and files included."""
+    with worker(1) as pool:
+        yield from pool.submit(_listed_shares, settings.quick).result()
 
 
 def start_up(settings: Settings) -> Iterator[Measurement]:
