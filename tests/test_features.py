@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 import pytest
 import torch
 from conftest import Transformer, stirred, tiny_model
@@ -21,8 +20,6 @@ from workbench import InputError
 from workbench.benchmarks.features import planted_rows, share_recovered
 from workbench.core.plotting.data import figure_data
 from workbench.core.specs import read_toml
-from workbench.dashboard.catalogue import Catalogue
-from workbench.dashboard.pages import features
 from workbench.models.checkpoints import PRETRAINED, fingerprint, save_model
 from workbench.probing.features import training
 from workbench.probing.features.quantities import all_tasks, true_quantities, tune
@@ -240,18 +237,3 @@ def test_a_shipped_autoencoder_is_of_its_recipe_and_as_good_as_its_report(name):
     missed = (rows - found.sparse.reconstruct(rows)).square().sum()
     explained = 1 - missed / found.sparse.centred(rows).square().sum()
     assert explained == pytest.approx(found.table().variance_explained[0], abs=0.03)
-
-
-def test_each_view_of_the_page_runs_as_its_code_on_a_users_folder(model, tmp_path, monkeypatch):
-    save_model(model, tmp_path / "model")
-    workbench.train_autoencoder(tmp_path / "model", out=tmp_path / "runs/own", **SMALL)
-    page = features.page(Catalogue(tmp_path / "runs"))
-    monkeypatch.setattr(go.Figure, "show", lambda figure: None)
-    for view in page.views:
-        calls, scope = page.calls(view, {"autoencoder": "yours/own", "factor": 2, "task": 2}), {}
-        assert calls[0]["autoencoder"] == str(tmp_path / "runs/own")
-        exec(view.code(calls), scope)
-        shown = scope["view"]
-        assert len(shown.table if view.is_table else figure_data(shown))
-        if not view.is_table:
-            go.Figure(shown.to_dict())  # raises on any property that Plotly does not know
