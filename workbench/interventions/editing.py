@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 import probes
 from probes.results import Result
@@ -173,6 +174,14 @@ class FrequencyEditor:
         with self.model.hooks(list(hooks)):
             return read_columns(self.model, x, y, [(name, "mean")])[name, "mean"]
 
+    def _reading(self, name: str, h: torch.Tensor) -> float:
+        """The probe was trained on the context's own points, so those beyond are left out."""
+        rows = self.model.probed_rows(name, h, len(_X_QUERY))
+        if rows.shape[1] == len(_X_QUERY):
+            rows = rows[:, _INSIDE]
+        values = rows.float().cpu().numpy()
+        return float(self.probe.predict(probes.pool(values) if values.ndim > 2 else values)[0])
+
     def _spectrum(self, y: Array, hooks: list[Hook]) -> pd.DataFrame | None:
         if self.decoder is None:
             return None
@@ -182,10 +191,11 @@ class FrequencyEditor:
 
     def run(self, frequency: float, hooks: list[Hook], phase: float = 0.0) -> Outcome:
         y = np.sin(2 * np.pi * frequency * _X + phase)
-        with self.model.hooks(list(hooks)):
-            mean = self.model.predict(_X, y, _X_QUERY).mean
-        last_h = self._pooled(self.model.hook_at("h", -1), _X[None], y[None], hooks)
-        probe_hz = float(self.probe.predict(last_h)[0])
+        last_h = self.model.hook_at("h", -1)
+        with torch.no_grad(), self.model.hooks(list(hooks)):
+            out, cache = self.model.run_with_cache(_X, y, _X_QUERY, names_filter=last_h)
+            mean = self.model.moments(out, y)[0][0].double().cpu().numpy()
+        probe_hz = self._reading(last_h, cache[last_h])
         return Outcome(_X, y, _X_QUERY, mean, probe_hz, self._spectrum(y, hooks))
 
     def effects(self, hook: Hook, n_tasks: int = 30, seed: int = 0) -> pd.DataFrame:
