@@ -131,7 +131,7 @@ def test_nothing_private_of_plotly_or_dash_is_used():
     assert not re.findall(r"\._\w+", scripts)
     for package in ("dashboard", "core/plotting"):
         for path in (ROOT / "workbench" / package).rglob("*.py"):
-            private = re.findall(r"(?<!self)\._[a-z]\w*|_validate=", path.read_text("utf-8"))
+            private = re.findall(r"(?<!self)(?<!os)\._[a-z]\w*|_validate=", path.read_text("utf-8"))
             assert not private, path
 
 

@@ -1,7 +1,6 @@
 """Each card's Python uses only public names, runs, and gives the numbers that the card shows."""
 
 import ast
-import shutil
 from importlib import import_module
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from workbench.dashboard.page import Drawing
 from workbench.dashboard.pages import circuits, every_page, probing
 from workbench.interventions.circuits.graph import Graph
 from workbench.models.checkpoints import fingerprint, save_model
+from workbench.probing.features.recipe import DEFAULT_TASKS
 from workbench.series.files import Upload
 from workbench.sweeps.analyses import ANALYSES
 from workbench.sweeps.analysis import Analysis
@@ -124,7 +124,9 @@ def numbers_in(thing):
         arrays = [trace.z if trace.type == "heatmap" else trace.y for trace in thing.data]
         arrays = [pd.to_numeric(np.ravel(array), errors="coerce") for array in arrays]
     else:
-        arrays = [thing.select_dtypes("number")] if isinstance(thing, pd.DataFrame) else []
+        arrays = (
+            [thing.select_dtypes("number").astype(float)] if isinstance(thing, pd.DataFrame) else []
+        )
     numbers = np.concatenate([[], *(np.asarray(array, float).ravel() for array in arrays)])
     return numbers[np.isfinite(numbers)]
 
@@ -146,7 +148,7 @@ def assert_python_gives_the_card(shown, name):
     assert (nearest <= 1e-4 * np.abs(given) + 1e-5 * np.abs(given).max()).all(), name
 
 
-@pytest.mark.parametrize("name", TABS)
+@pytest.mark.parametrize("name", [name for name in TABS if name != "features"])
 def test_each_cards_python_gives_its_numbers(pages, name):
     page = pages[name]
     for view in page.views:
@@ -239,14 +241,15 @@ def test_a_users_text_is_never_code(pages, catalogue, tmp_path, monkeypatch):
     assert sentences == shown.notes[: len(sentences)]
 
 
-def test_a_users_own_autoencoder(tmp_path):
-    shutil.copytree(
-        Path(workbench.__file__).parent / "pretrained/autoencoders/dva", tmp_path / "own"
-    )
+def test_each_card_of_features_serves_a_users_own_autoencoder(folder, tmp_path):
+    tasks = DEFAULT_TASKS.replace(n_tasks=16, n_context=12, n_query=6)
+    sizes = {"n_features": 6, "k": 2, "steps": 30, "batch_size": 32}
+    workbench.train_autoencoder(folder / "tiny", tasks=tasks, out=tmp_path / "own", **sizes)
     page = pages_by_name(Catalogue(tmp_path))["features"]
-    shown = shown_by(page, page.view("tuning"), {"autoencoder": "yours/own"})
-    assert repr(str(tmp_path / "own")) in shown.python
-    assert_python_gives_the_card(shown, "tuning")
+    for view in page.views:
+        shown = shown_by(page, view, {"autoencoder": "yours/own", "factor": 2, "task": 2})
+        assert repr(str(tmp_path / "own")) in shown.python
+        assert_python_gives_the_card(shown, view.key)
 
 
 @pytest.mark.parametrize("path", sorted(circuits.SHIPPED_CIRCUITS.iterdir()), ids=lambda p: p.stem)

@@ -1,7 +1,7 @@
 """The dashboard's speed, memory and isolation, measured on a real server over loopback."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -206,10 +206,20 @@ def large_uploads(settings: Settings) -> Iterator[Measurement]:
         yield from _memory(address, server, settings.size(26, 2), n_stations, settings.progress)
 
 
-def _cpu_seconds() -> float:
-    """Of this process, which serves, and of the browser that it started."""
-    own = psutil.Process()
-    return sum(sum(process.cpu_times()[:2]) for process in [own, *own.children(recursive=True)])
+def _cpu_clock(tab: Any) -> Callable[[], float]:
+    """Milliseconds of this process, which serves, and of the page's own thread.
+
+    They work in turn, so their sum is near the time taken, and a busy machine changes it little.
+    """
+    session = tab.context.new_cdp_session(tab)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def read() -> float:
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        of_the_page = next(own["value"] for own in metrics if own["name"] == "TaskDuration")
+        return 1000 * (time.process_time() + of_the_page)
+
+    return read
 
 
 def _moves(
@@ -217,19 +227,21 @@ def _moves(
 ) -> Iterator[Measurement]:
     for _ in range(_WARMING_MOVES):
         tab.evaluate(script, [slider, "ArrowRight", cards])
-    start = _cpu_seconds()
+    clock = _cpu_clock(tab)
+    start = clock()
     times = [tab.evaluate(script, [slider, "ArrowRight", cards]) for _ in range(n_moves)]
-    yield measured(f"{name}, CPU", 1000 * (_cpu_seconds() - start) / n_moves, "ms")
+    yield measured(f"{name}, CPU", (clock() - start) / n_moves, "ms")
     yield measured(f"{name}, time", float(np.median(times)), "ms")
 
 
 def _upload(name: str, tab: Any, button: str, path: Path) -> Iterator[Measurement]:
     with tab.expect_file_chooser() as choosing:
         tab.click(button)
-    cpu_start, start = _cpu_seconds(), time.perf_counter()
+    clock = _cpu_clock(tab)
+    cpu_start, start = clock(), time.perf_counter()
     choosing.value.set_files(path)
     tab.wait_for_selector(f"text=rows from {path.name}")
-    yield measured(f"{name}, CPU", 1000 * (_cpu_seconds() - cpu_start), "ms")
+    yield measured(f"{name}, CPU", clock() - cpu_start, "ms")
     yield measured(f"{name}, time", 1000 * (time.perf_counter() - start), "ms")
 
 

@@ -1,1 +1,1 @@
-"""The Dash app: declared pages, and thin callbacks onto `workbench.reports`."""
+"""The Dash app: its pages, and the Python that each of their cards teaches."""

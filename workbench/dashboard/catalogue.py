@@ -5,19 +5,27 @@ from pathlib import Path
 
 from workbench.core.errors import InputError
 from workbench.core.files import read_versioned
+from workbench.core.memo import memoised
 from workbench.core.paths import cache_root
 from workbench.dashboard.controls import Options
 from workbench.dashboard.uploads import Uploads
 from workbench.decoders.base import DecoderConfig
 from workbench.decoders.loading import ARCHITECTURES, places_of_model
+from workbench.models import registry
 from workbench.models.checkpoints import CONFIG_FILE, PRETRAINED, checkpoints_in, find, shipped
-from workbench.models.registry import family_of, loaded, registered_models
+from workbench.models.hooked import Hooked
 from workbench.models.sites import LAYER_SITES
 from workbench.series.examples import EXAMPLES
 from workbench.series.files import Upload
 from workbench.sweeps.folder import RECORD_FILE
 
 OWN_SWEEP = "run-"
+
+
+@memoised(16)
+def loaded(name: str) -> Hooked:
+    """Without looking the name up on disk, since each control asks at every move of a slider."""
+    return registry.loaded(name)
 
 
 def _config(folder: Path, kind: str) -> dict[str, object] | None:
@@ -45,8 +53,8 @@ def _decodes_one_input(config: dict[str, object], folder: Path) -> bool:
 class Catalogue:
     def __init__(self, models: Path | None = None, sweeps: Path | None = None) -> None:
         """`models` is a folder of checkpoints, or another package's model as FAMILY:LOCATION."""
-        named = registered_models()
-        if models and family_of(models):
+        named = registry.registered_models()
+        if models and registry.family_of(models):
             named.append(models.as_posix())
             models = None
         for folder in (models, sweeps):

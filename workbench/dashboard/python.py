@@ -9,14 +9,17 @@ import pandas as pd
 from workbench.core.calls import Call, literal
 from workbench.core.memo import Memo
 from workbench.core.progress import Progress, silent
+from workbench.dashboard.catalogue import loaded
 from workbench.dashboard.page import Shown
 from workbench.figures import plot
-from workbench.models.registry import load, loaded
+from workbench.models.registry import load
 
 MAX_QUICK_RESULTS = 16
 POOLED_LINE = "pooled = probes.pool(model.probed_rows(hook, cache[hook], len(x)).cpu(), 'mean')"
 _QUICK, _SLOW = Memo(MAX_QUICK_RESULTS), Memo(256)
 """Apart, so that a dragged slider does not push out what took a minute."""
+_FIGURES = Memo(128)
+"""Plotly takes longer to check a large figure than the browser takes to draw it."""
 
 
 def loading(model: str) -> Call:
@@ -63,7 +66,7 @@ def plotted(call: Call, progress: Progress = silent, notes: Sequence[str] = ()) 
 def drawn(call: Call, progress: Progress = silent, notes: Sequence[str] = ()) -> Shown:
     """The card of a call that draws the result which is its first argument."""
     result = result_of(call.args[0], progress)
-    figure = call.function(result, *call.args[1:], **call.kwargs)
+    figure = _FIGURES.get(repr(call), lambda _: _run(call, progress), progress)
     return Shown(
         figure, lines(call.assigned("figure"), "figure.show()"), [*notes, *notes_of(result)]
     )

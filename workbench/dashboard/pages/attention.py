@@ -8,13 +8,12 @@ import pandas as pd
 from workbench.core.calls import Call, rebuilding
 from workbench.core.memo import memoised
 from workbench.core.progress import Progress
-from workbench.dashboard.catalogue import Catalogue
+from workbench.dashboard.catalogue import Catalogue, loaded
 from workbench.dashboard.controls import Choice, Options, Settings, plain
 from workbench.dashboard.page import Group, Page, Shown, View
 from workbench.dashboard.python import drawn, lines, pandas_plot
 from workbench.interventions.lenses import LENS_TASKS
 from workbench.models.names import short_names
-from workbench.models.registry import loaded
 from workbench.paper.attention.localisation import attention_by_distance
 from workbench.paper.attention.plots import METRICS, localisation_figure
 from workbench.paper.attention.results import Results, load_results

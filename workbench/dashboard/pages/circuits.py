@@ -8,7 +8,7 @@ import numpy as np
 from workbench import interventions
 from workbench.core.calls import Call
 from workbench.core.progress import Progress, silent
-from workbench.dashboard.catalogue import Catalogue
+from workbench.dashboard.catalogue import Catalogue, loaded
 from workbench.dashboard.controls import Button, Choice, Hidden, Settings, Slider
 from workbench.dashboard.page import Click, Download, Group, Page, Shown, View
 from workbench.dashboard.pages import shared
@@ -16,7 +16,6 @@ from workbench.dashboard.python import drawn, loading, plotted, result_of
 from workbench.interventions.circuits.circuit import Circuit
 from workbench.interventions.pairs import usual_metric
 from workbench.models.checkpoints import PRETRAINED, fingerprint, shipped
-from workbench.models.registry import loaded
 from workbench.sweeps.analyses import CircuitSearch
 
 _N_SHOWN_PAIRS, _N_SHOWN_CONTEXT, _N_SHOWN_QUERIES = 6, 64, 62

@@ -32,6 +32,7 @@ from workbench.dashboard.pages.signals import MAX_POINTS, OWN
 from workbench.series import explanation
 from workbench.series.examples import EXAMPLES
 from workbench.series.files import Upload, sheets_of, table_of
+from workbench.series.reading.choosing import ROW_NUMBER
 from workbench.series.report import TITLES
 
 _OF_THE_FORECAST = ("forecast", "back-test")
@@ -80,6 +81,10 @@ def _columns(settings: Settings) -> Options:
     return plain(*table.names[:_MAX_LISTED])
 
 
+def _time_parts(settings: Settings) -> Options:
+    return {**_columns(settings), ROW_NUMBER: ROW_NUMBER}
+
+
 def _members(settings: Settings) -> Options:
     if not settings["group"]:
         return {}
@@ -112,7 +117,7 @@ def _reading_controls() -> list[object]:
         Choice("x", "x", None, _columns, unused=_unused(by_grid, by_time)),
         Choice("y", "y", None, _columns, unused=_unused(by_grid)),
         Choice("error", "Measurement error", None, _columns, unused=_unused(by_grid)),
-        Choices("time", "Parts of the time", (), _columns, unused=_unused(by_grid)),
+        Choices("time", "Parts of the time", (), _time_parts, unused=_unused(by_grid)),
         Choices(
             "more_x",
             "More x, for an additive kernel",

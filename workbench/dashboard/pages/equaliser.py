@@ -21,12 +21,12 @@ from workbench.core.plotting.theme import (
     sketch,
     steady_range,
 )
+from workbench.dashboard.catalogue import loaded
 from workbench.dashboard.controls import Settings, Slider
 from workbench.dashboard.page import Drawing, Shown
 from workbench.dashboard.pages import shared
 from workbench.dashboard.python import lines, model_line, pandas_plot
 from workbench.interventions.bands import Stream, read_stream
-from workbench.models.registry import loaded
 
 _X = np.linspace(-1, 1, 100)
 _X_QUERY = np.linspace(-1, 2, 181)

@@ -13,6 +13,7 @@ from workbench.core.calls import rebuilding
 from workbench.core.errors import MissingPart
 from workbench.core.memo import memoised
 from workbench.core.progress import Progress
+from workbench.dashboard.catalogue import loaded
 from workbench.dashboard.page import Drawing, Shown
 from workbench.dashboard.pages import explore_plots as plots
 from workbench.dashboard.pages.shared import ENCODER_HOOKS, clamp_layer, main_sites, site_name
@@ -33,7 +34,6 @@ from workbench.kernels.spectra import density as spectral_density
 from workbench.kernels.spectra import periodogram
 from workbench.models.activations.collection import collect, read_columns
 from workbench.models.hooked import Hooked
-from workbench.models.registry import loaded
 from workbench.models.sites import PATTERNS, axis_of_heads
 from workbench.tasks import TaskSet
 

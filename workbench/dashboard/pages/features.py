@@ -13,7 +13,7 @@ from workbench.probing.features.autoencoder import Autoencoder, load_autoencoder
 from workbench.probing.features.measuring import N_TOP_TASKS
 from workbench.probing.features.report import NO_MATCH, Feature, FeatureReport
 
-_MOST_TELLING = "auto"
+_DEFAULT_FEATURE = "auto"
 _EFFECT_TITLES = {"mean": "Δ mean (RMS)", "log_std": "Δ log deviation", "loss": "Δ loss"}
 
 
@@ -82,7 +82,7 @@ def _fidelity(autoencoder: str) -> Shown:
 def _features(settings: Settings) -> Options:
     """Those that follow a quantity best come first."""
     table = result_of(_report(settings["autoencoder"])).features
-    options = {_MOST_TELLING: "The most telling"}
+    options = {_DEFAULT_FEATURE: "The most telling"}
     for row in table.sort_values("match", ascending=False).itertuples():
         match = "no match" if row.quantity == NO_MATCH else f"{row.quantity}, R² {row.match:.2f}"
         options[str(row.feature)] = f"{row.feature}: {match}"
@@ -115,7 +115,7 @@ def page(catalogue: Catalogue) -> Page:
         Choice(
             "feature",
             "Feature",
-            _MOST_TELLING,
+            _DEFAULT_FEATURE,
             _features,
             convert=lambda value: int(value) if value.isdecimal() else None,
             resets=("task",),

@@ -15,7 +15,7 @@ from workbench.core.arrays import Array
 from workbench.core.calls import literal
 from workbench.core.memo import memoised
 from workbench.core.progress import Progress
-from workbench.dashboard.catalogue import Catalogue
+from workbench.dashboard.catalogue import Catalogue, loaded
 from workbench.dashboard.controls import Choice, Options, Settings, Slider, plain
 from workbench.dashboard.page import COMPARE, Group, Link, Page, Shown, View
 from workbench.dashboard.pages import shared
@@ -30,7 +30,6 @@ from workbench.dashboard.python import (
 )
 from workbench.models.hooked import Hooked
 from workbench.models.names import short_names
-from workbench.models.registry import loaded
 from workbench.probing.geometry import layouts, plots
 from workbench.tasks import TaskSet
 

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 
 from workbench import interventions
 from workbench.core.calls import Call
+from workbench.core.plotting.theme import BLUE, INK, ORANGE, axis, dots, line, sketch, steady_range
 from workbench.core.progress import Progress
-from workbench.dashboard.catalogue import Catalogue
+from workbench.dashboard.catalogue import Catalogue, loaded
 from workbench.dashboard.controls import Choice, Settings, Slider, Toggle, plain
-from workbench.dashboard.page import Group, Page, Shown, View
+from workbench.dashboard.page import Drawing, Group, Page, Shown, View
 from workbench.dashboard.pages import equaliser, shared
-from workbench.dashboard.python import drawn, loading, plotted, result_of
+from workbench.dashboard.python import drawn, lines, loading, plotted, result_of, showing
 from workbench.interventions.editing import Steered
-from workbench.models.registry import loaded
 from workbench.sweeps.analyses import Ablation, Patching
 
 _N_PAIRS, _N_FITTED_PAIRS, _N_CONTEXT = 16, 128, 64
 _N_LENS_TASKS = 32
+_Y_STEP = 0.6
 _UNRELATED = "unrelated"
 _VARIED = {**shared.VARIED, _UNRELATED: "Everything"}
 _TARGETS = {"donor": "The model on the donor", "gp": "The exact GP"}
@@ -78,7 +79,20 @@ class _Steering:
 
 
 def _steered_prediction(model: str, steering: _Steering, progress: Progress) -> Shown:
-    return plotted(steering.call(model), progress)
+    """Sketched on fixed axes, so that it follows the sliders quickly."""
+    call = steering.call(model)
+    steered = result_of(call, progress)
+    before, after = steered.before, steered.after
+    traces = [
+        dots(before.x, before.y, "context", INK, 4),
+        line(before.x_query, before.mean, "as it is", BLUE),
+        line(after.x_query, after.mean, "edited", ORANGE),
+    ]
+    across = axis("x", range=[before.x_query[0], before.x_query[-1]])
+    heights = axis("y", range=steady_range(_Y_STEP, before.y, before.mean, after.mean))
+    drawing = Drawing(sketch(traces, across, heights, 280), steered.table)
+    python = lines(call.assigned("steered"), showing("steered.plot()"))
+    return Shown(drawing, python, [steered.sentence, *steered.notes])
 
 
 def _steered_spectrum(model: str, steering: _Steering, progress: Progress) -> Shown:

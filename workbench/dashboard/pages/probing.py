@@ -7,7 +7,7 @@ import pandas as pd
 from workbench.core.calls import Call, literal
 from workbench.core.memo import memoised
 from workbench.core.progress import Progress
-from workbench.dashboard.catalogue import Catalogue
+from workbench.dashboard.catalogue import Catalogue, loaded
 from workbench.dashboard.controls import Choice
 from workbench.dashboard.page import Group, Page, Shown, View
 from workbench.dashboard.pages import shared
@@ -21,7 +21,6 @@ from workbench.dashboard.python import (
     result_of,
     showing,
 )
-from workbench.models.registry import loaded
 from workbench.probing import plots
 from workbench.probing.study import ProbeResult, ProbeStudy
 from workbench.sweeps.analyses import Probe

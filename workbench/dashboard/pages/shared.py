@@ -2,11 +2,10 @@
 
 import re
 
-from workbench.dashboard.catalogue import Catalogue
+from workbench.dashboard.catalogue import Catalogue, loaded
 from workbench.dashboard.controls import Choice, Options, Settings, plain
 from workbench.dashboard.page import COMPARE
 from workbench.models.hooked import Hooked
-from workbench.models.registry import loaded
 
 DEFAULT_MODEL = "dva-spectral"
 TASKS = {

@@ -17,6 +17,7 @@ from workbench.core.tables import to_csv
 from workbench.dashboard.page import Shown
 from workbench.dashboard.python import lines, pandas_plot
 from workbench.models.checkpoints import PRETRAINED
+from workbench.paper.tables import Table, number
 from workbench.sweeps import plots as figures
 from workbench.sweeps.scores import DEFAULT, FINAL, INTERVALS, Scores, read_scores
 from workbench.sweeps.scores import means as mean_scores
@@ -205,12 +206,16 @@ def _zipped(folder: Path, texts: dict[str, str]) -> bytes:
     return archive.getvalue()
 
 
+def _cell(value: object) -> str:
+    return number(value, ".3f") if isinstance(value, float) else str(value)
+
+
 def for_a_paper(spec: PivotSpec) -> bytes:
     """A zip of each figure at a page's width, its numbers, and the pivot table in LaTeX."""
     table = pivot(spec).table()
     drawn = _every_figure(spec)
     texts = {
-        "table.tex": table.to_latex(index=False, escape=True, float_format="%.3f"),
+        "table.tex": Table(table, table.map(_cell)).latex(),
         "table.csv": to_csv(table),
         **{f"{name}.csv": to_csv(own.table()) for name, own in drawn.items()},
     }
