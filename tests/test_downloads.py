@@ -190,6 +190,13 @@ DOWNLOADS = {
         MONTHS,
         "rate",
     ),
+    "weekdays in another language": (
+        "Datum;Tag;Umsatz",
+        lambda t, v, i: f"{t:%d.%m.%Y};{'MDEOFAS'[t.day_of_week]}x;{comma(v)}",
+        DAYS,
+        "Umsatz",
+    ),
+    "serial numbers": ("time,level", lambda t, v, i: f"{45059 + (i - 1) / 24},{v}", HOURS, "level"),
     "the day's weather": (
         "date,sky,sales",
         lambda t, v, i: f"{t:%Y-%m-%d},{'sun' if v > 50 else 'rain'},{v}",

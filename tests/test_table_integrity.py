@@ -49,6 +49,7 @@ def shops(names, column="shop"):
         ["Rye", "% margin", "!new", "// x"],
         ["#1", "#2"],
         ["10²", "102"],
+        ["HQ", "1", "#2", "3", "4"],
         ["007", "7", "7.0"],
         ["NA", "None", "-", "Total"],
         ["North\nWing", "South, the\nold one"],
@@ -230,6 +231,11 @@ def test_several_marks_and_each_group_by_its_own_values():
 )
 def test_nines_among_their_like_are_real(y):
     np.testing.assert_array_equal(from_arrays(DAYS, y).y, y)
+
+
+def test_one_wild_value_does_not_make_many_nines_real():
+    y = np.concatenate([VALUES / 30, [80], np.full(400, 99.0)])
+    assert np.nanmax(from_arrays(np.arange(len(y)), y).y) == 80
 
 
 def test_nines_that_may_be_a_price_are_asked_about():

@@ -146,7 +146,7 @@ def read_bytes(path: Path) -> bytes:
 
 def decode_text(content: bytes) -> str:
     """Text from UTF-8, UTF-16, Windows-1252 or Shift-JIS bytes, with each line ending a newline."""
-    possible = [name for name, sign in _ENCODINGS.items() if re.search(sign, content)]
+    possible = [name for name, sign in _ENCODINGS.items() if re.search(sign, content[: 10**6])]
     matches = charset_normalizer.from_bytes(content, cp_isolation=possible, threshold=math.inf)
     # Bytes are hardly ever valid UTF-8 by chance, however odd the text.
     text = str(min(matches, key=lambda match: match.chaos - (match.encoding == "utf_8")))

@@ -67,7 +67,7 @@ def _from_arrays(x: Any, y: Any, error: Any, axis: Axis | None, selection: Selec
     if points.ndim == 1 and values.size and not aggregate:
         first = np.atleast_2d(values)[0]
         known = np.isfinite(points) & np.isfinite(first)
-        aggregate, remarks = judge_repeats(points[known], first[known], False, False)
+        aggregate, remarks = judge_repeats(points[known], first[known])
         notes += remarks
     return replace(data, y=values, notes=notes, aggregate=aggregate)
 

@@ -19,9 +19,9 @@ from workbench.series.reading.selection import Selection
 from workbench.series.reading.table import CLOCK, DATE, NUMBER, TEXT, Column, Table, of_kind
 from workbench.series.reading.times import (
     YEAR_HEADING,
-    Joiner,
     Time,
     holds_years,
+    joined,
     packed_dates,
     read_time,
 )
@@ -136,13 +136,12 @@ def _plain_x(table: Table, free: list[Column], kept_for_y: int) -> Column | None
 def choose_time(table: Table, selection: Selection, free: list[Column]) -> Time:
     """The likeliest column with its parts, unless a later one is finer."""
     kept_for_y = 0 if selection.y else 1  # columns that x must leave over
-    joiner = Joiner(table, selection, free)
     best: Time | None = None
     tried: list[Column] = []
     for column in _time_columns(table, free, kept_for_y):
         if column in tried or (best and column.kind == DATE and column.n_levels < _MIN_TIMES):
             continue
-        time = joiner.joined(read_time(table, column, selection))
+        time = joined(read_time(table, column, selection), table, selection, free)
         tried += time.columns
         if best is None or _is_finer(time, best):
             best = time
@@ -174,8 +173,12 @@ def _spells_time(column: Column, time: Time) -> bool:
     values, x = column.head[known], x[known]
     if len(values) < 3 or not np.ptp(values) or not np.ptp(x):
         return False
-    is_timed = is_time_heading(column.name) and words(column.name) not in (["t"], ["x"])
-    if is_timed and abs(np.corrcoef(values, x)[0, 1]) > _IN_STEP:
+    may_be_measured = time.columns and words(column.name) in (["t"], ["x"])
+    if (
+        is_time_heading(column.name)
+        and not may_be_measured
+        and abs(np.corrcoef(values, x)[0, 1]) > _IN_STEP
+    ):
         return True
     if time.axis.is_dates and _is_field_of_date(values, x):
         return True
@@ -252,12 +255,12 @@ def refuse_split_decimals(table: Table) -> None:
     if table.has_header or len(table.columns) != 2 or notation.separator != "," or notation.decimal:
         return
     wholes, fractions = (column.sample for column in table.columns)
-    joined = [f"{whole},{fraction}" for whole, fraction in zip(wholes, fractions, strict=True)]
+    pairs = [f"{whole},{fraction}" for whole, fraction in zip(wholes, fractions, strict=True)]
     wholes_repeat = len(set(wholes)) < 0.8 * len(wholes)  # as those of an x would not
-    are_integers = all(re.fullmatch(r"-?\d+,\d*", cell) for cell in joined)
+    are_integers = all(re.fullmatch(r"-?\d+,\d*", cell) for cell in pairs)
     if are_integers and wholes_repeat and not rises(table.columns[0].head):
         raise InputError(
-            f"Line {table.lines[0]}, {joined[0]}, could be two columns or one number with a "
+            f"Line {table.lines[0]}, {pairs[0]}, could be two columns or one number with a "
             "decimal comma. Pass ",
             Setting("decimal", "."),
             " for two columns, or ",

@@ -5,6 +5,7 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -74,9 +75,8 @@ def _rows_where(column: Column, wanted: str) -> Array:
     labels = column.take(firsts).text
     fits = (labels == wanted).to_numpy(bool)
     if not fits.any() and column.kind == NUMBER:
-        fits = pd.to_numeric(labels.to_numpy(), errors="coerce") == pd.to_numeric(
-            wanted, errors="coerce"
-        )
+        numbers = pd.to_numeric([wanted, *labels], errors="coerce")
+        fits = numbers[1:] == numbers[0]
     if not fits.any():
         fits = np.array([folded(label) == folded(wanted) for label in labels])
     if fits.sum() != 1 and not (fits.any() and column.kind == NUMBER):
@@ -222,7 +222,7 @@ class _Reading:
         aggregate = self.selection.aggregate
         if x.ndim == 1 and len(x) and not aggregate:
             self.refuse_several(x, values[0], rows[usable])
-            aggregate, remarks = mixtures.judge_repeats(x, values[0], True, axis.is_dates)
+            aggregate, remarks = mixtures.judge_repeats(x, values[0], axis)
             notes += remarks
         return Dataset(
             x=x,
@@ -281,13 +281,10 @@ def _select(table: Table, selection: Selection, can_group: bool) -> list[Dataset
     reading, notes = _read_columns(table, selection, can_group)
     has_x = np.all([np.isfinite(time.values) for time in reading.times], axis=0)
     has_y = np.isfinite(reading.values[0])
-    for time in reading.times:
-        if len(time.columns) == 1:
-            _refuse_unreadable(
-                table, time.columns[0], has_y & np.isnan(time.values), selection.missing
-            )
-    for column, values in zip(reading.y + reading.error, reading.values, strict=True):
-        _refuse_unreadable(table, column, has_x & np.isnan(values), selection.missing)
+    lone = [(t.columns[0], t.values, has_y) for t in reading.times if len(t.columns) == 1]
+    lone += zip(reading.y + reading.error, reading.values, repeat(has_x))
+    for column, values, has_other in lone:
+        _refuse_unreadable(table, column, has_other & np.isnan(values), selection.missing)
     notes = reading.dropped_notes(np.flatnonzero(has_y & ~has_x)) + notes
     if not has_x.any():
         raise InputError(" ".join(["No row has an x that can be read.", *notes[:1]]))

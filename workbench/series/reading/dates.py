@@ -3,9 +3,11 @@
 import re
 import sys
 import unicodedata
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from workbench.core.arrays import Array
 from workbench.core.dates import dates_to_days
@@ -122,7 +124,12 @@ def _offset_seconds(zone: str) -> float:
         sign, hours, minutes = found.groups("0")
         seconds = float(f"{sign}1") * (3600 * int(hours) + 60 * int(minutes))
         return seconds if abs(seconds) < SECONDS_A_DAY else np.nan
-    return 3600 * _ZONE_HOURS.get(zone.strip(), np.nan)
+    return 3600 * _ZONE_HOURS.get(zone.lstrip(" 0123456789:.").lower(), np.nan)
+
+
+def _offsets(zones: pd.Series) -> Array:
+    codes, distinct = pd.factorize(zones)
+    return np.array([_offset_seconds(zone) for zone in distinct])[codes]
 
 
 def _split_stamp(cell: str) -> tuple[str, ...]:
@@ -249,15 +256,18 @@ def _read_spelt(cells: pd.Series, name: str, order: str | None) -> tuple[Array, 
         readings = {key: own[codes[rows]] + time_of_day[rows] for key, own in days.items()}
         order = order or _choose_order(readings, dates[codes[rows.argmax()]], name)
         times[rows] = readings.get(order, np.nan)
-    zone_codes, zones = pd.factorize(parts[2])
-    return times, np.array([_offset_seconds(zone) for zone in zones])[zone_codes]
+    return times, _offsets(parts[2])
 
 
 def read_dates(cells: pd.Series, name: str, order: str | None) -> tuple[Array, Array]:
     """Days since 1970 on the file's own clock, and seconds east of UTC; NaN where unknown."""
-    iso = cells.where(cells.str.fullmatch(_PLAIN_ISO))
-    days = dates_to_days(pd.to_datetime(iso, format="ISO8601", errors="coerce", cache=False))
-    offsets = np.full(len(cells), np.nan)
+    days, offsets = np.full((2, len(cells)), np.nan)
+    iso = cells.str.replace(r"(Z|[-+]\d\d:\d\d)$", "", regex=True)
+    if (has_offset := iso != cells).any():
+        offsets = _offsets(cells.str[-6:].where(has_offset, ""))
+    with suppress(pyarrow.ArrowInvalid):  # the quick way stops at a date that does not exist
+        iso = iso.where(iso.str.fullmatch(_PLAIN_ISO))
+        days = dates_to_days(pyarrow.array(iso).cast("timestamp[us]"))
     if (rest := np.isnan(days)).any():
         days[rest], offsets[rest] = _read_spelt(cells[rest], name, order)
     return days, offsets

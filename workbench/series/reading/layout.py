@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import chain, islice, pairwise
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain, compress, islice, pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from workbench.core.errors import InputError
 from workbench.series.reading.dates import YEAR
@@ -30,10 +32,9 @@ from workbench.series.reading.table import (
 )
 
 Row = list[str]
-Line = tuple[int, list[Any]]
-"""A row's number from 1, and its cells. Those of a sheet have types."""
 LINES_TO_JUDGE = 1000
-_CELLS_AT_ONCE = 200_000
+_ROWS_AT_ONCE = 500
+"""So few that they are gone before the garbage collector looks at them."""
 _VOTERS = 100
 _MAX_TITLE_ROWS = 40
 _COMMON_WIDTH = 0.2
@@ -41,7 +42,7 @@ _COMMON_WIDTH = 0.2
 _RUN = 3
 """So many rows of data, with at most one other among them, start the body."""
 _COMMENT_MARK = re.compile(r"^\s*(#|%|//|!|```|\*\*)+\s*")
-_STARTS_AS_VALUE = re.compile(r"[-+$ ]*\d|\w{3} \d")
+_LINE_WITH_NO_VALUE = re.compile(r"\n(?![-+$ ]*\d|\w{3} \d)")
 _SPLIT_THOUSANDS = re.compile(r"(^|,)\W?\d{1,3},\d{3}(\.\d+)?(,|$)")
 _NOT_A_NAME = re.compile(r"[(\[].*[)\]]|[-=_: ]*|\d+[a-z]")
 """A unit in brackets, a rule, or a width such as 10d."""
@@ -81,11 +82,17 @@ def _common_widths(rows: list[Row]) -> list[int]:
     return sorted(w for w, count in counts.items() if count >= _COMMON_WIDTH * max(counts.values()))
 
 
-def _column_kinds(rows: list[Row], width: int) -> list[str]:
-    """By a vote of the rows that have this width."""
-    usual = [row for row in rows if len(row) == width]
-    voters = usual[:: len(usual) // _VOTERS + 1]
-    return [column_kind(cells) for cells in zip(*voters, strict=True)]
+def _column_kinds(rows: list[Row], width: int, separator: str) -> list[str]:
+    """By a vote of the rows of values that have this width."""
+    valued = [row for row in rows if len(row) == width and has_values(row)]
+    usual = without_comments(valued)
+    kinds = list(map(column_kind, zip(*usual[:: len(usual) // _VOTERS + 1], strict=True)))
+    # A name that recurs makes the first column one of labels, though most shops have a number.
+    labels = Counter(row[0] for row in valued).items()
+    is_labelled = any(count > _RUN and cell_kind(label) == TEXT for label, count in labels)
+    if is_labelled and kinds[0] == NUMBER and width > 2 and separator != " ":
+        kinds[0] = TEXT
+    return kinds
 
 
 def _is_data(row: Row, kinds: list[str]) -> bool:
@@ -191,7 +198,7 @@ def _has_split_numbers(body: list[Row]) -> bool:
     return any(all(map(number.fullmatch, cells)) for cells in joined)
 
 
-def _merit(header: Row, kinds: list[str]) -> float:
+def _merit(header: Row) -> float:
     """Each name counts, so notes under a header lose. Headings of time and units break ties."""
     stub, *others = header
     names = {c for c in others if not _NOT_A_NAME.fullmatch(c) and cell_kind(c) in (TEXT, EMPTY)}
@@ -213,21 +220,57 @@ def _find_header(above: list[Row], kinds: list[str], body: list[Row], separator:
         is_title = candidates and len(row) < len(candidates[0])
         if is_worded and (worded <= 2 or is_together) and not is_title:
             candidates += filter(None, [_as_header(row, kinds, body, separator)])
-    return max(candidates, key=lambda header: _merit(header, kinds), default=None)
+    return max(candidates, key=_merit, default=None)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Layout:
     start: int
     """The index of the body's first row."""
     header: Row | None
     kinds: list[str]
     separator: str
+    later_headers: dict[int, Row] = field(default_factory=dict)
+    """Of the tables that follow the first, by the line on which their rows start."""
+    _names: Row | None = None
+    _is_after_gap: bool = False
+
+    def __post_init__(self) -> None:
+        self._first_value = next(
+            (i for i, kind in enumerate(self.kinds) if kind in VALUE_KINDS), -1
+        )
+
+    def are_plain(self, rows: list[list[Any]]) -> bool:
+        """A quick test that most rows pass, so that they need no closer look."""
+        if self._names or self._is_after_gap or set(map(len, rows)) != {len(self.kinds)}:
+            return False
+        cells = map(str, map(itemgetter(self._first_value), rows))
+        return not _LINE_WITH_NO_VALUE.search("\n" + "\n".join(cells))
+
+    def keeps(self, line: int, cells: list[Any]) -> bool:
+        """Whether the body's next row belongs in the table, unlike a comment or another header."""
+        if self.are_plain([cells]):
+            return True
+        row, is_sideways = _texts(cells), self._first_value < 0
+        is_data = has_values(row[1:]) if is_sideways else _is_data(row, self.kinds)
+        could_be_header = self._is_after_gap or bool(set(row[:1]) & set(self.header or []) - {""})
+        self._is_after_gap = not is_data
+        if is_data and self._names:
+            _check_alike(self.header, self._names, line)
+            self.later_headers[line], self._names = self._names, None
+        if is_data and len(row) > len(self.kinds) and _is_too_wide(row, self.kinds, self.separator):
+            raise _too_wide(line)
+        if is_data or not any(row) or _is_marked(row):
+            return is_data
+        if could_be_header and not is_sideways and _is_names(row) and any(row[self._first_value :]):
+            self._names = self._names or row
+            return False
+        return True
 
 
-def _find_layout(head: list[Line], separator: str) -> _Layout:
-    check_shape(n_columns=max((len(cells) for _, cells in head), default=1))
-    rows = [_texts(cells) for _, cells in head]
+def _find_layout(head: list[list[Any]], separator: str) -> _Layout:
+    check_shape(n_columns=max(map(len, head), default=1))
+    rows = list(map(_texts, head))
     top = [index for index, row in enumerate(rows) if any(row)][:_MAX_TITLE_ROWS]
     timed = list(islice((index for index in top if time_headings(rows[index])), 3))
     if 0 < len(timed) < 3 and timed[-1] != top[-1]:  # years along the header, and not in each row
@@ -237,49 +280,20 @@ def _find_layout(head: list[Line], separator: str) -> _Layout:
     if not valued:
         raise NoTable("The file has no rows of numbers or dates.")
     widths = _common_widths(valued)
-    kinds = _column_kinds(valued, widths[-1])
+    kinds = _column_kinds(rows, widths[-1], separator)
     # Rows that a comma in a number has widened must not set the pattern.
-    start = _body_start(rows, _column_kinds(valued, widths[0]) if separator == "," else kinds)
+    start = _body_start(
+        rows, _column_kinds(rows, widths[0], separator) if separator == "," else kinds
+    )
     body = [row for row in rows[start:] if len(row) in widths and has_values(row)]
     header = _find_header(rows[:start], kinds, body, separator)
     width = len(header) if header else widths[0]
     if separator == "," and width < len(kinds):
         if any(len(row) == width for row in body):
-            kinds = _column_kinds(body, width)
+            kinds = _column_kinds(body, width, separator)
         elif _has_split_numbers(body):
-            raise _too_wide(head[start][0])
+            raise _too_wide(start + 1)
     return _Layout(start, header and header + [""] * (len(kinds) - len(header)), kinds, separator)
-
-
-def _body(lines: Iterable[Line], layout: _Layout, headers: dict[int, Row]) -> Iterator[Line]:
-    """Rows of the table's width. The headers of tables that follow go into `headers`, by line."""
-    kinds, width = layout.kinds, len(layout.kinds)
-    first_value = next((index for index, kind in enumerate(kinds) if kind in VALUE_KINDS), -1)
-    names: Row | None = None
-    is_after_gap = False
-    for line, cells in lines:
-        is_usual = len(cells) == width and _STARTS_AS_VALUE.match(str(cells[first_value]))
-        if is_usual and not (names or is_after_gap):
-            yield line, cells
-            continue
-        row = _texts(cells)
-        is_data = _is_data(row, kinds) if first_value >= 0 else has_values(row[1:])
-        if is_data and names:
-            headers[line], names = names, None
-            _check_alike(layout.header, headers[line], line)
-        if is_data and len(row) > width and _is_too_wide(row, kinds, layout.separator):
-            raise _too_wide(line)
-        is_comment = not any(row) or (_is_marked(row) and not is_data)
-        is_header = not (is_data or is_comment) and first_value >= 0 and _is_names(row)
-        if (
-            is_header
-            and any(row[first_value:])
-            and (is_after_gap or row[0] in (layout.header or []))
-        ):
-            names = names or row
-        elif not is_comment:
-            yield line, (cells + [""] * width)[:width]
-        is_after_gap = not is_data
 
 
 def _check_alike(header: Row | None, other: Row, line: int) -> None:
@@ -318,24 +332,32 @@ def _without_total(table: Table) -> Table:
     return table
 
 
-def find_table(lines: Iterator[Line], notation: Notation) -> Table:
-    head = list(islice(lines, LINES_TO_JUDGE))
+def find_table(rows: Iterator[list[Any]], notation: Notation) -> Table:
+    """From a row for each line. The cells of a sheet have types, and those of a file are text."""
+    head = list(islice(rows, LINES_TO_JUDGE))
     layout = _find_layout(head, notation.separator)
-    width, dtype = len(layout.kinds), STRING if notation.separator else object
-    headers: dict[int, Row] = {}
-    body = _body(chain(head[layout.start :], lines), layout, headers)
-    numbers: list[int] = []
-    blocks = []
-    while block := list(islice(body, max(_CELLS_AT_ONCE // width, LINES_TO_JUDGE))):
-        numbers += [line for line, _ in block]
-        check_shape(len(numbers), width)
-        blocks.append(
-            [pd.Series(own, dtype=dtype) for own in zip(*(c for _, c in block), strict=True)]
-        )
-    if not blocks:
+    width = len(layout.kinds)
+    rows, line = chain(head[layout.start :], rows), layout.start + 1
+    blocks, lines, n_rows = [], [], 0
+    while block := list(islice(rows, _ROWS_AT_ONCE)):
+        numbers = np.arange(line, line := line + len(block))
+        if not layout.are_plain(block):
+            is_kept = list(map(layout.keeps, numbers.tolist(), block))
+            block = [(row + [""] * width)[:width] for row in compress(block, is_kept)]
+            numbers = numbers[is_kept]
+        check_shape(n_rows := n_rows + len(block), width)
+        lines.append(numbers)
+        cells = list(chain.from_iterable(block))
+        blocks.append(pyarrow.array(cells, "large_string") if notation.separator else cells)
+    if not n_rows:
         raise NoTable("The file has no rows under its header.")
-    columns = [pd.concat(parts, ignore_index=True) for parts in zip(*blocks, strict=True)]
-    table = Table.of(layout.header, columns, np.array(numbers), notation)
-    if headers:
-        table = _with_table_column(table, layout.header or [""] * width, headers)
+    if notation.separator:
+        every = pd.Series(pd.arrays.ArrowStringArray(pyarrow.concat_arrays(blocks)))
+    else:
+        every = pd.Series(list(chain.from_iterable(blocks)), dtype=object)
+    columns = [every[index::width] for index in range(width)]
+    del blocks, every
+    table = Table.of(layout.header, columns, np.concatenate(lines), notation)
+    if layout.later_headers:
+        table = _with_table_column(table, layout.header or [""] * width, layout.later_headers)
     return _without_total(table)

@@ -23,6 +23,7 @@ _SOME_GAP, _CLEAR_GAP, _WIDE_GAP = 0.25, 0.5, 1.0
 _LEAST_GAP = 0.05
 """Of the mark: a pressure of 999.9 hPa beside 998 is real."""
 _FEW_VALUES = 5
+_OFTEN = 0.05
 
 
 def _spelt(value: float) -> str:
@@ -37,6 +38,8 @@ def _is_mark(value: float, y: Array, name: str) -> bool:
         return False
     if not len(rest := y[y != value]):
         return is_evident
+    if len(rest) < (1 - _OFTEN) * len(y):  # a few wild values must not vouch for so many
+        rest = np.clip(rest, *np.quantile(rest, [0.01, 0.99], method="nearest"))
     gap, width = np.abs(rest - value).min(), np.ptp(rest)
     is_only_negative = value < 0 <= rest.min()
     if is_evident:

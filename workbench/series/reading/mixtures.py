@@ -8,6 +8,7 @@ import pandas as pd
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Message, Note, Setting
+from workbench.series.calendars.axis import Axis
 from workbench.series.reading import roles
 from workbench.series.reading.dates import month_number
 from workbench.series.reading.selection import Aggregate
@@ -20,6 +21,8 @@ _MAX_KEYS = 4
 _MIN_ROWS = 12
 """Of a series."""
 _MAX_UNSHARED_LEVELS = 20
+_QUARTERS = 4
+"""So many labels or more that come round in turn may name seasons or weekdays."""
 _MAX_PRICES = 5
 _MAX_NAMED = 4
 _SOME_EFFECT, _LARGE_EFFECT = 0.1, 0.5
@@ -94,33 +97,36 @@ def _effect(codes: Array, y: Array) -> float:
 
 
 def _takes_turns(column: Column, x: Array, y: Array, rows: Array) -> bool:
-    """Whether it names series that never share an x, as a telescope's filters do. x ascends.
+    """Whether it names series that never share an x, as a telescope's filters do.
 
     A label on evenly spaced rows, such as the day's weather, more likely describes one series.
     """
     codes, distinct = pd.factorize(column.codes[rows])
     if not 1 < len(distinct) <= min(_MAX_UNSHARED_LEVELS, len(x) / _MIN_ROWS):
         return False
+    order = np.argsort(x, kind="stable")
     labels = map(column.cell, rows[np.unique(codes, return_index=True)[1]])
     if sum(not (_NO_NAME.fullmatch(label) or month_number(label)) for label in labels) < 2:
         return False
-    n_turns, steps = np.count_nonzero(np.diff(codes)), np.diff(x)
+    n_turns, steps = np.count_nonzero(np.diff(codes[order])), np.diff(x[order])
     alternates = n_turns > 2 * len(distinct)
     if roles.is_series_heading(column.name):
         return alternates or _effect(codes, y) > _LARGE_EFFECT
     is_even = roles.are_whole(x) or np.isclose(steps, np.median(steps), 1e-3, 0).mean() > 0.5
-    is_polled = n_turns > (1 - _FEW) * len(steps) or (alternates and not is_even)
-    return is_polled and _effect(codes, y) > _SOME_EFFECT
+    if not is_even:
+        return alternates and _effect(codes, y) > _SOME_EFFECT
+    is_polled = n_turns > (1 - _FEW) * len(steps) and len(distinct) < _QUARTERS
+    return is_polled and _effect(codes, y) > _LARGE_EFFECT
 
 
 def find_series(x: Array, y: Array, rows: Array, columns: list[Column]) -> list[Column]:
     """The columns that tell apart several series in `rows`; none if they are one."""
-    if keys := _find_keys(x, rows, columns):
+    if columns and (keys := _find_keys(x, rows, columns)):
         return keys
-    labels = [c for c in columns if c.kind == TEXT or roles.is_series_heading(c.name)]
+    headed = (roles.is_series_heading, roles.is_identifier_heading)
+    labels = [c for c in columns if c.kind == TEXT or any(test(c.name) for test in headed)]
     labels = [column for column in labels if not roles.is_aside_heading(column.name)]
-    order = np.argsort(x, kind="stable")
-    return [c for c in labels if _takes_turns(c, x[order], y[order], rows[order])][:1]
+    return [column for column in labels if _takes_turns(column, x, y, rows)][:1]
 
 
 def several_series(keys: list[Column], rows: Array, grouped: list[str] | None) -> Message:
@@ -144,12 +150,15 @@ def several_series(keys: list[Column], rows: Array, grouped: list[str] | None) -
 
 
 def judge_repeats(
-    x: Array, y: Array, in_table: bool, are_dates: bool
+    x: Array, y: Array, table_axis: Axis | None = None
 ) -> tuple[Aggregate | None, list[str]]:
     """Whether rows that share an x, and that no column tells apart, are replicates to average.
 
-    None stands for copies, or for so few rows that it hardly matters.
+    None stands for copies, or for so few rows that it hardly matters. Arrays have no
+    `table_axis`: their order says nothing, and whoever made them meant an x to repeat.
     """
+    if (np.diff(x) > 0).all():
+        return None, []
     codes, distinct = pd.factorize(x, sort=True)
     n_repeats, counts = len(x) - len(distinct), np.bincount(codes)
     if n_repeats <= _FEW * len(x) or len(distinct) < _MIN_ROWS:
@@ -158,14 +167,14 @@ def judge_repeats(
     are_copies = len(x) - (paired(codes, y_codes).max() + 1) > n_repeats / 2
     are_many = n_repeats > _MANY * len(x)
     counts_vary = are_many and np.diff(counts).astype(bool).mean() > _MANY
-    is_log = counts_vary and (are_copies or (in_table and are_dates))
+    is_log = counts_vary and (are_copies or (table_axis and table_axis.is_dates))
     if is_log or (are_copies and len(values) <= _MAX_PRICES):
         said = f"{len(x):,} rows have only {len(distinct):,} values of x, as in a log of events: "
         raise InputError(said, _HOW_TO_COMBINE)
     if are_copies:
         return None, []
     turn, is_shared = pd.Series(codes).groupby(codes).cumcount().to_numpy(), counts[codes] > 1
-    starts_again = in_table and are_many and np.diff(x).all() and roles.rises(x)
+    starts_again = table_axis and are_many and np.diff(x).all() and roles.rises(x)
     if starts_again or (
         n_repeats >= _MIN_ROWS and _effect(turn[is_shared], y[is_shared]) > _LARGE_EFFECT
     ):

@@ -136,8 +136,9 @@ def scaled_example(sample: list[str], name: str) -> str | None:
 def to_numbers(cells: pd.Series, name: str, notation: Notation) -> Array:
     """Text as floats, with NaN where a cell is no number, or is in another unit than the rest."""
     sample = spread(cells[cells != ""]).tolist()
-    marked = spread(cells[cells.str.contains("[.,]")]).tolist()  # there may be only a few
-    decimal, by_unit = _decimal_mark(marked + sample, name, notation), _exponents(sample, name)
+    if not evident_decimal(sample):  # only a few cells may have a mark
+        sample += spread(cells[cells.str.contains("[.,]")]).tolist()
+    decimal, by_unit = _decimal_mark(sample, name, notation), _exponents(sample, name)
 
     def undecorated(cell: str) -> str:
         digits, unit = _digits_and_unit(cell)
@@ -150,8 +151,11 @@ def to_numbers(cells: pd.Series, name: str, notation: Notation) -> Array:
         cells[is_decorated] = pd.array(list(map(undecorated, distinct)), STRING).take(codes)
     thousands = _OTHER_MARK[decimal]
     grouped = rf"-?[1-9]\d{{0,2}}([{thousands}]\d\d\d?)*[{thousands}]\d{{3}}([{decimal}e].*)?"
-    cells = cells.mask(cells.str.fullmatch(grouped), cells.str.replace(thousands, "", regex=False))
-    cells = cells.str.replace(",", ".", regex=False)
+    if decimal == "," or cells.str.contains(",", regex=False).any():
+        ungrouped = cells.str.replace(thousands, "", regex=False)
+        cells = cells.mask(cells.str.fullmatch(grouped), ungrouped).str.replace(
+            ",", ".", regex=False
+        )
     # pandas' own parser is off in the last digit, so that 1.5e2 and 150 could differ.
     floats = pyarrow.array(cells.where(cells.str.fullmatch(PLAIN_NUMBER.pattern))).cast("float64")
     return np.array(floats)

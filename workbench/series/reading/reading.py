@@ -21,7 +21,7 @@ from workbench.series.reading.limits import check_shape, check_size
 from workbench.series.reading.numbers import Notation
 from workbench.series.reading.reshaping import with_frequencies
 from workbench.series.reading.table import Table, frame_table
-from workbench.series.reading.text import read_lines
+from workbench.series.reading.text import read_rows
 
 _ZIP = b"PK\x03\x04"
 _PARQUET = b"PAR1"
@@ -121,5 +121,5 @@ def read_table(content: bytes, sheet: str | None = None, decimal: str | None = N
         return with_frequencies(_read_parquet(content, decimal))
     if content.startswith(_OLD_EXCEL):
         raise InputError("This is an old or encrypted Excel file; save it as xlsx or CSV.")
-    lines, separator = read_lines(content, decimal)
-    return with_frequencies(find_table(lines, Notation(decimal, separator)))
+    rows, separator = read_rows(content, decimal)
+    return with_frequencies(find_table(rows, Notation(decimal, separator)))

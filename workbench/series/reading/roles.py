@@ -62,7 +62,7 @@ def is_identifier_heading(heading: str) -> bool:
 def is_series_heading(heading: str) -> bool:
     """Such as "shop", "sensor id" or "station name"."""
     own = [word for word in words(heading) if word not in ("name", "id", "code", "no", "number")]
-    return any(map(_SERIES_WORD.fullmatch, own[-1:])) or words(heading)[-1:] == ["id"]
+    return any(map(_SERIES_WORD.fullmatch, own[-1:]))
 
 
 def is_label_heading(heading: str) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.core.errors import InputError
 from workbench.core.files import decode_text
-from workbench.series.reading.layout import LINES_TO_JUDGE, Line, has_values, without_comments
+from workbench.series.reading.layout import LINES_TO_JUDGE, Row, has_values, without_comments
 from workbench.series.reading.limits import check_shape
 from workbench.series.reading.numbers import is_number
 
@@ -60,17 +60,18 @@ def _find_separator(head: list[str], sample: list[str], decimal: str | None) -> 
     return "\t" if could_be_one and (decimal == "," or has_one_heading) else ","
 
 
-def _separated(lines: Iterable[str], separator: str, width: int) -> Iterator[Line]:
+def _separated(lines: Iterable[str], separator: str, width: int) -> Iterator[Row]:
     """A quoted cell may hold line breaks, but not the rows that a stray quote would take in."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for row in reader:
+            yield row
             if reader.line_num > line:
                 taken_in = (own.split(separator) for cell in row for own in cell.split("\n")[1:])
                 if any(len(cells) >= width and has_values(cells) for cells in taken_in):
                     raise csv.Error
-            yield line, row
+                yield from [[]] * (reader.line_num - line)  # so that rows count lines
             line = reader.line_num + 1
     except csv.Error:
         raise InputError(
@@ -116,13 +117,17 @@ def _lines(text: str) -> Iterator[str]:
     )  # StringIO takes four times the room
 
 
-def read_lines(content: bytes, decimal: str | None) -> tuple[Iterator[Line], str]:
-    """The rows, and their separator."""
+def read_rows(content: bytes, decimal: str | None) -> tuple[Iterator[Row], str]:
+    """A row for each line, and the separator."""
     text = _plain_text(content)
     if stated := re.match(r'"?sep=([^"\n])"?[^\w\n]*$', text, re.MULTILINE):
         text = text[stated.end() :]
     # A comment's prose may open a quotation that ends on a later line, or never.
-    text = re.sub(r"\A([#%] .*\n|[#%]?\n)+", lambda top: _closed_quotes(top[0]), text)
+    if comments := re.match(r"([#%] .*\n|[#%]?\n)+", text):
+        closed = [
+            own.replace('"', "") if own.count('"') % 2 else own for own in comments[0].split("\n")
+        ]
+        text = "\n".join(closed) + text[comments.end() :]
     head = [
         line.rstrip("\n")[: csv.field_size_limit()] for line in islice(_lines(text), LINES_TO_JUDGE)
     ]
@@ -134,10 +139,6 @@ def read_lines(content: bytes, decimal: str | None) -> tuple[Iterator[Line], str
         width = 1 + mode([line.count(separator) for line in sample] or [0])
         return _separated(_lines(text), separator, width), separator
     ends = _column_ends(sample)
-    text = re.sub(r"(?<=\d)[\u00a0\u202f\u2009](?=\d{3})", "'", text)  # a thousands mark
-    return enumerate((_split_aligned(line, ends) for line in _lines(text)), 1), separator
-
-
-def _closed_quotes(comments: str) -> str:
-    lines = comments.split("\n")
-    return "\n".join(line.replace('"', "") if line.count('"') % 2 else line for line in lines)
+    if not text.isascii():
+        text = re.sub(r"(?<=\d)[\u00a0\u202f\u2009](?=\d{3})", "'", text)  # a thousands mark
+    return (_split_aligned(line, ends) for line in _lines(text)), separator

@@ -1,11 +1,10 @@
 """A time, from one column or from several that hold its parts, such as a date and an hour."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import tzinfo
-from functools import cached_property, partial
-from itertools import pairwise
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,14 +34,14 @@ _SERIAL_1900 = -25_569.0
 _PLAUSIBLE_YEARS = (1500, 2200)
 _PLAUSIBLE_SERIALS = (3000, 73_000)
 _RECENT_SERIALS = (25_000, 50_000)
-_PLAUSIBLE_UNIX_SECONDS = (1e8, 4.2e9)
+_PLAUSIBLE_UNIX_SECONDS = np.array([1e8, 4.2e9])
 _UNIX_UNITS = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 _PACKINGS = ("YYYYQ", "YYYYMM", "YYMMDD", "YYYYWW", "YYYYJJJ", "YYYYMMDD")
 _PACKINGS += ("YYYYMMDDhh", "YYYYMMDDhhmm", "YYYYMMDDhhmmss")
-"""JJJ is the day of the year."""
 _MOSTLY_VALID = 0.75
 """A table of months or quarters may also have a row for each whole year."""
 _OFTEN_BLANK = 0.4
+_MAX_LABELS = 40
 _MONTH_OF_LABEL = {
     **{("jfmamjjasond" * 2)[first : first + 3]: (first + 1) % 12 + 1 for first in range(12)},  # DJF
     **{"winter": 1, "spring": 4, "summer": 7, "autumn": 10, "fall": 10},
@@ -50,6 +49,37 @@ _MONTH_OF_LABEL = {
     **{f"m{month:02}": month for month in range(1, 13)},
 }
 """A season counts as its middle month, and a quarter as its first."""
+
+
+class _Field(NamedTuple):
+    follows: str
+    """The fields that it can refine."""
+    low: float
+    high: float
+    reaches: float
+    """With no heading to say so, the values must reach this, or they could be another field's."""
+    heading: str
+
+
+_HOUR = r"(\w+ )?hour( \w+)*|hr( \w+)?|hh|he|stunde|heure|hora|ora|uur"
+_TIME = rf"(\w+ )*(time|zeit|uhrzeit)( \w+)*|hhmm|hrmn|{_HOUR}"
+_FIELDS = {
+    "M": _Field("Y", 1, 12, 5, r"mo|mon|mn|mm|mth|month|monat|mois|mes|month (of year|number|no)"),
+    "D": _Field("M", 1, 31, 13, r"day|dd|dy|da|tag|jour|d[ií]a|day of month"),
+    "J": _Field("YM", 0, 367, 54, r"doy|ddd|[yj]?day|julian( day)?|day.*year|day (number|no)"),
+    "W": _Field("YM", 0, 53, 13, r"(\w+ )?week( \w+)?|wk|woche|kw"),
+    "Q": _Field("Y", 1, 4, 4, r"quarter|qtr|q|quartal|trimestre"),
+    "c": _Field("DJ", 0, 1, 0, _TIME),
+    "h": _Field("DJ", 0, 24, 12, _TIME),
+    "k": _Field("DJ", 0, 2400, 100, _TIME),
+    "p": _Field("DJ", 1, 50, 46, r"(settlement|trading) period"),
+    "m": _Field("h", 0, 59, 30, r"minute|min|mn|mi|mm"),
+    "s": _Field("m", 0, 60, 30, r"second|sec|ss"),
+}
+"""By their letters in a date's format, coarsest first. J is the day of the year, c a time of day,
+k one that is written as 930, and p the half hour."""
+_FRACTIONAL = "Jchs"
+_Fields = dict[str, Array]
 
 
 @dataclass(frozen=True)
@@ -72,25 +102,44 @@ class Time:
         return self.n_distinct >= _NEARLY_ALL * len(self.values)
 
 
-def _within(numbers: Array, bounds: tuple[float, float]) -> bool:
+def _within(numbers: Array, bounds: tuple[float, float] | Array) -> bool:
     return bool(bounds[0] < np.nanmin(numbers) and np.nanmax(numbers) < bounds[1])
 
 
-def _unpack(numbers: Array, packing: str) -> Array:
-    def field(letter: str, default: int) -> Array:
-        if letter not in packing:
-            return np.full(len(numbers), default)
-        digits_after = len(packing) - 1 - packing.rindex(letter)
-        return numbers // 10**digits_after % 10 ** packing.count(letter)
+def _valid(letter: str, values: Array) -> Array:
+    is_valid = (values >= _FIELDS[letter].low) & (values <= _FIELDS[letter].high)
+    return np.where(is_valid & (letter in _FRACTIONAL or values % 1 == 0), values, np.nan)
 
-    year = field("Y", 0) if "YYYY" in packing else full_years(field("Y", 0))
-    year = _between(year, *_PLAUSIBLE_YEARS)
-    if "W" in packing:
-        return from_week(year, field("W", 1))
-    days = from_parts(year, field("M", 1) + 3 * (field("Q", 1) - 1), field("D", 1))
-    minutes = 60 * _between(field("h", 0), 0, 24) + _between(field("m", 0), 0, 59)
-    seconds = 60 * minutes + _between(field("s", 0), 0, 59)
-    return days + _between(field("J", 1), 1, 366) - 1 + seconds / SECONDS_A_DAY
+
+def _from_fields(given: _Fields) -> Array:
+    """Days, from a year "Y" or a "date", and finer fields. NaN where they name no time."""
+    own = {letter: _valid(letter, given[letter]) for letter in given.keys() & _FIELDS}
+    if "date" in given:
+        days = given["date"]
+    elif "W" in own:
+        days = from_week(given["Y"], own["W"])
+    elif "J" in own:
+        days = from_parts(given["Y"], 1, 1) + own["J"] - (np.nanmin(own["J"], initial=1) >= 1)
+    else:
+        days = from_parts(given["Y"], own.get("M", 3 * own.get("Q", 1) - 2), own.get("D", 1))
+    if "k" in own:
+        own |= {"h": own["k"] // 100, "m": _valid("m", own["k"] % 100)}
+    seconds = (
+        3600 * own.get("h", 0)
+        + 60 * own.get("m", 0)
+        + own.get("s", 0)
+        + 1800 * (own.get("p", 1) - 1)
+    )
+    return days + own.get("c", 0) + seconds / SECONDS_A_DAY
+
+
+def _unpack(numbers: Array, packing: str) -> Array:
+    fields = {}
+    for letter in dict.fromkeys(reversed(packing.lstrip("Y"))):
+        numbers, fields[letter] = np.divmod(numbers, 10 ** packing.count(letter))
+    year = numbers if "YYYY" in packing else full_years(numbers)
+    low, high = _PLAUSIBLE_YEARS
+    return _from_fields({"Y": np.where((low < year) & (year < high), year, np.nan), **fields})
 
 
 def packed_dates(column: Column, numbers: Array, is_time: bool) -> Array | None:
@@ -118,8 +167,10 @@ def _dotted_months(numbers: Array) -> Array | None:
     """Days, if the numbers are months such as 1871.01 or 01.1871, and so no decimal years."""
     if _within(numbers, _PLAUSIBLE_YEARS):
         years, months = np.divmod(np.round(numbers * 100, 6), 100)
-    else:
+    elif _within(numbers, (1, 13)):
         months, years = np.divmod(np.round(numbers * 10_000, 6), 10_000)
+    else:
+        return None
     has_every_month = set(pd.unique(months[np.isfinite(months)])) == set(range(1, 13))
     if has_every_month and are_whole(years) and _within(years, _PLAUSIBLE_YEARS):
         return from_parts(years, months, 1) if np.nanmin(years) < np.nanmax(years) else None
@@ -137,13 +188,15 @@ def _from_numbers(table: Table, column: Column, is_time: bool) -> Time:
         return Time([column], days, DATES)
     # Astronomers' Modified Julian Dates are of the same size as a spreadsheet's serial numbers.
     if is_time and not re.search("jul|jd", name, re.IGNORECASE):
-        is_date = re.search("date|datum|fecha", name.lower()) and _within(
+        is_date = re.search("(?i)dat[eu]|fecha|stamp", name) and _within(
             numbers, _PLAUSIBLE_SERIALS
         )
-        if is_date or (table.day_zero and _within(numbers, _RECENT_SERIALS)):
+        minutes = np.round(np.abs(np.diff(column.head)) * MINUTES_A_DAY, 2)
+        is_timed = are_whole(minutes) and 0 < np.nanmin(minutes, initial=np.inf) < MINUTES_A_DAY
+        if is_date or ((table.day_zero or is_timed) and _within(numbers, _RECENT_SERIALS)):
             return Time([column], numbers + (table.day_zero or _SERIAL_1900), DATES)
     for unit, per_second in _UNIX_UNITS.items():
-        if is_time and _within(numbers / per_second, _PLAUSIBLE_UNIX_SECONDS):
+        if is_time and _within(numbers, per_second * _PLAUSIBLE_UNIX_SECONDS):
             note = f"Read {name!r} as Unix time in {unit}, so the dates are in UTC."
             return Time([column], numbers / per_second / SECONDS_A_DAY, DATES, notes=(note,))
     is_years = is_headed(name, r"(decimal |dec )?(years?|yr)|jahr|année|año|.*decimal date.*")
@@ -181,114 +234,6 @@ def read_time(table: Table, column: Column, selection: Selection) -> Time:
     return _from_numbers(table, column, is_time or column in map(table.find, selection.time))
 
 
-def _between(values: Array, low: float, high: float, *, whole: bool = True) -> Array:
-    valid = (values >= low) & (values <= high)
-    return np.where(valid & (values % 1 == 0) if whole else valid, values, np.nan)
-
-
-def _years(days: Array) -> Array:
-    return to_index(days).year.to_numpy(float)
-
-
-def _month(start: Array, months: Array) -> Array:
-    """A year that starts late, with spring or October, runs on into the next."""
-    year, month = _years(start), _between(months, 1, 12)
-    rows = pd.DataFrame({"year": year, "month": month}).dropna().drop_duplicates()
-    turns = (rows["month"].diff() < 0) & (rows["year"].diff() == 0)
-    starts = rows["month"][rows["year"].diff() == 1]
-    if 0 < turns.sum() <= rows["year"].nunique() and starts.nunique() == 1:
-        year = np.where(month < starts.iloc[0], year + 1, year)
-    return from_parts(year, month, 1)
-
-
-def _quarter(start: Array, quarters: Array) -> Array:
-    return _month(start, 3 * _between(quarters, 1, 4) - 2)
-
-
-def _week(start: Array, weeks: Array) -> Array:
-    return from_week(_years(start), _between(weeks, 0, 53))
-
-
-def _day_of_year(start: Array, days: Array) -> Array:
-    days = _between(days, 0, 367, whole=False)
-    return start + days - (1 if np.nanmin(days, initial=1) >= 1 else 0)
-
-
-def _day(start: Array, days: Array) -> Array:
-    return from_parts(_years(start), to_index(start).month.to_numpy(float), _between(days, 1, 31))
-
-
-def _packed_clock(start: Array, hhmm: Array) -> Array:
-    if np.nanmax(hhmm, initial=0) < 100:  # bare hours would pass for minutes
-        return np.full(len(start), np.nan)
-    return start + (60 * _between(hhmm // 100, 0, 24) + _between(hhmm % 100, 0, 59)) / MINUTES_A_DAY
-
-
-def _count(
-    start: Array, values: Array, *, last: int, a_day: int, first: int = 0, whole: bool = True
-) -> Array:
-    """A part of even length, such as the hour."""
-    return start + (_between(values, first, last, whole=whole) - first) / a_day
-
-
-@dataclass(frozen=True)
-class _Part:
-    within: str
-    """The unit that the time so far must count in."""
-    unit: str
-    """The unit that it counts in with this part."""
-    heading: str
-    """A pattern for its heading's words."""
-    refine: Callable[[Array, Array], Array]
-    """From the time so far and this column's values, to days. NaN where they name no time."""
-    reaches: float = 0
-    """With no such heading, the values must reach this; smaller ones could be another part's."""
-    kind: str = NUMBER
-
-
-_MONTH = r"mo|mon|mn|mm|mth|month|monat|mois|mes|month (of year|number|no)"
-_DAY_OF_YEAR = r"doy|ddd|[yj]?day|julian( day)?|day ?(of )?(the )?year|day (number|no)"
-_HOUR = r"(\w+ )?hour( \w+)*|hr( \w+)?|hh|he|stunde|heure|hora|ora|uur"
-_ANY_TIME = rf"(\w+ )*(time|zeit|uhrzeit)( \w+)*|hhmm|hrmn|{_HOUR}"
-_PLAIN_HEADINGS = "month|day|doy|hour|minute|second"
-_PARTS = (
-    _Part("year", "month", _MONTH, _month, 5),
-    _Part("year", "month", _MONTH, _month, kind=TEXT),
-    _Part("year", "day", _DAY_OF_YEAR, _day_of_year, 54),
-    _Part("year", "week", r"(\w+ )?week( \w+)?|wk|woche|kw", _week, 13),
-    _Part("year", "quarter", r"quarter|qtr|q|quartal|trimestre", _quarter, 4),
-    _Part("month", "day", r"day|dd|dy|da|tag|jour|d[ií]a|day of month", _day, 13),
-    _Part("day", "instant", _ANY_TIME, partial(_count, last=1, a_day=1, whole=False), kind=CLOCK),
-    _Part("day", "hour", _HOUR, partial(_count, last=24, a_day=24, whole=False), 12),
-    _Part("day", "hour", _ANY_TIME, partial(_count, last=24, a_day=24)),
-    _Part("day", "instant", _ANY_TIME, _packed_clock, 100),
-    _Part(
-        "day",
-        "instant",
-        "(settlement|trading) period",
-        partial(_count, first=1, last=50, a_day=48),
-        46,
-    ),
-    _Part(
-        "hour", "minute", "minute|min|mn|mi|mm", partial(_count, last=59, a_day=MINUTES_A_DAY), 30
-    ),
-    _Part(
-        "minute",
-        "instant",
-        "second|sec|ss",
-        partial(_count, last=60, a_day=SECONDS_A_DAY, whole=False),
-        30,
-    ),
-)
-
-
-def _labelled_months(column: Column) -> Array:
-    codes, distinct = pd.factorize(column.text)
-    labels = [re.sub(r"[ .]", "", label.lower()) for label in distinct]
-    months = [_MONTH_OF_LABEL.get(label) or month_number(label) for label in labels]
-    return np.array(months, float)[codes]
-
-
 def holds_years(column: Column) -> bool:
     if column.kind != NUMBER or np.isnan(column.head).all() or not are_whole(column.head):
         return False
@@ -296,90 +241,101 @@ def holds_years(column: Column) -> bool:
     return is_short or _within(column.head, (999, _PLAUSIBLE_YEARS[1]))
 
 
-@dataclass(frozen=True)
-class Joiner:
-    """Refines a time by those of the `free` columns that hold its finer parts."""
+def _labelled_months(column: Column) -> Array:
+    codes, distinct = pd.factorize(column.text)
+    labels = [re.sub(r"[ .]", "", label.lower()) for label in distinct]
+    return np.array([_MONTH_OF_LABEL.get(own) or month_number(own) for own in labels], float)[codes]
 
-    table: Table
-    selection: Selection
-    free: list[Column]
 
-    @property
-    def by_hand(self) -> bool:
-        return bool(self.selection.time)
+def _calendar_years(year: Array, month: Array) -> Array:
+    """A year that starts late, with spring or October, runs on into the next."""
+    rows = pd.DataFrame({"year": year, "month": _valid("M", month)}).dropna().drop_duplicates()
+    turns = (rows["month"].diff() < 0) & (rows["year"].diff() == 0)
+    starts = rows["month"][rows["year"].diff() == 1]
+    is_late = 0 < turns.sum() <= rows["year"].nunique() and starts.nunique() == 1
+    return np.where(month < starts.iloc[0], year + 1, year) if is_late else year
 
-    def joined(self, time: Time) -> Time:
-        """`time`, of one column, with the parts that tell the most rows apart."""
-        (column,) = time.columns
-        start, is_blank = time, np.isnan(time.values)
-        if is_blank.mean() >= _OFTEN_BLANK:  # it is written only on the first of its rows
-            carried = pd.Series(time.values).ffill()
-            start = replace(time, values=np.where(column.text == "", carried, time.values))
-        if column.kind == CLOCK or is_blank.all() or not are_whole(time.values):
-            return time
-        if time.axis.is_dates:
-            are_months = (to_index(time.values[~is_blank]).day == 1).all()
-            found = self._finest(start, ["month", "day"] if are_months else ["day"])
-        elif holds_years(column):
-            new_years = from_parts(full_years(start.values), 1, 1)
-            found = self._finest(replace(start, values=new_years, axis=DATES), ["year"])
-        elif self.by_hand or {"day", "doy"} & set(words(column.name)):
-            found = self._finest(replace(start, axis=Axis(unit=DAYS)), ["day"])
-        else:
-            return time
-        return found if len(found.columns) > 1 else time
 
-    def _finest(self, time: Time, units: list[str]) -> Time:
-        """Of every chain of parts from `time` on, the best."""
-        chains = []
-        for part in (part for part in _PARTS if part.within in units):
-            for column in of_kind(part.kind, self.free):
-                if column in time.columns or not self._may_hold(column, part, time):
-                    continue
-                values = _labelled_months(column) if part.kind == TEXT else column.numbers
-                days = part.refine(time.values, values)
-                if np.isfinite(days).sum() >= _MOSTLY_VALID * np.isfinite(time.values).sum():
-                    finer = replace(time, columns=[*time.columns, column], values=days)
-                    chain = self._finest(finer, [part.unit])
-                    chains += [chain] if self._is_believable(chain, time, part, column) else []
-        if self.by_hand:
-            return max(chains, key=lambda chain: len(chain.columns), default=time)
-        return max(chains, key=lambda chain: chain.n_distinct, default=time)
+def _first_fields(time: Time, by_hand: bool) -> tuple[_Fields, str]:
+    """What a lone column gives for others to refine, and the letters that they may follow."""
+    (column,), values = time.columns, time.values
+    if np.isnan(values).mean() >= _OFTEN_BLANK:  # it is written only on the first of its rows
+        values = np.where(column.text == "", pd.Series(values).ffill(), values)
+    if column.kind == CLOCK or not are_whole(values):
+        return {}, ""
+    if time.axis.is_dates and not ((dates := to_index(values)).day > 1).any():
+        return {"Y": dates.year.to_numpy(float), "M": dates.month.to_numpy(float)}, "MD"
+    if not time.axis.is_dates and holds_years(column):
+        return {"Y": full_years(values)}, "Y"
+    counts_days = time.axis.is_dates or by_hand or {"day", "doy"} & set(words(column.name))
+    return {"date": values}, "D" if counts_days else ""
 
-    def _may_hold(self, column: Column, part: _Part, time: Time) -> bool:
-        """Judged before the column is read."""
-        if part.kind == NUMBER and not is_headed(column.name, part.heading):
-            if self.by_hand:
-                return not any(is_headed(column.name, other.heading) for other in _PARTS)
-            is_next = (time.columns[-1], column) in pairwise(self.table.columns)
-            return is_next and not (self.table.has_header or time.tells_rows_apart)
-        # "min" may be a temperature, and "time" the time that something took.
-        is_plain = part.kind == CLOCK or is_headed(column.name, _PLAIN_HEADINGS)
-        return self.by_hand or is_plain or not time.tells_rows_apart
 
-    def _is_believable(self, chain: Time, time: Time, part: _Part, column: Column) -> bool:
-        """Whether `chain`, which starts by reading `column` as `part`, improves on `time`."""
-        is_finer = self.by_hand or chain.n_distinct > time.n_distinct
-        left = set(of_kind(NUMBER, self.free)) - set(chain.columns)
-        leaves_y = bool(left or self.selection.y or self.by_hand)
-        if is_headed(column.name, part.heading):
-            return is_finer or leaves_y
-        if part.kind != NUMBER:  # names and clocks speak for themselves
-            return is_finer or (leaves_y and not column.is_named)
-        reaches = np.nanmax(column.head, initial=0) >= part.reaches
-        is_in_range = reaches or chain.columns[-1] is not column
-        is_in_order = self.by_hand or rises(chain.values)
-        return is_finer and leaves_y and is_in_range and is_in_order and are_whole(column.head)
+def _may_hold(column: Column, letter: str, time: Time, table: Table, by_hand: bool) -> bool:
+    """Whether its heading or its place speaks for a column as the next field of `time`."""
+    if column.kind == TEXT:  # names and clocks speak for themselves
+        return letter == "M" and column.n_levels < _MAX_LABELS
+    if column.kind != NUMBER or letter == "c":
+        return column.kind == CLOCK and letter == "c"
+    is_unheaded = not is_headed(column.name, _FIELDS[letter].heading)
+    is_too_small = np.nanmax(column.head, initial=0) < _FIELDS[letter].reaches
+    if is_too_small and (letter == "k" or (is_unheaded and time.n_distinct > 2)):
+        return False
+    if by_hand:
+        return not (
+            is_unheaded and any(is_headed(column.name, f.heading) for f in _FIELDS.values())
+        )
+    if is_unheaded:
+        is_next = table.columns.index(column) == table.columns.index(time.columns[-1]) + 1
+        return (
+            is_next and are_whole(column.head) and not (table.has_header or time.tells_rows_apart)
+        )
+    # "min" may be a temperature, and "time" the time that something took.
+    is_plain = is_headed(column.name, "month|day|doy|hour|minute|second")
+    is_whole = are_whole(column.head) or letter != "h" or is_headed(column.name, _HOUR)
+    return is_plain or (is_whole and not time.tells_rows_apart)
+
+
+def joined(time: Time, table: Table, selection: Selection, free: list[Column]) -> Time:
+    """The time of one column, refined by those of the `free` columns that hold its finer fields."""
+    by_hand = bool(selection.time)
+    fields, last = _first_fields(time, by_hand)
+    axis = DATES if "Y" in fields or time.axis.is_dates else Axis(unit=DAYS)
+    for letter, field in _FIELDS.items():
+        for column in free if set(last) & set(field.follows) else []:
+            if column in time.columns or not _may_hold(column, letter, time, table, by_hand):
+                continue
+            values = _labelled_months(column) if column.kind == TEXT else column.numbers
+            more = fields | {letter: values}
+            if letter == "M":
+                more["Y"] = _calendar_years(fields["Y"], values)
+            finer = Time([*time.columns, column], _from_fields(more), axis)
+            is_valid = np.isfinite(finer.values).mean() >= _MOSTLY_VALID
+            if is_valid and (by_hand or _improves(finer, time, letter, selection, free)):
+                fields, last, time = more, letter, finer
+                break
+    return time
+
+
+def _improves(
+    finer: Time, time: Time, letter: str, selection: Selection, free: list[Column]
+) -> bool:
+    column, is_finer = finer.columns[-1], finer.n_distinct > time.n_distinct
+    leaves_y = bool(selection.y or set(of_kind(NUMBER, free)) - set(finer.columns))
+    if is_headed(column.name, _FIELDS[letter].heading):
+        replaces_month = letter in "JW" and time.axis.is_dates
+        return is_finer or (leaves_y and not replaces_month)
+    if column.kind != NUMBER:
+        return is_finer or (leaves_y and not column.is_named)
+    return leaves_y and (rises(finer.values) or finer.n_distinct == 1)
 
 
 def join_by_hand(table: Table, selection: Selection) -> Time:
     """The time that `selection.time` lists the columns of, in any order."""
     columns = [table[name] for name in selection.time]
-    if len(columns) == 1:
-        return read_time(table, columns[0], selection)
     for column in sorted(columns, key=lambda column: not holds_years(column)):
-        if column.kind in (DATE, NUMBER):
-            time = Joiner(table, selection, columns).joined(read_time(table, column, selection))
+        if column.kind in (DATE, NUMBER) or len(columns) == 1:
+            time = joined(read_time(table, column, selection), table, selection, columns)
             if len(time.columns) == len(columns):
                 return time
     raise InputError(

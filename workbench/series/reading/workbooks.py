@@ -15,7 +15,7 @@ from openpyxl.utils.datetime import to_excel
 
 from workbench.core.dates import dates_to_days
 from workbench.core.errors import InputError, Message, Note, Setting
-from workbench.series.reading.layout import Line, NoTable, find_table
+from workbench.series.reading.layout import NoTable, find_table
 from workbench.series.reading.limits import check_shape, check_size
 from workbench.series.reading.numbers import Notation
 from workbench.series.reading.reshaping import month_columns, time_headings
@@ -82,14 +82,14 @@ def _formula_notes(markup: bytes, title: str) -> list[str]:
     ]
 
 
-def _lines(rows: _Cells) -> Iterator[Line]:
+def _as_rows(rows: _Cells) -> Iterator[list[Any]]:
     columns: list[int] = []
     for column in sorted({column for cells in rows.values() for column in cells}):
         after_last = columns[-1] + 1 if columns else 0
         columns += range(after_last if column - after_last <= _WIDEST_BLANK else column, column + 1)
     for number in range(max(rows, default=-1) + 1):
         cells = rows.pop(number, None)
-        yield number + 1, [cells.get(column) for column in columns] if cells else []
+        yield [cells.get(column) for column in columns] if cells else []
 
 
 def _read_sheet(page: Any, decimal: str | None, notes: list[str]) -> Table:
@@ -99,7 +99,7 @@ def _read_sheet(page: Any, decimal: str | None, notes: list[str]) -> Table:
         markup = source.read()
     _fill_merged(rows, markup)
     notes += _formula_notes(markup, page.title)
-    table = find_table(_lines(rows), Notation(decimal))
+    table = find_table(_as_rows(rows), Notation(decimal))
     return replace(table, day_zero=float(dates_to_days(page.parent.epoch)))
 
 
