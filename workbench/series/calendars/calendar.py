@@ -10,9 +10,17 @@ from workbench.core.errors import InputError
 from workbench.series.calendars.axis import YEARS, Axis
 from workbench.series.calendars.civil import DAYS_A_YEAR, SECONDS_A_DAY, to_dates, weekday
 from workbench.series.calendars.closures import closed_keys, date_keys, weekly_schedule
-from workbench.series.calendars.months import monthly_schedule, yearly_schedule
-from workbench.series.calendars.schedules import Even, Monthly, Schedule, Weekly, month_count
-from workbench.series.calendars.steps import even_dates, even_numbers
+from workbench.series.calendars.schedules import (
+    Even,
+    Monthly,
+    Schedule,
+    Weekly,
+    even_dates,
+    even_numbers,
+    month_count,
+    monthly_schedule,
+    yearly_schedule,
+)
 from workbench.series.reading.limits import MAX_ROWS
 
 HOUR, DAY, WEEK = 1 / 24, 1.0, 7.0
