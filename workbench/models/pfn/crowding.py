@@ -127,7 +127,8 @@ def _expected(n_context: int, span: Tensor) -> Tensor:
 def _gate(counts: Tensor, span: Tensor) -> Tensor:
     """[grid, 1]. The mean count shows ties and clusters, and the largest shows one clump.
 
-    Each limit allows for chance, so that uniform random x passes it about once in 100,000 draws.
+    Each limit allows for chance, so that under one in 10,000 draws of uniform x passes it.
+    Below about eight points, a pile that chance can give is enough to diverge, so that counts too.
     """
     n_context = counts.shape[2]
     if n_context == 2:  # either point alone is half the context, wherever it lies
