@@ -47,6 +47,7 @@ class Layout:
 
 _ROW_AND_COLUMN = "(?P<row>.+?): (?P<column>.+)"
 _TEST = r"(?P<column>forecast|sparse), sm\d"
+_CROWDED = "(?P<row>.+), (?:median|90th percentile) NLL: (?P<column>.+)"
 _BOTH_TESTS = "decoders-forecast decoders-sparse"
 _FEATURES = "(?P<row>[^:]+): (?P<column>variance .+|NLL rise when .+|best R² for (?:{}))"
 
@@ -64,6 +65,8 @@ TABLES = {
         "Coverage",
         ".1f",
     ),
+    "crowded-x": Layout("models-crowded-x", _CROWDED, "NLL", ".2f"),
+    "crowded-decoding": Layout("models-crowded-decoding", _CROWDED, "NLL", ".2f"),
     "band-edits": Layout("models-band-edits", _ROW_AND_COLUMN, "Edit", ".3f"),
     "amplitudes": Layout("models-amplitudes", style=".2f"),
     "sweep-speed": Layout("sweep-speed sweep-memory"),
