@@ -16,7 +16,7 @@ from workbench.models.pfn.crowding import is_crowded
 
 _FOR_PILED_X = "density"
 _NARROWEST_HALF = 0.2
-"""Of the range of x. If half the points lie within less, `density` gives the better kernel."""
+"""Of the range of x. If half the points lie within less, `density` fails less often near them."""
 
 
 def _is_piled(grids: Array) -> Array:
