@@ -6,19 +6,27 @@ from pathlib import Path
 
 from workbench.core.errors import InputError
 from workbench.core.files import read_versioned
+from workbench.core.memo import memoised
 from workbench.core.paths import cache_root
 from workbench.dashboard.controls import Options
 from workbench.dashboard.uploads import Uploads
 from workbench.decoders.base import DecoderConfig
 from workbench.decoders.loading import ARCHITECTURES, places_of_model
+from workbench.models import registry
 from workbench.models.checkpoints import CONFIG_FILE, PRETRAINED, checkpoints_in, find, shipped
-from workbench.models.registry import family_of, loaded, registered_models
+from workbench.models.hooked import Hooked
 from workbench.models.sites import LAYER_SITES
 from workbench.series.examples import EXAMPLES
 from workbench.series.files import Upload, opened
 from workbench.sweeps.folder import RECORD_FILE
 
 OWN_SWEEP = "run-"
+
+
+@memoised(16)
+def loaded(name: str) -> Hooked:
+    """Without looking the name up on disk, since each control asks at every move of a slider."""
+    return registry.loaded(name)
 
 
 def _config(folder: Path, kind: str) -> dict[str, object] | None:
@@ -54,8 +62,8 @@ class Catalogue:
         self._served = {f"yours/{path.name}": opened(str(path)) for path in data}
         if len(self._served) < len(data):
             raise InputError("Two of the files to serve have the same name.")
-        named = registered_models()
-        if models and family_of(models):
+        named = registry.registered_models()
+        if models and registry.family_of(models):
             named.append(models.as_posix())
             models = None
         for folder in (models, sweeps):

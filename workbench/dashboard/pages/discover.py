@@ -30,6 +30,7 @@ from workbench.dashboard.pages.signals import address_in_explore
 from workbench.series import explanation
 from workbench.series.examples import EXAMPLES
 from workbench.series.files import sheets_of, table_of
+from workbench.series.reading.choosing import ROW_NUMBER
 from workbench.series.report import TITLES
 
 _OF_THE_FORECAST = ("forecast", "back-test")
@@ -78,6 +79,10 @@ def _columns(settings: Settings) -> Options:
     return plain(*table.names[:_MAX_LISTED])
 
 
+def _time_parts(settings: Settings) -> Options:
+    return {**_columns(settings), ROW_NUMBER: ROW_NUMBER}
+
+
 def _members(settings: Settings) -> Options:
     if not settings["group"]:
         return {}
@@ -110,7 +115,7 @@ def _reading_controls() -> list[object]:
         Choice("x", "x", None, _columns, unused=_unused(by_grid, by_time)),
         Choice("y", "y", None, _columns, unused=_unused(by_grid)),
         Choice("error", "Measurement error", None, _columns, unused=_unused(by_grid)),
-        Choices("time", "Parts of the time", (), _columns, unused=_unused(by_grid)),
+        Choices("time", "Parts of the time", (), _time_parts, unused=_unused(by_grid)),
         Choices(
             "more_x",
             "More x, for an additive kernel",

@@ -16,7 +16,7 @@ from workbench.core.calls import Call
 from workbench.core.errors import MissingPart
 from workbench.core.memo import memoised
 from workbench.core.progress import Progress
-from workbench.dashboard.catalogue import Catalogue
+from workbench.dashboard.catalogue import Catalogue, loaded
 from workbench.dashboard.controls import Choice, Options, Settings, Slider, plain
 from workbench.dashboard.page import COMPARE, Group, Link, Page, Shown, View
 from workbench.dashboard.pages import own_tasks, shared
@@ -32,7 +32,6 @@ from workbench.dashboard.python import (
     showing,
 )
 from workbench.models.hooked import Hooked
-from workbench.models.registry import loaded
 from workbench.probing.comparing import layer_similarity
 from workbench.probing.geometry import layouts, plots
 from workbench.sweeps.analysis import given

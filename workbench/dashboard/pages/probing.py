@@ -10,7 +10,7 @@ from workbench.core.calls import Call
 from workbench.core.errors import MissingPart
 from workbench.core.memo import memoised
 from workbench.core.progress import Progress
-from workbench.dashboard.catalogue import Catalogue
+from workbench.dashboard.catalogue import Catalogue, loaded
 from workbench.dashboard.controls import Choice, Options, Settings, plain
 from workbench.dashboard.page import Group, Page, Shown, View
 from workbench.dashboard.pages import own_tasks, shared
@@ -25,7 +25,6 @@ from workbench.dashboard.python import (
     plotted,
     result_of,
 )
-from workbench.models.registry import loaded
 from workbench.probing import plots
 from workbench.probing.study import ProbeResult, ProbeStudy, data_efficiency
 from workbench.sweeps.analyses import Probe
