@@ -13,7 +13,7 @@ from workbench.series.calendars.axis import Axis, axis_of
 from workbench.series.calendars.calendar import Calendar
 from workbench.series.reading.columns import Dataset, reshaped, select
 from workbench.series.reading.marks import without_marks
-from workbench.series.reading.roles import is_series_heading
+from workbench.series.reading.roles import is_identifier_heading, is_series_heading
 from workbench.series.reading.selection import Selection
 from workbench.series.reading.table import NUMBER, Column, Table
 from workbench.tasks.batch import Labels
@@ -152,7 +152,8 @@ def _datasets(table: Table, selection: Selection) -> tuple[list[Dataset], Select
 def _names_a_series(column: Column) -> bool:
     """Even where the series follow one another in time, or have none."""
     n_runs = 1 + int(np.count_nonzero(np.diff(column.codes)))
-    return is_series_heading(column.name) and 1 < n_runs <= len(column.codes) / MIN_CONTEXT
+    is_headed = is_series_heading(column.name) or is_identifier_heading(column.name)
+    return is_headed and 1 < n_runs <= len(column.codes) / MIN_CONTEXT
 
 
 def _of_each(values: Array, datasets: list[Dataset]) -> Array | None:
