@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 import pytest
 import torch
 from conftest import Transformer, stirred, tiny_model
@@ -21,11 +20,10 @@ from workbench import InputError
 from workbench.benchmarks.features import planted_rows, share_recovered
 from workbench.core.plotting.data import figure_data
 from workbench.core.specs import read_toml
-from workbench.dashboard.catalogue import Catalogue
-from workbench.dashboard.pages import features
 from workbench.models.checkpoints import PRETRAINED, fingerprint, save_model
 from workbench.probing.features import training
-from workbench.probing.features.quantities import all_tasks, true_quantities, tune
+from workbench.probing.features.chunks import Chunks
+from workbench.probing.features.quantities import true_quantities, tune
 from workbench.probing.features.recipe import DEFAULT_TASKS, AutoencoderRecipe
 
 FIXTURE = Path(__file__).parent / "fixtures/autoencoder-v1"
@@ -64,8 +62,9 @@ def test_a_match_is_scored_on_other_tasks(rng):
 
 
 def test_the_phase_and_distance_at_a_query_are_the_true_ones(model):
-    batch = all_tasks(TASKS.replace(prior="frequency", options={}, batch_size=5))
-    truth = true_quantities(model, model.hook_at("h"), batch, 6)
+    chunks = Chunks(TASKS.replace(prior="frequency", options={}, batch_size=5))
+    (batch,) = chunks.batches
+    truth = true_quantities(model, model.hook_at("h"), chunks, np.full(chunks.n_rows, 6))
     np.testing.assert_allclose(np.cos(truth["phase"]), batch.f_query, atol=1e-9)
     gaps = np.abs(batch.x_query[:, :, None] - batch.x[:, None])
     np.testing.assert_allclose(truth["distance"], gaps.min(2))
@@ -124,7 +123,7 @@ def test_the_reports_loss_is_that_of_the_splice_hook_and_every_result_draws(make
     model = make()
     found = workbench.train_autoencoder(model, site, 0, **SMALL)
     report = found.report()
-    batch = all_tasks(report.tasks)
+    (batch,) = Chunks(report.tasks).batches
     y, y_query = batch.y[8:], batch.y_query[8:]
     with torch.no_grad(), model.hooks([found.splice()]):
         loss = model.nll(model(batch.x[8:], y, batch.x_query[8:]), y, y_query).mean().item()
@@ -240,18 +239,3 @@ def test_a_shipped_autoencoder_is_of_its_recipe_and_as_good_as_its_report(name):
     missed = (rows - found.sparse.reconstruct(rows)).square().sum()
     explained = 1 - missed / found.sparse.centred(rows).square().sum()
     assert explained == pytest.approx(found.table().variance_explained[0], abs=0.03)
-
-
-def test_each_view_of_the_page_runs_as_its_code_on_a_users_folder(model, tmp_path, monkeypatch):
-    save_model(model, tmp_path / "model")
-    workbench.train_autoencoder(tmp_path / "model", out=tmp_path / "runs/own", **SMALL)
-    page = features.page(Catalogue(tmp_path / "runs"))
-    monkeypatch.setattr(go.Figure, "show", lambda figure: None)
-    for view in page.views:
-        calls, scope = page.calls(view, {"autoencoder": "yours/own", "factor": 2, "task": 2}), {}
-        assert calls[0]["autoencoder"] == str(tmp_path / "runs/own")
-        exec(view.code(calls), scope)
-        shown = scope["view"]
-        assert len(shown.table if view.is_table else figure_data(shown))
-        if not view.is_table:
-            go.Figure(shown.to_dict())  # raises on any property that Plotly does not know

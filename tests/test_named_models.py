@@ -9,7 +9,6 @@ from conftest import tiny_model
 from distributed import LocalCluster
 
 import workbench
-from workbench.core.errors import InputWarning
 from workbench.dashboard import server
 from workbench.models import registry
 from workbench.models.checkpoints import save_model
@@ -78,8 +77,8 @@ def test_a_site_is_read_in_the_models_that_have_it():
     save_model(tiny_model(), Path("runs/ours"))
     save_model(tiny_model(seed=1, n_layers=1), Path("runs/ours/steps/10"))
     spec = SPEC | {"models": ["mine", "runs/ours@10"], "sites": ["h", "mlp_out"], "controls": []}
-    with pytest.warns(InputWarning, match="mine has no site 'mlp_out'"):
-        table = workbench.sweep(spec, "out").dropna(subset="r2")
+    table = workbench.sweep(spec, "out").dropna(subset="r2")
+    assert "mine has no site 'mlp_out'" in table.attrs["notes"][0]
     assert table[["model", "site", "layer"]].to_numpy().tolist() == [
         ["mine", "h", 0],
         ["mine", "h", 1],
@@ -110,3 +109,15 @@ def test_serve_runs_its_plugins_first(cli, monkeypatch):
     known = []
     monkeypatch.setattr(server, "serve", lambda *_: known.extend(registry.registered_models()))
     assert (cli("serve", "--plugin", "plugin.py")[0], known) == (0, ["mine"])
+
+
+def test_a_folder_that_lists_the_usual_controls_and_records_no_twin_resumes(monkeypatch):
+    register()
+    spec = {"models": ["mine"], "n_tasks": 20, "n_context": 12}
+    controls = ["untrained twin", "shuffled labels", "periodogram", "raw y"]
+    first = workbench.sweep(spec | {"controls": controls}, "out")
+    record = json.loads(Path("out/sweep.json").read_text())
+    del record["twins"], record["checksum"]
+    Path("out/sweep.json").write_text(json.dumps(record))
+    monkeypatch.setattr("workbench.sweeps.cells.Cell.run", pytest.fail)
+    assert workbench.sweep(spec, "out").equals(first)

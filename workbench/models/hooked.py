@@ -32,7 +32,7 @@ from workbench.models.sites import (
 
 Step = str | nn.Module
 """What a layer does to the stream: it adds the output at this site, or applies this norm."""
-_USUAL_HEAD_WIDTH = 32
+_NOMINAL_HEAD_WIDTH = 32
 
 
 class Hooked(NamedHooks):
@@ -70,7 +70,7 @@ class Hooked(NamedHooks):
         shapes = [getattr(given, "shape", ())[:2] or (1,) for given in inputs]
         is_quadratic = not self.has_hook("spectrum")
         n_keys = max(map(max, shapes), default=0) * is_quadratic
-        per_point = self._n_parameters + n_keys * self.n_layers * self.n_heads * _USUAL_HEAD_WIDTH
+        per_point = self._n_parameters + n_keys * self.n_layers * self.n_heads * _NOMINAL_HEAD_WIDTH
         return sum(map(math.prod, shapes)) * per_point
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
@@ -247,6 +247,10 @@ class Hooked(NamedHooks):
         """Checked, in float64: [batch, n_context, n_inputs], [batch, n_context] and the queries."""
         n_inputs = self.n_inputs or count_inputs(x, y)
         return as_task_tensors(x, y, x_query, n_inputs, self.device)
+
+    def told(self, periods: Sequence[float]) -> dict[str, Any]:
+        """The keywords by which a pass learns its series' calendar, if the model can use one."""
+        return {}
 
     def run_task(self, x: Tensor, y: Tensor, x_query: Tensor) -> Any:
         """The output for what `task_tensors` returns, in whichever form the module takes it."""

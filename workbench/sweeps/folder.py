@@ -124,10 +124,10 @@ def sweep_table(rows: pd.DataFrame, cells: list[Row]) -> pd.DataFrame:
     table = table.convert_dtypes(convert_integer=False).astype(_TYPES)
     table["analysis"] = table["analysis"].fillna(PROBE)
     table["step"] = table["model"].str.extract(r"@(\d+)$")[0].astype("Int64")
-    is_probe = table["analysis"] == PROBE
+    is_r2 = (table["analysis"] == PROBE) & (table["quantity"].fillna("r2") == "r2")
     for own, usual in R2_COLUMNS.items():
         table[usual] = table[usual].fillna(table[own])
-        table[own] = table[usual].where(is_probe)
+        table[own] = table[usual].where(is_r2)
     table.loc[table["r2"].notna(), "quantity"] = "r2"
     table = table[_columns(cells, table["step"].notna().any())]
     return of_kind(table, "sweep", table["note"].dropna().unique())
@@ -170,7 +170,9 @@ def _check_same_sweep(folder: Path, spec: SweepSpec, origin: Origin) -> None:
     theirs = SweepSpec.parse(held.spec, folder / RECORD_FILE)
     if not spec.has_the_runs_of(theirs) or held.models != origin.models:
         raise InputError(f"{folder} holds a sweep of another spec or model. Choose a new folder.")
-    if held.twins != origin.twins:
+    # A record without twins was made with those of today, but for Chronos's, which did not compute.
+    unchanged = {name: own for name, own in origin.twins.items() if not name.startswith("chronos:")}
+    if (held.twins or unchanged) != origin.twins:
         raise InputError(f"{folder} was made with another untrained twin. Choose a new folder.")
     check_unchanged(folder, held.priors, origin.priors)
     for name, now in origin.behaviours.items():

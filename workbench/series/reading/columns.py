@@ -3,8 +3,9 @@
 import re
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ from workbench.series.reading.selection import Aggregate, Selection
 from workbench.series.reading.table import CLOCK, NUMBER, Column, Table, folded
 from workbench.series.reading.times import Time, join_by_hand, read_time
 
-__all__ = ["STANDARD_INPUT", "Dataset", "Selection", "read_file", "select"]
+__all__ = ["STANDARD_INPUT", "Dataset", "Selection", "read_file", "reshaped", "select"]
 
 STANDARD_INPUT = Path("-")
 _DURATION_UNITS = {"hours": 24, "minutes": MINUTES_A_DAY, "seconds": SECONDS_A_DAY}
@@ -66,6 +67,8 @@ class Dataset:
     """The x of rows that were dropped for want of a value."""
     where: tuple[str, ...] = ()
     """The conditions that pick its group."""
+    rows: Array = field(default_factory=lambda: np.empty(0, int))
+    """Of the table, one for each x."""
 
 
 def _rows_where(column: Column, wanted: str) -> Array:
@@ -74,9 +77,8 @@ def _rows_where(column: Column, wanted: str) -> Array:
     labels = column.take(firsts).text
     fits = (labels == wanted).to_numpy(bool)
     if not fits.any() and column.kind == NUMBER:
-        fits = pd.to_numeric(labels.to_numpy(), errors="coerce") == pd.to_numeric(
-            wanted, errors="coerce"
-        )
+        numbers = pd.to_numeric([wanted, *labels], errors="coerce")
+        fits = numbers[1:] == numbers[0]
     if not fits.any():
         fits = np.array([folded(label) == folded(wanted) for label in labels])
     if fits.sum() != 1 and not (fits.any() and column.kind == NUMBER):
@@ -94,7 +96,7 @@ def _filter(table: Table, condition: str) -> Table:
     return table.take(_rows_where(table[condition[:cut]], condition[cut + 1 :].strip()))
 
 
-def _reshaped(table: Table, selection: Selection) -> Table:
+def reshaped(table: Table, selection: Selection) -> Table:
     """With a row for each observation that was asked for."""
     conditions = list(selection.where)
     if is_sideways(table, selection):
@@ -222,7 +224,7 @@ class _Reading:
         aggregate = self.selection.aggregate
         if x.ndim == 1 and len(x) and not aggregate:
             self.refuse_several(x, values[0], rows[usable])
-            aggregate, remarks = mixtures.judge_repeats(x, values[0], True, axis.is_dates)
+            aggregate, remarks = mixtures.judge_repeats(x, values[0], axis)
             notes += remarks
         return Dataset(
             x=x,
@@ -234,6 +236,7 @@ class _Reading:
             notes=notes,
             aggregate=aggregate,
             blank_x=blank_x,
+            rows=rows[usable],
         )
 
 
@@ -275,19 +278,16 @@ def _groups(columns: list[Column], rows: Array) -> list[Array]:
 
 
 def _select(table: Table, selection: Selection, can_group: bool) -> list[Dataset]:
-    table = _reshaped(table, selection)
+    table = reshaped(table, selection)
     if selection.grid:
         selection = selection.replace(x=(), time=(), y=(), error=None)
     reading, notes = _read_columns(table, selection, can_group)
     has_x = np.all([np.isfinite(time.values) for time in reading.times], axis=0)
     has_y = np.isfinite(reading.values[0])
-    for time in reading.times:
-        if len(time.columns) == 1:
-            _refuse_unreadable(
-                table, time.columns[0], has_y & np.isnan(time.values), selection.missing
-            )
-    for column, values in zip(reading.y + reading.error, reading.values, strict=True):
-        _refuse_unreadable(table, column, has_x & np.isnan(values), selection.missing)
+    lone = [(t.columns[0], t.values, has_y) for t in reading.times if len(t.columns) == 1]
+    lone += zip(reading.y + reading.error, reading.values, repeat(has_x))
+    for column, values, has_other in lone:
+        _refuse_unreadable(table, column, has_other & np.isnan(values), selection.missing)
     notes = reading.dropped_notes(np.flatnonzero(has_y & ~has_x)) + notes
     if not has_x.any():
         raise InputError(" ".join(["No row has an x that can be read.", *notes[:1]]))
