@@ -99,7 +99,8 @@ def test_demand_that_comes_in_bursts_gets_no_wild_bound(rng):
     y = np.repeat(rng.random(25) < 0.4, 8) * rng.integers(5, 12, SEEN)
     outcome = without_search(np.append(y[:-3], [9, 6, 11]))
     assert outcome.choice.method == "pfn"
-    assert 11 <= outcome.forecast.high.max() <= 22
+    table = outcome.forecast
+    assert table.high.between(11, np.maximum(1.25 * 11, 2 * table.forecast)).all()
 
 
 def test_zeros_before_a_launch_are_left_out(rng):
