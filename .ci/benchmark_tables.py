@@ -145,6 +145,16 @@ TABLES = {
     "competition-costs": Layout(
         "forecasts-competitions", "(?P<row>.+): (?P<column>coverage|CPU .+)", "Method", ".1f"
     ),
+    "rivals": Layout(
+        "forecasts-rivals",
+        "(?P<row>.+): (?P<column>MASE over .+)",
+        "Set",
+        ".2f",
+        has_intervals=True,
+    ),
+    "rivals-coverage": Layout(
+        "forecasts-rivals", "(?P<row>.+): (?P<column>coverage.*)", "Set", ".1f"
+    ),
     "daily": Layout("forecasts-daily", "(?P<column>.+ histories): (?P<row>.+)"),
     "batched-decoding": Layout(
         "speed-batched-decoding", "(?P<column>.+), (?P<row>.+): over GPyTorch", "Over GPyTorch"
