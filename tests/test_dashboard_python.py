@@ -45,7 +45,7 @@ IMPORTS = {
 UNUSUAL = {
     **{"model": "yours/tiny", "n_tasks": "100", "f1": 2.1, "noise": 0.2, "pooling": "max"},
     **{"kind": "zero", "factor": 2, "move": 0.5, "vary": "frequency", "seed": 3, "level": 0.8},
-    **{"file": "nile", "realisations": 2, "part": "M0", "size": 1, "folder": "./steps"},
+    **{"file": "sunspots", "realisations": 2, "part": "M0", "size": 1, "folder": "./steps"},
 }
 """Settings off their defaults, so that Python which dropped one would give other numbers."""
 MODEL_OF_A_CARD = {
