@@ -106,13 +106,18 @@ def worker(n_threads: int | None) -> Iterator[ProcessPoolExecutor]:
         yield pool
 
 
+_SPIN = """
+import sys, threading
+threading.Thread(target=exec, args=("while True: pass",), daemon=True).start()
+sys.stdin.read()
+"""
+
+
 @contextmanager
 def _busy_core() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
-        try:
-            yield
-        finally:
-            spinner.kill()
+    """The spinner ends when its input closes, and so also if this process is killed."""
+    with subprocess.Popen([sys.executable, "-c", _SPIN], stdin=subprocess.PIPE):
+        yield
 
 
 def default_threads(settings: Settings) -> Iterator[Measurement]:
