@@ -50,7 +50,7 @@ def result_of(
     def compute(report: Progress) -> Any:
         return (stored and stored()) or _run(call, report)
 
-    return memo.get(repr(call), compute, progress)
+    return memo.get(call.key(), compute, progress)
 
 
 def notes_of(result: Any) -> list[str]:
@@ -66,7 +66,7 @@ def plotted(call: Call, progress: Progress = silent, notes: Sequence[str] = ()) 
 def drawn(call: Call, progress: Progress = silent, notes: Sequence[str] = ()) -> Shown:
     """The card of a call that draws the result which is its first argument."""
     result = result_of(call.args[0], progress)
-    figure = _FIGURES.get(repr(call), lambda _: _run(call, progress), progress)
+    figure = _FIGURES.get(call.key(), lambda _: _run(call, progress), progress)
     return Shown(
         figure, lines(call.assigned("figure"), "figure.show()"), [*notes, *notes_of(result)]
     )
