@@ -1,6 +1,8 @@
 """Made-up series in the layouts of publishers, loggers and spreadsheets in other locales."""
 
 import io
+import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -24,7 +26,9 @@ from test_table_layouts import (
 )
 
 from workbench.core.files import decode_text
+from workbench.series.calendars.calendar import Calendar
 
+PUBLISHED = Path(__file__).parents[2] / "shared" / "files"
 NAMES = {
     "de": "Januar Februar März April Mai Juni Juli August September Oktober November Dezember",
     "fr": "janv. févr. mars avr. mai juin juil. août sept. oct. nov. déc.",
@@ -212,6 +216,25 @@ def test_a_download_gives_its_series_under_its_own_name(name):
     data = read(table(*layout))
     assert_series(data, layout[2])
     assert y_name in (None, *data.y_names)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not PUBLISHED.is_dir(), reason="needs the publishers' files in ../shared/files")
+def test_publishers_files_give_their_rows_and_their_next_x():
+    for entry in json.loads((PUBLISHED / "index.json").read_text()):
+        content = (PUBLISHED / entry["file"]).read_bytes()
+        if "must_name" in entry:
+            assert pasted(refusal(content), "group")[0] in entry["must_name"]
+            continue
+        flag, _, value = "=".join(entry["args"]).removeprefix("--").partition("=")
+        data = read(content, **{flag: value or True} if flag else {})
+        assert len(data.x) == entry["rows_used"], entry["file"]
+        if "next_x" in entry:
+            (x,) = data.axis.labels(Calendar.of(data.x, data.axis, data.blank_x).following(1))
+            if data.axis.is_dates:
+                assert pd.Timestamp(x) == pd.Timestamp(entry["next_x"]), entry["file"]
+            else:
+                assert x == pytest.approx(float(entry["next_x"]), abs=1e-3), entry["file"]
 
 
 def newest_first(heading, language, year="{t.year}"):

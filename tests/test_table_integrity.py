@@ -267,6 +267,13 @@ def test_a_small_parquet_file_of_a_vast_table_is_refused_before_it_is_unpacked(b
     assert pool.total_bytes_allocated() - before < 20_000_000
 
 
+def test_lists_in_a_parquet_file_are_never_unpacked():
+    texts = pyarrow.DictionaryArray.from_arrays(np.zeros(N, "i1"), ["x" * 1000])
+    lists = pyarrow.ListArray.from_arrays(np.arange(N + 1, dtype="i4"), texts)
+    content = as_parquet({"lists": lists, "date": DAYS, "level": VALUES})
+    assert table_of(Upload("a.parquet", content)).names == ["date", "level"]
+
+
 def test_a_workbook_is_bounded_by_what_it_unpacks_to(monkeypatch):
     plain = workbook(("Data", [(day, 1.5) for day in DAYS] * 9))
     shared = workbook(("Data", [(day, 1.5, "x" * 900) for day in DAYS]))

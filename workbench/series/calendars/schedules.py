@@ -1,4 +1,4 @@
-"""Rules that say when a series has a row, and finding them from its rows. Dates are days since 1970."""
+"""Rules that say when a series has a row, and finding them. Dates are days since 1970."""
 
 import warnings
 from dataclasses import dataclass

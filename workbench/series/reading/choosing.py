@@ -32,16 +32,7 @@ _NEARLY_ALL = 0.9
 _MIN_TIMES = 3
 _FEW_LEVELS = 10
 _MAX_NAMED = 8
-_CALENDAR_FIELDS = (
-    "year",
-    "quarter",
-    "month",
-    "day",
-    "day_of_year",
-    "day_of_week",
-    "hour",
-    "minute",
-)
+_DATE_FIELDS = ("year", "quarter", "month", "day", "day_of_year", "day_of_week", "hour", "minute")
 _PART_HEADING = r"year|yr|month|quarter|week|weekday|day|dow|doy|hour|minute|second"
 _IN_STEP = 0.995
 """The correlation with x above which a column that is headed like a time is one."""
@@ -87,17 +78,13 @@ def _refuse_unread_dates(column: Column) -> None:
     """Counting the rows of text that stands for dates might run backwards, or skip gaps."""
     cells = pd.Series([cell for cell in column.sample if cell] or [""])
     numbers = cells.str.extract(r"(\d+)\D*$")[0].astype(float)
-    if cells.nunique() < _MIN_TIMES or (numbers.diff()[1:] == 1).all():  # as "Week 1", "Week 2"
+    if cells.nunique() < _MIN_TIMES or (numbers.diff()[1:] > 0).all():  # as "Week 1", "Week 2"
         return
     has_digits = numbers.notna().mean() > _NEARLY_ALL
     has_years = cells.str.contains(r"(?:^|\D)(?:19|20)\d\d(?:\D|$)").mean() > _NEARLY_ALL
     has_twelve_words = cells.str.replace(r"[\d\W]", "", regex=True).nunique() == 12
-    are_months = all(map(month_number, cells))
-    if (
-        has_years
-        or are_months
-        or (has_digits and (has_twelve_words or is_time_heading(column.name)))
-    ):
+    is_timed = has_digits and (has_twelve_words or is_time_heading(column.name))
+    if has_years or is_timed or all(map(month_number, cells)):
         raise InputError(
             f"Column {column.name!r} seems to hold dates, but {cells[0][:40]!r} cannot be read as "
             "one. Write them as 2024-01-31; or, if the rows are evenly spaced and the oldest is "
@@ -159,7 +146,7 @@ def _is_field_of_date(values: Array, days: Array) -> bool:
     if np.abs(values - (1970 + days / DAYS_A_YEAR)).max() <= _WITHIN_A_YEAR:
         return True
     dates = to_index(days)
-    shifts = (values - getattr(dates, field).to_numpy() for field in _CALENDAR_FIELDS)
+    shifts = (values - getattr(dates, field).to_numpy() for field in _DATE_FIELDS)
     return any(np.ptp(shift) == 0 and abs(shift[0]) <= 1 for shift in shifts)
 
 
@@ -174,11 +161,8 @@ def _spells_time(column: Column, time: Time) -> bool:
     if len(values) < 3 or not np.ptp(values) or not np.ptp(x):
         return False
     may_be_measured = time.columns and words(column.name) in (["t"], ["x"])
-    if (
-        is_time_heading(column.name)
-        and not may_be_measured
-        and abs(np.corrcoef(values, x)[0, 1]) > _IN_STEP
-    ):
+    is_timed = is_time_heading(column.name) and not may_be_measured
+    if is_timed and abs(np.corrcoef(values, x)[0, 1]) > _IN_STEP:
         return True
     if time.axis.is_dates and _is_field_of_date(values, x):
         return True
@@ -231,9 +215,8 @@ def _last_resort(table: Table, free: list[Column], time: Time) -> tuple[Column, 
 
 def choose_y(table: Table, free: list[Column], time: Time) -> tuple[Column, list[str]]:
     """The likeliest column, and a note that names its rivals."""
-    measured = [
-        c for c in of_kind(NUMBER, free) if not (is_label(c, table) or _spells_time(c, time))
-    ]
+    numbers = of_kind(NUMBER, free)
+    measured = [c for c in numbers if not (is_label(c, table) or _spells_time(c, time))]
     if len(measured) > 1:
         keys = numbered_keys(time.values, free)
         measured = [column for column in measured if column not in keys] or measured

@@ -174,9 +174,8 @@ class _Reading:
         if not len(rows):
             return []
         used = [column for time in self.times for column in time.columns] + self.y + self.error
-        unreadable = (
-            r for r in rows[:_ROWS_SEARCHED] if not any(is_missing(c.cell(r)) for c in used)
-        )
+        first = rows[:_ROWS_SEARCHED]
+        unreadable = (row for row in first if not any(is_missing(c.cell(row)) for c in used))
         row = next(unreadable, rows[0])
         cells = ", ".join(repr(column.cell(row)[:30]) for column in used)
         return [

@@ -164,9 +164,8 @@ def _counts_rows(body: list[Row]) -> bool:
 def _as_header(row: Row, kinds: list[str], body: list[Row], separator: str) -> Row | None:
     """The line's headings, if it can be a header. Those of remarks at the end may be lacking."""
     is_spaced = separator == " "
-    heads_counter = row[0] == "#" and (
-        not is_spaced or (_counts_rows(body) and len(row) == len(kinds))
-    )
+    is_over_counter = _counts_rows(body) and len(row) == len(kinds)
+    heads_counter = row[0] == "#" and (is_over_counter or not is_spaced)
     if _is_marked(row) and not heads_counter:
         first = _COMMENT_MARK.sub("", row[0])
         row = row[1:] if is_spaced and not first else [first, *row[1:]]
@@ -198,14 +197,14 @@ def _has_split_numbers(body: list[Row]) -> bool:
     return any(all(map(number.fullmatch, cells)) for cells in joined)
 
 
-def _merit(header: Row) -> float:
+def _merit(header: Row) -> tuple[int, ...]:
     """Each name counts, so notes under a header lose. Headings of time and units break ties."""
     stub, *others = header
     names = {c for c in others if not _NOT_A_NAME.fullmatch(c) and cell_kind(c) in (TEXT, EMPTY)}
     is_time = is_time_heading(stub) and not stub.endswith(":")
     names_first = cell_kind(stub) == TEXT and not _NOT_A_NAME.fullmatch(stub)
     n_units = sum(bool(_UNIT.fullmatch(cell)) for cell in header)
-    return len(names) + 0.4 * is_time + 0.2 * names_first - 0.1 * n_units
+    return len(names), is_time, names_first, -n_units
 
 
 def _find_header(above: list[Row], kinds: list[str], body: list[Row], separator: str) -> Row | None:
@@ -236,9 +235,8 @@ class _Layout:
     _is_after_gap: bool = False
 
     def __post_init__(self) -> None:
-        self._first_value = next(
-            (i for i, kind in enumerate(self.kinds) if kind in VALUE_KINDS), -1
-        )
+        valued = (index for index, kind in enumerate(self.kinds) if kind in VALUE_KINDS)
+        self._first_value = next(valued, -1)
 
     def are_plain(self, rows: list[list[Any]]) -> bool:
         """A quick test that most rows pass, so that they need no closer look."""
@@ -282,9 +280,8 @@ def _find_layout(head: list[list[Any]], separator: str) -> _Layout:
     widths = _common_widths(valued)
     kinds = _column_kinds(rows, widths[-1], separator)
     # Rows that a comma in a number has widened must not set the pattern.
-    start = _body_start(
-        rows, _column_kinds(rows, widths[0], separator) if separator == "," else kinds
-    )
+    narrow = _column_kinds(rows, widths[0], separator) if separator == "," else kinds
+    start = _body_start(rows, narrow)
     body = [row for row in rows[start:] if len(row) in widths and has_values(row)]
     header = _find_header(rows[:start], kinds, body, separator)
     width = len(header) if header else widths[0]

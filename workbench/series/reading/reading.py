@@ -82,13 +82,17 @@ def _parquet_frame(content: bytes) -> pd.DataFrame:
     texts = {c.path_in_schema for c, _ in chunks if c.physical_type == "BYTE_ARRAY"}
     texts -= {c.path_in_schema for c, _ in chunks if "DELTA" in str(c.encodings)}  # unsupported
     file = parquet.ParquetFile(io.BytesIO(content), read_dictionary=list(texts))
+    flat = [own.name for own in meta.schema if own.path == own.name]  # lists hold no series
     batches, n_bytes = [], 0
-    for batch in file.iter_batches(_ROWS_AT_ONCE):
+    for batch in file.iter_batches(_ROWS_AT_ONCE, columns=flat):
         n_bytes += sum(map(_n_bytes, batch.columns))
         check_size(n_bytes)
         batches.append(batch)
-    table = pyarrow.Table.from_batches(batches, file.schema_arrow)
-    table = table.cast(parquet.read_schema(io.BytesIO(content)))
+    if not (batches and flat):
+        return pd.DataFrame()
+    schema = parquet.read_schema(io.BytesIO(content))
+    plain = pyarrow.schema([own for own in schema if own.name in flat], schema.metadata)
+    table = pyarrow.Table.from_batches(batches).cast(plain)
     return table.to_pandas(types_mapper=_exact_type, split_blocks=True)
 
 

@@ -39,7 +39,7 @@ def time_headings(row: list[str]) -> dict[int, str]:
     dates = {index: cell for index, cell in enumerate(row) if is_date(cell)}
     if len(dates) >= _MIN_TIME_HEADINGS:
         return years | dates if len(set(dates.values())) > sum(map(bool, row)) / 2 else {}
-    if len(years) < _MIN_TIME_HEADINGS:
+    if len(years) < max(_MIN_TIME_HEADINGS, sum(map(bool, row)) / 3):  # V1 to V2000 are no years
         return {}
     steps = np.diff([int(year) for year in years.values()])
     usual = np.median(steps)

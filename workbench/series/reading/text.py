@@ -18,7 +18,7 @@ from workbench.series.reading.numbers import is_number
 
 _SEPARATORS = "\t;|, "
 """Where several fit, the earlier is likelier."""
-_LINES_TO_CUT = 200
+_LINES_TO_CUT, _LONGEST_JUDGED = 200, 200_000
 _NEARLY_AS_GOOD, _FEW_LINES = 0.7, 0.3
 _MIN_ALIGNED = 3
 _OTHER_FORMATS = {
@@ -112,9 +112,8 @@ def _split_aligned(line: str, ends: list[int]) -> list[str]:
 
 
 def _lines(text: str) -> Iterator[str]:
-    return io.TextIOWrapper(
-        io.BytesIO(text.encode()), "utf-8"
-    )  # StringIO takes four times the room
+    """A StringIO would take four times the room."""
+    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
 
 
 def read_rows(content: bytes, decimal: str | None) -> tuple[Iterator[Row], str]:
@@ -124,13 +123,10 @@ def read_rows(content: bytes, decimal: str | None) -> tuple[Iterator[Row], str]:
         text = text[stated.end() :]
     # A comment's prose may open a quotation that ends on a later line, or never.
     if comments := re.match(r"([#%] .*\n|[#%]?\n)+", text):
-        closed = [
-            own.replace('"', "") if own.count('"') % 2 else own for own in comments[0].split("\n")
-        ]
-        text = "\n".join(closed) + text[comments.end() :]
-    head = [
-        line.rstrip("\n")[: csv.field_size_limit()] for line in islice(_lines(text), LINES_TO_JUDGE)
-    ]
+        lines = comments[0].splitlines(keepends=True)
+        closed = [line.replace('"', "") if line.count('"') % 2 else line for line in lines]
+        text = "".join(closed) + text[comments.end() :]
+    head = [line[:_LONGEST_JUDGED].rstrip("\n") for line in islice(_lines(text), LINES_TO_JUDGE)]
     unquoted = _QUOTED.sub("0", "\n".join(head)).split("\n")
     with_digits = [[line] for line in unquoted if re.search(r"\d", line)]
     sample = [line for (line,) in without_comments(with_digits)]
