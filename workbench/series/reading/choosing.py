@@ -177,7 +177,7 @@ def _is_computed(column: Column) -> bool:
     if len(values) < 3 or (column.is_named and not is_time_heading(column.name)):
         return False
     steps = np.diff(values)
-    return steps.all() and np.median(np.abs(np.diff(steps))) < _SMOOTH * np.ptp(values)
+    return bool(steps.all() and np.median(np.abs(np.diff(steps))) < _SMOOTH * np.ptp(values))
 
 
 def _drawbacks(column: Column) -> tuple[bool, ...]:

@@ -129,9 +129,9 @@ def _read_values(column: Column) -> tuple[Array, list[str]]:
         unit = next((unit for unit, n in _DURATION_UNITS.items() if typical * n >= 1), "seconds")
         note = f"{name!r} was read as hours:minutes:seconds, and is counted in {unit}."
         return values * _DURATION_UNITS[unit], [note]
-    if example := scaled_example(column.sample, name):
+    if scaled := scaled_example(column.sample, name):
         return values, [
-            f"In {name!r}, a letter such as that of {example} was read as thousands (K), "
+            f"In {name!r}, a letter such as that of {scaled} was read as thousands (K), "
             "millions (M), billions (B) or trillions (T)."
         ]
     return values, []

@@ -255,7 +255,8 @@ class _Layout:
         self._is_after_gap = not is_data
         if is_data and self._names:
             _check_alike(self.header, self._names, line)
-            self.later_headers[line], self._names = self._names, None
+            self.later_headers[line] = self._names
+            self._names = None
         if is_data and len(row) > len(self.kinds) and _is_too_wide(row, self.kinds, self.separator):
             raise _too_wide(line)
         if is_data or not any(row) or _is_marked(row):

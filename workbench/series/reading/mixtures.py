@@ -108,7 +108,7 @@ def _takes_turns(column: Column, x: Array, y: Array, rows: Array) -> bool:
     labels = map(column.cell, rows[np.unique(codes, return_index=True)[1]])
     if sum(not (_NO_NAME.fullmatch(label) or month_number(label)) for label in labels) < 2:
         return False
-    n_turns, steps = np.count_nonzero(np.diff(codes[order])), np.diff(x[order])
+    n_turns, steps = int(np.count_nonzero(np.diff(codes[order]))), np.diff(x[order])
     alternates = n_turns > 2 * len(distinct)
     if roles.is_series_heading(column.name):
         return alternates or _effect(codes, y) > _LARGE_EFFECT

@@ -37,7 +37,7 @@ _RECENT_SERIALS = (25_000, 50_000)
 _PLAUSIBLE_UNIX_SECONDS = np.array([1e8, 4.2e9])
 _UNIX_UNITS = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 _PACKINGS = ("YYYYQ", "YYYYMM", "YYMMDD", "YYYYWW", "YYYYJJJ", "YYYYMMDD")
-_PACKINGS += ("YYYYMMDDhh", "YYYYMMDDhhmm", "YYYYMMDDhhmmss")
+_TIMED_PACKINGS = ("YYYYMMDDhh", "YYYYMMDDhhmm", "YYYYMMDDhhmmss")
 _MOSTLY_VALID = 0.75
 """A table of months or quarters may also have a row for each whole year."""
 _OFTEN_BLANK = 0.4
@@ -148,7 +148,7 @@ def packed_dates(column: Column, numbers: Array, is_time: bool) -> Array | None:
     if known.mean() < _NEARLY_ALL or not are_whole(numbers):
         return None
     width = len(column.cell(int(known.argmax())).removesuffix(".0"))  # leading zeros count
-    packings = [packing for packing in _PACKINGS if len(packing) == width]
+    packings = [packing for packing in _PACKINGS + _TIMED_PACKINGS if len(packing) == width]
     if width == len("YYYYWW") and re.search("week|ww|woche|kw", column.name, re.IGNORECASE):
         packings.sort(key=lambda packing: "W" not in packing)
     for packing in packings:
