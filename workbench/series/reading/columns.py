@@ -129,9 +129,9 @@ def _read_values(column: Column) -> tuple[Array, list[str]]:
         unit = next((unit for unit, n in _DURATION_UNITS.items() if typical * n >= 1), "seconds")
         note = f"{name!r} was read as hours:minutes:seconds, and is counted in {unit}."
         return values * _DURATION_UNITS[unit], [note]
-    if example := scaled_example(column.sample, name):
+    if scaled := scaled_example(column.sample, name):
         return values, [
-            f"In {name!r}, a letter such as that of {example} was read as thousands (K), "
+            f"In {name!r}, a letter such as that of {scaled} was read as thousands (K), "
             "millions (M), billions (B) or trillions (T)."
         ]
     return values, []
@@ -176,9 +176,8 @@ class _Reading:
         if not len(rows):
             return []
         used = [column for time in self.times for column in time.columns] + self.y + self.error
-        unreadable = (
-            r for r in rows[:_ROWS_SEARCHED] if not any(is_missing(c.cell(r)) for c in used)
-        )
+        first = rows[:_ROWS_SEARCHED]
+        unreadable = (row for row in first if not any(is_missing(c.cell(row)) for c in used))
         row = next(unreadable, rows[0])
         cells = ", ".join(repr(column.cell(row)[:30]) for column in used)
         return [
