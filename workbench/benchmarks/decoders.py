@@ -128,11 +128,13 @@ def _decode(problem: Problem, decoder: str, refine: bool) -> None:
 
 def gpytorch_seconds(settings: Settings) -> dict[str, float]:
     """Of its fit to one series of 100 points, in a fresh process for each setting of threads."""
+    fit = partial(_seconds_of, METHODS[GPYTORCH].fit, settings.size(5, 1))
+    if settings.quick:
+        return {"this process's threads": fit()}
     seconds = {}
     for label, n_threads in (("one thread", 1), ("default threads", None)):
         with worker(n_threads) as pool:
-            fits = pool.submit(_seconds_of, METHODS[GPYTORCH].fit, settings.size(5, 1))
-            seconds[label] = fits.result()
+            seconds[label] = pool.submit(fit).result()
     return seconds
 
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -24,12 +23,7 @@ FORMAT_VERSION = 1
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 """Takes the body of a file from one version to the next."""
 _ANYONE_WRITES = 0o222
-_ENCODINGS = {
-    **dict.fromkeys(["utf_8", "utf_16", "cp1252", "latin_1"], b""),
-    **dict.fromkeys(["utf_16_le", "utf_16_be"], b"\x00"),
-    "cp932": rb"[\x81-\x9f].[\x81-\x9f]",  # two everyday Japanese letters
-}
-"""With what a text in each must hold. A table has so few letters that "°C" passes for Japanese."""
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
 
 def _is_stream(path: Path) -> bool:
@@ -145,11 +139,11 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode_text(content: bytes) -> str:
-    """Text from UTF-8, UTF-16, Windows-1252 or Shift-JIS bytes, with each line ending a newline."""
-    possible = [name for name, sign in _ENCODINGS.items() if re.search(sign, content[: 10**6])]
-    matches = charset_normalizer.from_bytes(content, cp_isolation=possible, threshold=math.inf)
-    # Bytes are hardly ever valid UTF-8 by chance, however odd the text.
-    text = str(min(matches, key=lambda match: match.chaos - (match.encoding == "utf_8")))
+    """Text from UTF-8, UTF-16 or Windows-1252 bytes, with each line ending a newline."""
+    # A table has too few letters to be judged by them: "€" in UTF-8 would pass for Windows-1252.
+    # With a sample of one byte, the first encoding in which all the bytes are valid is taken.
+    sample: dict[str, Any] = {"steps": 1, "chunk_size": 1, "threshold": math.inf}
+    text = str(charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, **sample).best())
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

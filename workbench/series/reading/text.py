@@ -25,20 +25,21 @@ _OTHER_FORMATS = {
     r"<(!doctype|html|\?xml)": "a web page or XML",
     r'\{\s*"|\[\s*[\[{]': "JSON",
     r"%PDF": "a PDF",
-    r"(?s)(.*?[\x00-\x08]){5}": "not text",
+    r"(?s)(.*?[\x01-\x08]){5}": "not text",
 }
 _QUOTED = re.compile(r'''(?<![^\s,;|])"([^"]|""){0,300}"''')
 
 
 def _plain_text(content: bytes) -> str:
     check_shape(n_rows=max(content.count(b"\n"), content.count(b"\r")))
-    text = decode_text(content).rstrip("\x00\x1a")
+    # Loggers pad their files with NULs, and so does UTF-16 that lacks its mark.
+    text = decode_text(content).replace("\x00", "").rstrip("\x1a")
     for start, name in _OTHER_FORMATS.items():
         if re.match(start, text[:200].lstrip(), re.IGNORECASE):
             raise InputError(f"The file is {name}; give a CSV, a text table, xlsx or Parquet.")
     if not text or text.isspace():
         raise InputError("The file is empty.")
-    return unicodedata.normalize("NFC", text.replace("\x00", "").replace("\ufeff", ""))
+    return unicodedata.normalize("NFC", text.replace("\ufeff", ""))
 
 
 def _find_separator(head: list[str], sample: list[str], decimal: str | None) -> str:
