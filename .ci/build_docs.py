@@ -27,7 +27,7 @@ LINKED = (
     "docs/**/*.md",
     "docs/**/*.png",
     "docs/**/*.svg",
-    "workbench/series/examples/CREDITS.md",
+    "workbench/reading/examples/CREDITS.md",
     "workbench/pretrained/**/MODEL_CARD.md",
     "workbench/pretrained/**/*.toml",
     "workbench/pretrained/results/**/*.csv",

@@ -5,10 +5,10 @@ from pandas import offsets
 from pandas.tseries.holiday import USFederalHolidayCalendar
 
 from workbench import InputError
-from workbench.series.calendars.axis import Axis, axis_of
-from workbench.series.calendars.calendar import Calendar
-from workbench.series.reading.columns import Selection, select
-from workbench.series.reading.reading import read_table
+from workbench.reading.calendars.axis import Axis, axis_of
+from workbench.reading.calendars.calendar import Calendar
+from workbench.reading.columns import Selection, select
+from workbench.reading.reading import read_table
 
 
 def calendar_of(times):

@@ -28,7 +28,7 @@ from workbench.dashboard.jobs import Jobs
 from workbench.dashboard.pages import sweep_views
 from workbench.dashboard.server import create_app, listen, pages_of
 from workbench.models.checkpoints import save_model
-from workbench.series import files
+from workbench.reading import files
 from workbench.sweeps.folder import read_sweep
 
 

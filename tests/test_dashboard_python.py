@@ -25,7 +25,7 @@ from workbench.dashboard.pages import circuits, every_page, probing
 from workbench.interventions.circuits.graph import Graph
 from workbench.models.checkpoints import fingerprint, save_model
 from workbench.probing.features.recipe import DEFAULT_TASKS
-from workbench.series.files import Upload
+from workbench.reading.files import Upload
 from workbench.sweeps.analyses import ANALYSES
 from workbench.sweeps.analysis import DATA_FIELDS, Analysis
 from workbench.tasks import registry

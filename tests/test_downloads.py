@@ -26,7 +26,7 @@ from test_table_layouts import (
 )
 
 from workbench.core.files import decode_text
-from workbench.series.calendars.calendar import Calendar
+from workbench.reading.calendars.calendar import Calendar
 
 PUBLISHED = Path(__file__).parents[2] / "shared" / "files"
 NAMES = {

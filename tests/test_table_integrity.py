@@ -24,9 +24,9 @@ from test_table_layouts import (
 )
 
 from workbench import InputError
-from workbench.series.files import Upload, sheets_of, table_of
+from workbench.reading import limits
+from workbench.reading.files import Upload, sheets_of, table_of
 from workbench.series.inputs import as_dataset
-from workbench.series.reading import limits
 
 RNG = np.random.default_rng(0)
 NIGHTS = np.sort(RNG.uniform(0, 300, N))

@@ -20,8 +20,8 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904
 from workbench import InputError
 from workbench.cli.console import as_flag
 from workbench.core.errors import worded
-from workbench.series.reading.columns import Selection, select
-from workbench.series.reading.reading import read_table
+from workbench.reading.columns import Selection, select
+from workbench.reading.reading import read_table
 
 N = 96
 VALUES = np.random.default_rng(0).normal(50, 9, N).round(1)
@@ -301,7 +301,7 @@ def test_compressed_files(pack, monkeypatch):
     assert_series(read(content), DAYS)
     with pytest.raises(InputError, match="damaged"):
         read(content[:-40])
-    monkeypatch.setattr("workbench.series.reading.limits.MAX_BYTES", 1000)
+    monkeypatch.setattr("workbench.reading.limits.MAX_BYTES", 1000)
     with pytest.raises(InputError, match="limit"):
         read(content)
 

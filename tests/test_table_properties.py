@@ -11,9 +11,9 @@ import pytest
 from pandas import offsets
 
 from workbench import InputError
-from workbench.series.calendars.calendar import Calendar
-from workbench.series.reading.columns import Selection, select
-from workbench.series.reading.reading import read_table
+from workbench.reading.calendars.calendar import Calendar
+from workbench.reading.columns import Selection, select
+from workbench.reading.reading import read_table
 
 AHEAD = 12
 MONTHLY = ["MS", "ME", "BMS", "BME", "QS", "QE", "WOM-3FRI", "SMS", "YS"]

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench import InputError
-from workbench.series.reading.columns import Selection, select
-from workbench.series.reading.reading import read_table
-from workbench.series.reading.regression import read_numbers
+from workbench.reading.columns import Selection, select
+from workbench.reading.reading import read_table
+from workbench.reading.regression import read_numbers
 
 DATES = pd.date_range("1998-01-05", periods=120, freq="7D")
 VALUES = np.random.default_rng(0).normal(0, 900, 120).round(2)

@@ -10,7 +10,7 @@ from workbench.models.checkpoints import load
 from workbench.paper.attention.any_dimension import AnyDimension, real_table, reference_family
 from workbench.paper.attention.experiments import read_experiment
 from workbench.paper.attention.power_flow import GPS, PowerFlow, power_flow
-from workbench.series.reading.reading import read_table
+from workbench.reading.reading import read_table
 
 _TARGET_DIMENSIONS = (2, 5, 10)
 _TARGET = "y"

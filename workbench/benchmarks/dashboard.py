@@ -26,7 +26,7 @@ from workbench.core.progress import Progress
 from workbench.dashboard.pages.shared import DEFAULT_MODEL
 from workbench.dashboard.python import MAX_QUICK_RESULTS
 from workbench.dashboard.server import create_app, pages_of
-from workbench.series.files import table_of
+from workbench.reading.files import table_of
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,11 @@ from workbench.core.files import read_text
 from workbench.core.statistics import NORMAL_95
 from workbench.kernels.families import SpectralMixture
 from workbench.paper.evaluation.baselines import GPYTORCH_STEPS, gpytorch_mixture
+from workbench.reading.calendars.axis import Axis
+from workbench.reading.calendars.civil import SECONDS_A_DAY
+from workbench.reading.columns import Selection, read_file
 from workbench.series.backtest import seasonal_naive
-from workbench.series.calendars.axis import Axis
-from workbench.series.calendars.civil import SECONDS_A_DAY
 from workbench.series.pipeline import SOURCES, discover
-from workbench.series.reading.columns import Selection, read_file
 from workbench.series.sampling import Sampling
 from workbench.series.wording import DAYS_IN
 
@@ -33,7 +33,7 @@ _N_PEAKS = 5
 _MAX_FOR_GPYTORCH = 1000
 _SCALING = """
 import time, pathlib, numpy as np, workbench
-from workbench.series.reading.columns import Selection, read_file
+from workbench.reading.columns import Selection, read_file
 workbench.discover(np.arange(99), np.sin(np.arange(99)))
 start = time.perf_counter()
 data = read_file(pathlib.Path({path!r}), Selection())[0]

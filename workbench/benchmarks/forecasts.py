@@ -24,14 +24,14 @@ from workbench.core.dates import dates_to_days
 from workbench.core.errors import InputError, missing_extra
 from workbench.core.files import replacing
 from workbench.core.paths import cache_root
+from workbench.reading.calendars.axis import DATES
+from workbench.reading.calendars.calendar import Calendar
+from workbench.reading.columns import Dataset
 from workbench.series.backtest import seasonal_naive
-from workbench.series.calendars.axis import DATES
-from workbench.series.calendars.calendar import Calendar
 from workbench.series.forecasting import pfn_bounds
 from workbench.series.groups import Request, analyse_all
 from workbench.series.history import History
 from workbench.series.pipeline import discover
-from workbench.series.reading.columns import Dataset
 from workbench.series.series import MIN_ROWS
 
 _LEVEL = 0.95

@@ -8,7 +8,7 @@ import typer
 from workbench.cli.console import AsJson, Device, as_flag, print_json, progress_bar, warn
 from workbench.core.errors import InputError, Message
 from workbench.core.files import check_writable
-from workbench.series.examples import EXAMPLES, file_or_example
+from workbench.reading.examples import EXAMPLES, file_or_example
 
 if TYPE_CHECKING:
     from workbench.series.groups import Outcome
@@ -84,8 +84,8 @@ def discover(
     """Find the periods, kernel and forecast of a series in a CSV, text, xlsx or Parquet file."""
     from workbench.cli import discover_output as output
     from workbench.core.tables import to_csv, write_csv
+    from workbench.reading.columns import Selection, read_file
     from workbench.series.groups import Request, analyse_all
-    from workbench.series.reading.columns import Selection, read_file
 
     path = file_or_example(file)
     wants_csv = bool(forecast or fill_gaps)

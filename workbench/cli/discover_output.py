@@ -13,6 +13,7 @@ import pandas as pd
 from workbench.cli.console import as_flag, printable, warn
 from workbench.core.errors import InputError, Message, worded
 from workbench.core.files import check_writable, is_ours, read_versioned, write_versioned
+from workbench.reading.columns import Dataset
 from workbench.series.findings import (
     describe_columns,
     describe_rows,
@@ -21,7 +22,6 @@ from workbench.series.findings import (
     table_legend,
 )
 from workbench.series.groups import Outcome
-from workbench.series.reading.columns import Dataset
 
 _LONGEST_LABEL = 40
 _MAX_GROUPS_NAMED = 5

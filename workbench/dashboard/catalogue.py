@@ -16,8 +16,8 @@ from workbench.models import registry
 from workbench.models.checkpoints import CONFIG_FILE, PRETRAINED, checkpoints_in, find, shipped
 from workbench.models.hooked import Hooked
 from workbench.models.sites import LAYER_SITES
-from workbench.series.examples import EXAMPLES
-from workbench.series.files import Upload, opened
+from workbench.reading.examples import EXAMPLES
+from workbench.reading.files import Upload, opened
 from workbench.sweeps.folder import RECORD_FILE
 
 OWN_SWEEP = "run-"

@@ -8,7 +8,7 @@ from cachetools import LRUCache
 
 from workbench.core.errors import InputError, Setting
 from workbench.core.memory import return_freed_memory
-from workbench.series.files import Upload, table_of
+from workbench.reading.files import Upload, table_of
 
 UPLOAD = "upload-"
 MAX_UPLOAD_BYTES = 50_000_000

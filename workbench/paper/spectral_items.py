@@ -16,8 +16,8 @@ from workbench.paper.evaluation import suites
 from workbench.paper.evaluation.comparison import BLIND, TRUE, gap_closed, only, own_prediction
 from workbench.paper.items import item
 from workbench.paper.run import Run
+from workbench.reading.examples import example_path
 from workbench.series import plots
-from workbench.series.examples import example_path
 from workbench.series.pipeline import discover
 
 _TONES_HZ = np.array([1.2, 2.6])

@@ -8,16 +8,16 @@ import pandas as pd
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Note, Setting
-from workbench.series.calendars.axis import ROWS, Axis
-from workbench.series.calendars.civil import DAYS_A_YEAR, to_index
-from workbench.series.reading import roles
-from workbench.series.reading.dates import month_number
-from workbench.series.reading.mixtures import numbered_keys
-from workbench.series.reading.numbers import is_missing
-from workbench.series.reading.roles import is_headed, is_label, is_time_heading, rises, words
-from workbench.series.reading.selection import Selection
-from workbench.series.reading.table import CLOCK, DATE, NUMBER, TEXT, Column, Table, of_kind
-from workbench.series.reading.times import (
+from workbench.reading import roles
+from workbench.reading.calendars.axis import ROWS, Axis
+from workbench.reading.calendars.civil import DAYS_A_YEAR, to_index
+from workbench.reading.dates import month_number
+from workbench.reading.mixtures import numbered_keys
+from workbench.reading.numbers import is_missing
+from workbench.reading.roles import is_headed, is_label, is_time_heading, rises, words
+from workbench.reading.selection import Selection
+from workbench.reading.table import CLOCK, DATE, NUMBER, TEXT, Column, Table, of_kind
+from workbench.reading.times import (
     YEAR_HEADING,
     Time,
     holds_years,

@@ -14,27 +14,27 @@ import pandas as pd
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Message, Setting
 from workbench.core.files import read_bytes
-from workbench.series.calendars.axis import Axis
-from workbench.series.calendars.civil import MINUTES_A_DAY, SECONDS_A_DAY
-from workbench.series.calendars.zones import on_one_clock
-from workbench.series.reading import mixtures
-from workbench.series.reading.choosing import (
+from workbench.reading import mixtures
+from workbench.reading.calendars.axis import Axis
+from workbench.reading.calendars.civil import MINUTES_A_DAY, SECONDS_A_DAY
+from workbench.reading.calendars.zones import on_one_clock
+from workbench.reading.choosing import (
     ROW_NUMBER,
     choose_time,
     choose_y,
     refuse_split_decimals,
     row_numbers,
 )
-from workbench.series.reading.dates import is_date
-from workbench.series.reading.limits import MAX_BYTES, MAX_GROUPS, check_size
-from workbench.series.reading.marks import without_marks
-from workbench.series.reading.numbers import is_missing, scaled_example
-from workbench.series.reading.reading import read_table
-from workbench.series.reading.reshaping import is_sideways, turn_upright, unfold_grid
-from workbench.series.reading.roles import TOTAL, is_identifier_heading, is_y_heading
-from workbench.series.reading.selection import Aggregate, Selection
-from workbench.series.reading.table import CLOCK, NUMBER, Column, Table, folded
-from workbench.series.reading.times import Time, join_by_hand, read_time
+from workbench.reading.dates import is_date
+from workbench.reading.limits import MAX_BYTES, MAX_GROUPS, check_size
+from workbench.reading.marks import without_marks
+from workbench.reading.numbers import is_missing, scaled_example
+from workbench.reading.reading import read_table
+from workbench.reading.reshaping import is_sideways, turn_upright, unfold_grid
+from workbench.reading.roles import TOTAL, is_identifier_heading, is_y_heading
+from workbench.reading.selection import Aggregate, Selection
+from workbench.reading.table import CLOCK, NUMBER, Column, Table, folded
+from workbench.reading.times import Time, join_by_hand, read_time
 
 __all__ = ["STANDARD_INPUT", "Dataset", "Selection", "read_file", "reshaped", "select"]
 

@@ -12,8 +12,8 @@ import pyarrow
 from workbench.core.arrays import Array
 from workbench.core.dates import dates_to_days
 from workbench.core.errors import InputError, Message, Setting
-from workbench.series.calendars.civil import SECONDS_A_DAY, from_parts, from_week, full_years
-from workbench.series.reading.numbers import to_ascii
+from workbench.reading.calendars.civil import SECONDS_A_DAY, from_parts, from_week, full_years
+from workbench.reading.numbers import to_ascii
 
 _MONTH_NAMES = (
     "january januari janner janvier enero gennaio janeiro",

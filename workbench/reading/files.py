@@ -12,9 +12,9 @@ from workbench.core.calls import Content
 from workbench.core.errors import InputError, Note
 from workbench.core.files import read_bytes
 from workbench.core.memo import Memo
-from workbench.series.examples import EXAMPLES, example_path
-from workbench.series.reading.reading import open_zip, read_table
-from workbench.series.reading.table import Table
+from workbench.reading.examples import EXAMPLES, example_path
+from workbench.reading.reading import open_zip, read_table
+from workbench.reading.table import Table
 
 _BYTES_READ = 16
 """For each cell: a column keeps its numbers and codes once they are asked for."""

@@ -13,12 +13,12 @@ import pandas as pd
 import pyarrow
 
 from workbench.core.errors import InputError
-from workbench.series.reading.dates import YEAR
-from workbench.series.reading.limits import check_shape
-from workbench.series.reading.numbers import STRING, Notation, is_missing
-from workbench.series.reading.reshaping import time_headings
-from workbench.series.reading.roles import TOTAL, is_time_heading
-from workbench.series.reading.table import (
+from workbench.reading.dates import YEAR
+from workbench.reading.limits import check_shape
+from workbench.reading.numbers import STRING, Notation, is_missing
+from workbench.reading.reshaping import time_headings
+from workbench.reading.roles import TOTAL, is_time_heading
+from workbench.reading.table import (
     CLOCK,
     DATE,
     EMPTY,

@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Note, Setting
-from workbench.series.reading.numbers import PLAIN_NUMBER
+from workbench.reading.numbers import PLAIN_NUMBER
 
 NO_MARK = "none"
 """As a value of `missing`: take every number as it stands, but for those that are listed."""

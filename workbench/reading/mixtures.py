@@ -8,11 +8,11 @@ import pandas as pd
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Message, Note, Setting
-from workbench.series.calendars.axis import Axis
-from workbench.series.reading import roles
-from workbench.series.reading.dates import month_number
-from workbench.series.reading.selection import Aggregate
-from workbench.series.reading.table import EMPTY, NUMBER, TEXT, Column
+from workbench.reading import roles
+from workbench.reading.calendars.axis import Axis
+from workbench.reading.dates import month_number
+from workbench.reading.selection import Aggregate
+from workbench.reading.table import EMPTY, NUMBER, TEXT, Column
 
 _FEW = 0.02
 _MANY = 0.25

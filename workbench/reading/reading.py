@@ -15,13 +15,13 @@ import pyarrow
 from pyarrow import compute
 
 from workbench.core.errors import InputError
-from workbench.series.reading import limits
-from workbench.series.reading.layout import find_table
-from workbench.series.reading.limits import check_shape, check_size
-from workbench.series.reading.numbers import Notation
-from workbench.series.reading.reshaping import with_frequencies
-from workbench.series.reading.table import Table, frame_table
-from workbench.series.reading.text import read_rows
+from workbench.reading import limits
+from workbench.reading.layout import find_table
+from workbench.reading.limits import check_shape, check_size
+from workbench.reading.numbers import Notation
+from workbench.reading.reshaping import with_frequencies
+from workbench.reading.table import Table, frame_table
+from workbench.reading.text import read_rows
 
 _ZIP = b"PK\x03\x04"
 _PARQUET = b"PAR1"
@@ -118,7 +118,7 @@ def read_table(content: bytes, sheet: str | None = None, decimal: str | None = N
     except _DAMAGE as error:
         raise InputError(f"The file is a damaged archive or xlsx workbook: {error}.") from None
     if content.startswith(_ZIP):
-        from workbench.series.reading.workbooks import read_workbook  # openpyxl is slow to import
+        from workbench.reading.workbooks import read_workbook  # openpyxl is slow to import
 
         return with_frequencies(read_workbook(content, sheet, decimal))
     if content.startswith(_PARQUET) and b"\x00" in content[:1000]:  # and not a heading "PAR1"

@@ -7,8 +7,8 @@ import numpy as np
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.core.files import read_bytes
-from workbench.series.reading.reading import read_table
-from workbench.series.reading.table import NUMBER, of_kind
+from workbench.reading.reading import read_table
+from workbench.reading.table import NUMBER, of_kind
 
 
 def read_numbers(path: Path, target: str) -> tuple[Array, Array]:

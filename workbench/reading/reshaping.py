@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from workbench.core.errors import InputError, Setting
-from workbench.series.reading.dates import YEAR, frequency, is_date, month_number
-from workbench.series.reading.limits import check_shape
-from workbench.series.reading.numbers import STRING
-from workbench.series.reading.selection import Selection
-from workbench.series.reading.table import DATE, EMPTY, NUMBER, TEXT, Column, Table, of_kind
+from workbench.reading.dates import YEAR, frequency, is_date, month_number
+from workbench.reading.limits import check_shape
+from workbench.reading.numbers import STRING
+from workbench.reading.selection import Selection
+from workbench.reading.table import DATE, EMPTY, NUMBER, TEXT, Column, Table, of_kind
 
 _YEAR_HEADING = re.compile(r"(?:[a-z]{1,2}_?)?((?:1[5-9]|2[01])\d\d)(?: ?\[.*\]| ?[*pe])?", re.I)
 _MIN_TIME_HEADINGS = 8

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from workbench.core.arrays import Array
-from workbench.series.reading.table import Column, Table
+from workbench.reading.table import Column, Table
 
 TOTAL = re.compile(r"(grand |sub-?)?totals?\b.*|sum(me)?|(ins)?gesamt|totale|totaal|合計", re.I)
 """The label of a row that adds up others."""

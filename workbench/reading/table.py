@@ -13,9 +13,9 @@ from pandas.api import types
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
-from workbench.series.reading.dates import YEAR, clock_days, is_clock, is_date
-from workbench.series.reading.limits import check_shape
-from workbench.series.reading.numbers import (
+from workbench.reading.dates import YEAR, clock_days, is_clock, is_date
+from workbench.reading.limits import check_shape
+from workbench.reading.numbers import (
     PLAIN_NUMBER,
     STRING,
     Notation,

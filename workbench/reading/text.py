@@ -12,9 +12,9 @@ import numpy as np
 
 from workbench.core.errors import InputError
 from workbench.core.files import decode_text
-from workbench.series.reading.layout import LINES_TO_JUDGE, Row, has_values, without_comments
-from workbench.series.reading.limits import check_shape
-from workbench.series.reading.numbers import is_number
+from workbench.reading.layout import LINES_TO_JUDGE, Row, has_values, without_comments
+from workbench.reading.limits import check_shape
+from workbench.reading.numbers import is_number
 
 _SEPARATORS = "\t;|, "
 """Where several fit, the earlier is likelier."""

@@ -12,8 +12,8 @@ import pandas as pd
 from workbench.core.arrays import Array
 from workbench.core.dates import DAYS, dates_to_days
 from workbench.core.errors import InputError
-from workbench.series.calendars.axis import DATES, PLAIN, YEARS, Axis
-from workbench.series.calendars.civil import (
+from workbench.reading.calendars.axis import DATES, PLAIN, YEARS, Axis
+from workbench.reading.calendars.civil import (
     MINUTES_A_DAY,
     SECONDS_A_DAY,
     from_parts,
@@ -21,11 +21,11 @@ from workbench.series.calendars.civil import (
     full_years,
     to_index,
 )
-from workbench.series.calendars.zones import offsets_in
-from workbench.series.reading.dates import month_number, read_dates
-from workbench.series.reading.roles import are_whole, is_headed, is_time_heading, rises, words
-from workbench.series.reading.selection import Selection
-from workbench.series.reading.table import CLOCK, DATE, NUMBER, TEXT, Column, Table, of_kind
+from workbench.reading.calendars.zones import offsets_in
+from workbench.reading.dates import month_number, read_dates
+from workbench.reading.roles import are_whole, is_headed, is_time_heading, rises, words
+from workbench.reading.selection import Selection
+from workbench.reading.table import CLOCK, DATE, NUMBER, TEXT, Column, Table, of_kind
 
 YEAR_HEADING = r"(\w+ )?(year|yr)|yy(yy)?|jahr|ann[ée]e|a[ñn]o|anno"
 _NEARLY_ALL = 0.9

@@ -15,12 +15,12 @@ from openpyxl.utils.datetime import to_excel
 
 from workbench.core.dates import dates_to_days
 from workbench.core.errors import InputError, Message, Note, Setting
-from workbench.series.reading.layout import NoTable, find_table
-from workbench.series.reading.limits import check_shape, check_size
-from workbench.series.reading.numbers import Notation
-from workbench.series.reading.reshaping import month_columns, time_headings
-from workbench.series.reading.roles import is_label, is_time_heading, rises
-from workbench.series.reading.table import CLOCK, DATE, NUMBER, TEXT, Table, of_kind
+from workbench.reading.layout import NoTable, find_table
+from workbench.reading.limits import check_shape, check_size
+from workbench.reading.numbers import Notation
+from workbench.reading.reshaping import month_columns, time_headings
+from workbench.reading.roles import is_label, is_time_heading, rises
+from workbench.reading.table import CLOCK, DATE, NUMBER, TEXT, Table, of_kind
 
 _Cells = dict[int, dict[int, Any]]
 """The filled cells by row and column, from 0."""

@@ -11,7 +11,7 @@ from scipy.ndimage import median_filter
 
 from workbench.core.arrays import Array
 from workbench.kernels.offsets import SHIFT, Offset, offset_levels
-from workbench.series.calendars.calendar import Calendar
+from workbench.reading.calendars.calendar import Calendar
 from workbench.series.events import Event, find_events
 from workbench.series.series import MIN_ROWS
 

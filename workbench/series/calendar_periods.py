@@ -7,8 +7,8 @@ import numpy as np
 
 from workbench.core.arrays import Array
 from workbench.kernels.offsets import offset_levels
-from workbench.series.calendars.calendar import DAY, WEEK, Calendar
-from workbench.series.calendars.civil import DAYS_A_YEAR
+from workbench.reading.calendars.calendar import DAY, WEEK, Calendar
+from workbench.reading.calendars.civil import DAYS_A_YEAR
 from workbench.series.events import Event
 from workbench.series.periods import Period
 from workbench.series.proposals import CALENDAR

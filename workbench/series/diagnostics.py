@@ -5,8 +5,8 @@ import pandas as pd
 
 from workbench.core.arrays import Array
 from workbench.kernels.spectra import density
+from workbench.reading.calendars.axis import Axis
 from workbench.series.calendar_periods import NO_COMPONENT
-from workbench.series.calendars.axis import Axis
 from workbench.series.fit import Fit
 from workbench.series.periods import Period
 from workbench.series.sampling import Sampling

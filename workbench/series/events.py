@@ -13,7 +13,7 @@ from scipy.special import bdtrc
 
 from workbench.core.arrays import Array
 from workbench.kernels.offsets import DAY_RULES, Offset, day_keys, offset_levels
-from workbench.series.calendars.civil import DAYS_A_MONTH, DAYS_A_YEAR, MONTHS, to_dates, weekday
+from workbench.reading.calendars.civil import DAYS_A_MONTH, DAYS_A_YEAR, MONTHS, to_dates, weekday
 
 _BASELINE_DAYS = 7
 _MIN_DAYS = 60

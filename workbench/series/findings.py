@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from workbench.series.reading.columns import Dataset
+from workbench.reading.columns import Dataset
 from workbench.series.result import Discovery
 from workbench.series.wording import percent
 

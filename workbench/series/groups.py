@@ -11,12 +11,12 @@ import pandas as pd
 from workbench.core.errors import InputError, Message, Note
 from workbench.core.parallel import run_each
 from workbench.core.progress import Progress, in_notebook
+from workbench.reading.columns import Dataset
 from workbench.series.forecasting import bounds_table, direct_bounds, next_labels
 from workbench.series.history import History
 from workbench.series.methods import DEFAULT_LEVEL, Choice, check_request, choose
 from workbench.series.modelling import SearchOptions
 from workbench.series.pipeline import discover_dataset, prepare
-from workbench.series.reading.columns import Dataset
 from workbench.series.result import Discovery
 
 _SEARCHES_AT_ONCE = 16

@@ -7,8 +7,8 @@ import numpy as np
 
 from workbench.core.arrays import Array
 from workbench.kernels.offsets import Offset
+from workbench.reading.calendars.calendar import Calendar
 from workbench.series.anomalies import Anomalies, find_anomalies
-from workbench.series.calendars.calendar import Calendar
 from workbench.series.rows import Observations
 from workbench.tasks.priors.series_grid import MAX_STEPS
 

@@ -10,15 +10,15 @@ import pandas as pd
 
 from workbench.core.arrays import as_floats
 from workbench.core.errors import InputError, Setting
-from workbench.series.calendars.axis import Axis, axis_of
-from workbench.series.examples import file_or_example
-from workbench.series.reading.columns import Dataset, read_file, select
-from workbench.series.reading.limits import check_shape
-from workbench.series.reading.marks import without_marks
-from workbench.series.reading.mixtures import judge_repeats
-from workbench.series.reading.reshaping import with_frequencies
-from workbench.series.reading.selection import Selection
-from workbench.series.reading.table import frame_table
+from workbench.reading.calendars.axis import Axis, axis_of
+from workbench.reading.columns import Dataset, read_file, select
+from workbench.reading.examples import file_or_example
+from workbench.reading.limits import check_shape
+from workbench.reading.marks import without_marks
+from workbench.reading.mixtures import judge_repeats
+from workbench.reading.reshaping import with_frequencies
+from workbench.reading.selection import Selection
+from workbench.reading.table import frame_table
 
 _FOR_ARRAYS = {"aggregate", "missing"}
 

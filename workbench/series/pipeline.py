@@ -11,14 +11,14 @@ from workbench.core.errors import InputError, Note, Setting
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.threads import one_thread
 from workbench.kernels.decoded import DecodedKernel
+from workbench.reading.calendars.axis import Axis
+from workbench.reading.calendars.calendar import Calendar
+from workbench.reading.columns import Dataset
 from workbench.series.anomalies import count_leading_zeros
-from workbench.series.calendars.axis import Axis
-from workbench.series.calendars.calendar import Calendar
 from workbench.series.history import History
 from workbench.series.inputs import as_dataset
 from workbench.series.modelling import SOURCES, SearchOptions, fit_additive, fit_series
 from workbench.series.periods import Period
-from workbench.series.reading.columns import Dataset
 from workbench.series.result import Discovery
 from workbench.series.rows import Observations, prepare_rows
 from workbench.series.series import MIN_ROWS

@@ -11,10 +11,10 @@ from plotly.offline import get_plotlyjs
 
 from workbench.core.errors import MissingPart, Wording, worded
 from workbench.core.files import write_text
+from workbench.reading.columns import Dataset
 from workbench.series import explanation
 from workbench.series.findings import describe_input, periods_table, table_legend
 from workbench.series.methods import DEFAULT_LEVEL
-from workbench.series.reading.columns import Dataset
 from workbench.series.result import Discovery
 
 TITLES = {

@@ -14,10 +14,10 @@ from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.core.threads import one_thread
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import Prediction
+from workbench.reading.calendars.axis import Axis
+from workbench.reading.calendars.calendar import Calendar
 from workbench.series import diagnostics
 from workbench.series.backtest import BackTest, back_test
-from workbench.series.calendars.axis import Axis
-from workbench.series.calendars.calendar import Calendar
 from workbench.series.explanation import Explanation, explain_empirical, explain_gp, explain_pfn
 from workbench.series.fit import Fit
 from workbench.series.forecasting import bounds_table, direct_bounds, gaussian_bounds, next_labels

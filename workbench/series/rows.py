@@ -7,8 +7,8 @@ import numpy as np
 
 from workbench.core.arrays import Array, as_floats
 from workbench.core.errors import InputError, Note, Setting
-from workbench.series.reading.limits import MAX_ROWS
-from workbench.series.reading.selection import Aggregate
+from workbench.reading.limits import MAX_ROWS
+from workbench.reading.selection import Aggregate
 from workbench.series.series import CONSTANT_X, MIN_ROWS
 
 

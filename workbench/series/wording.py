@@ -3,8 +3,13 @@
 from typing import NamedTuple
 
 from workbench.core.dates import DAYS
-from workbench.series.calendars.axis import YEARS
-from workbench.series.calendars.civil import DAYS_A_MONTH, DAYS_A_YEAR, MINUTES_A_DAY, SECONDS_A_DAY
+from workbench.reading.calendars.axis import YEARS
+from workbench.reading.calendars.civil import (
+    DAYS_A_MONTH,
+    DAYS_A_YEAR,
+    MINUTES_A_DAY,
+    SECONDS_A_DAY,
+)
 
 
 class _Cycle(NamedTuple):

@@ -10,8 +10,8 @@ from pandas.api import types
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Setting
-from workbench.series.files import Upload, opened, table_of
-from workbench.series.reading.table import NUMBER, Column, Table, frame_table
+from workbench.reading.files import Upload, opened, table_of
+from workbench.reading.table import NUMBER, Column, Table, frame_table
 from workbench.tasks.data import is_known
 
 

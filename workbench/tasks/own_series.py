@@ -9,13 +9,13 @@ import pandas as pd
 
 from workbench.core.arrays import Array, as_finite, as_floats
 from workbench.core.errors import InputError, Message, Setting
-from workbench.series.calendars.axis import Axis, axis_of
-from workbench.series.calendars.calendar import Calendar
-from workbench.series.reading.columns import Dataset, reshaped, select
-from workbench.series.reading.marks import without_marks
-from workbench.series.reading.roles import is_identifier_heading, is_series_heading
-from workbench.series.reading.selection import Selection
-from workbench.series.reading.table import NUMBER, Column, Table
+from workbench.reading.calendars.axis import Axis, axis_of
+from workbench.reading.calendars.calendar import Calendar
+from workbench.reading.columns import Dataset, reshaped, select
+from workbench.reading.marks import without_marks
+from workbench.reading.roles import is_identifier_heading, is_series_heading
+from workbench.reading.selection import Selection
+from workbench.reading.table import NUMBER, Column, Table
 from workbench.tasks.batch import Labels
 from workbench.tasks.data import Points, SeriesData
 from workbench.tasks.own_labels import (

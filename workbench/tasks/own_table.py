@@ -9,9 +9,9 @@ import pandas as pd
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Setting
 from workbench.core.memory import require_memory
-from workbench.series.reading.selection import Selection
-from workbench.series.reading.table import DATE, NUMBER, Column, Table
-from workbench.series.reading.times import read_time
+from workbench.reading.selection import Selection
+from workbench.reading.table import DATE, NUMBER, Column, Table
+from workbench.reading.times import read_time
 from workbench.tasks import leaks
 from workbench.tasks.batch import Labels
 from workbench.tasks.data import Rows, TableData, is_class, is_known

@@ -27,10 +27,10 @@ from workbench.dashboard.controls import (
 from workbench.dashboard.page import Download, Group, Link, Page, View
 from workbench.dashboard.pages import discover_views as series
 from workbench.dashboard.pages.signals import address_in_explore
+from workbench.reading.choosing import ROW_NUMBER
+from workbench.reading.examples import EXAMPLES
+from workbench.reading.files import sheets_of, table_of
 from workbench.series import explanation
-from workbench.series.examples import EXAMPLES
-from workbench.series.files import sheets_of, table_of
-from workbench.series.reading.choosing import ROW_NUMBER
 from workbench.series.report import TITLES
 
 _OF_THE_FORECAST = ("forecast", "back-test")

@@ -14,10 +14,10 @@ from workbench.core.progress import Progress, silent
 from workbench.core.tables import to_csv
 from workbench.dashboard.page import Shown
 from workbench.dashboard.python import lines, showing
-from workbench.series.files import Upload, opened, table_of
+from workbench.reading.columns import Dataset, Selection, select
+from workbench.reading.files import Upload, opened, table_of
 from workbench.series.findings import describe_input, named_realisations, periods_table
 from workbench.series.pipeline import discover, discover_dataset
-from workbench.series.reading.columns import Dataset, Selection, select
 from workbench.series.report import write_report
 from workbench.series.result import Discovery
 

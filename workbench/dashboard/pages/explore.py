@@ -18,7 +18,7 @@ from workbench.dashboard.controls import (
 from workbench.dashboard.page import Click, Group, Page, View
 from workbench.dashboard.pages import explore_views, shared
 from workbench.dashboard.pages.signals import MAX_POINTS, OWN, SINUSOIDS, Edits, SignalSpec, spell
-from workbench.series.examples import EXAMPLES
+from workbench.reading.examples import EXAMPLES
 
 _SITES = {
     "q": "Q",

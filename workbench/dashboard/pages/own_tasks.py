@@ -19,7 +19,7 @@ from workbench.dashboard.controls import (
 )
 from workbench.dashboard.pages import shared
 from workbench.dashboard.python import result_of
-from workbench.series.files import Upload, table_of
+from workbench.reading.files import Upload, table_of
 from workbench.sweeps.analyses import Probe
 from workbench.sweeps.analysis import OF_SERIES, given
 from workbench.tasks import TaskSet

@@ -17,9 +17,9 @@ from workbench.dashboard.controls import Hidden, Settings
 from workbench.dashboard.python import lines
 from workbench.kernels.families import Kernel, SpectralMixture
 from workbench.kernels.spectra import standardise
-from workbench.series.examples import EXAMPLES, example_path
-from workbench.series.files import Upload
-from workbench.series.reading.columns import Selection, read_file
+from workbench.reading.columns import Selection, read_file
+from workbench.reading.examples import EXAMPLES, example_path
+from workbench.reading.files import Upload
 from workbench.tasks import TaskSet
 from workbench.tasks.priors.sinusoids import sinusoids
 

@@ -22,7 +22,7 @@ from workbench.models.twins import TWIN
 from workbench.paper.attention.results import Tables
 from workbench.paper.attention.scoring import TABLE_BASELINES, paired_scores, with_interval
 from workbench.probing.controls import MODEL
-from workbench.series.reading.regression import read_numbers
+from workbench.reading.regression import read_numbers
 from workbench.tasks import TaskSet
 
 _PROBED_INPUTS = 8

@@ -7,8 +7,8 @@ import numpy as np
 
 from workbench.core.arrays import Array
 from workbench.core.dates import DAYS, as_numbers
-from workbench.series.calendars.civil import SECONDS_A_DAY, to_dates
-from workbench.series.calendars.zones import Zone, offsets_of, on_one_clock
+from workbench.reading.calendars.civil import SECONDS_A_DAY, to_dates
+from workbench.reading.calendars.zones import Zone, offsets_of, on_one_clock
 
 PLAIN, YEARS, ROWS = "units of x", "years", "rows"
 _LARGEST_EXACT = 2.0**53

@@ -7,10 +7,10 @@ import numpy as np
 from workbench.core.arrays import Array
 from workbench.core.dates import DAYS
 from workbench.core.errors import InputError
-from workbench.series.calendars.axis import YEARS, Axis
-from workbench.series.calendars.civil import DAYS_A_YEAR, SECONDS_A_DAY, to_dates, weekday
-from workbench.series.calendars.closures import closed_keys, date_keys, weekly_schedule
-from workbench.series.calendars.schedules import (
+from workbench.reading.calendars.axis import YEARS, Axis
+from workbench.reading.calendars.civil import DAYS_A_YEAR, SECONDS_A_DAY, to_dates, weekday
+from workbench.reading.calendars.closures import closed_keys, date_keys, weekly_schedule
+from workbench.reading.calendars.schedules import (
     Even,
     Monthly,
     Schedule,
@@ -21,7 +21,7 @@ from workbench.series.calendars.schedules import (
     monthly_schedule,
     yearly_schedule,
 )
-from workbench.series.reading.limits import MAX_ROWS
+from workbench.reading.limits import MAX_ROWS
 
 HOUR, DAY, WEEK = 1 / 24, 1.0, 7.0
 _LONGEST_FOR_CLOSURES = 30 * DAYS_A_YEAR

@@ -5,8 +5,8 @@ from scipy.ndimage import label
 from scipy.special import bdtr
 
 from workbench.core.arrays import Array
-from workbench.series.calendars.civil import SECONDS_A_DAY, to_index, weekday
-from workbench.series.calendars.schedules import Weekly
+from workbench.reading.calendars.civil import SECONDS_A_DAY, to_index, weekday
+from workbench.reading.calendars.schedules import Weekly
 
 _RARE = 0.2
 _MIN_OPEN_SHARE = 0.6

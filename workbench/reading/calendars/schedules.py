@@ -10,7 +10,7 @@ from pandas.errors import PerformanceWarning
 
 from workbench.core.arrays import Array
 from workbench.core.dates import dates_to_days
-from workbench.series.calendars.civil import (
+from workbench.reading.calendars.civil import (
     DAYS_A_MONTH,
     DAYS_A_YEAR,
     ONE_MONTH,

@@ -9,7 +9,7 @@ import pandas as pd
 
 from workbench.core.arrays import Array
 from workbench.core.dates import dates_to_days
-from workbench.series.calendars.civil import DAYS_A_YEAR, MINUTES_A_DAY, SECONDS_A_DAY, to_index
+from workbench.reading.calendars.civil import DAYS_A_YEAR, MINUTES_A_DAY, SECONDS_A_DAY, to_index
 
 _LARGEST_CLOCK_CHANGE = 7200
 """In seconds."""
