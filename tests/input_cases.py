@@ -261,6 +261,11 @@ CASES = {
         also=("load_autoencoder",),
     ),
     "evaluate": Case(lambda **given: probes.evaluate(**given).per_target, PROBED, BLIND_TO_BOTH),
+    "transfer": Case(
+        lambda features, labels: probes.transfer([features] * 2, labels)[0][1].per_target,
+        PROBED,
+        BLIND_TO_BOTH,
+    ),
     "evaluate_with_controls": Case(
         lambda control, **given: np.array(
             [s.r2 for s in probes.evaluate_with_controls(**given, controls={"c": control}).values()]
@@ -300,5 +305,6 @@ TAKE_NO_ARRAY = {
     *("sweep", "read_sweep", "run_experiment", "make_pairs", "layer_lens", "frequency_responses"),
     *("erasure_effect", "load_circuit", "kernel_alignment", "steer_frequency", "subspace_study"),
     *("solver_lens", "weight_lens", "train_autoencoder", "load_results"),
+    *("layer_similarity", "probe_transfer", "ClassScore"),
     *("InputError", "Effect", "PhaseInvariance", "Score", "Split"),
 }

@@ -23,7 +23,8 @@ from workbench.sweeps.spec import read_spec
 SMALL = {"n_pairs": 2, "n_context": 12}
 SIZES = ["--n-pairs", 4, "--n-context", 20]
 OWN_SETTINGS = {
-    "probe": {"n_tasks": 24},
+    **{name: {"n_tasks": 24} for name in ("probe", "transfer", "similarity")},
+    "lens": {"n_tasks": 2},
     "paths": {"paths": [["L0H1", "M1", "output"]]},
     "erasure": {"n_tasks": 24, "layers": "all"},
     "weights": {"n_tasks": 2, "tasks": ["noise"]},
@@ -54,7 +55,7 @@ def test_every_analysis_fills_the_table_beside_its_control(analysis, folder, tmp
     assert table["error"].dropna().tolist() == []
     assert table.query("source == 'model'")["value"].any()
     assert ("untrained twin" in set(table["source"])) == spec.get("controls", True)
-    assert not table.duplicated(["source", "quantity", "layer", "head", "item"]).any()
+    assert not table.filter(["source", "quantity", "layer", "head", "item"]).duplicated().any()
     shutil.rmtree(tmp_path / "cells")
     pd.testing.assert_frame_equal(read_sweep(tmp_path), table)
 

@@ -35,7 +35,6 @@ SMALL = {"n_context": 16, "n_pairs": 4, "n_tasks": 2}
 OWN_SETTINGS = {
     **{name: {"n_tasks": 30} for name in ("probe", "transfer", "similarity")},
     "erasure": {"n_tasks": 30},
-    "attribution": {"site": "pattern"},
     "weights": {"task": "spectral-mixture"},
     "implied-kernel": {"task": "spectral-mixture", "n_tasks": 1},
     "solver": {"task": "spectral-mixture"},
@@ -45,7 +44,6 @@ OWN_SETTINGS = {
         "n_features": 2,
         "k": 1,
         "steps": 2,
-        "n_context": 24,
     },
 }
 TWIN_IS_NO_RERUN = {"circuit", "edges", "similarity"}
@@ -82,9 +80,9 @@ def entry_of_the_table(name, model):
         assert own["faithfulness by size"].iloc[-1] == pytest.approx(1, abs=0.05)  # every edge
     if name not in TWIN_IS_NO_RERUN:
         twin = rows[rows["source"].isin(["untrained twin", "twin's autoencoder"])]["value"]
-        # An erasure's other control, shuffled labels, is among each model's own rows.
+        # Shuffled labels, and the blind kernel, are controls among each model's own rows.
         rerun = values_of(
-            rows_of(name, model.untrained_twin(), controls=name == "erasure"), "model"
+            rows_of(name, model.untrained_twin(), controls=name in ("erasure", "weights")), "model"
         )
         assert_allclose(twin, rerun, rtol=1e-3, atol=1e-5)
         assert not np.array_equal(twin, own)
@@ -146,7 +144,7 @@ def patching_map(model):
 def carried(model):
     """What an edge carries is what is lost when it is cut."""
     edges = interventions.edge_attribution(model, MATCHED, n_checked=1, controls=False)
-    top = edges.strongest(1).iloc[0]
+    top = edges.table().query("is_exact").iloc[0]
     name = f"{top.source}>{top.target}" + (f":{top.via}" if top.via else "")
     assert interventions.carried(model, MATCHED, name).effect.value == pytest.approx(top.effect)
 

@@ -325,7 +325,7 @@ def test_a_page_takes_a_served_file_and_its_python_reads_the_same_one(folder, na
     tasks = workbench.TaskSet(prior="frequency", n_tasks=8, n_context=16, n_query=4)
     workbench.train_autoencoder(folder / "tiny", tasks=tasks, out="sae", n_features=8, k=2, steps=5)
     page = pages_by_name(Catalogue(folder, data=[Path("long.csv")]))[name]
-    raw = {"model": "yours/tiny", "autoencoder": "yours/sae", "index": 3}
+    raw = {"model": "yours/tiny", "autoencoder": "yours/sae", "index": 3, "target": "kind"}
     raw["source" if name == "features" else "task"] = "yours/long.csv"
     for view in page.views:
         shown = shown_by(page, view, raw)

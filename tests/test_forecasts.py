@@ -220,7 +220,7 @@ def test_many_groups_are_forecast_in_batches_without_a_search(cli, shops, monkey
     monkeypatch.setattr(groups, "discover_dataset", noting)
     status, out, err = cli("discover", shops, "--group", "shop", "--forecast", 6, "--level", 80)
     table = pd.read_csv(io.StringIO(out))
-    assert (status, searched, table.group.nunique()) == (0, ["s5"], 101)
+    assert (status, searched, table.group.nunique()) == (2, ["s5"], 101)  # one is skipped
     assert "100 group(s)" in err and "1 group(s) ('s5'): The GP" in err and "'s6'" in err
     alone = workbench.discover(MONTHS[: SEEN - 1], sales(7)[: SEEN - 1]).forecast(6, level=0.8)
     assert table[table.group == "s7"].high.to_numpy() == pytest.approx(alone.high, rel=1e-4)

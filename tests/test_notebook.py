@@ -79,7 +79,7 @@ def test_plot_draws_what_is_no_result_object(name, model):
 
 
 def test_whatever_has_a_table_is_a_result():
-    assert {kind for kind in RETURNED if hasattr(kind, "table")} <= {*Result.__subclasses__()}
+    assert all(issubclass(kind, Result) for kind in RETURNED if hasattr(kind, "table"))
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,12 @@ def _scores(table: pd.DataFrame) -> tuple[pd.Series, dict[str, object]]:
     return either, r2_axis(table) | {"title": {"text": "test R², or AUC of classes"}}
 
 
+def _interval(table: pd.DataFrame, scores: pd.Series) -> theme.Trace:
+    """An experiment's table has only r2_low and r2_high."""
+    ends = table[["low", "high"] if "low" in table else ["r2_low", "r2_high"]]
+    return error_bars(scores, ends.iloc[:, 0], ends.iloc[:, 1])
+
+
 def with_unit(target: str) -> str:
     name = theme.text(target)
     return f"{name} (Hz)" if target in _IN_HERTZ else name
@@ -68,6 +74,11 @@ def scatter_figure(score: Score, targets: Sequence[str]) -> go.Figure:
     return with_table(drawn, _predictions(score, targets))
 
 
+def _with_shares(pairs: pd.DataFrame) -> pd.DataFrame:
+    counts = pairs.value_counts(sort=False).reset_index()
+    return counts.assign(share=counts["count"] / counts.groupby("truth")["count"].transform("sum"))
+
+
 def confusion_figure(score: Score) -> go.Figure:
     table = pd.DataFrame({"truth": score.truth, "predicted": score.predicted})
     drawn = figure(
@@ -75,7 +86,7 @@ def confusion_figure(score: Score) -> go.Figure:
         axis("the probe's class", type="category"),
         axis("true class", type="category", autorange="reversed"),
     )
-    return with_table(drawn, table.value_counts(sort=False).reset_index())
+    return with_table(drawn, _with_shares(table))
 
 
 def target_figure(score: Score, targets: Sequence[str], index: int) -> go.Figure:
@@ -99,7 +110,7 @@ def _score_lines(table: pd.DataFrame, along: str, x_axis: object) -> go.Figure:
     for source, own in table.groupby("source", sort=False):
         colour = COLOURS[sources.index(source)]
         scores = _scores(own)[0]
-        bars = error_bars(scores, own["low"], own["high"])
+        bars = _interval(own, scores)
         dash, width = ("solid", 3) if source == MODEL else ("dot", 1.5)
         style = {"mode": "lines+markers", "error_y": bars, "width": width}
         traces.append(line(own[along], scores, source, colour, dash, **style))
@@ -120,7 +131,7 @@ def score_bars_figure(table: pd.DataFrame, along: str, by: str) -> go.Figure:
     traces = []
     for name, own in table.groupby(by, sort=False):
         scores = _scores(own)[0]
-        bars = error_bars(scores, own["low"], own["high"])
+        bars = _interval(own, scores)
         data = {"x": [theme.text(v) for v in own[along]], "y": scores.to_numpy(), "error_y": bars}
         traces.append({"type": "bar", "name": theme.text(name), **data})
     drawn = figure(traces, axis(along, type="category"), _scores(table)[1], showlegend=True)

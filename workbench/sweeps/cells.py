@@ -176,9 +176,9 @@ def _groups(
     groups: dict[Analysis, Group] = {}
     for (_, _, key), together in sharing.items():
         tasks = _tasks_of(together[0], read)
-        together[0].reading(tasks).check(model)
         readable = tuple(run for run in together if not _site_fault(model, run))
         drawn = signatures([tasks]).get(key)
+        together[0].reading(tasks).check(model)
         prior = None if tasks.data else get_prior(tasks.prior)
         group = Group(subject, readable, tasks, prior, drawn)
         groups |= dict.fromkeys(together, group)

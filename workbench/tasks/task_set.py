@@ -76,7 +76,7 @@ class TaskSet(Spec):
     tasks_per_grid: PositiveInt = 1
     """Consecutive tasks that share their x, so that a model can share their attention."""
     seed: NonNegativeInt = 0
-    data: Data | None = None
+    data: Data | None = Field(default=None, exclude_if=lambda data: data is None)
     """In place of a prior: what `from_series` or `from_table` made. It fixes the sizes above."""
 
     @model_validator(mode="after")

@@ -35,9 +35,12 @@ class _Forecasts(TaskSet):
 
 
 def tasks_for(model: Hooked, tasks: TaskSet) -> TaskSet:
-    """A forecaster gets an even context, and the next steps as its queries."""
+    """A forecaster gets an even context, and the next steps that it reaches as its queries."""
     needs_steps = model.is_forecaster and tasks.spacing != "steps" and not tasks.data
-    return _Forecasts.parse(tasks.model_dump()) if needs_steps else tasks
+    if not needs_steps:
+        return tasks
+    reach = len(model.forecast_points(np.arange(np.max(tasks.n_context))))
+    return _Forecasts.parse(tasks.model_dump() | {"n_query": min(tasks.n_query, reach)})
 
 
 def training_tasks(tasks: TaskSet) -> TaskSet:
