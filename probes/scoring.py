@@ -188,7 +188,7 @@ def transfer(
 
     Each set is first standardised, so that a stream that only grows or shifts transfers fully.
     """
-    sets = [plain_array(own) for own in features]
+    sets = [finite_array(own, "features") for own in features]
     if len({own.shape for own in sets}) > 1 or sets[0].ndim != 2:
         raise ValueError("A probe moves only between features of one shape, [rows, width].")
     split = split or split_tasks(len(sets[0]), seed, classes=as_classes(labels, probe))

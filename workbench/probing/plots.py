@@ -18,7 +18,7 @@ from workbench.core.plotting.theme import (
     line,
     log_axis,
 )
-from workbench.probing.controls import CONTROLS, MODEL
+from workbench.probing.controls import CONTROLS_OF_SIGNALS, MODEL
 
 _DEFAULT_LOWEST_R2 = -0.15
 _MAX_NUMBERED_LAYERS = 8
@@ -82,7 +82,7 @@ def _with_shares(pairs: pd.DataFrame) -> pd.DataFrame:
 def confusion_figure(score: Score) -> go.Figure:
     table = pd.DataFrame({"truth": score.truth, "predicted": score.predicted})
     drawn = figure(
-        score.plot().to_plotly_json()["data"],
+        [score.plot().data[0].to_plotly_json()],
         axis("the probe's class", type="category"),
         axis("true class", type="category", autorange="reversed"),
     )
@@ -106,9 +106,9 @@ def target_figure(score: Score, targets: Sequence[str], index: int) -> go.Figure
 def _score_lines(table: pd.DataFrame, along: str, x_axis: object) -> go.Figure:
     """The score along one column of a probe table, a line for each source."""
     traces = []
-    sources = list(dict.fromkeys([MODEL, *CONTROLS, *table["source"]]))
+    sources = list(dict.fromkeys([MODEL, *CONTROLS_OF_SIGNALS, *table["source"]]))
     for source, own in table.groupby("source", sort=False):
-        colour = COLOURS[sources.index(source)]
+        colour = COLOURS[sources.index(source) % len(COLOURS)]
         scores = _scores(own)[0]
         bars = _interval(own, scores)
         dash, width = ("solid", 3) if source == MODEL else ("dot", 1.5)
