@@ -12,33 +12,34 @@ import numpy as np
 
 from workbench.core.errors import InputError
 from workbench.core.files import decode_text
-from workbench.series.reading.layout import LINES_TO_JUDGE, Row, has_values, without_comments
-from workbench.series.reading.limits import check_shape
-from workbench.series.reading.numbers import is_number
+from workbench.reading.layout import LINES_TO_JUDGE, Row, has_values, without_comments
+from workbench.reading.limits import check_shape
+from workbench.reading.numbers import is_number
 
 _SEPARATORS = "\t;|, "
 """Where several fit, the earlier is likelier."""
-_LINES_TO_CUT = 200
+_LINES_TO_CUT, _LONGEST_JUDGED = 200, 200_000
 _NEARLY_AS_GOOD, _FEW_LINES = 0.7, 0.3
 _MIN_ALIGNED = 3
 _OTHER_FORMATS = {
     r"<(!doctype|html|\?xml)": "a web page or XML",
     r'\{\s*"|\[\s*[\[{]': "JSON",
     r"%PDF": "a PDF",
-    r"(?s)(.*?[\x00-\x08]){5}": "not text",
+    r"(?s)(.*?[\x01-\x08]){5}": "not text",
 }
 _QUOTED = re.compile(r'''(?<![^\s,;|])"([^"]|""){0,300}"''')
 
 
 def _plain_text(content: bytes) -> str:
     check_shape(n_rows=max(content.count(b"\n"), content.count(b"\r")))
-    text = decode_text(content).rstrip("\x00\x1a")
+    # Loggers pad their files with NULs, and so does UTF-16 that lacks its mark.
+    text = decode_text(content).replace("\x00", "").rstrip("\x1a")
     for start, name in _OTHER_FORMATS.items():
         if re.match(start, text[:200].lstrip(), re.IGNORECASE):
             raise InputError(f"The file is {name}; give a CSV, a text table, xlsx or Parquet.")
     if not text or text.isspace():
         raise InputError("The file is empty.")
-    return unicodedata.normalize("NFC", text.replace("\x00", "").replace("\ufeff", ""))
+    return unicodedata.normalize("NFC", text.replace("\ufeff", ""))
 
 
 def _find_separator(head: list[str], sample: list[str], decimal: str | None) -> str:
@@ -112,9 +113,8 @@ def _split_aligned(line: str, ends: list[int]) -> list[str]:
 
 
 def _lines(text: str) -> Iterator[str]:
-    return io.TextIOWrapper(
-        io.BytesIO(text.encode()), "utf-8"
-    )  # StringIO takes four times the room
+    """A StringIO would take four times the room."""
+    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
 
 
 def read_rows(content: bytes, decimal: str | None) -> tuple[Iterator[Row], str]:
@@ -124,13 +124,10 @@ def read_rows(content: bytes, decimal: str | None) -> tuple[Iterator[Row], str]:
         text = text[stated.end() :]
     # A comment's prose may open a quotation that ends on a later line, or never.
     if comments := re.match(r"([#%] .*\n|[#%]?\n)+", text):
-        closed = [
-            own.replace('"', "") if own.count('"') % 2 else own for own in comments[0].split("\n")
-        ]
-        text = "\n".join(closed) + text[comments.end() :]
-    head = [
-        line.rstrip("\n")[: csv.field_size_limit()] for line in islice(_lines(text), LINES_TO_JUDGE)
-    ]
+        lines = comments[0].splitlines(keepends=True)
+        closed = [line.replace('"', "") if line.count('"') % 2 else line for line in lines]
+        text = "".join(closed) + text[comments.end() :]
+    head = [line[:_LONGEST_JUDGED].rstrip("\n") for line in islice(_lines(text), LINES_TO_JUDGE)]
     unquoted = _QUOTED.sub("0", "\n".join(head)).split("\n")
     with_digits = [[line] for line in unquoted if re.search(r"\d", line)]
     sample = [line for (line,) in without_comments(with_digits)]

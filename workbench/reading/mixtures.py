@@ -8,11 +8,11 @@ import pandas as pd
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Message, Note, Setting
-from workbench.series.calendars.axis import Axis
-from workbench.series.reading import roles
-from workbench.series.reading.dates import month_number
-from workbench.series.reading.selection import Aggregate
-from workbench.series.reading.table import EMPTY, NUMBER, TEXT, Column
+from workbench.reading import roles
+from workbench.reading.calendars.axis import Axis
+from workbench.reading.dates import month_number
+from workbench.reading.selection import Aggregate
+from workbench.reading.table import EMPTY, NUMBER, TEXT, Column
 
 _FEW = 0.02
 _MANY = 0.25
@@ -108,7 +108,7 @@ def _takes_turns(column: Column, x: Array, y: Array, rows: Array) -> bool:
     labels = map(column.cell, rows[np.unique(codes, return_index=True)[1]])
     if sum(not (_NO_NAME.fullmatch(label) or month_number(label)) for label in labels) < 2:
         return False
-    n_turns, steps = np.count_nonzero(np.diff(codes[order])), np.diff(x[order])
+    n_turns, steps = int(np.count_nonzero(np.diff(codes[order]))), np.diff(x[order])
     alternates = n_turns > 2 * len(distinct)
     if roles.is_series_heading(column.name):
         return alternates or _effect(codes, y) > _LARGE_EFFECT
