@@ -1,7 +1,8 @@
 """Running a benchmark by name."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -24,7 +25,7 @@ from workbench.benchmarks import (
 from workbench.core.errors import unknown
 from workbench.core.tables import write_csv
 
-PARTS: dict[str, Mapping[str, Callable[[Settings], Iterable[Measurement]]]] = {
+PARTS: dict[str, Mapping[str, Any]] = {
     "models": models.PARTS,
     "interventions": interventions.PARTS,
     "features": features.PARTS,

@@ -123,7 +123,7 @@ def memory(settings: Settings) -> Iterator[Measurement]:
 
 def own_series(settings: Settings) -> Iterator[Measurement]:
     """CPU time is that of building the set, splitting it and collecting, without the imports."""
-    found = []
+    found: list[dict[str, float]] = []
     for n_series in (settings.size(1000, 20), settings.size(10_000, 200)):
         settings.progress(f"collecting {n_series:,} series", len(found), 2)
         with TemporaryDirectory() as folder:

@@ -175,7 +175,7 @@ def refuse_beyond_band(
 ) -> None:
     """For grids [tasks, points] in the data's units, y [tasks, M, points] and what was decoded."""
     window, stretch = onto_window(x)
-    for task in np.flatnonzero(_is_missed(window, y, top_hz)):
+    for task in np.flatnonzero(_is_missed(window, y, top_hz)).tolist():
         covered = _covered(kernels[task], stretch[task], y[task], top_hz)
         if _is_missed(window[[task]], y[[task]], top_hz, covered)[0]:
             raise BeyondBand(

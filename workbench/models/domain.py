@@ -85,7 +85,7 @@ def _excess(ends: tuple[Tensor, Tensor], queries: Tensor, is_stationary: bool) -
     if is_stationary:
         first, last = least.clamp(max=0) - _HALF_WINDOW, most.clamp(min=1) + _HALF_WINDOW
     else:
-        first, last = -_MARGIN / 2, 1 + _HALF_WINDOW
+        first, last = least.new_tensor(-_MARGIN / 2), most.new_tensor(1 + _HALF_WINDOW)
     return torch.maximum(first - queries, queries - last).amax(2)
 
 

@@ -273,8 +273,8 @@ def _find_layout(head: list[list[Any]], separator: str) -> _Layout:
     top = [index for index, row in enumerate(rows) if any(row)][:_MAX_TITLE_ROWS]
     timed = list(islice((index for index in top if time_headings(rows[index])), 3))
     if 0 < len(timed) < 3 and timed[-1] != top[-1]:  # years along the header, and not in each row
-        header = rows[timed[-1]]
-        return _Layout(timed[-1] + 1, header, [EMPTY] * len(header), separator)
+        times = rows[timed[-1]]
+        return _Layout(timed[-1] + 1, times, [EMPTY] * len(times), separator)
     valued = without_comments(list(filter(has_values, rows)))
     if not valued:
         raise NoTable("The file has no rows of numbers or dates.")

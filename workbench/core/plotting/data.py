@@ -1,13 +1,13 @@
 """The numbers behind a figure, and the sentence that goes with it."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-Table = pd.DataFrame | Callable[[], pd.DataFrame]
+Table: TypeAlias = pd.DataFrame | Callable[[], pd.DataFrame]
 """A function is called only when the table is asked for, so a large one slows no redraw."""
 
 

@@ -80,7 +80,7 @@ class Crowding:
 class _Bins(NamedTuple):
     """Each point's two nearest bins and its share in each, as [grid, 2 · points]."""
 
-    index: Tensor
+    bins: Tensor
     shares: Tensor
 
     @classmethod
@@ -93,13 +93,13 @@ class _Bins(NamedTuple):
 
     def smoothed(self) -> Tensor:
         """[grid, width, bin]: Σ exp(−τ²/2σ²) over the points."""
-        empty = self.shares.new_zeros(len(self.index), _N_BINS)
-        histogram = empty.scatter_add(1, self.index, self.shares)
+        empty = self.shares.new_zeros(len(self.bins), _N_BINS)
+        histogram = empty.scatter_add(1, self.bins, self.shares)
         return torch.fft.irfft(torch.fft.rfft(histogram)[:, None] * _WINDOWS.to(empty.device))
 
     def read(self, smoothed: Tensor) -> Tensor:
         """[grid, width, points]"""
-        at_bins = smoothed.gather(2, self.index[:, None].expand(-1, len(_WIDTHS), -1))
+        at_bins = smoothed.gather(2, self.bins[:, None].expand(-1, len(_WIDTHS), -1))
         return (at_bins * self.shares[:, None]).unflatten(2, (2, -1)).sum(2)
 
 

@@ -212,8 +212,8 @@ class HookedPFN(HeadWeights, Hooked):
         if self.input_encoder:
             return self.input_encoder(k)
         if self.spectrum_encoder:
-            grids = (points[:: len(v) // len(k), :, 0] for points in (x, x_query))
-            crowding = Crowding.of(*grids, self.domain or DEFAULT_DOMAIN, like=v)
+            context, queries = (points[:: len(v) // len(k), :, 0] for points in (x, x_query))
+            crowding = Crowding.of(context, queries, self.domain or DEFAULT_DOMAIN, like=v)
             return self.spectrum_encoder(len(v), v.shape[1], crowding)
         return None
 
