@@ -62,8 +62,9 @@ def test_a_long_table_brings_its_labels_and_calendars(rng, tmp_path, form):
     assert tasks.clusters().tolist() == np.arange(12).repeat(2).tolist()
 
 
-def test_series_that_follow_one_another_are_not_joined(rng):
-    frame = pd.DataFrame({"unique_id": np.arange(3).repeat(20), "y": rng.normal(size=60)})
+@pytest.mark.parametrize(("heading", "names"), [("unique_id", [7, 8, 9]), ("who", ["a", "b", "c"])])
+def test_series_that_follow_one_another_are_not_joined(rng, heading, names):
+    frame = pd.DataFrame({heading: np.repeat(names, 20), "y": rng.normal(size=60)})
     assert TaskSet.from_series(frame).n_tasks == 3
 
 

@@ -1,7 +1,6 @@
 """What is particular to the spectral decoders, and what no decoder may do with fast cycles."""
 
 import shutil
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,6 @@ from hypothesis import strategies as st
 
 import workbench
 from workbench.benchmarks.spectral import X_LAWS
-from workbench.core.errors import InputWarning
 from workbench.decoders.band import share_beyond
 from workbench.decoders.training import DecoderRecipe, train_decoder
 from workbench.decoders.windows import kept_points, onto_window
@@ -58,8 +56,7 @@ def test_crowded_x_is_decoded_alike_alone_in_company_and_under_a_hook(law, rng):
 def test_harmonics_are_continued_above_the_band(rng):
     x, fundamental = rng.uniform(-1, 1, 150), 2.4
     y = draw_exact(Periodic(1 / fundamental, 0.2), x, rng) + rng.normal(0, 0.01, len(x))
-    with warnings.catch_warnings(action="ignore", category=InputWarning):
-        spectrum = workbench.decode(x, y, decoder="spectral").spectrum
+    spectrum = workbench.decode(x, y, decoder="spectral").spectrum
     harmonics = fundamental * np.arange(8, 11)
 
     def power_near(centres):

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import threading
 import time
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -17,9 +16,9 @@ import pytest
 import torch
 from astropy.utils.masked import Masked
 
-from workbench.cli.console import as_flag, plain_warnings
+from workbench.cli.console import as_flag
 from workbench.core.arrays import as_finite, as_floats
-from workbench.core.errors import InputError, InputWarning, Setting, worded
+from workbench.core.errors import InputError, Setting, worded
 from workbench.core.files import read_versioned, replacing, write_text, write_versioned
 from workbench.core.memo import Memo
 from workbench.models.names import short_names
@@ -96,13 +95,6 @@ def test_a_read_only_file_is_refused(tmp_path):
     with pytest.raises(InputError, match="read-only"):
         write_text(file, "new")
     assert file.read_text() == "old"
-
-
-def test_the_command_prints_a_doubt_once_as_one_line(capsys):
-    with plain_warnings():
-        for _ in range(2):
-            warnings.warn("x is\nodd.", InputWarning, stacklevel=1)
-    assert capsys.readouterr().err == "Warning: x is odd.\n"
 
 
 def test_each_front_end_words_an_errors_setting_its_own_way():

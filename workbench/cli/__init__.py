@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from workbench.cli import analyse, circuit, discover, features, figures, research, tools
-from workbench.cli.console import plain_warnings, warn
+from workbench.cli.console import warn
 from workbench.core.errors import InputError
 
 app = typer.Typer(
@@ -71,8 +71,7 @@ def main(arguments: list[str] | None = None) -> None:
             # Windows gives a file or a pipe its legacy code page, which has no 東京.
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     try:
-        with plain_warnings():
-            app(arguments, prog_name="workbench")
+        app(arguments, prog_name="workbench")
     except InputError as error:
         warn(error, "Error")
         sys.exit(2)

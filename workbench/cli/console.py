@@ -5,15 +5,13 @@ import os
 import runpy
 import shlex
 import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workbench.core.errors import InputError, InputWarning, Setting, worded
+from workbench.core.errors import InputError, Setting, worded
 from workbench.core.progress import Bar
 
 if TYPE_CHECKING:
@@ -52,24 +50,6 @@ def as_flag(setting: Setting) -> str:
 
 def warn(message: object, label: str = "Warning") -> None:
     print(f"{label}: {printable(worded(message, as_flag))}", file=sys.stderr)
-
-
-@contextmanager
-def plain_warnings() -> Iterator[None]:
-    """Print each distinct `InputWarning` once, as one line; other warnings keep Python's form."""
-    said: set[str] = set()
-    show_in_full = warnings.showwarning
-
-    def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
-        if not issubclass(category, InputWarning):
-            show_in_full(message, category, *where, **more)
-        elif str(message) not in said:
-            said.add(str(message))
-            warn(message)
-
-    with warnings.catch_warnings(action="always", category=InputWarning):
-        warnings.showwarning = show
-        yield
 
 
 def print_json(value: Any) -> None:

@@ -1,4 +1,4 @@
-"""The one exception and the one warning that mean "the input is at fault"."""
+"""The one exception that means "the input is at fault", and the messages that it is made of."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -37,12 +37,19 @@ class Message:
             for part in self.parts
         )
 
+    def settings(self) -> Iterator[Setting]:
+        for part in self.parts:
+            if isinstance(part, Message):
+                yield from part.settings()
+            elif isinstance(part, Setting):
+                yield part
+
     def __str__(self) -> str:
         return self.worded(str)
 
 
 def worded(message: object, wording: Wording) -> str:
-    """Any message, error or warning as text, with its settings in a front end's own words."""
+    """Any message or error as text, with its settings in a front end's own words."""
     return message.worded(wording) if isinstance(message, Message) else str(message)
 
 
@@ -59,10 +66,6 @@ class InputError(Message, ValueError):
 
 class MissingPart(InputError):
     """The model lacks something that was asked of it."""
-
-
-class InputWarning(Message, UserWarning):
-    """A remark on a result that is right; the command line prints it as one line."""
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:

@@ -6,7 +6,7 @@ import threading
 
 from cachetools import LRUCache
 
-from workbench.core.errors import InputError, Setting
+from workbench.core.errors import InputError
 from workbench.core.memory import return_freed_memory
 from workbench.reading.files import Upload, table_of
 
@@ -20,17 +20,6 @@ _MAX_NAME = 100
 
 def _weigh(upload: Upload) -> int:
     return len(upload.content) + _OVERHEAD_BYTES
-
-
-def _names_a_setting(error: InputError) -> bool:
-    named: list[Setting] = []
-
-    def noted(setting: Setting) -> str:
-        named.append(setting)
-        return ""
-
-    error.worded(noted)
-    return bool(named)
 
 
 class Uploads:
@@ -75,7 +64,7 @@ class Uploads:
         try:
             message = f"Read {len(table_of(upload).lines):,} rows from {upload.name}."
         except InputError as error:
-            if not _names_a_setting(error):
+            if not any(error.settings()):
                 raise InputError(f"{upload.name}: ", error) from None
             message = f"{upload.name} needs a setting before it can be read."  # the views say which
         key = self.keep(upload)

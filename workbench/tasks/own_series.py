@@ -1,6 +1,6 @@
 """Reading a user's series with their labels, and cutting them into tasks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,11 +11,12 @@ from workbench.core.arrays import Array, as_finite, as_floats
 from workbench.core.errors import InputError, Message, Setting
 from workbench.reading.calendars.axis import Axis, axis_of
 from workbench.reading.calendars.calendar import Calendar
+from workbench.reading.choosing import ROW_NUMBER
 from workbench.reading.columns import Dataset, reshaped, select
 from workbench.reading.marks import without_marks
 from workbench.reading.roles import is_identifier_heading, is_series_heading
 from workbench.reading.selection import Selection
-from workbench.reading.table import NUMBER, Column, Table
+from workbench.reading.table import NUMBER, TEXT, Column, Table
 from workbench.tasks.batch import Labels
 from workbench.tasks.data import Points, SeriesData
 from workbench.tasks.own_labels import (
@@ -122,14 +123,6 @@ def _from_arrays(data: Any, labels: Any, groups: Any, selection: Selection) -> C
     return Collection("series", *_with_labels(series, {} if labels is None else labels), groups)
 
 
-def _settings(message: Message) -> Iterator[Setting]:
-    for part in message.parts:
-        if isinstance(part, Message):
-            yield from _settings(part)
-        elif isinstance(part, Setting):
-            yield part
-
-
 def _ours(part: Any) -> Any:
     """What the reader calls a group is a series here."""
     if isinstance(part, Message):
@@ -142,18 +135,27 @@ def _datasets(table: Table, selection: Selection) -> tuple[list[Dataset], Select
     try:
         return select(table, selection), selection
     except InputError as error:
-        advised = (own.value for own in _settings(error) if own.name == "group")
+        advised = (own.value for own in error.settings() if own.name == "group")
         keys = next(advised, None)
         if not keys or tuple(keys) == selection.group:
             raise InputError(_ours(error)) from None
         return _datasets(table, selection.replace(group=keys))
 
 
+def _n_runs(column: Column) -> int:
+    return 1 + int(np.count_nonzero(np.diff(column.codes)))
+
+
 def _names_a_series(column: Column) -> bool:
-    """Even where the series follow one another in time, or have none."""
-    n_runs = 1 + int(np.count_nonzero(np.diff(column.codes)))
+    """Even where the series follow one another in time."""
     is_headed = is_series_heading(column.name) or is_identifier_heading(column.name)
-    return is_headed and 1 < n_runs <= len(column.codes) / MIN_CONTEXT
+    return is_headed and 1 < _n_runs(column) <= len(column.codes) / MIN_CONTEXT
+
+
+def _is_in_blocks(column: Column) -> bool:
+    """Whether each text has one stretch of rows, as the names of series without a time have."""
+    n_names = column.codes.max() + 1
+    return column.kind == TEXT and _n_runs(column) == n_names <= len(column.codes) / MIN_CONTEXT
 
 
 def _of_each(values: Array, datasets: list[Dataset]) -> Array | None:
@@ -176,6 +178,9 @@ def _from_table(data: Any, labels: Any, groups: Any, selection: Selection) -> Co
     hidden = {c for c in apart if c.kind == NUMBER} - set(keys)  # lest one be taken for y
     visible = replace(table, columns=[c for c in table.columns if c not in hidden])
     datasets, selection = _datasets(visible, selection)
+    if datasets[0].x_names == [ROW_NUMBER] and not selection.group:
+        blocks = [c.name for c in table.columns if c not in named and _is_in_blocks(c)]
+        datasets, selection = _datasets(visible, selection.replace(group=blocks))
     if empty := [data.group for data in datasets if not len(data.rows)]:
         raise InputError(f"Series {empty[0]} has no usable row.")
     series = [
