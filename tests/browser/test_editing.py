@@ -51,5 +51,5 @@ def test_steering_is_described_truly_at_the_sliders_ends(tab):
     expect(note(tab, "intervene-steered")).to_contain_text("The probe has seen only 0.5 to 5 Hz")
     expect(tab.locator("#intervene-steered-view-code")).to_contain_text("by=4.0")
     show(tab, "intervene-spectrum")
-    peak = float(note(tab, "intervene-spectrum").inner_text().split()[-2])
+    peak = float(re.search(r"→ ([\d.]+) Hz", note(tab, "intervene-spectrum").inner_text())[1])
     assert 6 < peak < plotted(tab, "intervene-spectrum", "graph.layout.xaxis.range[1]")
