@@ -6,8 +6,8 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
@@ -17,6 +17,9 @@ from filelock import FileLock, Timeout
 from workbench.core.errors import InputError
 
 FORMAT_VERSION = 1
+"""Of every format that has never changed."""
+Migration = Callable[[dict[str, Any]], dict[str, Any]]
+"""Takes the body of a file from one version to the next."""
 _ANYONE_WRITES = 0o222
 _BYTES_SNIFFED = 2000
 
@@ -102,6 +105,26 @@ def write_bytes(path: Path, content: bytes) -> None:
         scratch.write_bytes(content)
 
 
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Files that belong together: if it is stopped or fails, all of them stay as they were."""
+
+    def held(path: Path) -> bytes | None:
+        return read_bytes(path) if path.is_file() else None
+
+    before = {path: held(path) for path in contents}
+    try:
+        with ExitStack() as renames:
+            for path, content in contents.items():
+                renames.enter_context(replacing(path)).write_bytes(content)
+    except BaseException:
+        for path, old in before.items():
+            if old is None and path.is_file():
+                path.unlink()
+            elif old is not None and held(path) != old:
+                write_bytes(path, old)
+        raise
+
+
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 
@@ -139,14 +162,16 @@ def _checksum(body: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def versioned_json(kind: str, body: dict[str, Any]) -> str:
-    header = {"format": f"pfn-workbench/{kind}", "version": FORMAT_VERSION}
+def versioned_json(kind: str, body: dict[str, Any], version: int = FORMAT_VERSION) -> str:
+    header = {"format": f"pfn-workbench/{kind}", "version": version}
     whole = {**header, "checksum": _checksum(body), **body}
     return json.dumps(whole, indent=1, allow_nan=False) + "\n"
 
 
-def write_versioned(path: Path, kind: str, body: dict[str, Any]) -> None:
-    write_text(path, versioned_json(kind, body))
+def write_versioned(
+    path: Path, kind: str, body: dict[str, Any], version: int = FORMAT_VERSION
+) -> None:
+    write_text(path, versioned_json(kind, body, version))
 
 
 def is_ours(path: Path, kind: str) -> bool:
@@ -166,8 +191,13 @@ def refuse_foreign(paths: Iterable[Path]) -> None:
         )
 
 
-def read_versioned(path: Path, kind: str, *required: str) -> dict[str, Any]:
-    """The body of a file that `write_versioned` wrote, with at least the `required` keys."""
+def read_versioned(
+    path: Path, kind: str, *required: str, migrations: Sequence[Migration] = ()
+) -> dict[str, Any]:
+    """The body of a file that `write_versioned` wrote, with at least the `required` keys.
+
+    `migrations` lead from version 1 to the newest, which is the one that is returned.
+    """
     text = read_text(path)
     try:
         body = json.loads(text)
@@ -175,16 +205,18 @@ def read_versioned(path: Path, kind: str, *required: str) -> dict[str, Any]:
         raise InputError(f"{path} is damaged or not JSON: {error}.") from None
     if not isinstance(body, dict) or body.pop("format", None) != f"pfn-workbench/{kind}":
         raise InputError(f"{path} is not a PFN Workbench {kind} file.")
-    version = body.pop("version", None)
-    if version != FORMAT_VERSION:
+    version, newest = body.pop("version", None), FORMAT_VERSION + len(migrations)
+    if version not in range(FORMAT_VERSION, newest + 1):  # another program may write 1 as 1.0
         raise InputError(
-            f"{path} has format version {version!r} and this release reads version "
-            f"{FORMAT_VERSION}. If a newer release wrote it, upgrade PFN Workbench."
+            f"{path} has format version {version!r} and this release reads up to version "
+            f"{newest}. If a newer release wrote it, upgrade PFN Workbench."
         )
-    if absent := [key for key in required if key not in body]:
+    if absent := [key for key in required if body.get(key) is None]:
         raise InputError(f"{path} is damaged: it lacks {', '.join(absent)}.")
     if (checksum := body.pop("checksum", None)) and checksum != _checksum(body):
         raise InputError(
             f'{path} was edited or damaged. If the edit is deliberate, delete its "checksum" line.'
         )
+    for migrate in migrations[int(version) - FORMAT_VERSION :]:
+        body = migrate(body)
     return body

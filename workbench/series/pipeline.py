@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError, unknown
+from workbench.core.errors import InputError, Note, Setting, unknown
 from workbench.core.progress import Progress, in_notebook
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.families import ZERO, SpectralMixture
 from workbench.series.calendar_periods import with_events, without_mimics
 from workbench.series.calendars.axis import Axis
 from workbench.series.calendars.calendar import Calendar
-from workbench.series.draft import Draft
 from workbench.series.events import Event, event_levels, find_events
 from workbench.series.fitting import Fitter
 from workbench.series.history import History
@@ -22,11 +21,11 @@ from workbench.series.inputs import as_dataset
 from workbench.series.periods import FAINTEST, Period, report_periods
 from workbench.series.proposals import DECODER, PERIODOGRAM, propose
 from workbench.series.reading.columns import Dataset
-from workbench.series.reading.hints import hint, hints_for_python
 from workbench.series.result import MAX_ROWS_ADDITIVE, Discovery, Fit
 from workbench.series.rows import Rows, prepare_rows
 from workbench.series.sampling import Sampling
 from workbench.series.search import Search
+from workbench.series.search_state import SearchState
 from workbench.series.series import MIN_ROWS, find_level_shifts, find_outliers, standardise
 from workbench.series.structure import N_BACKGROUND, Structure
 
@@ -81,19 +80,19 @@ def _fit_input(x: Array, y: Array, errors: Array, settings: _Settings) -> _Searc
         structure, _ = Fitter(series, sampling, len(series.t)).fit_background()
         return _Searched(Fit(series, units, structure))
     proposals = propose(series, sampling, settings.device) if DECODER in settings.sources else []
-    draft = Draft(series, sampling, proposals, settings.sources, band)
-    search = Search(series, draft)
+    state = SearchState(series, sampling, proposals, settings.sources, band)
+    search = Search(series, state)
     structure = search.run(settings.progress)
     warnings = []
-    if draft.fitter.is_subset:
+    if state.fitter.is_subset:
         warnings.append(
             f"Long series, so the GP is approximate: weights, bandwidths and noise are fitted on "
-            f"{len(draft.subset.t):,} rows. Detection, periods and predictions use all."
+            f"{len(state.subset.t):,} rows. Detection, periods and predictions use all."
         )
     if sampling.is_capped or (settings.min_period and band[1] > sampling.top * 1.001):
         warnings.append(f"Periods under {units.span / sampling.top:.4g} cannot be resolved here.")
-    if len(structure.lines) >= draft.most_lines:
-        warnings.append(f"The search stopped at {draft.most_lines} peaks; there may be more.")
+    if len(structure.lines) >= state.max_lines:
+        warnings.append(f"The search stopped at {state.max_lines} peaks; there may be more.")
     periods = report_periods(structure, series, sampling, units, band, search.contrast_test())
     return _Searched(Fit(series, units, structure), periods, warnings)
 
@@ -113,8 +112,11 @@ def _shared_x_warnings(x: Array, data: Dataset) -> list[str]:
     if data.aggregate or not len(shared):
         return []
     return [
-        f"{len(shared)} row(s) share an x with another, and were averaged; "
-        f"{hint('aggregate', 'sum')} adds them up."
+        Note(
+            f"{len(shared)} row(s) share an x with another, and were averaged; ",
+            Setting("aggregate", "sum"),
+            " adds them up.",
+        )
     ]
 
 
@@ -284,13 +286,12 @@ def discover(
     `error` name columns, and `time`, `where`, `missing`, `date_order`, `decimal` and `grid` act
     as the flags do. `axis` is for x that is already in days. Bad input raises ValueError.
     """
-    with hints_for_python():
-        return discover_dataset(
-            as_dataset(x, y, error, axis, choices),
-            log=log,
-            min_period=min_period,
-            max_period=max_period,
-            sources=sources,
-            device=device,
-            progress=progress,
-        )
+    return discover_dataset(
+        as_dataset(x, y, error, axis, choices),
+        log=log,
+        min_period=min_period,
+        max_period=max_period,
+        sources=sources,
+        device=device,
+        progress=progress,
+    )

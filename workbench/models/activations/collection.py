@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from probes.pooling import POOLINGS, pool
 from probes.results import Result
@@ -17,9 +18,9 @@ from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.core.files import replacing
 from workbench.core.memory import POINTS_IN_CACHE
 from workbench.core.progress import Progress, in_notebook
-from workbench.models.activations.identity import is_edited, require_batch_first, store_key
+from workbench.models.activations.identity import store_key
 from workbench.models.activations.power import POWER, PowerPooling
-from workbench.models.activations.store import Rows, Store
+from workbench.models.activations.store import ColumnBatches, Store
 from workbench.models.hooked import Hooked
 from workbench.models.registry import as_model
 from workbench.models.sites import PATTERNS
@@ -51,12 +52,26 @@ class Activations(Result):
             parts.append(pd.DataFrame(flat, columns=[f"{site}[{i}]" for i in range(flat.shape[1])]))
         return pd.concat(parts, axis=1)
 
+    def plot(self) -> Any:
+        """Each site's principal plane, coloured by the first label."""
+        from workbench.models.activations import plots
+
+        return plots.principal_planes(self.arrays, self.labels)
+
     def save(self, path: str | Path) -> None:
         """Write a NumPy `.npz` with the keys `activations/SITE` and `labels/NAME`."""
         groups = {"activations": self.arrays, "labels": self.labels}
         named: Any = {f"{group}/{k}": v for group, part in groups.items() for k, v in part.items()}
         with replacing(Path(path)) as scratch, scratch.open("wb") as file:
             np.savez(file, **named)
+
+
+def require_batch_first(hook: str, activation: Any, n_tasks: int) -> None:
+    if activation.shape[:1] != (n_tasks,):
+        raise InputError(
+            f"Site {hook!r} is not batch first: {list(activation.shape)} for {n_tasks} tasks. "
+            "If it has a batch axis, attach finds it when given an example=(x, y, x_query)."
+        )
 
 
 @torch.no_grad()
@@ -76,6 +91,8 @@ def _run(model: Hooked, x: Array, y: Array, columns: list[Column]) -> dict[Colum
     hooks = list(dict.fromkeys(hook for hook, _ in columns))
     step = max(POINTS_IN_CACHE // y.shape[1], 1)
     has_one_grid = (x == x[0]).all()
+    if min(step, len(y)) == y.shape[1]:
+        step = y.shape[1] - 1  # as many tasks as points would hide a site that is not batch first
     power = None
     for start in range(0, len(y), step):
         rows = slice(start, start + step)
@@ -122,14 +139,15 @@ def collect_columns(
             raise InputError("Attention patterns are not stored; read them with run_with_cache.")
         if pooling == UNPOOLED and isinstance(tasks.n_context, tuple):
             raise InputError("Unpooled activations need one fixed n_context.")
-    if any(point.has_hooks() for point in model.hook_points()):
-        raise InputError("The model has hooks attached, and the store keeps only plain runs.")
-    key = store_key(model, tasks, [hook for hook, _ in wanted.values()])
+    with model.lock:
+        if any(point.has_hooks() for point in model.hook_points()):
+            raise InputError("The model has hooks attached, and the store keeps only plain runs.")
+    key = store_key(model, tasks)
     key["average"] = average
     group = tasks.realisations if average else 1
     extras = {**(derived or {}), "labels": _label_table}
 
-    def compute(missing: list[str]) -> Rows:
+    def compute(missing: list[str]) -> ColumnBatches:
         needed = {name: wanted[name] for name in missing if name in wanted}
         for index, batch in enumerate(tasks.batches()):
             found = read_columns(model, batch.x, batch.y, list(needed.values()))
@@ -144,7 +162,7 @@ def collect_columns(
 
     n_rows = tasks.n_tasks * tasks.realisations // group
     store, request = store or Store(), (key, [*wanted, *extras], n_rows, compute)
-    stored = _unshared(store, *request) if is_edited(model) else store.columns(*request)
+    stored = _unshared(store, *request) if model.is_edited else store.columns(*request)
     labels = dict(zip(key["labels"], np.array(stored.pop("labels")).T[1:], strict=True))
     return {wanted.get(name, name): values for name, values in stored.items()}, labels
 
@@ -181,3 +199,39 @@ def collect(
     columns = {site: (hooked.hook_at(site), pooling) for site in names}
     found, labels = collect_columns(hooked, task_set, columns.values(), None, store, progress)
     return Activations({site: found[column] for site, column in columns.items()}, labels)
+
+
+def as_rows(activation: Tensor) -> Tensor:
+    """[batch, row, width]. Heads, or a table's cells, lie side by side in a row."""
+    if activation.ndim < 3:
+        return activation.reshape(len(activation), 1, -1)
+    return activation.flatten(2)
+
+
+@torch.no_grad()
+def read_rows(model: Hooked, hook: str, x: Array, y: Array, x_query: Array) -> Tensor:
+    """[batch, row, width] for a batch of tasks."""
+    activation = model.run_with_cache(x, y, x_query, names_filter=hook)[1][hook]
+    require_batch_first(hook, activation, len(y))
+    return as_rows(activation).float()
+
+
+def collect_rows(
+    model: Hooked,
+    tasks: TaskSet,
+    hook: str,
+    store: Store | None = None,
+    progress: Progress = in_notebook,
+) -> Array:
+    """[task, row, width], memory-mapped. A second call reads them from the store."""
+    if hook.endswith(PATTERNS):
+        raise InputError("Attention patterns are not stored; choose another site.")
+
+    def read(batch: Batch) -> Array:
+        rows = read_rows(model, hook, batch.x, batch.y, batch.x_query).cpu().numpy()
+        if not np.isfinite(rows).all():
+            raise InputError(f"The activations at {hook} hold NaN or infinity.")
+        return rows
+
+    name = f"{hook}.held-out"
+    return collect_columns(model, tasks, [], {name: read}, store, progress)[0][name]

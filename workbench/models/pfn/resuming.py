@@ -101,20 +101,23 @@ class Resumption:
         for first in range(0, len(edits), at_once):
             edited = torch.stack([edit(z) for edit in edits[first : first + at_once]], dim=1)
             changes = edited.sub_(z[:, None]).flatten(-2) @ write
-            h = self._finish(layer, changes.add_(resid_mid[:, None]))
-            yield from self.model.unembed(h).unflatten(0, changes.shape[:2]).unbind(1)
+            with self.model.lock:
+                out = self.model.unembed(self._finish(layer, changes.add_(resid_mid[:, None])))
+            yield from out.unflatten(0, changes.shape[:2]).unbind(1)
 
     def _finish(self, layer: int, resid_mid: Tensor) -> Tensor:
         """From [batch, copies, pos, d_model] after the layer's attention, to the last H."""
         blocks = self.model.blocks
         batch, copies = resid_mid.shape[:2]
-        resid = _add_mlp(blocks[layer], resid_mid.flatten(0, 1), self.n_query)
+        resid = resid_mid.flatten(0, 1)
         later = range(layer + 1, len(blocks))
-        if later and not (self.patterns or self.is_cross):
-            sources = _repeated(self.sources[layer + 1], batch, copies)
+        if not (self.patterns or self.is_cross):
+            sources = _repeated(self.sources[min(layer + 1, len(blocks) - 1)], batch, copies)
+            resid = resid.add_(blocks[layer].feed_forward(resid, sources))
             for index in later:
                 resid = blocks[index](resid, sources)
             return resid
+        resid = _add_mlp(blocks[layer], resid, self.n_query)
         for index in later:
             if self.is_cross:
                 k, v = self.cache["k", index], self.cache["v", index]

@@ -1,7 +1,6 @@
 """What was measured of an autoencoder and of each of its features, and that record's file."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from workbench.probing.features.effects import EDITS, MEASURES
 from workbench.probing.features.quantities import MEANINGS
 from workbench.tasks import TaskSet
 
-AUTOENCODER, NO_MATCH = "autoencoder", "none"
+AUTOENCODER, TWINS_AUTOENCODER, NO_MATCH = "autoencoder", "twin's autoencoder", "none"
 KIND = "feature-report"
 _EFFECTS = [f"{edit}_{measure}" for edit in EDITS for measure in MEASURES]
 _TABLES = {
@@ -29,10 +28,6 @@ _TABLES = {
 """Each table, with the columns that its readers rely on."""
 _WHOLE_NUMBERS = ("units", "dead", "unit", "feature", "rank", "task", "row")
 _SAMPLE_SIZE = 8
-
-
-def plots() -> Any:
-    return import_module("workbench.probing.features.plots")
 
 
 def task_sample(tasks: TaskSet) -> list[float]:
@@ -96,9 +91,11 @@ class Feature(Result):
 
     def plot(self, quantity: str | None = None) -> Any:
         """Its tuning curves: by default, for the quantities that match best."""
+        from workbench.probing.features import plots
+
         if self.tuning.empty:
             raise InputError("These tasks have no true quantity that varies.")
-        return plots().tuning_figure(self.table(quantity))
+        return plots.tuning_figure(self.table(quantity))
 
     def __repr__(self) -> str:
         return f"{self.meaning} {self.use}"
@@ -125,6 +122,7 @@ class FeatureReport(Result):
     examples: pd.DataFrame
     tuning: pd.DataFrame
     """A row for each live feature and quantity; `at` and `activity` hold a curve each."""
+    notes: tuple[str, ...] = ()
 
     def table(self) -> pd.DataFrame:
         """`comparison`, with the R² of each dictionary's best unit as "match_QUANTITY" columns."""
@@ -133,7 +131,15 @@ class FeatureReport(Result):
         return self.comparison.join(in_order, on="dictionary")
 
     def plot(self) -> Any:
-        return plots().comparison_figure(self.table())
+        from workbench.probing.features import plots
+
+        return plots.comparison_figure(self.table())
+
+    def plot_features(self, marked: int | None = None) -> Any:
+        """A dot for each live feature, by how often it fires and how well it matches."""
+        from workbench.probing.features import plots
+
+        return plots.map_figure(self.features, self.matches["quantity"].unique(), marked)
 
     def feature(self, index: int) -> Feature:
         """One live feature, by its number."""
@@ -172,7 +178,8 @@ class FeatureReport(Result):
 
     def __repr__(self) -> str:
         by_dictionary = self.table().set_index("dictionary").T.rename_axis(columns=None)
-        return f"{self.sentence}\n\n{by_dictionary.to_string(float_format='{:.3g}'.format)}"
+        table = by_dictionary.to_string(float_format="{:.3g}".format)
+        return "\n".join([self.sentence, "", table, *self.notes])
 
 
 class _Stored(Spec):
@@ -200,7 +207,7 @@ def write_report(report: FeatureReport, autoencoder_hash: str, path: Path) -> No
     for name in _TABLES:
         columns = getattr(report, name).to_dict("list")
         tables[name] = {column: list(map(_cell, cells)) for column, cells in columns.items()}
-    others = {key: value for key, value in vars(report).items() if key not in _TABLES}
+    others = {key: value for key, value in vars(report).items() if key in _Stored.model_fields}
     stored = _Stored.parse({"autoencoder": autoencoder_hash, **others, "tables": tables})
     write_versioned(path, KIND, stored.plain())
 
