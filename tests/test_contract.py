@@ -105,6 +105,7 @@ LACKS = {
     "stationary": {},
     "spectral": {},
     "relevance": {},
+    "table": {},
     "plain": dict.fromkeys(NEED_LAYERS, "no layers") | {"predict": "no prediction for each query"},
     "attached": {"layer_lens": "no output head", "decompose_resid": "no known parts"},
     "chronos": dict.fromkeys(NEED_INTERPOLATION, "no prediction inside its context"),
@@ -135,7 +136,7 @@ def model(kind, tmp_path_factory):
         return workbench.attach(network, {"h": "1"}, call=lambda net, x, y, x_query: net(y))
     if kind == "attached":
         return workbench.attach(Transformer(batch_first=False))
-    if kind in ("stationary", "spectral", "series", "relevance"):
+    if kind in ("stationary", "spectral", "series", "relevance", "table"):
         return stirred(tiny_model(kind))
     return workbench.load(peers.write(kind, tmp_path_factory.mktemp(kind)))
 

@@ -138,6 +138,8 @@ class Draw:
     def as_drawn(self) -> Task:
         if peaks := self.peaks():
             return self.of_peaks(peaks)
+        if self.signal.sample is not None:
+            return self.task(self.signal.sample(self.grid)[1], None)
         kernel = self.signal.kernel
         if self.signal.function is not None or kernel is None:
             return self.task(self._function(), kernel)

@@ -22,6 +22,7 @@ from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.crowding import is_correction
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.series import SeriesPFN
+from workbench.models.pfn.table import TablePFN
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "weights.safetensors"
@@ -148,7 +149,7 @@ def locate(name: str | Path, kind: str) -> Path:
 
 def build(cfg: ModelConfig) -> HookedPFN:
     """An untrained network, of the class that its attention needs."""
-    return SeriesPFN(cfg) if cfg.attention == "series" else HookedPFN(cfg)
+    return {"series": SeriesPFN, "table": TablePFN}.get(cfg.attention, HookedPFN)(cfg)
 
 
 def save_model(model: HookedPFN, folder: Path) -> None:

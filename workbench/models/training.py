@@ -114,7 +114,7 @@ def loss_on(
 ) -> Tensor:
     batch = tasks.batch(step)
     out = model.run_batch(batch)
-    return objective(model.nll(out, batch.y, batch.y_query), model.head.moments(out)[1])
+    return objective(model.nll(out, batch.y, batch.y_query), model.spread(out))
 
 
 def learning_curve(history: History, n_points: int = 15) -> pd.DataFrame:
@@ -139,6 +139,7 @@ def _write_card(model: HookedPFN, recipe: ModelRecipe, history: History, folder:
         seed=tasks.seed + VALIDATION_SEED_OFFSET,
         n_tasks=_VALIDATION_BATCHES * tasks.batch_size,
         beyond=0.0,
+        n_classes=(0,),
     )
     mse, nll = evaluate(model, held_out)
     facts = {

@@ -25,6 +25,11 @@ class Signal:
     function: Callable[[Array], Array] | None = None
     kernel: Kernel | None = None
     noise_std: float = 0.0
+    sample: Callable[[Array], tuple[Array, Array, Array]] | None = None
+    """In place of a function or a kernel: from x to x as it is recorded, f and y.
+
+    It serves a prior whose noise is not normal, whose y is a class, or that hides part of x.
+    """
 
 
 Prior = Callable[..., Signal]

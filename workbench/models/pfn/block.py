@@ -10,9 +10,10 @@ from workbench.models.pfn.attention import Attention, StationaryAttention
 from workbench.models.pfn.backbones import MLP, AlongRows
 from workbench.models.pfn.config import ModelConfig, Rule
 from workbench.models.pfn.crowding import Correction, stream_correction
-from workbench.models.pfn.relevance import InputStream, RelevanceAttention
+from workbench.models.pfn.relevance import InputRows, RelevanceAttention
 from workbench.models.pfn.series_attention import SeriesAttention
 from workbench.models.pfn.spectral import FrequencyStream, SpectralAttention
+from workbench.models.pfn.table_attention import ClassMLP, SolvedAttention, VotingAttention
 from workbench.models.points import HookPoint, is_hooked
 from workbench.models.sites import HeadInput, HeadWiring
 
@@ -32,7 +33,7 @@ class Sources:
     """k, then q."""
     v: Tensor
     """φy(y)"""
-    side_stream: InputStream | FrequencyStream | None
+    side_stream: InputRows | FrequencyStream | None
 
 
 class Block(nn.Module):
@@ -226,6 +227,23 @@ class SeriesBlock(SpectralBlock):
         return SeriesAttention(cfg, layer)
 
 
+class TableBlock(RelevanceBlock):
+    """Layers 1, 4, 7 and so on vote, and the others solve."""
+
+    def __init__(self, cfg: ModelConfig, layer: int) -> None:
+        super().__init__(cfg, layer)
+        if isinstance(self.attn, SolvedAttention):
+            self.ln1 = nn.Identity()  # a norm would bend what is read of y
+        self.mlp = ClassMLP(cfg)
+
+    def _make_attention(self, cfg: ModelConfig, layer: int) -> Attention:
+        return VotingAttention(cfg) if layer % 3 == 1 else SolvedAttention(cfg)
+
+    def _attend(self, resid: Tensor, sources: Sources) -> Tensor:
+        values, n_readers = self._values(resid, sources), self._readers(sources).shape[1]
+        return self.attn(sources.places, n_readers, values, sources.side_stream)
+
+
 BLOCKS: dict[Rule, type[Block]] = {
     "cross": CrossBlock,
     "strict": StrictBlock,
@@ -233,5 +251,6 @@ BLOCKS: dict[Rule, type[Block]] = {
     "relevance": RelevanceBlock,
     "spectral": SpectralBlock,
     "series": SeriesBlock,
+    "table": TableBlock,
     "vanilla": VanillaBlock,
 }

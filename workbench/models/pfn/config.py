@@ -6,7 +6,9 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from workbench.core.specs import Spec
 
-Rule = Literal["cross", "strict", "stationary", "relevance", "spectral", "series", "vanilla"]
+Rule = Literal[
+    "cross", "strict", "stationary", "relevance", "spectral", "series", "table", "vanilla"
+]
 MAX_FREQUENCIES = 2048
 _PROJECTED = ("cross", "strict", "vanilla")  # the rules that have matrices for Q and K
 _GRID_TO_18_HZ = ((3.3, 0.1), (5.4, 0.15), (18.0, 0.3))
@@ -24,6 +26,7 @@ class ModelConfig(Spec):
     - relevance: Q and K are x itself, each input scaled by a relevance that earlier layers infer.
     - spectral: Q and K are Fourier features of x, weighed by gains that a frequency stream infers.
     - series: spectral, for forecasts. Keys favour recent points, and rows may be told a calendar.
+    - table: relevance, with layers that solve for their pattern. It takes gaps, and classes.
     - vanilla: not decoupled; Q, K and V all come from one stream that starts as φx(x) + φy(y).
     """
     weighting: Literal["softmax", "linear"] = "softmax"
@@ -31,7 +34,7 @@ class ModelConfig(Spec):
     backbone: Literal["transformer", "cnn", "rnn", "lstm"] = "transformer"
     """What follows attention in each layer: an MLP, or a pass along the context's rows."""
     n_inputs: PositiveInt = 1
-    """With relevance attention, the most inputs: the same weights serve any fewer."""
+    """With relevance or table attention, the most inputs: the same weights serve any fewer."""
     d_model: PositiveInt = 64
     n_layers: PositiveInt = 6
     n_heads: PositiveInt = 8
@@ -106,9 +109,13 @@ class ModelConfig(Spec):
             raise ValueError(f"frequency_grid must give 2 to {MAX_FREQUENCIES} frequencies")
 
     def takes(self, n_inputs: int) -> bool:
-        if self.attention == "relevance":
+        if self.has_input_stream:
             return n_inputs <= self.n_inputs
         return n_inputs == self.n_inputs
+
+    @property
+    def has_input_stream(self) -> bool:
+        return self.attention in ("relevance", "table")
 
     @property
     def has_spectrum(self) -> bool:

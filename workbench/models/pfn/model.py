@@ -52,12 +52,12 @@ class HookedPFN(HeadWeights, Hooked):
 
     def __init__(self, cfg: ModelConfig) -> None:
         super().__init__()
-        if (cfg.attention == "series") != self.is_forecaster:
+        if type(self) is HookedPFN and cfg.attention in ("series", "table"):
             raise InputError(f"{type(self).__name__} has no {cfg.attention} attention; use build.")
         self.cfg = cfg
         self.n_layers = cfg.n_layers
         self.n_heads = cfg.n_heads
-        if cfg.attention != "relevance":  # which takes any number of inputs, in any units
+        if not cfg.has_input_stream:  # which takes any number of inputs, in any units
             self.n_inputs = cfg.n_inputs
             self.domain = DEFAULT_DOMAIN
         self.is_stationary = cfg.attention in ("stationary", "spectral")
@@ -280,6 +280,10 @@ class HookedPFN(HeadWeights, Hooked):
         location, scale = self._units(y)
         mean, std = self.head.moments(out)
         return location + scale * widened(mean), scale * widened(std)
+
+    def spread(self, out: Tensor) -> Tensor:
+        """The predictive deviation of standardised y, by which training may weigh each query."""
+        return self.head.moments(out)[1]
 
     def nll(self, out: Tensor, y: Any, y_query: Any) -> Tensor:
         """−log p(y_query), [batch, n_query], in the units of the context `y`."""

@@ -23,11 +23,15 @@ _LOG_RELEVANCE_RANGE = (-12, 7)
 
 
 @dataclass
-class InputStream:
+class InputRows:
     """What the layers so far know about each input; every layer updates it."""
 
     rows: Tensor
     """[batch, n_inputs, d_model]"""
+
+
+@dataclass
+class InputStream(InputRows):
     slopes: Tensor
     """[batch, n_context, n_inputs]: a running estimate of the function's gradient."""
 
@@ -113,20 +117,27 @@ class RelevanceAttention(Attention):
         level = 0.3 * (typical * power.shape[1] + _FLOOR).log().expand_as(power)
         inputs.rows = inputs.rows + self.update(torch.cat([known, relative, level], dim=-1))
 
-    def forward(  # type: ignore[override]
-        self, queries: Tensor, keys: Tensor, values: Tensor, inputs: InputStream
-    ) -> Tensor:
-        n_context, n_inputs = keys.shape[1:]
+    def _known(self, inputs: InputRows) -> tuple[Tensor, Tensor]:
+        """Each input's row beside the mean row, and the mean row."""
         inputs.rows = self.hook_inputs(inputs.rows)
         rows = self.ln(inputs.rows)
         overall = rows.mean(1, keepdim=True)
-        known = torch.cat([rows, overall.expand_as(rows)], dim=-1)
+        return torch.cat([rows, overall.expand_as(rows)], dim=-1), overall
+
+    def _tuned(self, known: Tensor, log_offset: Tensor | float = 0.0) -> tuple[Tensor, Tensor]:
+        """w, [batch, n_inputs, head], and b, [batch, head]."""
         log_w, bias = (0.3 * self.tune(known)).chunk(2, dim=-1)
-        log_w = (log_w - 2 * self.log_width).clamp(*_LOG_RELEVANCE_RANGE)
-        w = self.hook_relevance(log_w.exp() / n_inputs)
+        log_w = (log_w + log_offset - 2 * self.log_width).clamp(*_LOG_RELEVANCE_RANGE)
+        return self.hook_relevance(log_w.exp() / known.shape[1]), bias.mean(1) - self.empty_logit
+
+    def forward(  # type: ignore[override]
+        self, queries: Tensor, keys: Tensor, values: Tensor, inputs: InputStream
+    ) -> Tensor:
+        n_context = keys.shape[1]
+        known, overall = self._known(inputs)
+        w, bias = self._tuned(known)
         v = self.hook_v(self._heads(self.value(values))).transpose(1, 2)
         d_head = v.shape[-1]
-        bias = bias.mean(1) - self.empty_logit
         if self.is_last:
             z = self._weigh(queries, keys, w, bias, v)
         else:
