@@ -18,6 +18,8 @@ _EXPORTS = {
     "decode_many": "decoders.decoding",
     "load_decoder": "decoders.loading",
     "SpectralRegressor": "series.regressor",
+    "TableRegressor": "models.table_estimators",
+    "TableClassifier": "models.table_estimators",
     "load_kernel": "kernels.decoded",
     "discover": "series.pipeline",
     "train": "decoders.recipes",

@@ -17,6 +17,7 @@ BENCHMARKS = (
     "decoders",
     "discovery",
     "forecasts",
+    "tables",
     "dashboard",
     "attention",
     "speed",
