@@ -10,7 +10,7 @@ import torch
 from conftest import stirred, tiny_model
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import r2_score
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator
 
 import workbench
 from workbench import InputError, TableClassifier, TableRegressor, TaskSet, interventions
@@ -187,9 +187,11 @@ def test_the_shipped_model_finds_the_inputs_that_matter(shipped, rng):
 
 
 @pytest.mark.slow
-@parametrize_with_checks([TableRegressor(), TableClassifier()])
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
+@pytest.mark.parametrize("kind", [TableRegressor, TableClassifier])
+def test_it_passes_scikit_learns_checks(kind):
+    results = check_estimator(kind(), on_skip=None, on_fail=None)
+    assert len(results) > 40
+    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
 
 
 def test_a_dataframe_is_taken_as_it_is_and_aligned_by_name(shipped, rng):
@@ -232,6 +234,16 @@ def test_each_kind_of_column_is_read(values, numbers):
     columns, x = TableColumns.fit(table, np.zeros((len(table), 1)))
     np.testing.assert_array_equal(x[:, 0], numbers)
     np.testing.assert_array_equal(columns(table), x)
+
+
+def test_masked_and_nullable_values_are_gaps(tiny):
+    x, y, x_query = (part[0] for part in task(0))
+    expected = tiny.predict(x, y, x_query).mean
+    masked = np.ma.array(np.nan_to_num(x, nan=-999), mask=np.isnan(x))
+    for form in (masked, pd.DataFrame(x, dtype="Float64"), torch.tensor(x), x.tolist()):
+        np.testing.assert_allclose(TableRegressor(tiny).fit(form, y).predict(x_query), expected)
+    named, named_query = (pd.DataFrame(part, columns=list("abcd")) for part in (x, x_query))
+    np.testing.assert_allclose(tiny.predict(named, y, named_query[list("dcba")]).mean, expected)
 
 
 def test_many_categories_carry_their_effect_but_never_a_rows_own_target(rng):

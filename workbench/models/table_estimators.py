@@ -17,7 +17,7 @@ from workbench.core.arrays import Array, as_finite
 from workbench.core.columns import column_names, in_order
 from workbench.core.errors import InputError, as_input_errors
 from workbench.core.memory import require_memory
-from workbench.core.threads import one_thread
+from workbench.core.threads import one_thread, threads_for
 from workbench.models.inputs import widened
 from workbench.models.pfn.table import TablePFN
 from workbench.models.registry import Model, as_model
@@ -123,7 +123,7 @@ class _TableEstimator(BaseEstimator):
         everything = np.arange(len(x)), np.arange(len(x_query))
         for rows, queries in _regions(last, self._target, last_query, *everything):
             y = self.y_train_[rows]
-            with torch.no_grad():
+            with torch.no_grad(), threads_for(self.network_.n_layers * len(rows) ** 3):
                 out = self.network_(x[rows], y, x_query[queries], n_classes)
             yield queries, y, out
 
