@@ -108,6 +108,11 @@ def discover(x, y, **options):
     return Warned(np.array([cycles, found.noise_std / found.y.std()]), found.warnings)
 
 
+@cache
+def tiny_table():
+    return tiny_model("table", n_inputs=4)
+
+
 def regress(x, y, x_query):
     fitted = workbench.SpectralRegressor(decoder="density-fast").fit(x, y)
     return np.stack(fitted.predict(x_query, return_std=True))
@@ -168,6 +173,16 @@ CASES = {
         regress,
         {"x": DAYS[:, None], "y": WAVES[0], "x_query": AHEAD[:, None]},
         {"x x_query": same, "y": mean_and_std},
+    ),
+    # A gap in a table's x is ordinary input, which test_table_model.py covers.
+    "TableRegressor": Case(
+        lambda y: np.stack(workbench.TableRegressor(tiny_table()).fit(H, y).predict(H, True)),
+        {"y": LABEL},
+        {"y": mean_and_std},
+    ),
+    "TableClassifier": Case(
+        lambda y: workbench.TableClassifier(tiny_table()).fit(H, y).predict_proba(H),
+        {"y": LABEL // 60},
     ),
     "discover": Case(discover, SERIES, {"x": same, "y": same}, 1e-3),
     "discover with errors": Case(

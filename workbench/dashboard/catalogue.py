@@ -30,7 +30,7 @@ def _config(folder: Path, kind: str) -> dict[str, object] | None:
 
 
 def _takes_one_input(config: dict[str, object]) -> bool:
-    return config.get("n_inputs") == 1 or config.get("attention") == "relevance"
+    return config.get("n_inputs") == 1 or config.get("attention") in ("relevance", "table")
 
 
 def _decodes_one_input(config: dict[str, object], folder: Path) -> bool:

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
-from workbench.core.files import check_writable, refuse_foreign
+from workbench.core.files import check_writable, read_versioned, refuse_foreign
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec, digest
 from workbench.core.tables import write_csv
@@ -24,6 +24,7 @@ from workbench.models.checkpoints import (
     build,
     fingerprint,
     load,
+    locate,
     resolve_device,
     save_model,
 )
@@ -142,13 +143,20 @@ def _write_card(model: HookedPFN, recipe: ModelRecipe, history: History, folder:
         n_classes=(0,),
     )
     mse, nll = evaluate(model, held_out)
-    facts = {
+    facts: dict[str, Any] = {
         "attention": recipe.model.attention,
         "parameters": sum(weight.numel() for weight in model.parameters()),
         "seed": recipe.model.seed,
         "tasks_seen": len(history.loss) * tasks.batch_size,
         "cpu_minutes": round(history.cpu_minutes[-1], 1),
     }
+    start = recipe.start_from and locate(recipe.start_from, "model") / CARD_FILE
+    if start and start.exists():  # a snapshot has no card
+        earlier = read_versioned(start, "card", "facts")["facts"]
+        for name in ("tasks_seen", "cpu_minutes"):
+            facts[f"{name}_in_all"] = round(
+                facts[name] + earlier.get(f"{name}_in_all", earlier[name]), 1
+            )
     validation = {
         "mean MSE, fresh tasks of the training prior": float(mse.mean()),
         "median MSE": float(np.median(mse)),
