@@ -5,7 +5,6 @@ from collections import ChainMap
 from dataclasses import fields, is_dataclass
 from typing import NoReturn
 
-from workbench.core.records import Results
 from workbench.decoders.base import Decoder
 from workbench.decoders.series import SeriesSpectrum
 from workbench.interventions.bands import Stream
@@ -23,6 +22,7 @@ from workbench.models.activations.collection import Activations
 from workbench.models.cache import Cache
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.series import SeriesPFN
+from workbench.paper.attention.results import Results
 from workbench.probing.features.autoencoder import Autoencoder
 from workbench.probing.features.examples import Example, TopExamples
 from workbench.probing.features.report import Feature, FeatureReport
@@ -72,7 +72,7 @@ INTERNAL = {
     *("Circuit.exact_edges", "Circuit.search_hash"),
     *("HookedPFN.run_batch", "SeriesPFN.run_batch", "SeriesPFN.rows_in_steps"),
     *("HookedPFN.run_task", "SeriesPFN.run_task"),
-    *("Discovery.history", "Discovery.device", "Discovery.single_history"),
+    *("Discovery.history", "Discovery.single_history"),
     *("Autoencoder.sparse", "Autoencoder.of_twin", "FeatureReport.sample"),
     *("Decoder.prepare", "Decoder.validate"),
     *("Stream.quiet", "Stream.values", "Stream.spectrum_hooks", "Stream.value_hooks"),

@@ -37,7 +37,7 @@ _SHRINKAGES = (1.0, 0.6, 0.3)
 """Of each trial task's y, towards its largest value."""
 
 
-def usual_example(n_inputs: int, horizon: int | None) -> Task:
+def default_example(n_inputs: int, horizon: int | None) -> Task:
     """One task that most models take: y is positive, and a single input goes on in even steps."""
     # With fewer queries than the horizon, rows that follow their number are told from fixed ones.
     n_query = min(_N_QUERY, max(horizon - 1, 1)) if horizon else _N_QUERY
@@ -111,7 +111,9 @@ def _batch_axis(few: Tensor, more: Tensor) -> tuple[int, str] | None:
     # With the batch outermost, the first two tasks come first whether or not a third follows.
     head = more.narrow(axis, 0, length)
     interleaved = more.unflatten(axis, (-1, _MORE)).narrow(axis + 1, 0, _FEW).reshape(few.shape)
-    gaps = [(few.double() - other.double()).abs().nansum() for other in (head, interleaved)]
+    gaps = [
+        (few.cpu().double() - other.cpu().double()).abs().nansum() for other in (head, interleaved)
+    ]
     return axis, "(batch fold)" if gaps[0] <= gaps[1] else "(fold batch)"
 
 
