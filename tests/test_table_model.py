@@ -14,7 +14,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import workbench
 from workbench import InputError, TableClassifier, TableRegressor, TaskSet, interventions
-from workbench.benchmarks import Settings, run_benchmark
+from workbench.benchmarks import Settings
+from workbench.benchmarks.running import run_benchmark
 from workbench.models import table_estimators
 from workbench.models.loop import Schedule
 from workbench.models.pfn.table_attention import _Ridge, _Solve
