@@ -49,6 +49,8 @@ _ROW_AND_COLUMN = "(?P<row>.+?): (?P<column>.+)"
 _TEST = r"(?P<column>forecast|sparse), sm\d"
 _BOTH_TESTS = "decoders-forecast decoders-sparse"
 _FEATURES = "(?P<row>[^:]+): (?P<column>variance .+|NLL rise when .+|best R² for (?:{}))"
+_TABLE_FILES = "tables-short tables-long"
+_TABLE_METHOD = "(?P<row>.+ rows), (?!.+ on )(?P<column>.+)"
 
 TABLES = {
     "accuracy": Layout("models-accuracy", r"(?P<row>.+), (?P<column>\d) peaks: mean MSE", "Peaks"),
@@ -142,6 +144,16 @@ TABLES = {
         "forecasts-competitions", "(?P<row>.+): (?P<column>coverage|CPU .+)", "Method", ".1f"
     ),
     "daily": Layout("forecasts-daily", "(?P<column>.+ histories): (?P<row>.+)"),
+    "tables-rmse": Layout(
+        _TABLE_FILES, f"{_TABLE_METHOD}: RMSE .+", "RMSE over the forest's", ".2f", True
+    ),
+    "tables-auc": Layout(
+        _TABLE_FILES, f"{_TABLE_METHOD}: AUC less .+", "AUC less the forest's", ".3f", True
+    ),
+    "tables-log-loss": Layout(_TABLE_FILES, f"{_TABLE_METHOD}: mean log loss", "Log loss", ".3f"),
+    "tables-coverage": Layout(_TABLE_FILES, f"{_TABLE_METHOD}: inside .+", "Coverage", ".1f"),
+    "tables-time": Layout(_TABLE_FILES, f"{_TABLE_METHOD}: fit and .+", "Median time"),
+    "tables-large": Layout("tables-large", ".+ columns, (?P<row>.+): (?P<column>.+)", "Method"),
     "batched-decoding": Layout(
         "speed-batched-decoding", "(?P<column>.+), (?P<row>.+): over GPyTorch", "Over GPyTorch"
     ),

@@ -46,6 +46,7 @@ nav:
   - Your data:
       - docs/your-data.md
       - docs/forecasts.md
+      - docs/tables.md
       - docs/decoders.md
   - Looking inside:
       - docs/dashboard.md

@@ -19,6 +19,7 @@ from workbench.benchmarks import (
     models,
     speed,
     sweep,
+    tables,
 )
 from workbench.core.errors import unknown
 from workbench.core.tables import write_csv
@@ -32,6 +33,7 @@ PARTS = {
     "decoders": decoders.PARTS,
     "discovery": discovery.PARTS,
     "forecasts": forecasts.PARTS,
+    "tables": tables.PARTS,
     "dashboard": dashboard.PARTS,
     "attention": attention.PARTS,
     "speed": speed.PARTS,

@@ -36,7 +36,7 @@ def all_tasks(tasks: TaskSet) -> Batch:
     arrays = {
         field.name: np.concatenate([getattr(batch, field.name) for batch in batches])
         for field in fields(Batch)
-        if field.name not in ("params", "kernels")
+        if field.name not in ("params", "kernels", "n_classes")
     }
     params = {k: np.concatenate([batch.params[k] for batch in batches]) for k in batches[0].params}
     return Batch(**arrays, params=params, kernels=[k for batch in batches for k in batch.kernels])
