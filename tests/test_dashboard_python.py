@@ -25,7 +25,7 @@ from workbench.dashboard.pages import circuits, every_page, probing
 from workbench.interventions.circuits.graph import Graph
 from workbench.models.checkpoints import fingerprint, save_model
 from workbench.probing.features.recipe import DEFAULT_TASKS
-from workbench.series.files import Upload
+from workbench.reading.files import Upload
 from workbench.sweeps.analyses import ANALYSES
 from workbench.sweeps.analysis import DATA_FIELDS, Analysis
 from workbench.tasks import registry
@@ -47,7 +47,7 @@ IMPORTS = {
 UNUSUAL = {
     **{"model": "yours/tiny", "n_tasks": "100", "f1": 2.1, "noise": 0.2, "pooling": "max"},
     **{"kind": "zero", "factor": 2, "move": 0.5, "vary": "frequency", "seed": 3, "level": 0.8},
-    **{"file": "nile", "realisations": 2, "part": "M0", "size": 1, "folder": "./steps"},
+    **{"file": "sunspots", "realisations": 2, "part": "M0", "size": 1, "folder": "./steps"},
 }
 """Settings off their defaults, so that Python which dropped one would give other numbers."""
 MODEL_OF_A_CARD = {

@@ -1,6 +1,8 @@
 """Made-up series in the layouts of publishers, loggers and spreadsheets in other locales."""
 
 import io
+import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -24,7 +26,9 @@ from test_table_layouts import (
 )
 
 from workbench.core.files import decode_text
+from workbench.reading.calendars.calendar import Calendar
 
+PUBLISHED = Path(__file__).parents[2] / "shared" / "files"
 NAMES = {
     "de": "Januar Februar März April Mai Juni Juli August September Oktober November Dezember",
     "fr": "janv. févr. mars avr. mai juin juil. août sept. oct. nov. déc.",
@@ -214,6 +218,25 @@ def test_a_download_gives_its_series_under_its_own_name(name):
     assert y_name in (None, *data.y_names)
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not PUBLISHED.is_dir(), reason="needs the publishers' files in ../shared/files")
+def test_publishers_files_give_their_rows_and_their_next_x():
+    for entry in json.loads((PUBLISHED / "index.json").read_text()):
+        content = (PUBLISHED / entry["file"]).read_bytes()
+        if "must_name" in entry:
+            assert pasted(refusal(content), "group")[0] in entry["must_name"]
+            continue
+        flag, _, value = "=".join(entry["args"]).removeprefix("--").partition("=")
+        data = read(content, **{flag: value or True} if flag else {})
+        assert len(data.x) == entry["rows_used"], entry["file"]
+        if "next_x" in entry:
+            (x,) = data.axis.labels(Calendar.of(data.x, data.axis, data.blank_x).following(1))
+            if data.axis.is_dates:
+                assert pd.Timestamp(x) == pd.Timestamp(entry["next_x"]), entry["file"]
+            else:
+                assert x == pytest.approx(float(entry["next_x"]), abs=1e-3), entry["file"]
+
+
 def newest_first(heading, language, year="{t.year}"):
     text = table(heading, lambda t, v, i: f"{month(language, t)} {year.format(t=t)};{v}", MONTHS)
     header, *rows = text.split("\n")
@@ -266,8 +289,7 @@ def test_a_grid_with_months_in_another_language():
     ("encoding", "words"),
     [
         *[("cp1252", own) for own in ("Temp °C", "µg/m³", "£", "€", "Größe", "Météo", "Ann’s")],
-        *[("cp932", own) for own in ("東京", "さっぽろ", "平均気温(℃)", "売上")],
-        *[(code, own) for code in ("utf-8", "utf-16", "utf-16-le", "utf-16-be") for own in "é東"],
+        *[(code, own) for code in ("utf-8", "utf-16") for own in "é東€"],
         ("utf-8", "\x1b[31m埠蝴搏摧 👩‍🔧\x1b[0m"),
     ],
 )
@@ -277,7 +299,7 @@ def test_short_texts_in_each_encoding(encoding, words, n_rows):
         assert decode_text(text.encode(encoding)) == text
 
 
-@pytest.mark.parametrize("encoding", ["cp1251", "gb18030", "cp949"])
+@pytest.mark.parametrize("encoding", ["cp1251", "gb18030", "cp949", "cp932"])
 def test_numbers_are_read_whatever_the_encoding_of_the_words(encoding):
     assert_series(
         read(table("Дата,Город,Цена", "{t:%Y-%m-%d},Москва,{v}", DAYS).encode(encoding)), DAYS

@@ -24,9 +24,9 @@ from test_table_layouts import (
 )
 
 from workbench import InputError
-from workbench.series.files import Upload, sheets_of, table_of
+from workbench.reading import limits
+from workbench.reading.files import Upload, sheets_of, table_of
 from workbench.series.inputs import as_dataset
-from workbench.series.reading import limits
 
 RNG = np.random.default_rng(0)
 NIGHTS = np.sort(RNG.uniform(0, 300, N))
@@ -265,6 +265,13 @@ def test_a_small_parquet_file_of_a_vast_table_is_refused_before_it_is_unpacked(b
     with pytest.raises(InputError, match="limit"):
         table_of(Upload("bomb.parquet", content))
     assert pool.total_bytes_allocated() - before < 20_000_000
+
+
+def test_lists_in_a_parquet_file_are_never_unpacked():
+    texts = pyarrow.DictionaryArray.from_arrays(np.zeros(N, "i1"), ["x" * 1000])
+    lists = pyarrow.ListArray.from_arrays(np.arange(N + 1, dtype="i4"), texts)
+    content = as_parquet({"lists": lists, "date": DAYS, "level": VALUES})
+    assert table_of(Upload("a.parquet", content)).names == ["date", "level"]
 
 
 def test_a_workbook_is_bounded_by_what_it_unpacks_to(monkeypatch):

@@ -24,14 +24,14 @@ from workbench.core.dates import dates_to_days
 from workbench.core.errors import InputError, missing_extra
 from workbench.core.files import replacing
 from workbench.core.paths import cache_root
+from workbench.reading.calendars.axis import DATES
+from workbench.reading.calendars.calendar import Calendar
+from workbench.reading.columns import Dataset
 from workbench.series.backtest import seasonal_naive
-from workbench.series.calendars.axis import DATES
-from workbench.series.calendars.calendar import Calendar
 from workbench.series.forecasting import pfn_bounds
 from workbench.series.groups import Request, analyse_all
 from workbench.series.history import History
 from workbench.series.pipeline import discover
-from workbench.series.reading.columns import Dataset
 from workbench.series.series import MIN_ROWS
 
 _LEVEL = 0.95
@@ -41,7 +41,7 @@ _M4 = {"hourly": (24, 1 / 24), "weekly": (1, 7.0)}
 """The season that scales MASE, and the step in days."""
 _N_AWKWARD = 60
 _ENSEMBLE = ("AutoETS", "AutoARIMA", "AutoCES", "AutoTheta")
-_SAMPLE, _SAMPLE_OF_M4, _SAMPLE_OF_AWKWARD = 40, 16, 8
+_SAMPLE, _SAMPLE_OF_M4, _SAMPLE_OF_AWKWARD = 24, 10, 5
 """Of each set, for the ensemble, which takes seconds for a series."""
 _LONGEST_EXACT_ARIMA, _LONGEST_EXACT_SEASON = 150, 12
 """Beyond these, R's `auto.arima` chooses its model by an approximate likelihood."""

@@ -15,13 +15,13 @@ import pyarrow
 from pyarrow import compute
 
 from workbench.core.errors import InputError
-from workbench.series.reading import limits
-from workbench.series.reading.layout import find_table
-from workbench.series.reading.limits import check_shape, check_size
-from workbench.series.reading.numbers import Notation
-from workbench.series.reading.reshaping import with_frequencies
-from workbench.series.reading.table import Table, frame_table
-from workbench.series.reading.text import read_rows
+from workbench.reading import limits
+from workbench.reading.layout import find_table
+from workbench.reading.limits import check_shape, check_size
+from workbench.reading.numbers import Notation
+from workbench.reading.reshaping import with_frequencies
+from workbench.reading.table import Table, frame_table
+from workbench.reading.text import read_rows
 
 _ZIP = b"PK\x03\x04"
 _PARQUET = b"PAR1"
@@ -82,13 +82,17 @@ def _parquet_frame(content: bytes) -> pd.DataFrame:
     texts = {c.path_in_schema for c, _ in chunks if c.physical_type == "BYTE_ARRAY"}
     texts -= {c.path_in_schema for c, _ in chunks if "DELTA" in str(c.encodings)}  # unsupported
     file = parquet.ParquetFile(io.BytesIO(content), read_dictionary=list(texts))
+    flat = [own.name for own in meta.schema if own.path == own.name]  # lists hold no series
     batches, n_bytes = [], 0
-    for batch in file.iter_batches(_ROWS_AT_ONCE):
+    for batch in file.iter_batches(_ROWS_AT_ONCE, columns=flat):
         n_bytes += sum(map(_n_bytes, batch.columns))
         check_size(n_bytes)
         batches.append(batch)
-    table = pyarrow.Table.from_batches(batches, file.schema_arrow)
-    table = table.cast(parquet.read_schema(io.BytesIO(content)))
+    if not (batches and flat):
+        return pd.DataFrame()
+    schema = parquet.read_schema(io.BytesIO(content))
+    plain = pyarrow.schema([own for own in schema if own.name in flat], schema.metadata)
+    table = pyarrow.Table.from_batches(batches).cast(plain)
     return table.to_pandas(types_mapper=_exact_type, split_blocks=True)
 
 
@@ -114,7 +118,7 @@ def read_table(content: bytes, sheet: str | None = None, decimal: str | None = N
     except _DAMAGE as error:
         raise InputError(f"The file is a damaged archive or xlsx workbook: {error}.") from None
     if content.startswith(_ZIP):
-        from workbench.series.reading.workbooks import read_workbook  # openpyxl is slow to import
+        from workbench.reading.workbooks import read_workbook  # openpyxl is slow to import
 
         return with_frequencies(read_workbook(content, sheet, decimal))
     if content.startswith(_PARQUET) and b"\x00" in content[:1000]:  # and not a heading "PAR1"
