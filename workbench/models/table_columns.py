@@ -97,7 +97,8 @@ def _by_target(labels: pd.Series, target: Array) -> tuple[_Categories, Array]:
     """The context's own rows get means from other rows, or the column would give their y away."""
     # With several classes, the direction in which the categories differ most.
     direction = np.linalg.svd(_means(labels, target), full_matrices=False).Vh[:1].T
-    score = target @ direction
+    score = (target - target.mean(0)) @ direction
+    score *= np.copysign(1, score[0])  # whichever sign the order of the classes gave it
     folds = np.random.default_rng(0).permutation(len(labels)) % _N_FOLDS
     own = np.empty(len(labels))
     for fold in range(_N_FOLDS):

@@ -71,8 +71,8 @@ def _as_recorded(rng: Rng, x: Array, missing_share: float) -> Array:
     x = x.copy()
     n_inputs = x.shape[1]
     if rng.random() < 0.6:
-        skewed = rng.random(n_inputs) < rng.random()
-        x[:, skewed] = np.exp(x[:, skewed].clip(-6, 6) * rng.uniform(-0.6, 1.4, skewed.sum()))
+        skewed = np.flatnonzero(rng.random(n_inputs) < rng.random())
+        x[:, skewed] = np.exp(x[:, skewed].clip(-6, 6) * rng.uniform(-0.6, 1.4, len(skewed)))
     if rng.random() < 0.4:
         for column in np.flatnonzero(rng.random(n_inputs) < rng.random()):
             levels, codes = np.unique(x[:, column], return_inverse=True)
@@ -253,7 +253,7 @@ def table(
     weights = rng.dirichlet([concentration for _, concentration in _FAMILIES.values()])
     weights[weights < _MIN_WEIGHT] = 0
     weights /= weights.sum()
-    noise_std = log_uniform(rng, noise, rng.integers(1, 3)).max()  # most real tables are noisy
+    noise_std = log_uniform(rng, noise, int(rng.integers(1, 3))).max()  # real tables are noisy
     missing_share = log_uniform(rng, (0.01, 0.3)) * (rng.random() < incomplete_share)
     n_scores = n_classes if n_classes and rng.random() < (0.3 if n_classes == 2 else 0.75) else 1
 
