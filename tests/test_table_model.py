@@ -176,7 +176,7 @@ def test_pairs_can_be_drawn_from_the_prior(tiny):
 
 def test_the_shipped_model_finds_the_inputs_that_matter(shipped, rng):
     x = rng.uniform(-2, 2, (300, 6))
-    f = np.sin(2 * x[:, 0]) * np.sin(2 * x[:, 1])
+    f = np.sin(2 * x[:, 0]) * x[:, 1]
     y = f[:200] + 0.1 * rng.standard_normal(200)
     out, cache = shipped.run_with_cache(x[:200], y, x[200:])
     relevance = cache["relevance", 6][0, :, 0]
