@@ -157,7 +157,6 @@ TABLES = {
     "tables-log-loss": Layout(_TABLE_FILES, f"{_TABLE_METHOD}: mean log loss", "Log loss", ".3f"),
     "tables-coverage": Layout(_TABLE_FILES, f"{_TABLE_METHOD}: inside .+", "Coverage", ".1f"),
     "tables-time": Layout(_TABLE_FILES, f"{_TABLE_METHOD}: fit and .+", "Median time"),
-    "tables-large": Layout("tables-large", ".+ columns, (?P<row>.+): (?P<column>.+)", "Method"),
     "batched-decoding": Layout(
         "speed-batched-decoding", "(?P<column>.+), (?P<row>.+): over GPyTorch", "Over GPyTorch"
     ),
