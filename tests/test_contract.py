@@ -256,6 +256,7 @@ LACKS = {
     "stationary": {},
     "spectral": {},
     "relevance": {},
+    "table": {},
     "plain": dict.fromkeys(NEED_LAYERS, "no layers")
     | dict.fromkeys(NEED_PREDICTIONS, "no prediction for each query"),
     "attached": dict.fromkeys(LENSES, "no output head") | {"decompose_resid": "no known parts"},

@@ -15,6 +15,7 @@ BENCHMARKS = (
     "decoders",
     "discovery",
     "forecasts",
+    "tables",
     "dashboard",
     "attention",
     "speed",

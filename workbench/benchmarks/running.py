@@ -21,6 +21,7 @@ from workbench.benchmarks import (
     models,
     speed,
     sweep,
+    tables,
 )
 from workbench.core.errors import unknown
 from workbench.core.tables import write_csv
@@ -34,6 +35,7 @@ PARTS: dict[str, Mapping[str, Any]] = {
     "decoders": decoders.PARTS,
     "discovery": discovery.PARTS,
     "forecasts": forecasts.PARTS,
+    "tables": tables.PARTS,
     "dashboard": dashboard.PARTS,
     "attention": attention.PARTS,
     "speed": speed.PARTS,

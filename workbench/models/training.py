@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
-from workbench.core.files import check_writable, refuse_foreign
+from workbench.core.files import check_writable, read_versioned, refuse_foreign
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec, digest
 from workbench.core.tables import write_csv
@@ -25,6 +25,7 @@ from workbench.models.checkpoints import (
     build,
     fingerprint,
     load,
+    locate,
     resolve_device,
     save_model,
     write_card,
@@ -116,7 +117,7 @@ def loss_on(
 ) -> Tensor:
     batch = tasks.batch(step)
     out = model.run_batch(batch)
-    return objective(model.nll(out, batch.y, batch.y_query), model.head.moments(out)[1])
+    return objective(model.nll(out, batch.y, batch.y_query), model.spread(out))
 
 
 def learning_curve(history: History, n_points: int = 15) -> pd.DataFrame:
@@ -141,15 +142,23 @@ def _write_card(model: HookedPFN, recipe: ModelRecipe, history: History, folder:
         seed=tasks.seed + VALIDATION_SEED_OFFSET,
         n_tasks=_VALIDATION_BATCHES * tasks.batch_size,
         beyond=0.0,
+        n_classes=(0,),
     )
     mse, nll = evaluate(model, held_out)
-    facts = {
+    facts: dict[str, Any] = {
         "attention": recipe.model.attention,
         "parameters": sum(weight.numel() for weight in model.parameters()),
         "seed": recipe.model.seed,
         "tasks_seen": len(history.loss) * tasks.batch_size,
         "cpu_minutes": round(history.cpu_minutes[-1], 1),
     }
+    start = recipe.start_from and locate(recipe.start_from, "model") / CARD_FILE
+    if start and start.exists():  # a snapshot has no card
+        earlier = read_versioned(start, "card", "facts")["facts"]
+        for name in ("tasks_seen", "cpu_minutes"):
+            facts[f"{name}_in_all"] = round(
+                facts[name] + earlier.get(f"{name}_in_all", earlier[name]), 1
+            )
     validation = {
         "mean MSE, fresh tasks of the training prior": float(mse.mean()),
         "median MSE": float(np.median(mse)),

@@ -35,6 +35,8 @@ class Batch:
     """Of the calendar that these series share, in steps."""
     signals: list[Signal] = field(default_factory=list)
     """What a prior gave for each row."""
+    n_classes: int = 0
+    """If not zero, y holds the numbers of classes, from 0."""
 
     @classmethod
     def joined(cls, batches: list["Batch"]) -> "Batch":
@@ -47,6 +49,7 @@ class Batch:
             params={name: np.concatenate([own.params[name] for own in batches]) for name in names},
             kernels=[kernel for own in batches for kernel in own.kernels],
             signals=[signal for own in batches for signal in own.signals],
+            n_classes=batches[0].n_classes,
         )
 
     def take(self, rows: Array) -> "Batch":
