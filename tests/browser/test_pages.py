@@ -137,7 +137,7 @@ def test_discover(tab, tmp_path):
     np.testing.assert_allclose(forecast["forecast"], truth, atol=0.05)
 
     tab.get_by_role("link", name="Open this series in Explore").click()
-    expect(tab.locator("#explore-signal")).to_have_value("Your series, from Discover")
+    expect(tab.locator("#explore-signal")).to_have_value("Your series")
     show(tab, "explore-pfn")
     shown = pd.read_csv(download(tab, "explore-pfn-view-csv")).query("series == 'context'")
     assert np.corrcoef(shown["y"], waves["<b>z</b>"])[0, 1] > 0.9999
