@@ -168,7 +168,7 @@ def test_the_equaliser(tab):
 
 
 def test_geometry(tab):
-    visit(tab, "/geometry?model=yours/tiny&n_tasks=100&task=two-frequencies")
+    visit(tab, "/geometry?model=yours/tiny&n_tasks=100&task=two-frequencies&panels=sites")
     choose(tab, "geometry-colour", "f2")
     plot = tab.locator("#geometry-embeddings-view-graph0")
     expect(plot).to_contain_text("f2 (Hz)")
