@@ -96,9 +96,9 @@ def download(tab, id):
     return saving.value.path()
 
 
-def upload(tab, path, content, response):
+def upload(tab, path, content, response, page="discover"):
     path.write_bytes(content)
     with tab.expect_file_chooser() as choosing:
-        tab.locator("#discover-upload").click()
+        tab.locator(f"#{page}-upload").click()
     choosing.value.set_files(path)
-    expect(tab.locator("#discover-upload-message")).to_contain_text(response)
+    expect(tab.locator(f"#{page}-upload-message")).to_contain_text(response)

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import long_table
 from playwright.sync_api import expect
 
 import workbench
@@ -183,6 +184,20 @@ def test_geometry(tab):
     tab.get_by_role("link", name="Open this signal in Explore").click()
     expect(tab.locator("#explore-signal")).to_have_value("Task: Two frequencies")
     expect(tab.locator("#explore-pfn-view-graph0 .scatterlayer .point")).to_have_count(100)
+
+
+def test_geometry_takes_an_upload_and_a_point_opens_its_series(tab, tmp_path):
+    visit(tab, "/geometry?model=yours/tiny&n_tasks=100")
+    table = long_table(30).replace("slow", "<b>slow</b>")
+    upload(tab, tmp_path / "long.csv", table.to_csv(index=False).encode(), "Read", "geometry")
+    plot = tab.locator("#geometry-embeddings-view-graph0")
+    expect(plot.locator(".legend")).to_contain_text("<b>slow</b>")
+    click_on(tab, plot.locator(".scatterlayer .trace").nth(1).locator(".point").last)
+    expect(show(tab, "geometry-signal")).to_contain_text(re.compile(r"Series s[1-9]"))
+    name = re.search(r"Series (s\d+)", note(tab, "geometry-signal").inner_text())[1]
+    tab.get_by_role("link", name="Open this signal in Explore").click()
+    points = tab.locator("#explore-pfn-view-graph0 .scatterlayer .point")
+    expect(points).to_have_count(int((table["id"] == name).sum()))
 
 
 def test_attention(tab):
