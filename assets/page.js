@@ -126,6 +126,8 @@ class Page {
     this.#busyLanes.delete(lane);
     if (!this.main.isConnected) return;
     if (answer) {
+      const wasLost = this.#retryAfter > FIRST_RETRY_MS;
+      if (wasLost) this.#stopSaving();
       this.#retryAfter = FIRST_RETRY_MS;
       cards.forEach((card) => card.receive(answer.views[card.view.key]));
       if (withControls) this.#settle(answer.controls, sent);
@@ -134,8 +136,14 @@ class Page {
     cards.forEach((card) => card.draw());
   }
 
+  // Dash leaves its notice up when its request is lost, and the notice blocks the buttons.
+  #stopSaving() {
+    dash_clientside.set_props("saving", { hidden: true });
+  }
+
   #halt(message) {
     this.#isHalted = true;
+    this.#stopSaving();
     if (message) this.notify([message], "error unreachable");
     this.#later("retry", this.#retryAfter, () => this.retry());
     this.#retryAfter = Math.min(2 * this.#retryAfter, LAST_RETRY_MS);

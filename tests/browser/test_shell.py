@@ -173,7 +173,7 @@ def test_downloads_keep_the_scores_and_the_current_tab_keeps_the_address(tab):
     assert "site=v" in query_afterwards
 
 
-def test_a_file_that_cannot_be_made_or_fetched_is_reported(tab, monkeypatch):
+def test_a_file_that_cannot_be_made_or_fetched_is_reported(site, tab, monkeypatch):
     def refuse(table):
         raise InputError("Choose ", Setting("site", "v"), ".")
 
@@ -189,6 +189,8 @@ def test_a_file_that_cannot_be_made_or_fetched_is_reported(tab, monkeypatch):
     tab.context.set_offline(False)
     assert "truth" in pd.read_csv(download(tab, "probes-scatter-view-csv"))
     expect(tab.locator("#file-fault")).to_be_empty()
+    # Dash logs the request that it lost. Any other fault still fails the test.
+    site.faults[:] = [fault for fault in site.faults if "server did not respond" not in fault]
 
 
 def test_a_narrow_screen_has_one_column_and_every_tab(tab):

@@ -1,5 +1,6 @@
 """What the adapters share."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -144,4 +145,5 @@ class BarAdapter(Adapter):
             raise MissingPart("This model has no density beyond its outermost bars.")
         location, scale = self._units(y)
         z = (as_tensor(y_query, "y_query", self.device) - location) / scale
-        return self.bars(out, z.to(out).expand(out.shape[:-1]).clone()) + scale.log().to(out)
+        bars = copy.deepcopy(self.bars)  # the packages' loss writes to a buffer of the model
+        return bars(out, z.to(out).expand(out.shape[:-1]).clone()) + scale.log().to(out)
