@@ -140,7 +140,10 @@ _DENSITY_LINES = lines(
     "nll = np.array([model.nll(out, y, np.full_like(grid, at))[0].tolist() for at in levels])",
     "density = np.exp(nll.min(0) - nll)",
 )
-_NORMAL_LINE = "density = np.exp(-0.5 * ((levels[:, None] - mean) / std) ** 2)"
+_NORMAL_LINES = lines(
+    "density = np.exp(-0.5 * ((levels[:, None] - mean) / std) ** 2)",
+    "density /= density.max(0).clip(1e-30)",
+)
 _DENSITY_PLOT = pandas_map("pd.DataFrame(density, index=levels, columns=grid)")
 
 
@@ -152,7 +155,7 @@ def pfn_density(model: str, spec: SignalSpec) -> Shown:
     except MissingPart:
         density = np.nan_to_num(np.exp(-0.5 * ((levels[:, None] - fit.mean) / fit.std) ** 2))
         density_lines = lines(
-            "fit = model.predict(x, y, grid)", "mean, std = fit.mean, fit.std", _NORMAL_LINE
+            "fit = model.predict(x, y, grid)", "mean, std = fit.mean, fit.std", _NORMAL_LINES
         )
         if density.any():
             notes = ["The shading is a normal with the model's mean and deviation."]
@@ -194,8 +197,7 @@ def gp_density(spec: SignalSpec) -> Shown:
         _GRID_LINE,
         _levels_line(levels),
         fit_lines,
-        _NORMAL_LINE,
-        "density /= density.max(0)",
+        _NORMAL_LINES,
         _DENSITY_PLOT,
     )
     drawn = plots.density_figure(sample.x, sample.y, _GRID, levels, density, fit.mean, _GRID[0])
