@@ -28,7 +28,7 @@ LINKED = (
     "docs/**/*.png",
     "docs/**/*.svg",
     "workbench/reading/examples/CREDITS.md",
-    "workbench/pretrained/**/MODEL_CARD.md",
+    "workbench/pretrained/**/*_CARD.md",
     "workbench/pretrained/**/*.toml",
     "workbench/pretrained/results/**/*.csv",
 )

@@ -66,7 +66,7 @@ def use(command: str) -> None:
     require("forecast" in run(command, "discover", "nile", "--forecast", 3), "its forecaster")
     require(run(command, "features", "dva", "--feature", 0), "features")
     require("untrained twin" in run(command, "probe", "--n-tasks", 30, "--n-context", 20), "probe")
-    require("patching" in run(command, "analyse", "patching", "--n-pairs", 4), "analyse")
+    require("untrained twin" in run(command, "analyse", "patching", "--n-pairs", 4), "analyse")
     Path("spec.toml").write_text("n_tasks = 20\nn_context = 20\n")
     run(command, "sweep", "spec.toml", "--out", "swept")
     require(Path("swept/results.csv").exists(), "sweep")

@@ -7,7 +7,7 @@ at while the model and its prior were designed.
 import json
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -74,7 +74,7 @@ class _FittedGPClassifier(ClassifierMixin, _FittedGP):
         return self.gp_.predict_proba(x)
 
 
-_BASELINES = {
+_BASELINES: dict[str, tuple[Callable[[], Any], Callable[[], Any]]] = {
     _FOREST: (
         partial(ensemble.RandomForestRegressor, 200, random_state=0),
         partial(ensemble.RandomForestClassifier, 200, random_state=0),
@@ -168,7 +168,7 @@ def _tables(settings: Settings) -> list[tuple[str, pd.DataFrame, bool]]:
 def _split(table: pd.DataFrame, has_classes: bool, n_context: int, seed: int) -> _Split:
     n_context = min(n_context, int(_MAX_CONTEXT_SHARE * len(table)))
     y = table["y"].to_numpy()
-    parts = train_test_split(
+    x, x_query, y, y_query = train_test_split(
         table.drop(columns="y"),
         y,
         train_size=n_context,
@@ -176,7 +176,7 @@ def _split(table: pd.DataFrame, has_classes: bool, n_context: int, seed: int) ->
         stratify=y if has_classes else None,
         random_state=seed,
     )
-    return _Split(*parts, has_classes=has_classes)
+    return _Split(x, x_query, y, y_query, has_classes)
 
 
 def _figures(scores: pd.DataFrame, label: str) -> Iterator[Measurement]:
