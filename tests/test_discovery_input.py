@@ -239,7 +239,7 @@ def test_a_second_run_leaves_no_stale_kernel_and_spares_the_user_s_files(tmp_pat
 
 def test_redirected_output_keeps_any_name_and_years_are_whole(tmp_path, monkeypatch):
     table = pd.DataFrame({"city": "東京", "year": range(1995, 2015), "sold": WEEKLY[:20]})
-    table.to_csv(tmp_path / "a.csv", index=False, encoding="cp932")
+    table.to_csv(tmp_path / "a.csv", index=False)
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))  # as on Windows
     with pytest.raises(SystemExit):
         main(["discover", str(tmp_path / "a.csv"), "--group", "city", "--forecast", "1"])

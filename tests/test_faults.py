@@ -291,6 +291,8 @@ def test_a_missing_extra_names_its_install_command(
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, module, None)
+    # An earlier test may have imported this, and with it the package.
+    monkeypatch.delitem(sys.modules, "workbench.kernels.gpytorch_export", raising=False)
     status, _, error = cli(*command.split())
     assert (status, f"pip install '.[{extra}]'" in error) == (2, True)
 
