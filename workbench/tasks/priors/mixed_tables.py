@@ -100,7 +100,7 @@ def _linear(rng: Rng, x: Array, shares: Array, n_outputs: int) -> Array:
 def _smooth(rng: Rng, x: Array, shares: Array, n_outputs: int) -> Array:
     """A GP by Fourier features. Student's t frequencies make its kernel a Matérn."""
     freedom = log_uniform(rng, (2, 60))
-    stretch = log_uniform(rng, (0.4, 2.5)) * (freedom / rng.chisquare(freedom, _N_WAVES)) ** 0.5
+    stretch = log_uniform(rng, (0.4, 3.5)) * (freedom / rng.chisquare(freedom, _N_WAVES)) ** 0.5
     frequencies = rng.standard_normal((len(shares), _N_WAVES)) * shares[:, None] ** 0.5 * stretch
     angles = x @ frequencies + rng.uniform(0, 2 * np.pi, _N_WAVES)
     return _mixture(rng, np.cos(angles.astype(np.float32)), n_outputs)
@@ -160,8 +160,8 @@ _FAMILIES: dict[str, tuple[Callable[[Rng, Array, Array, int], Array], float]] = 
     "linear": (_linear, 0.35),
     "smooth": (_smooth, 0.4),
     "additive": (_additive, 0.35),
-    "rules": (_rules, 0.25),
-    "parity": (_parity, 0.06),
+    "rules": (_rules, 0.3),
+    "parity": (_parity, 0.12),
     "products": (_products, 0.15),
     "network": (_network, 0.25),
     "prototypes": (_prototypes, 0.12),
