@@ -18,11 +18,12 @@ from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec
 from workbench.core.threads import one_thread
 from workbench.decoders.band import refuse_beyond_band
-from workbench.decoders.windows import as_many_tasks, as_one_task
+from workbench.decoders.windows import MIN_POINTS, as_many_tasks, as_one_task
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.spectra import periodogram, standardise
 from workbench.models.activations.collection import Column, collect_columns, read_columns
 from workbench.models.activations.power import POWER, PowerPooling
+from workbench.models.hooked import Hooked
 from workbench.models.pfn.model import HookedPFN
 from workbench.tasks import Batch, TaskSet
 
@@ -40,6 +41,8 @@ class DecoderConfig(Spec):
         "spectral-linear",
         "series",
         "density",
+        "patches",
+        "lengthscales",
         "peaks",
         "filterbank",
         "filterbank-pooled",
@@ -47,7 +50,7 @@ class DecoderConfig(Spec):
         "refiner",
     ]
     model: str = "dva"
-    """The frozen PFN: a shipped name or a folder."""
+    """The frozen model. `density` and `patches` take any name that `load` does."""
     model_hash: str = ""
     """Filled in by training, so that a decoder never reads another network's activations."""
     model_folder: str = ""
@@ -89,16 +92,23 @@ def pick(sets: list[Stored], rng: np.random.Generator) -> Stored:
 class Decoder(nn.Module):
     """A small network on a frozen PFN, whose weights are not part of the decoder's own."""
 
-    model: HookedPFN
+    model: Any
+    """One of our own PFNs, unless it `reads_any_model`."""
+    reads_any_model = False
     gives_kernel = False
     can_refine = False
     top_hz: float | None = None
     """The fastest cycle that it resolves on the window [-1, 1]."""
 
-    def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
+    def __init__(self, cfg: DecoderConfig, model: Hooked, name: str) -> None:
         super().__init__()
         self.cfg, self.name = cfg, name
-        frozen = model.untrained_twin() if cfg.features == "untrained twin" else model
+        if not (isinstance(model, HookedPFN) or (self.reads_any_model and not cfg.n_layers)):
+            raise InputError(
+                f"{cfg.model} is not one of our own networks. Its decoder must have the "
+                "architecture 'density', or 'patches' for a Chronos, and no n_layers."
+            )
+        frozen: Any = model.untrained_twin() if cfg.features == "untrained twin" else model
         frozen = frozen.first_layers(cfg.n_layers) if cfg.n_layers else frozen
         object.__setattr__(self, "model", frozen)  # not a submodule
 
@@ -177,6 +187,15 @@ class Decoder(nn.Module):
         raise NotImplementedError
 
 
+def _width(model: Hooked) -> int:
+    if isinstance(model, HookedPFN):
+        return model.cfg.d_model
+    x = np.linspace(-1, 1, MIN_POINTS)[None]
+    return next(
+        iter(read_columns(model, x, np.sin(x), [(model.hook_at("h"), "mean")]).values())
+    ).size
+
+
 class PooledDecoder(Decoder):
     """Reads every layer's H, pooled over the points.
 
@@ -188,15 +207,19 @@ class PooledDecoder(Decoder):
     feature_mean: Tensor
     feature_std: Tensor
 
-    def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
+    def __init__(self, cfg: DecoderConfig, model: Hooked, name: str) -> None:
         super().__init__(cfg, model, name)
-        layers = range(0 if cfg.features == "periodogram" else self.model.cfg.n_layers)
-        self.columns: list[Column] = [(model.hook_at("h", i), "mean+std") for i in layers]
+        hooks = [] if cfg.features == "periodogram" else self._hooks()
+        self.columns: list[Column] = [(hook, "mean+std") for hook in hooks]
+        self.d_model = _width(self.model)
         self.power_columns = [(hook, POWER) for hook, _ in self.columns if self.reads_power]
-        n_pooled = model.cfg.d_model * len(layers) if layers else len(_PERIODOGRAM_HZ)
+        n_pooled = self.d_model * len(hooks) if hooks else len(_PERIODOGRAM_HZ)
         self.n_features = 2 * n_pooled + _N_WINDOW_FACTS
         self.register_buffer("feature_mean", torch.zeros(self.n_features))
         self.register_buffer("feature_std", torch.ones(self.n_features))
+
+    def _hooks(self) -> list[str]:
+        return self.model.layer_hooks("h")
 
     def _plain_features(self, x: Array, y: Array) -> Array:
         """The context's size and whether it is evenly spaced; for that control, a periodogram."""

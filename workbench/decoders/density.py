@@ -12,7 +12,7 @@ from workbench.decoders.layers import BinMixing, Residual
 from workbench.decoders.spectra import Estimate, Spectra, targets, true_spectra
 from workbench.kernels import bank
 from workbench.models.activations.power import N_TAPERS
-from workbench.models.pfn.model import HookedPFN
+from workbench.models.hooked import Hooked
 from workbench.tasks import TaskSet
 
 _BIN_WIDTH = 32
@@ -22,12 +22,15 @@ _MIXING_REACHES = (3, 1, 9, 5, 2, 1)
 class DensityDecoder(PooledDecoder, BankDecoder):
     """Encodes each realisation, averages, and decodes. Averaging H first would cancel phases."""
 
-    reads_power = True
+    reads_power = reads_any_model = True
+    input_dropout = 0.1
 
-    def __init__(self, cfg: DecoderConfig, model: HookedPFN, name: str) -> None:
+    def __init__(self, cfg: DecoderConfig, model: Hooked, name: str) -> None:
         super().__init__(cfg, model, name)
         width, n_spectra = cfg.width, N_TAPERS * max(len(self.power_columns), 1)
-        self.embed = nn.Sequential(nn.Dropout(0.1), nn.Linear(self.n_features, width))
+        self.embed = nn.Sequential(
+            nn.Dropout(self.input_dropout), nn.Linear(self.n_features, width)
+        )
         self.condition = nn.Linear(2, width)
         self.each = Residual(width)
         self.together = nn.Sequential(Residual(width), nn.LayerNorm(width))

@@ -11,13 +11,14 @@ from workbench.decoders.base import Decoder, DecoderConfig
 from workbench.decoders.density import DensityDecoder
 from workbench.decoders.filterbank import StoredFilterBank
 from workbench.decoders.filterbank_summed import LocalFilterBank, PooledFilterBank
+from workbench.decoders.patches import PatchDecoder
 from workbench.decoders.peaks import PeakDecoder
 from workbench.decoders.refiner import STEPS, Refiner
 from workbench.decoders.series import SeriesDecoder
 from workbench.decoders.spectra import Spectra
 from workbench.decoders.spectral import LinearSpectralDecoder, SpectralDecoder
-from workbench.models import checkpoints
-from workbench.models.pfn.model import HookedPFN
+from workbench.models import checkpoints, registry
+from workbench.models.hooked import Hooked
 
 DEFAULT_DECODER = "spectral"
 ARCHITECTURES: dict[str, type[Decoder]] = {
@@ -25,6 +26,7 @@ ARCHITECTURES: dict[str, type[Decoder]] = {
     "spectral-linear": LinearSpectralDecoder,
     "series": SeriesDecoder,
     "density": DensityDecoder,
+    "patches": PatchDecoder,
     "peaks": PeakDecoder,
     "filterbank": StoredFilterBank,
     "filterbank-pooled": PooledFilterBank,
@@ -33,9 +35,14 @@ ARCHITECTURES: dict[str, type[Decoder]] = {
 }
 
 
+def _is_a_folder(model: str) -> bool:
+    named = [*checkpoints.shipped("model"), *registry.registered_models()]
+    return model not in named and not registry.family_of(model)
+
+
 def places_of_model(cfg: DecoderConfig, folder: Path | None) -> list[str]:
     """Its name, and for a stored decoder the places that a relative path may have meant."""
-    if folder is None or cfg.model in checkpoints.shipped("model"):
+    if folder is None or not _is_a_folder(cfg.model):
         return [cfg.model]
     above = folder.resolve().parents
     nearby = [*(parent / cfg.model for parent in above), above[0] / Path(cfg.model).name]
@@ -44,12 +51,12 @@ def places_of_model(cfg: DecoderConfig, folder: Path | None) -> list[str]:
 
 def _find_model(
     cfg: DecoderConfig, name: str, device: str | None, folder: Path | None
-) -> tuple[HookedPFN, str]:
+) -> tuple[Hooked, str]:
     """The PFN whose weights the decoder was trained on, and where it is."""
     faults = []
     for place in places_of_model(cfg, folder):
         try:
-            model = checkpoints.load(place, device)
+            model = registry.load(place, device)
         except InputError as fault:
             faults.append(fault)
             continue
@@ -66,7 +73,7 @@ def build_decoder(
     """An untrained decoder on its frozen PFN; `folder` is where `cfg` was read from."""
     model, place = _find_model(cfg, name, device, folder)
     cfg = cfg.replace(model_hash=checkpoints.fingerprint(model))
-    if place not in checkpoints.shipped("model"):
+    if _is_a_folder(place):
         cfg = cfg.replace(model_folder=str(Path(place).resolve()))
     with seeded(cfg.seed):
         decoder = ARCHITECTURES[cfg.architecture](cfg, model, name)

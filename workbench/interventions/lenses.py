@@ -16,13 +16,14 @@ import torch
 from probes.arrays import plain_array
 from probes.results import Result
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError, MissingPart, Setting
+from workbench.core.errors import InputError, Setting
 from workbench.core.statistics import SMALLEST_DIVISOR, mean_interval
 from workbench.core.tables import of_kind
 from workbench.core.threads import one_thread
+from workbench.interventions.held_out import task_losses, tasks_for
 from workbench.interventions.metrics import measuring
-from workbench.interventions.pairs import require_within_limits
-from workbench.interventions.runs import on_twin
+from workbench.interventions.pairs import Inputs, require_within_limits
+from workbench.interventions.runs import lens_hooks, on_twin, recorded
 from workbench.interventions.weights import tasks_with_kernels
 from workbench.kernels.exact import posterior
 from workbench.kernels.families import Kernel
@@ -43,12 +44,16 @@ _CONVERGED = 1e-28
 
 
 @torch.no_grad()
+def _layer_outputs(model: Hooked, batch: Batch) -> list[Any]:
+    """The output head applied to each layer's H."""
+    task, hooks = (batch.x, batch.y, batch.x_query), lens_hooks(model).values()
+    streams = recorded(model, Inputs(*task, batch.periods, batch.n_classes), hooks)[1]
+    return [model.output_from(streams[hook], *task) for hook in hooks]
+
+
 def _layer_means(model: Hooked, batch: Batch) -> Array:
-    """[task, layer, n_query]: the output head applied to each layer's H."""
-    hooks = model.layer_hooks("h")
-    task = batch.x, batch.y, batch.x_query
-    _, cache = model.run_with_cache(*task, names_filter=hooks, **model.told(batch.periods))
-    means = [model.moments(model.unembed(cache[hook]), batch.y)[0] for hook in hooks]
+    """[task, layer, n_query]"""
+    means = [model.moments(out, batch.y)[0] for out in _layer_outputs(model, batch)]
     return plain_array(torch.stack(means, dim=1))
 
 
@@ -58,13 +63,10 @@ def _exact_means(batch: Batch, kernels: list[Kernel]) -> Array:
     return np.stack([posterior(*task).mean for task in tasks])
 
 
-def _held_out_errors(model: Hooked, batch: Batch) -> Array:
-    """[task, layer], in units of each context's variance."""
-    means = _layer_means(model, batch)
-    if means.shape[2:] != batch.y_query.shape[1:]:
-        raise MissingPart("This model's output head gives no prediction for each query.")
-    variance = batch.y.var(1, keepdims=True).clip(min=SMALLEST_DIVISOR)
-    return ((means - batch.y_query[:, None]) ** 2).mean(2) / variance
+def _held_out_losses(model: Hooked, batch: Batch) -> Array:
+    """[task, layer]"""
+    outputs, scored = _layer_outputs(model, batch), (batch.y, batch.y_query, batch.n_classes)
+    return plain_array(torch.stack([task_losses(model, out, *scored) for out in outputs], dim=1))
 
 
 @one_thread()
@@ -72,35 +74,42 @@ def layer_lens(
     model: Model,
     n_tasks: int = 64,
     seed: int = 0,
-    tasks: TaskSet = LENS_TASKS,
+    tasks: TaskSet | None = None,
     *,
     controls: bool = True,
 ) -> pd.DataFrame:
     """The output head applied to each layer's H: MSE of its mean against the exact GP's.
 
-    `tasks` must have queries, and a prior that gives kernels. Of your own data, it is the MSE at
-    the held-out points, in units of each context's variance. The control is the column twin.
+    Where no kernel is known, and for a forecaster, it is the MSE at the held-out points, in units
+    of each context's variance. For classes, the column is log_loss. The control is the column twin.
     """
     model = as_model(model)
-    model.layer_hooks("h")  # refuses a model that has no H
-    if isinstance(tasks, TaskSet) and tasks.data and tasks.n_query:
-        sample, against = tasks.sample(n_tasks, seed), "held-out y"
-
-        def errors(network: Hooked) -> Array:
-            return sample.gathered(lambda batch: _held_out_errors(network, batch))
-    else:
-        model.require_interpolation("the layer lens")
+    layers = lens_hooks(model)
+    is_like_a_gp = model.regresses and not model.is_forecaster
+    tasks = LENS_TASKS if tasks is None and is_like_a_gp else tasks
+    column, measure = "mse", "MSE to the exact GP's mean"
+    if is_like_a_gp and (not isinstance(tasks, TaskSet) or tasks.batch(0, 1).kernels[0]):
         batch, kernels = tasks_with_kernels(tasks, n_tasks, seed)
-        exact, against = _exact_means(batch, kernels)[:, None], "the exact GP's mean"
+        exact = _exact_means(batch, kernels)[:, None]
 
         def errors(network: Hooked) -> Array:
             return ((_layer_means(network, batch) - exact) ** 2).mean(2)
+    else:
+        require_within_limits(n_tasks, 1, "tasks")
+        sample, measure = tasks_for(model, tasks).sample(n_tasks, seed), "MSE to held-out y"
+        if sample.has_classes and model.classifies:
+            column, measure = "log_loss", "log loss"
 
-    rows = [(layer, *mean_interval(by_task)) for layer, by_task in enumerate(errors(model).T)]
-    table = pd.DataFrame(rows, columns=["layer", "mse", "low", "high"])
+        def errors(network: Hooked) -> Array:
+            return sample.gathered(lambda batch: _held_out_losses(network, batch))
+
+    rows = [
+        (layer, *mean_interval(own)) for layer, own in zip(layers, errors(model).T, strict=True)
+    ]
+    table = pd.DataFrame(rows, columns=["layer", column, "low", "high"])
     twin, notes = on_twin(model, errors, controls)
     table = table if twin is None else table.assign(twin=twin.mean(0))
-    return measuring(of_kind(table, "lens", notes), f"MSE to {against}")
+    return measuring(of_kind(table, "lens", notes), measure)
 
 
 def richardson(matrix: Array, y: Array) -> Iterator[Array]:

@@ -19,7 +19,8 @@ from workbench.kernels.exact import Prediction
 from workbench.models.hooked import Hooked
 from workbench.models.inputs import location_and_scale, widened
 
-METRICS = ("mean", "log_std", "nll")
+NUMBER_METRICS, CLASS_METRICS = ("mean", "log_std", "nll"), ("logit_diff", "log_loss")
+METRICS = (*NUMBER_METRICS, *CLASS_METRICS)
 TARGETS = ("donor", "gp")
 SCORES = {"effect": "normalised effect", "gap_closed": "gap closed"}
 """Each with its name in words."""
@@ -83,6 +84,8 @@ def _default_metric(model: Hooked, pairs: Pairs, out: Any) -> str | Callable[[An
     def output(out: Any) -> Tensor:
         return model.output_readout(out)
 
+    if pairs.n_classes:
+        return "logit_diff"
     try:
         _, std = model.moments(out, pairs.base)
     except MissingPart:
@@ -161,6 +164,11 @@ class NormalisedMetric:
     def _read(self, out: Any) -> Tensor:
         if callable(self.metric):
             return self.metric(out)
+        if self.metric == "logit_diff":
+            return self._logit_diff(self.model.logits(out))
+        if self.metric == "log_loss" or (self.metric == "nll" and self.pairs.n_classes):
+            self.model.logits(out)  # refuses a regressor, before held-out values are asked for
+            return self.model.log_loss(out, self._held_out()[1]).mean(1)
         if self.metric == "nll":
             return self.model.nll(out, *self._held_out()).mean(1)
         mean, std = self.model.moments(out, self._units)
@@ -171,14 +179,26 @@ class NormalisedMetric:
             raise MissingPart("This model has no predictive deviation; use ", mean_instead, ".")
         return std.log()
 
+    def _logit_diff(self, logits: Tensor) -> Tensor:
+        """The logit of the donor's true class, less the mean of the others'.
+
+        Without held-out labels, each class has its turn.
+        """
+        n_classes = logits.shape[-1]
+        leads = (logits - logits.mean(-1, keepdim=True)) * n_classes / (n_classes - 1)
+        if self.pairs.donor_query is None:
+            return leads
+        labels = torch.tensor(self.pairs.donor_query, device=leads.device).long()
+        return leads.take_along_dim(labels[..., None], dim=-1)
+
     def _held_out(self) -> tuple[Array, Array]:
         """The context whose units an output is in, and the values that it is to predict."""
         # The exact GP keeps the base's data, so it is the base's values that are predicted.
         scored = self.pairs if self.against == "gp" else self.pairs.swapped()
         if scored.base_query is None:
             raise InputError(
-                "The metric 'nll' needs held-out values: use make_pairs(..., vary=) or queries=, "
-                "or give Pairs an x_query, a base_query and a donor_query."
+                f"The metric {self.name!r} needs held-out values: use make_pairs(..., vary=) or "
+                "queries=, or give Pairs an x_query, a base_query and a donor_query."
             )
         if not self.model.scales_y:
             return scored.base, scored.base_query
@@ -187,8 +207,8 @@ class NormalisedMetric:
         return self.pairs.base, new_level + new_scale * (scored.base_query - level) / scale
 
     def _gap_of_the_gp(self) -> Tensor:
-        if callable(self.metric):
-            raise InputError(f"The exact GP needs a named metric: {', '.join(METRICS)}.")
+        if self.metric not in NUMBER_METRICS:
+            raise InputError(f"The exact GP needs a named metric: {', '.join(NUMBER_METRICS)}.")
 
         def read(exact: Prediction) -> Array:
             if self.metric == "nll":

@@ -1,4 +1,4 @@
-"""Pairs from a user's own tasks: two that differ in a label, or one beside a spoilt copy of it."""
+"""Pairs from a task set: two that differ in a label, or one beside a spoilt copy of it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,11 +16,17 @@ from workbench.tasks.data import SeriesData, is_class, is_known
 
 SHUFFLED_Y, WINDOW = "labels", "window"
 _DEFAULT_WINDOW = (0.75, 1.0)
+Sides = tuple[tuple[Batch, Array], tuple[Batch, Array]]
+"""The bases and the donors, each with the periods of their calendars."""
 
 
 def variations(tasks: TaskSet) -> list[str]:
     """What `vary` may be."""
-    return list(dict.fromkeys([*tasks.labels, *tasks.input_names, SHUFFLED_Y, WINDOW]))
+    return list(
+        dict.fromkeys(
+            [*(tasks.labels if tasks.data else ()), *tasks.input_names, SHUFFLED_Y, WINDOW]
+        )
+    )
 
 
 def _of_one_length(tasks: TaskSet, n_context: int | None, vary: str | None) -> TaskSet:
@@ -116,12 +122,23 @@ def _spoiler(tasks: TaskSet, vary: str, values: Any, rng: Rng) -> Callable[[Batc
     return lambda intact, _: replace(intact, y=rng.permuted(intact.y, axis=1))
 
 
-def own_pairs(
+def _drawn(tasks: TaskSet, n_pairs: int, seed: int, vary: str | None, values: Any) -> Sides:
+    """From a prior."""
+    tasks = tasks.with_queries().sample(2 * n_pairs, seed)
+    if vary is None:
+        both = tasks.batch(0, 2 * n_pairs)
+        base, donor = (both.take(np.arange(first, len(both.y), 2)) for first in (0, 1))
+    else:
+        donor = tasks.batch(0, n_pairs)
+        others = donor.take(np.roll(np.arange(len(donor.y)), -1))
+        base = _spoiler(tasks, vary, values, np.random.default_rng(tasks.seed))(donor, others)
+    return (base, np.empty(0)), (donor, np.empty(0))
+
+
+def _chosen(
     tasks: TaskSet, n_pairs: int, n_context: int | None, seed: int, vary: str | None, values: Any
-) -> dict[str, Any]:
-    """The fields of at most `n_pairs` `Pairs`. No task serves in two of them."""
-    if vary is not None and vary not in variations(tasks):
-        raise unknown("thing to vary", vary, variations(tasks))
+) -> Sides:
+    """From data. No task serves in two pairs."""
     if not tasks.n_query:
         raise InputError("These tasks have no queries; give them an ", Setting("n_query"), ".")
     tasks, rng = _of_one_length(tasks, n_context, vary), np.random.default_rng([tasks.seed, seed])
@@ -135,11 +152,27 @@ def own_pairs(
     if not (count := min(n_pairs, len(bases), len(donors))):
         unlike = f" that differ in {vary}" if vary else ""
         raise InputError(f"There are no two tasks of {tasks.n_context} points{unlike}.")
-    base, base_periods = _stacked(tasks, bases[:count])
-    donor, donor_periods = _stacked(tasks, donors[:count])
-    if spoil:
-        base, base_periods = spoil(donor, base), donor_periods
-    first = [vary] if vary in tasks.labels else []
+    base, (donor, periods) = _stacked(tasks, bases[:count]), _stacked(tasks, donors[:count])
+    return (spoil(donor, base[0]), periods) if spoil else base, (donor, periods)
+
+
+def _truths(batch: Batch) -> tuple[Any, ...]:
+    truths = tuple(zip(batch.kernels, batch.noise_std.tolist(), strict=True))
+    return truths if all(kernel and noise_std for kernel, noise_std in truths) else ()
+
+
+def own_pairs(
+    tasks: TaskSet, n_pairs: int, n_context: int | None, seed: int, vary: str | None, values: Any
+) -> dict[str, Any]:
+    """The fields of at most `n_pairs` `Pairs`."""
+    if vary is not None and vary not in variations(tasks):
+        raise unknown("thing to vary", vary, variations(tasks))
+    (base, base_periods), (donor, donor_periods) = (
+        _chosen(tasks, n_pairs, n_context, seed, vary, values)
+        if tasks.data
+        else _drawn(tasks, n_pairs, seed, vary, values)
+    )
+    first = [vary] if vary in base.params else []
     return {
         "x": base.x,
         "x_query": base.x_query,
@@ -153,4 +186,7 @@ def own_pairs(
         "donor_query": donor.y_query,
         "donor_labels": {name: donor.params[name] for name in [*first, *donor.params]},
         "donor_periods": donor_periods if donor_periods.size else None,
+        "donor_truth": _truths(donor),
+        "base_truth": () if vary else _truths(base),
+        "n_classes": donor.n_classes,
     }

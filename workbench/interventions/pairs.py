@@ -54,6 +54,7 @@ class Inputs(NamedTuple):
     y: Array
     x_query: Array
     periods: Any = ()
+    n_classes: int = 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,6 +85,10 @@ class Pairs:
     base_periods: Array | None = None
     """[pairs, any]: those of each series' calendar, in steps, and 0 for none."""
     donor_periods: Array | None = None
+    n_classes: int = 0
+    """If not zero, y holds the numbers of classes, from 0."""
+    for_classifier: "Pairs | None" = None
+    """The same pairs with those numbers, if these hold one class's indicator for a regressor."""
 
     def __post_init__(self) -> None:
         for name in _ARRAYS:
@@ -150,7 +155,7 @@ class Pairs:
     def base_inputs(self) -> Inputs:
         """x, y and the queries of the bases' run."""
         periods = () if self.base_periods is None else self.base_periods
-        return Inputs(self.x, self.base, self.queries, periods)
+        return Inputs(self.x, self.base, self.queries, periods, self.n_classes)
 
     @property
     def donor_inputs(self) -> Inputs:
@@ -158,7 +163,7 @@ class Pairs:
         x = self.x if self.donor_x is None else self.donor_x
         queries = self.x_query if self.donor_x_query is None else self.donor_x_query
         periods = () if self.donor_periods is None else self.donor_periods
-        return Inputs(x, self.donor, x if queries is None else queries, periods)
+        return Inputs(x, self.donor, x if queries is None else queries, periods, self.n_classes)
 
     def swapped(self) -> "Pairs":
         """With base and donor exchanged."""
@@ -169,6 +174,7 @@ class Pairs:
         for suffix in ("", "_query", "_labels", "_truth", "_periods"):
             changes[f"base{suffix}"] = getattr(self, f"donor{suffix}")
             changes[f"donor{suffix}"] = getattr(self, f"base{suffix}")
+        changes["for_classifier"] = self.for_classifier and self.for_classifier.swapped()
         return replace(self, **changes)
 
     def __getitem__(self, chosen: slice) -> "Pairs":
@@ -178,7 +184,7 @@ class Pairs:
         def taken(value: Any) -> Any:
             if isinstance(value, dict):
                 return {name: labels[chosen] for name, labels in value.items()}
-            return value if value is None or isinstance(value, str) else value[chosen]
+            return value if value is None or isinstance(value, str | int) else value[chosen]
 
         return Pairs(**{part.name: taken(getattr(self, part.name)) for part in fields(self)})
 
@@ -195,9 +201,10 @@ def ahead_only(pairs: Pairs, forecast_points: Callable[[Array], Array]) -> Pairs
     has_one_grid = pairs.donor_x is None and pairs.donor_x_query is None
     for side in (pairs.base_inputs, pairs.donor_inputs)[: 1 if has_one_grid else 2]:
         for x, queries in zip(side.x, side.x_query, strict=True):
-            ahead, last = forecast_points(x), x.max()
+            time, query_time = (own.reshape(len(own), -1)[:, 0] for own in (x, queries))
+            ahead, last = forecast_points(time), time.max()
             half_a_step = (ahead[0] - last) / 2
-            is_ahead &= (last < queries.ravel()) & (queries.ravel() < ahead[-1] + half_a_step)
+            is_ahead &= (last < query_time) & (query_time < ahead[-1] + half_a_step)
     if not is_ahead.any():
         raise InputError(
             f"This model only forecasts, up to {len(ahead)} steps, so it needs pairs with ",
@@ -276,23 +283,32 @@ def make_pairs(
 ) -> Pairs:
     """Pairs from the prior `task`: unrelated, or one signal with only `vary` changed.
 
-    `vary` is noise, frequency, bandwidth, phase, outlier or relevance; `values` sets it in the base
-    and in the donor. `queries` lie "inside" the context's range, "beyond" it, or "both", as they
-    do by default with `vary`; without it, they are the "context" itself. `n_context` is 100
-    unless it is given.
+    `vary` is noise, frequency, bandwidth, phase, outlier, relevance, period or shape; `values` sets
+    it in the base and in the donor. `queries` lie "inside" the context's range, "beyond" it, or
+    "both", as they do by default with `vary`; without it, they are the "context" itself.
+    `n_context` is 100 unless it is given.
 
-    `task` may be a `TaskSet` of your own data, which brings its queries. `vary` is then a label,
-    for two series that differ in it (`values` picks the classes), or else what is spoilt in a copy
-    of the donor: a table's column is permuted, the "labels" y are shuffled, or a "window" is
+    `task` may be a `TaskSet`, which brings its sizes and queries. `vary` is then a label,
+    for two of your series that differ in it (`values` picks the classes), or else what is spoilt in
+    a copy of the donor: a table's column is permuted, the "labels" y are shuffled, or a "window" is
     replaced by another task's (`values` are its ends, as shares of the context).
     """
     if n_pairs < 1:
         raise InputError(Setting("n_pairs", n_pairs), " must be 1 or more.")
     if isinstance(task, TaskSet):
-        if task.data is None or queries or n_inputs:
-            raise InputError("Give a prior by its name, or a TaskSet of data and no sizes for it.")
-        require_within_limits(n_pairs, 1)
-        return Pairs(**own_pairs(task, n_pairs, n_context, seed, vary, values), vary=vary)
+        if queries or n_inputs or (n_context and task.data is None):
+            raise InputError("Give a prior by its name, or a TaskSet and no sizes for it.")
+        require_within_limits(n_pairs, 1 if task.data else int(np.max(task.n_context)))
+
+        def made(tasks: TaskSet) -> Pairs:
+            return Pairs(**own_pairs(tasks, n_pairs, n_context, seed, vary, values), vary=vary)
+
+        with_numbers = task.for_classifier()
+        return (
+            made(task)
+            if with_numbers == task
+            else replace(made(task), for_classifier=made(with_numbers))
+        )
     n_context = _DEFAULT_CONTEXT if n_context is None else n_context
     if vary is not None and vary not in VARIATIONS:
         raise unknown("thing to vary", vary, VARIATIONS)
@@ -300,7 +316,7 @@ def make_pairs(
         raise InputError(
             Setting("values"), " needs ", Setting("vary"), ", to say what they are of."
         )
-    queries = queries or ("both" if vary else "context")
+    queries = queries or (VARIATIONS[vary].queries if vary else "context")
     if queries not in QUERIES:
         raise unknown("place for the queries", queries, QUERIES)
     if n_query < 1:

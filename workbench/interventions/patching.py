@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Setting
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.tables import of_kind
 from workbench.core.threads import one_thread
 from workbench.interventions.metrics import Effect, Metric, measuring
 from workbench.interventions.pairs import Pairs
-from workbench.interventions.places import Heads, Positions, RowChoice, head_mask
+from workbench.interventions.places import Heads, Positions, RowChoice, head_mask, named_heads
 from workbench.interventions.runs import BaseRuns, Edit, Notes, PatchRun, on_twin, pairs_for
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
@@ -66,6 +66,20 @@ def _row_masks(run: PatchRun, positions: Positions, band: Any) -> dict[str, Tens
     return masks
 
 
+def _chosen_heads(
+    model: Hooked, site: str, layer: Any, head: Heads, names: Sequence[str] | None
+) -> dict[str, Heads]:
+    """By hook."""
+    if names is not None:
+        if layer is not None or head is not None:
+            raise InputError("Give ", Setting("heads"), ", or a layer and a head, but not both.")
+        site = "z" if site == "h" else site  # H has no heads, and is the default
+        return {model.hook_at(site, at): own for at, own in named_heads(model, names).items()}
+    if not (layers := [layer] if layer is None else np.ravel(layer).tolist()):
+        raise InputError("The list of layers is empty.")
+    return {model.hook_at(site, one): head for one in layers}
+
+
 @one_thread()
 def patch(
     model: Model,
@@ -74,6 +88,7 @@ def patch(
     layer: int | Sequence[int] | None = None,
     head: Heads = None,
     *,
+    heads: Sequence[str] | None = None,
     metric: Metric = None,
     reverse: bool = False,
     positions: Positions = None,
@@ -89,20 +104,18 @@ def patch(
     1 − MSE(patched, donor) / MSE(base, donor) instead. `reverse` puts the base's activation into
     the donor's run. `positions` and `band` (in Hz) choose rows. With `against="gp"`, 1 is the
     change of the exact GP when it is given the donor's kernel and noise but keeps the base's data.
-    Several layers or heads are patched together.
+    `heads` names any set, such as ["L2H2", "L6H1"]. Lists in `layer` and `head` take each of those
+    heads in each of those layers.
     """
     model = as_model(model)
-    layers = [layer] if layer is None else np.ravel(layer).tolist()
-    hooks = [model.hook_at(site, one) for one in layers]
-    if not hooks:
-        raise InputError("The list of layers is empty.")
+    hooks = _chosen_heads(model, site, layer, head, heads)
     pairs = pairs_for(model, pairs, reverse)
 
     def effects(network: Hooked, *sources: Callable[[PatchRun], Source]) -> list[Effect]:
-        run = PatchRun(network, pairs, hooks, metric, against, score)
+        run = PatchRun(network, pairs, [*hooks], metric, against, score)
         masks = _row_masks(run, positions, band)
         return [
-            run.effect({h: _setter(network, h, head, masks[h], source(run)) for h in hooks})
+            run.effect({h: _setter(network, h, hooks[h], masks[h], source(run)) for h in hooks})
             for source in sources
         ]
 
@@ -161,7 +174,7 @@ def patching_map(
     def effects(run: PatchRun, make: Callable[[PatchRun], Source], label: str) -> Array:
         """[(effect, low, high), place]"""
         masks, source = _row_masks(run, positions, band), make(run)
-        runs, found = BaseRuns(run.model, pairs), []
+        runs, found = BaseRuns(run.model, pairs, run.original), []
         for layer, hook in enumerate(hooks):
             edits = [_setter(run.model, hook, head, masks[hook], source) for head in heads]
             for out in runs.each(hook, layer, edits):
@@ -188,33 +201,43 @@ def attribution_map(
     *,
     metric: Metric = None,
     reverse: bool = False,
+    n_checked: int = 0,
     controls: bool = True,
 ) -> pd.DataFrame:
     """`patching_map` to first order, from one backward pass: gradient · (donor − base).
 
-    Every effect is an estimate, so the column is_exact is false throughout.
+    The `n_checked` largest estimates are then patched exactly, as the column is_exact says. That
+    screens a large model in a fraction of the time. The twin's effects are always estimates.
     """
+    if n_checked < 0:
+        raise InputError(Setting("n_checked", n_checked), " must be zero or more.")
     model = as_model(model)
     hooks, heads = places_of(model, site)
     pairs = pairs_for(model, pairs, reverse)
 
-    def effects(run: PatchRun) -> list[float]:
-        nudges = {hook: torch.zeros_like(run.donated[hook], requires_grad=True) for hook in hooks}
-        edits: Any = {h: lambda act, h=h: act + nudges[h] for h in hooks}
-        with torch.enable_grad():
-            effect = run.metric.normalised_effect(run.output(edits))
-            gradients = torch.autograd.grad(effect, [*nudges.values()], materialize_grads=True)
-        found = []
-        for hook, gradient in zip(hooks, gradients, strict=True):
-            change = gradient * run.change(hook)
-            found += [(change * head_mask(model, hook, h, change)).sum().item() for h in heads]
-        return found
+    def estimates(run: PatchRun) -> Array:
+        """[layer, head]"""
+        changes = [s * run.change(h) for h, s in zip(hooks, run.slopes(hooks), strict=True)]
+        sums = [
+            [(change * head_mask(model, hook, head, change)).sum().item() for head in heads]
+            for hook, change in zip(hooks, changes, strict=True)
+        ]
+        return np.array(sums)
 
-    def in_twin(twin: Hooked) -> list[float]:
-        return effects(PatchRun(twin, pairs, hooks, metric))
+    def in_twin(twin: Hooked) -> Array:
+        return estimates(PatchRun(twin, pairs, hooks, metric, with_graph=True)).ravel()
 
-    run = PatchRun(model, pairs, hooks, metric)
+    run = PatchRun(model, pairs, hooks, metric, with_graph=True)
+    effects = estimates(run)
+    is_exact = np.zeros(effects.shape, bool)
+    is_exact.flat[np.argsort(-np.abs(effects), axis=None)[:n_checked]] = True
+    runs, masks = BaseRuns(model, pairs, run.original), _row_masks(run, None, None)
+    for layer in np.flatnonzero(is_exact.any(1)).tolist():
+        hook, own = hooks[layer], np.flatnonzero(is_exact[layer])
+        edits = [_setter(model, hook, heads[at], masks[hook], _donor(run)) for at in own]
+        outputs = runs.each(hook, layer, edits)
+        effects[layer, own] = [run.metric.normalised_effect(out).item() for out in outputs]
     twin, notes = on_twin(model, in_twin, controls)
-    columns = {"effect": effects(run), "twin": twin, "is_exact": False}
+    columns = {"effect": effects.ravel(), "twin": twin, "is_exact": is_exact.ravel()}
     measure = f"estimated {run.metric.measure}"
     return place_table(model, site, "attribution", measure, notes, **columns)

@@ -1,5 +1,6 @@
 """Which part of an activation is edited: some heads, some positions, or a band of frequencies."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ Positions = Any
 Points are numbered as the context and then the queries, whichever of them a hook has.
 """
 POSITIONS = ("context", "queries")
+_HEAD = re.compile(r"L(\d{1,4})H(\d{1,4})")
 _EDGE_TOLERANCE_HZ = 1e-6
 
 
@@ -97,6 +99,20 @@ class RowChoice:
         own = {"points": points, "context": points[:, :n_context], "queries": points[:, n_context:]}
         # A model may put rows of its own before the points.
         return np.pad(own[kind], ((0, 0), (n_rows - own[kind].shape[1], 0)))
+
+
+def named_heads(model: Hooked, names: Sequence[str]) -> dict[int, list[int]]:
+    """The heads of each layer, from names such as "L2H7"."""
+    by_layer: dict[int, list[int]] = {}
+    for name in dict.fromkeys([names] if isinstance(names, str) else names):
+        if not (found := _HEAD.fullmatch(str(name))):
+            raise InputError(f"{name!r} names no head, as L2H7 does: layer 2, head 7.")
+        layer, head = map(int, found.groups())
+        model.head_axis(model.hook_at("z", layer), head)  # refuses either out of range
+        by_layer.setdefault(layer, []).append(head)
+    if not by_layer:
+        raise InputError("The list of heads is empty.")
+    return by_layer
 
 
 def head_mask(model: Hooked, hook: str, heads: Heads, activation: Tensor) -> Tensor:

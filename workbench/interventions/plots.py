@@ -23,12 +23,13 @@ from workbench.core.plotting.theme import (
     heatmap,
     line,
     log_axis,
+    panels,
     text,
 )
 
-_MIN_REACH = {"effect": 0.25, "mse_rise": 1e-4}
+_MIN_REACH = {"effect": 0.25, "mse_rise": 1e-4, "log_loss_rise": 1e-4}
 """A map's scale reaches at least this far on each side, so that a null looks like one."""
-_ROUNDING = {"effect": 1e-4, "mse_rise": 1e-9}
+_ROUNDING = {"effect": 1e-4, "mse_rise": 1e-9, "log_loss_rise": 1e-9}
 CONTROL_NAMES = {"twin": "untrained twin", "random": "random direction"}
 """By their column in a map's table."""
 _CONTROL_COLOURS = {"twin": ORANGE, "random": GREY}
@@ -96,20 +97,20 @@ def head_map_figure(table: pd.DataFrame, column: str, title: str) -> go.Figure:
 
 
 def _beside_controls(table: pd.DataFrame, column: str, title: str) -> go.Figure:
-    """A map of heads, and its controls' maps on the same scale."""
+    """A map of heads, and its controls' maps on its scale."""
     alone = head_map_figure(table, column, title)
     if table["head"].isna().all() or not _controls_in(table):
         return alone
-    panels = {column: "model", **_controls_in(table)}
-    reach = max(alone.data[0].zmax, table[list(panels)].abs().max().max())
+    sources = {column: "model", **_controls_in(table)}
+    reach = alone.data[0].zmax  # a wild control must not blank the model's map
     traces = []
     axes: dict[str, Any] = {}
-    for index, (key, name) in enumerate(panels.items()):
+    for index, (key, name) in enumerate(sources.items()):
         suffix = str(index + 1) if index else ""
         grid = table.pivot(index="layer", columns="head", values=key)
         scale = {"zmin": -reach, "zmax": reach, "showscale": not index}
         traces.append(heatmap(grid, title, True, xaxis=f"x{suffix}", **_ticks_of(grid), **scale))
-        domain = [index / len(panels), (index + 0.93) / len(panels)]
+        domain = [index / len(sources), (index + 0.93) / len(sources)]
         axes[f"xaxis{suffix}"] = axis(f"head<br>{name}", domain=domain, tickangle=0)
     return with_table(figure(traces, axes.pop("xaxis"), axis("layer", dtick=1), **axes), table)
 
@@ -137,8 +138,10 @@ attribution_figure = patching_figure
 
 
 def ablation_figure(table: pd.DataFrame) -> go.Figure:
-    drawn = _beside_controls(table, "mse_rise", "rise in MSE")
-    return with_note(drawn, _largest(table, "mse_rise"))
+    column, loss = (
+        ("log_loss_rise", "log loss") if "log_loss_rise" in table else ("mse_rise", "MSE")
+    )
+    return with_note(_beside_controls(table, column, f"rise in {loss}"), _largest(table, column))
 
 
 def subspace_figure(table: pd.DataFrame) -> go.Figure:
@@ -190,7 +193,8 @@ def responses_figure(frequencies: Array, gain: Array) -> go.Figure:
 
 
 def lens_figure(table: pd.DataFrame) -> go.Figure:
-    traces = [line(table.layer, table.mse, "lens", BLUE, **_with_interval(table, "mse"))]
+    column = "log_loss" if "log_loss" in table else "mse"
+    traces = [line(table.layer, table[column], "lens", BLUE, **_with_interval(table, column))]
     if "twin" in table:
         traces.append(line(table.layer, table.twin, "untrained twin", GREY, "dot"))
     drawn = figure(traces, axis("layer", dtick=1), log_axis(table.attrs.get("measure", "MSE")))
@@ -267,3 +271,96 @@ def solver_figure(table: pd.DataFrame) -> go.Figure:
     steps = log_axis("layers or steps", tickvals=2 ** np.arange(12))
     error = log_axis("MSE to the exact GP's mean")
     return with_table(figure(traces, steps, error, height=420), table)
+
+
+def _colour_of(source: str) -> str:
+    return {"model": BLUE, "untrained twin": ORANGE}.get(source, GREY)
+
+
+def _by_source(table: pd.DataFrame, x: str, y: str, names: dict[str, str]) -> list[Trace]:
+    """A line with intervals for each source."""
+    return [
+        line(
+            own[x], own[y], names.get(source, source), _colour_of(source), **_with_interval(own, y)
+        )
+        for source, own in table.groupby("source", sort=False)
+    ]
+
+
+def _range_of_the_model(table: pd.DataFrame) -> list[float]:
+    """A twin's loss may rise by far more, and must not flatten the model's."""
+    own = table[table["source"] != "untrained twin"]
+    low, high = min(own["low"].min(), 0), max(own["high"].max(), 0)
+    margin = 0.08 * (high - low) or 1e-3
+    return [low - margin, high + margin]
+
+
+def rises_figure(table: pd.DataFrame, edit: str, measure: str, note: str) -> go.Figure:
+    traces = []
+    for source, own in table.groupby("source", sort=False):
+        spread = error_bars(own["rise"], own["low"], own["high"])
+        labels = own[edit].astype(str).str.replace("_", " ")
+        traces.append(bars(labels, own["rise"], source, _colour_of(source), error_y=spread))
+    title = {"n_heads": "heads removed", "target": "attention blocked"}.get(edit, edit)
+    y = axis(f"rise in {measure}", range=_range_of_the_model(table), zeroline=True)
+    return with_note(with_table(figure(traces, axis(title, type="category"), y), table), note)
+
+
+def pruning_figure(table: pd.DataFrame, measure: str, note: str) -> go.Figure:
+    traces = _by_source(table, "n_heads", "rise", {"model": "in order"})
+    y = axis(f"rise in {measure}", range=_range_of_the_model(table), zeroline=True)
+    return with_note(with_table(figure(traces, "heads removed", y), table), note)
+
+
+def head_scores_figure(table: pd.DataFrame, targets: list[str], note: str) -> go.Figure:
+    excess = {target: table[target] - table[f"{target}_null"] for target in targets}
+    reach = max(np.abs([*excess.values()]).max(), 0.1)
+    cells = {}
+    for target, values in excess.items():
+        grid = table.assign(excess=values).pivot(index="layer", columns="head", values="excess")
+        scale = {"zmin": -reach, "zmax": reach, "showscale": not cells}
+        trace = heatmap(grid, "attention over its null", True, **_ticks_of(grid), **scale)
+        cells[target.replace("_", " ")] = [trace]
+    drawn = panels(cells, len(cells), "head", "layer", 340, shared_yaxes=True)
+    drawn.update_xaxes(tickformat="d", tickangle=0).update_yaxes(dtick=1)
+    return with_note(with_table(drawn, table), note)
+
+
+def tuned_lens_figure(table: pd.DataFrame, measure: str, note: str) -> go.Figure:
+    names = {"model": "tuned lens", "untrained twin": "the twin's tuned lens"}
+    traces = _by_source(table, "layer", "loss", names)
+    drawn = figure(traces, axis("layer", dtick=1), log_axis(measure))
+    return with_note(with_table(drawn, table), note)
+
+
+def tones_figure(table: pd.DataFrame, patch_size: int, note: str) -> go.Figure:
+    """With a line at each frequency that repeats with every patch."""
+    upright = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
+    upright["line"] = {"color": GREY, "width": 1, "dash": "dot"}
+    shapes = [upright | {"x0": at, "x1": at} for at in np.arange(1, patch_size // 2) / patch_size]
+    y = effect_axis(table["amplitude"].clip(-1, 2), "amplitude kept")
+    traces = _by_source(table, "frequency", "amplitude", {})
+    drawn = figure(traces, "frequency (cycles a step)", y, shapes=shapes)
+    return with_note(with_table(drawn, table), note)
+
+
+def rules_figure(table: pd.DataFrame, measure: str, note: str) -> go.Figure:
+    colours, cells = [_colour_of(source) for source in table["source"]], {}
+    for column, title in (("loss", measure), ("agreement", "agreement"), ("response", "response")):
+        spread = error_bars(table[column], table[f"{column}_low"], table[f"{column}_high"])
+        look: Trace = {"orientation": "h", "error_x": spread, "showlegend": False}
+        cells[title] = [bars(table[column], table["source"], title, colours, **look)]
+    drawn = panels(cells, 3, "", "", 110 + 26 * len(table), shared_yaxes=True)
+    trained = table[table["source"] != "untrained twin"]
+    drawn.update_xaxes(range=[-0.1, 1.05], tickvals=[0, 1])
+    drawn.update_xaxes(range=[0, 1.1 * trained["loss_high"].max()], tickvals=None, col=1)
+    return with_note(with_table(drawn.update_yaxes(autorange="reversed"), table), note)
+
+
+def rules_by_layer_figure(table: pd.DataFrame) -> go.Figure:
+    traces = [
+        line(own.layer, own.agreement, rule, colour, **_with_interval(own, "agreement"))
+        for colour, (rule, own) in zip(COLOURS, table.groupby("rule", sort=False), strict=False)
+    ]
+    y = axis("R² for the layer's prediction", range=[-0.25, 1.05])
+    return with_table(figure(traces, axis("layer", dtick=1), y, 360), table)

@@ -1,13 +1,14 @@
 """The unedited runs of a set of pairs, and edited runs beside them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from workbench.core.errors import InputError, MissingPart
+from workbench.core.errors import InputError, MissingPart, Setting
 from workbench.interventions.metrics import Effect, Metric, NormalisedMetric, Unscorable
 from workbench.interventions.pairs import Inputs, Pairs, ahead_only
 from workbench.models.hooked import Hooked
@@ -23,10 +24,29 @@ Notes = tuple[str, ...]
 _Result = TypeVar("_Result")
 
 
+def _in_its_form(model: Hooked, pairs: Pairs) -> Pairs:
+    """Classes go to a classifier as their numbers, and to a regressor as an indicator."""
+    if model.classifies and pairs.for_classifier:
+        return pairs.for_classifier
+    if pairs.n_classes and not model.classifies:
+        if pairs.n_classes > 2:
+            raise MissingPart("This model has no classes: it predicts a number.")
+        return replace(pairs, n_classes=0)
+    if not (pairs.n_classes or model.regresses):
+        raise MissingPart(
+            "This model has no prediction of a number. Give it tasks whose y is a class, as from "
+            "TaskSet.from_table, or Pairs with ",
+            Setting("n_classes"),
+            ".",
+        )
+    return pairs
+
+
 def pairs_for(model: Hooked, pairs: Pairs, reverse: bool = False) -> Pairs:
     """With only the queries that the model can answer, and swapped if `reverse`."""
     if not isinstance(pairs, Pairs):
         raise InputError(f"pairs must come from make_pairs or Pairs, not be {pairs!r:.40}.")
+    pairs = _in_its_form(model, pairs)
     usable = ahead_only(pairs, model.forecast_points) if model.is_forecaster else pairs
     return usable.swapped() if reverse else usable
 
@@ -36,7 +56,7 @@ def run_edited(model: Hooked, inputs: Inputs, edits: Edits) -> Any:
         return lambda activation, hook: edit(activation)
 
     with model.hooks([(name, as_hook(edit)) for name, edit in edits.items()]):
-        return model(*inputs[:3], **model.told(inputs.periods))
+        return model(*inputs[:3], **model.told(*inputs[3:]))
 
 
 @torch.no_grad()
@@ -48,6 +68,28 @@ def recorded(model: Hooked, inputs: Inputs, hooks: Iterable[str]) -> tuple[Any, 
     if absent := [hook for hook in keep if hook not in kept]:
         raise MissingPart(f"{absent[0]} does not run in this model's pass.")
     return out, kept
+
+
+@torch.enable_grad()
+def recorded_with_graph(
+    model: Hooked, inputs: Inputs, hooks: Iterable[str]
+) -> tuple[Any, dict[str, Tensor]]:
+    """`recorded`, with an output that can be differentiated by each activation."""
+    kept: dict[str, Tensor] = {}
+
+    def keep(name: str, activation: Tensor) -> Tensor:
+        kept[name] = activation + torch.zeros_like(activation, requires_grad=True)
+        return kept[name].clone()
+
+    out = run_edited(model, inputs, {name: partial(keep, name) for name in hooks})
+    return out, kept
+
+
+def lens_hooks(model: Hooked) -> dict[int, str]:
+    """H, in each layer of the stream that the output head reads."""
+    hooks = model.layer_hooks("h")
+    first = model.first_layer_of_stream(model.layers[-1])
+    return {layer: hooks[layer] for layer in model.layers[first:]}
 
 
 def require_same_rows(base: dict[str, Tensor], donor: dict[str, Tensor]) -> None:
@@ -77,8 +119,9 @@ def on_twin(
 class BaseRuns:
     """Runs of the base tasks with one hook edited. The model may skip the layers before it."""
 
-    def __init__(self, model: Hooked, pairs: Pairs) -> None:
-        self.model, self.pairs = model, pairs
+    def __init__(self, model: Hooked, pairs: Pairs, clean: dict[str, Tensor] | None = None) -> None:
+        """`clean` has activations of the unedited run, if there has been one."""
+        self.model, self.pairs, self.clean = model, pairs, clean
 
     @torch.no_grad()
     def each(self, hook: str, layer: int, edits: Sequence[Edit]) -> Iterator[Any]:
@@ -91,8 +134,10 @@ class BaseRuns:
 
     @cached_property
     def _resumed(self) -> Resumed | None:
-        x, y, x_query, periods = self.pairs.base_inputs
-        return None if self.model.told(periods) else self.model.resumable(x, y, x_query)
+        inputs = self.pairs.base_inputs
+        return (
+            None if self.model.told(*inputs[3:]) else self.model.resumable(*inputs[:3], self.clean)
+        )
 
 
 class PatchRun:
@@ -106,18 +151,31 @@ class PatchRun:
         metric: Metric = None,
         against: str = "donor",
         score: str = "effect",
+        with_graph: bool = False,
     ) -> None:
         self.model, self.pairs = model, pairs_for(model, pairs)
         donor_out, self.donated = recorded(model, self.pairs.donor_inputs, hooks)
-        base_out, self.original = recorded(model, self.pairs.base_inputs, hooks)
+        record = recorded_with_graph if with_graph else recorded
+        streams = [
+            hook.replace("attn.hook_z", "hook_resid_pre") for hook in hooks
+        ]  # to resume from
+        wanted = dict.fromkeys([*hooks, *filter(model.has_hook, streams)])
+        self.base_out, self._traced = record(model, self.pairs.base_inputs, wanted)
+        self.original = {hook: value.detach() for hook, value in self._traced.items()}
         require_same_rows(self.original, self.donated)
         with torch.no_grad():
-            outputs = base_out, donor_out
+            outputs = self.base_out, donor_out
             self.metric = NormalisedMetric(model, self.pairs, metric, *outputs, against, score)
 
     def change(self, hook: str) -> Tensor:
         """Donor − base. A masked score is −∞ in both runs, which is no change."""
         return (self.donated[hook] - self.original[hook]).nan_to_num(0)
+
+    @torch.enable_grad()
+    def slopes(self, hooks: Sequence[str]) -> Sequence[Tensor]:
+        """The gradient of the normalised effect at each hook. It needs `with_graph`."""
+        effect = self.metric.normalised_effect(self.base_out)
+        return torch.autograd.grad(effect, [self._traced[h] for h in hooks], materialize_grads=True)
 
     def output(self, edits: Edits) -> Any:
         return run_edited(self.model, self.pairs.base_inputs, edits)

@@ -16,6 +16,7 @@ from workbench.core.errors import InputError
 from workbench.kernels.exact import draw_features
 from workbench.kernels.families import ARD, RBF, Kernel, Rng, SpectralMixture
 from workbench.tasks import Signal, TaskSet
+from workbench.tasks.priors.repeating import MIN_PERIOD, PERIOD_SHARES, Repeating
 from workbench.tasks.priors.sinusoids import PROBE_BAND
 from workbench.tasks.registry import get_prior
 
@@ -29,6 +30,8 @@ NOISE_LEVELS = (0.03, 0.3)
 FREQUENCY_SHIFTS_HZ = (0.75, 1.5)
 """On [-1, 1] a tone is about 1 Hz wide, so a smaller shift would hardly be another tone."""
 BANDWIDTHS_HZ = (0.02, 0.4)
+PERIOD_CHANGES = (0.2, 0.4)
+"""As shares of the period."""
 PHASES = (0.0, np.pi / 2)
 OUTLIER_SIZES = (0.0, 3.0)
 """In standard deviations of the signal."""
@@ -213,6 +216,33 @@ def _relevance(draw: Draw, values: Values | None) -> list[Task]:
     return tasks
 
 
+def _repeating(draw: Draw, vary: str) -> Repeating:
+    if not isinstance(draw.signal.function, Repeating):
+        raise InputError(f'Varying the {vary} needs the prior "motifs" or "seasons".')
+    return draw.signal.function
+
+
+def _period(draw: Draw, values: Values | None) -> list[Task]:
+    """In steps. The two motifs start alike, and the two seasons have one shape."""
+    function = _repeating(draw, "period")
+    is_short = function.period < np.mean(PERIOD_SHARES) * draw.n_context
+    change = max(round(draw.rng.uniform(*PERIOD_CHANGES) * function.period), 1)
+    other = function.period + (change if is_short or function.period <= MIN_PERIOD else -change)
+    periods = [round(period) for period in values or (function.period, other)]
+    if not MIN_PERIOD <= min(periods) <= max(periods) <= len(function.numbers):
+        raise InputError(f"A period must be {MIN_PERIOD} to {len(function.numbers)} steps.")
+    return [draw.task(replace(function, period=p)(draw.grid), None, period=p) for p in periods]
+
+
+def _shape(draw: Draw, values: Values | None) -> list[Task]:
+    """Another motif or season, of the same period."""
+    if values:
+        raise InputError("A shape has no values to set.")
+    function = _repeating(draw, "shape")
+    other = replace(function, numbers=draw.rng.standard_normal(len(function.numbers)))
+    return [draw.task(own(draw.grid), None, period=own.period) for own in (function, other)]
+
+
 @dataclass(frozen=True)
 class Variation:
     make: Callable[[Draw, Values | None], list[Task]]
@@ -220,6 +250,7 @@ class Variation:
     """The prior, if none is named."""
     metric: str
     may_be_negative: bool = False
+    queries: str = "both"
 
 
 VARIATIONS = {
@@ -229,6 +260,8 @@ VARIATIONS = {
     "phase": Variation(_phase, "frequency", "mean", may_be_negative=True),
     "outlier": Variation(_outlier, "spectral-mixture", "log_std", may_be_negative=True),
     "relevance": Variation(_relevance, "rbf", "mean"),
+    "period": Variation(_period, "motifs", "mean", queries="beyond"),
+    "shape": Variation(_shape, "seasons", "mean", queries="beyond"),
 }
 
 

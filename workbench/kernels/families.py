@@ -326,11 +326,13 @@ class Additive(Kernel):
 
 @dataclass(frozen=True, eq=False)
 class ARD(Kernel):
-    """k(x, x′) = exp(−½ Σ_d (x_d − x′_d)² / ℓ_d²); an infinite ℓ_d makes input d irrelevant."""
+    """k(x, x′) = v exp(−½ Σ_d (x_d − x′_d)² / ℓ_d²); an infinite ℓ_d makes input d irrelevant."""
 
     lengthscales: Array
+    variance: float = 1.0
 
     def __post_init__(self) -> None:
+        _require_positive(variance=self.variance)
         values = np.atleast_1d(as_floats(self.lengthscales, "lengthscales"))
         if values.ndim != 1 or not values.size or not (values > 0).all():
             raise InputError("lengthscales must hold one positive number for each input.")
@@ -341,12 +343,13 @@ class ARD(Kernel):
         return len(self.lengthscales)
 
     def gram(self, a: Array, b: Array) -> Array:
-        return np.exp(-0.5 * cdist(a / self.lengthscales, b / self.lengthscales, "sqeuclidean"))
+        squares = cdist(a / self.lengthscales, b / self.lengthscales, "sqeuclidean")
+        return self.variance * np.exp(-0.5 * squares)
 
     def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
         n *= _FEATURES_PER_BROAD_PEAK
         drawn = rng.standard_normal((n, self.n_inputs)) / (2 * np.pi * self.lengthscales)
-        return drawn, np.full(n, 1 / n)
+        return drawn, np.full(n, self.variance / n)
 
 
 ZERO = SpectralMixture(np.empty(0), np.empty(0), np.empty(0))

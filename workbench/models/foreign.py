@@ -1,7 +1,7 @@
 """Somebody else's module behind the model interface. `attach` and the adapters build on it."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from threading import RLock
 from typing import Any, Self
@@ -197,11 +197,14 @@ class Foreign(Hooked):
         }
         return Heads(**points, fold=fold, along=along)
 
+    def _taps_for(self, sizes: Sizes) -> Sequence[Tap]:
+        return self.taps
+
     @contextmanager
     def _tapped(self, sizes: Sizes) -> Iterator[None]:
         """One pass, in evaluation mode."""
         with self.lock, ExitStack() as undo, evaluating(self.module):
-            wanted = [tap for tap in self.taps if is_hooked(*tap.points)]
+            wanted = [tap for tap in self._taps_for(sizes) if is_hooked(*tap.points)]
             checks = [tap.install(self.module, sizes, undo) for tap in wanted]
             yield
         for check in checks:

@@ -5,7 +5,7 @@ model lacks raises `MissingPart`, which names it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +18,13 @@ from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.core.threads import one_thread, threads_for
 from workbench.kernels.exact import Prediction
 from workbench.models.domain import Domain, in_domain_units, onto_domain
-from workbench.models.inputs import as_task_tensors, count_inputs, dates_as_days
+from workbench.models.inputs import (
+    as_labels,
+    as_task_tensors,
+    as_tensor,
+    count_inputs,
+    dates_as_days,
+)
 from workbench.models.named_hooks import NamedHooks
 from workbench.models.sites import (
     LAYER_SITES,
@@ -36,7 +42,7 @@ _NOMINAL_HEAD_WIDTH = 32
 
 
 class Hooked(NamedHooks):
-    """A regressor called as `model(x, y, x_query)`, whose activations have names.
+    """A model called as `model(x, y, x_query)`, whose activations have names.
 
     Every activation is batch first. A subclass supplies `forward`, `moments`, `rows` and
     `untrained_twin`, and overrides whatever else it has.
@@ -55,6 +61,13 @@ class Hooked(NamedHooks):
     """Whether it needs evenly spaced x, and predicts only at `forecast_points`."""
     scales_y: bool = False
     """Whether its raw output has y's level and scale, which bypass its layers."""
+    regresses: bool = True
+    classifies: bool = False
+    """Whether y may hold the numbers of classes, from 0. A model may do both."""
+    patch_size: int = 1
+    """How many points share a row."""
+    n_own_rows: int = 0
+    """Learned rows that stand before the context's."""
 
     @property
     def device(self) -> torch.device:
@@ -185,7 +198,18 @@ class Hooked(NamedHooks):
         if self.rows(name) not in ("points", "queries"):
             raise MissingPart("This model has no attention from a query to each context point.")
         weights = self.query_rows(name, pattern, n_query)
-        return (weights[:, :, -1] if weights.ndim == 5 else weights)[..., :n_context]
+        weights = weights[:, :, -1] if weights.ndim == 5 else weights
+        return weights.narrow(-1, self.n_own_rows, n_context)
+
+    def rows_of_points(self, x: Any, y: Any, x_query: Any) -> tuple[Tensor, Tensor]:
+        """The row that holds each context point, or -1; and each query's, counted from the end.
+
+        They are [batch, n_context] and [batch, n_query], and number a pattern's keys and rows.
+        """
+        x, _, x_query = self.task_tensors(x, y, x_query)
+        context = torch.arange(x.shape[1], device=self.device) + self.n_own_rows
+        queries = torch.arange(-x_query.shape[1], 0, device=self.device)
+        return context.expand(len(x), -1), queries.expand(len(x), -1)
 
     # The residual stream
 
@@ -201,12 +225,21 @@ class Hooked(NamedHooks):
         """The output that the model would give if its last layer's H were `h`."""
         raise MissingPart("This model has no output head to apply to an earlier layer.")
 
+    def output_from(self, h: Tensor, x: Any, y: Any, x_query: Any) -> Any:
+        """`unembed`, in the form of these tasks' own output."""
+        return self.unembed(h)
+
     def head_wiring(self, layer: int) -> HeadWiring | None:
         """How the layer's heads read and write. Without it, a circuit takes them together."""
         return None
 
-    def resumable(self, x: Any, y: Any, x_query: Any) -> Resumed | None:
-        """A way to rerun these tasks from a layer's z onwards, if the model has one."""
+    def resumable(
+        self, x: Any, y: Any, x_query: Any, clean: Mapping[str, Tensor] | None = None
+    ) -> Resumed | None:
+        """A way to rerun these tasks from a layer's z onwards, if the model has one.
+
+        Activations of their `clean` run may spare it a pass.
+        """
         return None
 
     # Predictions
@@ -231,6 +264,23 @@ class Hooked(NamedHooks):
         """−log p(y_query), [batch, n_query], in the units of the context `y`."""
         raise MissingPart("This model has no predictive density.")
 
+    def class_logits(self, out: Any) -> Tensor | None:
+        """[batch, n_query, class], or None if `out` predicts a number."""
+        return None
+
+    def logits(self, out: Any) -> Tensor:
+        """[batch, n_query, class]. Their softmax is the probabilities of the classes."""
+        if (logits := self.class_logits(out)) is None:
+            raise MissingPart("This model has no classes here: it predicts a number.")
+        return logits
+
+    def log_loss(self, out: Any, y_query: Any) -> Tensor:
+        """[batch, n_query]: −log of the probability that each query's own class gets."""
+        logits = self.logits(out)
+        labels = torch.atleast_2d(as_tensor(y_query, "y_query", self.device))
+        labels = as_labels(labels, logits.shape[-1]).to(logits.device)
+        return nn.functional.cross_entropy(logits.mT, labels, reduction="none")
+
     def forecast_points(self, x: Any) -> Array:
         """Of a forecaster: the x of each step that it predicts after one task's `x`."""
         raise MissingPart("This model is no forecaster; it predicts at any x.")
@@ -248,9 +298,9 @@ class Hooked(NamedHooks):
         n_inputs = self.n_inputs or count_inputs(x, y)
         return as_task_tensors(x, y, x_query, n_inputs, self.device)
 
-    def told(self, periods: Sequence[float]) -> dict[str, Any]:
-        """The keywords by which a pass learns its series' calendar, if the model can use one."""
-        return {}
+    def told(self, periods: Sequence[float], n_classes: int = 0) -> dict[str, Any]:
+        """The keywords by which a pass learns its calendar or its classes, if it can use them."""
+        return {"n_classes": n_classes} if self.classifies and n_classes else {}
 
     def run_task(self, x: Tensor, y: Tensor, x_query: Tensor) -> Any:
         """The output for what `task_tensors` returns, in whichever form the module takes it."""
@@ -267,6 +317,8 @@ class Hooked(NamedHooks):
         x may be in any units, or dates: a context that lies far from the model's `domain` is
         mapped onto it. `rescale=True` maps every context, and `False` refuses such a one.
         """
+        if not self.regresses:
+            raise MissingPart("This model has no predictive mean: use predict_proba for classes.")
         x, x_query = dates_as_days(x, x_query)
         x, values, x_query = self.task_tensors(x, y, x_query)
         if rescale:
@@ -280,3 +332,14 @@ class Hooked(NamedHooks):
             dtype = y.dtype if y.is_floating_point() else torch.float32
             return Prediction(mean.to(dtype).to(y.device), std.to(dtype).to(y.device))
         return Prediction(mean.cpu().numpy(), std.cpu().numpy())
+
+    @one_thread()
+    @torch.no_grad()
+    def predict_proba(self, x: Any, y: Any, x_query: Any) -> Array:
+        """[n_query, class] for one task, or a batch of those. y numbers the classes from 0."""
+        if not self.classifies:
+            raise MissingPart("This model has no classes: it predicts a number. Use predict.")
+        x, labels, x_query = self.task_tensors(x, y, x_query)
+        out = self(x, labels, x_query, **self.told((), max(int(labels.max()) + 1, 2)))
+        probabilities = self.logits(out).cpu().double().softmax(-1).numpy()
+        return probabilities[0] if np.ndim(y) == 1 else probabilities

@@ -1,9 +1,11 @@
 """Checking and shaping what a model is given."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,14 +28,42 @@ def widened(values: Tensor) -> Tensor:
 
 def as_tensor(values: Any, name: str, device: torch.device) -> Tensor:
     """Finite float64, for a model on `device`."""
-    if not isinstance(values, Tensor):
-        values = torch.from_numpy(as_floats(values, name).copy())
+    values = with_gaps(values, name)
     if values.is_complex():
         raise InputError(f"{name} must be real numbers.")
     values = values.to(_precise(device)).double()
     if math.isnan((values.detach() * 0).sum().item()):  # quicker than isfinite
         raise InputError(f"{name} contains NaN or infinity, or a masked value.")
     return values
+
+
+def with_gaps(values: Any, name: str) -> Tensor:
+    """A tensor that may hold NaN."""
+    if isinstance(values, Tensor):
+        return values
+    return torch.from_numpy(as_floats(values, name).copy())
+
+
+def keeping_gaps(
+    checked: Callable[..., tuple[Tensor, Tensor, Tensor]], x: Any, y: Any, x_query: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`checked(x, y, x_query)`, for a model to which NaN in x is a missing value."""
+    if np.ndim(y) == 1 or count_inputs(x, y) > 1:  # otherwise a table's columns are points
+        x_query = in_order(x_query, column_names(x))
+    x, x_query = with_gaps(x, "x"), with_gaps(x_query, "x_query")
+    if not (x.isnan().any() or x_query.isnan().any()):
+        return checked(x, y, x_query)
+    gaps, _, query_gaps = checked(x.isnan(), y, x_query.isnan())
+    x, y, x_query = checked(x.masked_fill(x.isnan(), 0), y, x_query.masked_fill(x_query.isnan(), 0))
+    return x.masked_fill(gaps > 0, torch.nan), y, x_query.masked_fill(query_gaps > 0, torch.nan)
+
+
+def as_labels(y: Tensor, n_classes: int) -> Tensor:
+    """Checked numbers of classes, as integers."""
+    if n_classes < 2 or not torch.isin(y, torch.arange(n_classes).to(y)).all():
+        last = max(n_classes, 2) - 1
+        raise InputError(f"y must hold the numbers of two or more classes, 0 to {last}.")
+    return y.long()
 
 
 def _in_days(points: Any) -> tuple[Any, bool]:

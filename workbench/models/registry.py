@@ -1,7 +1,7 @@
 """Any model by name: shipped, a folder, registered, or another package's.
 
 Whatever takes a model's name from a user calls `load` or `as_model` here. (`checkpoints.load` opens
-only our own networks, for the decoders and experiments that need one.) To use a model in another
+only our own networks, for the experiments that need one.) To use a model in another
 process, send that process `loader(name)`: a worker has not run the user's registration.
 """
 

@@ -3,7 +3,16 @@
 from workbench.tasks.batch import Batch
 
 # Importing a prior registers it.
-from workbench.tasks.priors import broad, gaussian, mixed_tables, series, sinusoids, tabular, wide  # noqa: F401
+from workbench.tasks.priors import (  # noqa: F401
+    broad,
+    gaussian,
+    mixed_tables,
+    repeating,
+    series,
+    sinusoids,
+    tabular,
+    wide,
+)
 from workbench.tasks.registry import Signal, prior_names, register_prior
 from workbench.tasks.task_set import TaskSet, as_tasks
 

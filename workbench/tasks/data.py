@@ -276,6 +276,8 @@ class Rows:
     clusters: Array
     """Equal rows and rows of one group have the same number. The numbers are in random order."""
     n_query: int
+    n_classes: int = 0
+    """If not zero, y holds the number of each row's class instead."""
 
 
 class TableData(HeldData):
@@ -300,9 +302,29 @@ class TableData(HeldData):
         """[task, query]"""
         return self.places[:, -self.n_query :]
 
+    @property
+    def target(self) -> Array:
+        return list(self.source.shown.values())[-1]
+
+    @property
+    def has_classes(self) -> bool:
+        return is_class(self.target)
+
+    def with_class_numbers(self) -> Self:
+        classes, numbers = np.unique(self.target, return_inverse=True)
+        source = replace(self.source, y=numbers[None].astype(float), n_classes=len(classes))
+        return type(self)(self.name, source, self.places, self.labels)
+
     def sizes(self) -> dict[str, Any]:
-        n_context = self.places.shape[1] - self.n_query
-        return {"n_context": n_context, "n_inputs": self.source.x.shape[1], "spacing": "random"}
+        return {
+            "n_context": self.places.shape[1] - self.n_query,
+            "n_inputs": self.source.x.shape[1],
+            "n_classes": (self.source.n_classes,),
+            "spacing": "random",
+        }
+
+    def batch(self, tasks: Array) -> Batch:
+        return replace(super().batch(tasks), n_classes=self.source.n_classes)
 
     def _points(self, tasks: Array) -> tuple[Array, Array]:
         rows = self.places[tasks]

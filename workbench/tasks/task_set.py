@@ -24,9 +24,13 @@ from workbench.tasks.priors.series_grid import stepped_grid
 from workbench.tasks.priors.tabular import table_like
 from workbench.tasks.registry import Signal, check_options, get_prior, is_shipped
 
+_DEFAULT_QUERIES = 16
+_OTHER_SEED = 7_000_003
 _ARRAYS_LIKE_Y = 4
 """The functions and their noisy values, each as rows and then stacked."""
-Spacing = Literal["even", "random", "mixed", "sorted", "tabular", "table", "crowded", "steps"]
+Spacing = Literal[
+    "even", "ahead", "random", "mixed", "sorted", "tabular", "table", "crowded", "steps"
+]
 Size = PositiveInt | tuple[PositiveInt, PositiveInt, PositiveInt]
 """A number, or (least, most likely, most) of a triangular law on its logarithm, drawn by batch."""
 
@@ -59,8 +63,9 @@ class TaskSet(Spec):
     """Points in a task: one number, or (least, most likely, most) to draw one for each batch."""
     n_query: NonNegativeInt = 0
     spacing: Spacing = "even"
-    """`sorted` sorts each input on its own, as the paper does in 5 and 10 dimensions.
+    """`ahead` is even, and its queries are the next steps, as a forecaster needs.
 
+    `sorted` sorts each input on its own, as the paper does in 5 and 10 dimensions.
     `tabular` is random, but a third of its grids have correlated, skewed and discrete inputs.
     `table` always has such inputs, and clustered and repeated ones.
     `crowded` is skewed, tied, clumped, clustered or narrow, with half the queries near the data.
@@ -94,7 +99,7 @@ class TaskSet(Spec):
         for name, size in (("n_context", self.n_context), ("n_inputs", self.n_inputs)):
             if not _is_valid_size(size):
                 raise ValueError(f"{name} must be one size or (least, most likely, most)")
-        if self.spacing in ("crowded", "steps") and self.n_inputs != 1:
+        if self.spacing in ("ahead", "crowded", "steps") and self.n_inputs != 1:
             raise ValueError(f"spacing {self.spacing!r} has one input")
         if self.domain[0] >= self.domain[1]:
             raise ValueError("domain must be (low, high)")
@@ -228,8 +233,33 @@ class TaskSet(Spec):
         order = np.random.default_rng([self.seed, seed]).permutation(self.n_tasks)
         return self.take(np.sort(order[:n_tasks]))
 
+    def with_queries(self, are_ahead: bool = False) -> "TaskSet":
+        """A prior's tasks get queries if they have none: on even x, the next steps.
+
+        With `are_ahead`, those take the place of any other queries on even x.
+        """
+        if self.data is not None:
+            return self
+        is_series = self.spacing == "even" and self.n_inputs == 1
+        spacing = "ahead" if is_series and (are_ahead or not self.n_query) else self.spacing
+        return self.replace(spacing=spacing, n_query=self.n_query or _DEFAULT_QUERIES)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether y is a class."""
+        return self.data.has_classes if isinstance(self.data, TableData) else all(self.n_classes)
+
+    def for_classifier(self) -> "TaskSet":
+        """With a table's classes as their numbers, where a regressor gets each one's indicator."""
+        if not (isinstance(self.data, TableData) and self.has_classes):
+            return self
+        return self.replace(**_fixed_by(self.data.with_class_numbers()))
+
     def apart(self, share: float) -> tuple["TaskSet", "TaskSet"]:
-        """Of your own data: about this share of the tasks, and the rest, with no leak between."""
+        """About this share of the tasks, and the rest, with no leak between."""
+        if self.data is None:
+            count = max(round(share * self.n_tasks), 1)
+            return self.sample(count, _OTHER_SEED), self.sample(max(self.n_tasks - count, 1))
         first, second = self._own_data().apart(share, self.seed)
         return self.take(first), self.take(second)
 
@@ -359,6 +389,8 @@ class TaskSet(Spec):
         low, high = self.domain
         if self.spacing == "steps":
             return low + (high - low) * stepped_grid(rng, n, self.n_query)
+        if self.spacing == "ahead":
+            return low + (high - low) * np.arange(n + self.n_query) / max(n - 1, 1)
         points = rng.uniform(low, high, (n + self.n_query, n_inputs))
         if self.spacing == "tabular" and rng.random() < 1 / 3:
             points = (high + low + (high - low) * table_like(rng, *points.shape)) / 2

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from workbench.core.progress import Progress, in_notebook
 from workbench.core.threads import one_thread
 from workbench.interventions.circuits.edges import MAX_CHEAP_EDGES, EdgeRuns
 from workbench.interventions.circuits.graph import Graph
-from workbench.interventions.circuits.names import Edge
+from workbench.interventions.circuits.names import Edge, node_of
 from workbench.interventions.metrics import Effect, Metric
 from workbench.interventions.pairs import Pairs
 from workbench.interventions.runs import on_twin
@@ -105,25 +104,44 @@ def edge_attribution(
     return EdgeEffects(table if twin is None else table.assign(twin=twin), notes)
 
 
-def _hops(graph: Graph, path: Sequence[str]) -> list[list[int]]:
-    """The edges of each step of a path. A fixed link has none."""
+def _hop(graph: Graph, source: str, after: str, is_first: bool) -> list[int]:
+    """The edges of one step of a path. A fixed link has none."""
+    target, _, via = after.partition(":")
+    if not is_first and Edge(source, target, via) in graph.fixed_links():
+        return []
+    if not graph.owners.keys() & {source, target}:
+        return graph.between(source, target, via)
+    start, end = (graph.owners.get(node, node) for node in (source, target))
+    leads_back = start == end and (source in (start, target) or node_of(target).head is not None)
+    if via or leads_back:
+        raise InputError(f"This model has no edge {Edge(source, target, via).name}.")
+    out_of_its_owner = graph.between(source, start) if is_first and source != start else []
+    return out_of_its_owner or ([] if start == end else graph.between(start, end))
+
+
+def _path_edges(graph: Graph, path: Sequence[str]) -> tuple[list[int], list[int]]:
+    """The edges that carry the donor's value, and those that are cut."""
     if isinstance(path, str) or len(path) < 2 or not all(isinstance(n, str) for n in path):
         raise InputError('A path is a list of two or more nodes, such as ["L0H1", "M2", "output"].')
-    hops: list[list[int]] = []
-    for before, after in pairwise(path):
-        source = before.partition(":")[0]
-        target, _, via = after.partition(":")
-        is_fixed = bool(hops) and Edge(source, target, via) in graph.fixed_links()
-        hops.append([] if is_fixed else graph.between(source, target, via))
-    return hops
+    nodes = [name.partition(":")[0] for name in path]
+    steps = list(zip(nodes, path[1:], strict=False))
+    inserted = _hop(graph, *steps[0], is_first=True)
+    later = steps if nodes[0] in graph.owners else steps[1:]
+    open_edges = {*inserted, *(edge for step in later for edge in _hop(graph, *step, False))}
 
-
-def _off_the_path(graph: Graph, nodes: list[str]) -> list[int]:
-    """The edges out of all that comes before the path's last node."""
+    outer = [graph.owners.get(node, node) for node in nodes]
     depth = {node: at for at, writer in enumerate(graph.writers) for node in writer.nodes}
-    last = depth.get(nodes[-1], len(graph.writers))
-    before = {node for node in depth if depth[node] < last} | set(nodes[:-1])
-    return [index for index, edge in enumerate(graph.edges) if edge.source in before]
+    last = depth.get(outer[-1], len(graph.writers))
+    silenced = {node for node in depth if depth[node] < last} | set(outer[:-1])
+    if nodes[-1] in graph.owners:
+        silenced.discard(outer[-1])
+    for node in graph.owners.keys() & set(nodes):
+        siblings = set(graph.inside(graph.owners[node])) - set(nodes)
+        if node == nodes[-1] and node_of(node).head is not None:  # its layer's MLP comes after it
+            siblings = {own for own in siblings if node_of(own).head is not None}
+        silenced |= siblings
+    cut = [at for at, edge in enumerate(graph.edges) if edge.source in silenced]
+    return inserted, [edge for edge in cut if edge not in open_edges]
 
 
 @one_thread()
@@ -145,11 +163,8 @@ def patch_path(
 
     def effect(network: Hooked) -> Effect:
         runs = EdgeRuns(network, pairs, metric, reverse)
-        hops = _hops(runs.graph, path)
-        nodes = [name.partition(":")[0] for name in path]
-        cut = runs.gates(_off_the_path(runs.graph, nodes))
-        cut[[edge for hop in hops for edge in hop]] = 0
-        return runs.metric.effect(runs.inserting(runs.gates(hops[0]), cut))
+        inserted, cut = map(runs.gates, _path_edges(runs.graph, path))
+        return runs.metric.effect(runs.inserting(inserted, cut))
 
     own = effect(model)
     twin, notes = on_twin(model, effect, controls)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 from pydantic import PositiveInt, model_validator
 
@@ -18,6 +19,7 @@ from workbench.models.twins import TWIN
 
 CIRCUIT, RANDOM = "circuit", "random edges"
 _SOURCES = (CIRCUIT, RANDOM, TWIN)
+_MIB_SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 _KIND, _VERSION = "circuit", 2
 
 
@@ -114,6 +116,18 @@ class Circuit(Result):
         table = pd.DataFrame(list(self.points), columns=list(Point._fields))
         table.insert(2, "share_of_edges", table["size"] / self.n_edges)
         return table
+
+    def areas(self) -> pd.DataFrame:
+        """For each source, the two areas of the MIB benchmark (Mueller et al. 2025).
+
+        From 0.1% to 100% of the edges, `cpr` is the area under the faithfulness curve, and `cmd`
+        that between the curve and 1. The curve is read at MIB's ten sizes, by interpolation.
+        """
+        rows = []
+        for source, own in self.curve().groupby("source", sort=False):
+            curve = np.interp(_MIB_SHARES, [0, *own["share_of_edges"]], [0, *own["faithfulness"]])
+            rows.append((source, *np.trapezoid([curve, np.abs(1 - curve)], _MIB_SHARES)))
+        return pd.DataFrame(rows, columns=["source", "cpr", "cmd"])
 
     def plot(self, marked: str | None = None) -> Any:
         """The graph, with a ring round the node or edge that `marked` names."""

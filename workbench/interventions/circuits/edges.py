@@ -137,7 +137,8 @@ class EdgeRuns:
         for reader, slope in slopes.items():
             if reader.is_link:
                 change = self.donor.seen[reader.hook] - self.base.seen[reader.hook]
-                reader.own(effects)[:, 0] = (slope * change).movedim(2, 0).flatten(1).sum(1)
+                by_node = (slope * change).movedim(2, 0)  # heads; an MLP is one node
+                reader.own(effects)[:, 0] = by_node.reshape(len(reader.nodes), -1).sum(1)
                 continue
             for writer, block in reader.blocks(effects):
                 block += slope.flatten(1) @ changes[writer][:, :, rows[reader]].flatten(1).T

@@ -1,7 +1,8 @@
 """A model as a graph. Nodes add to the residual stream, and an edge is one node's part in what a
 later node reads.
 
-The nodes are as fine as the model's interface allows: heads and MLPs, sublayers, or whole layers.
+The nodes are as fine as the model's interface allows. Where a head's own wiring is not known, its
+attention or its whole layer reads and writes, and the head is an inner node with one edge to that.
 """
 
 from bisect import bisect
@@ -15,7 +16,7 @@ from torch import Tensor
 from workbench.core.errors import InputError, MissingPart
 from workbench.interventions.circuits.names import INPUT, OUTPUT, Edge, head_name, part_name
 from workbench.models.hooked import Hooked
-from workbench.models.sites import HeadInput, HeadWiring
+from workbench.models.sites import HeadInput, HeadWiring, layer_hook
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +96,8 @@ class Graph:
     readers: list[Reader] = field(default_factory=list)
     reads_after: dict[Writer, Reader] = field(default_factory=dict)
     """Who takes the stream as it is once this writer has written."""
+    owners: dict[str, str] = field(default_factory=dict)
+    """The node that each inner head or MLP is part of."""
     edges: list[Edge] = field(default_factory=list)
     nodes: list[str] = field(default_factory=list)
     """Each after all that it can hear."""
@@ -114,10 +117,28 @@ class Graph:
             end = OUTPUT if is_last else part_name("encoded", layers[-1])
             self.reads_after[heard[-1]] = self._add_reader((end,), tuple(heard))
             self.writers += heard
-            self.nodes += [*(node for writer in heard for node in writer.nodes), end]
+            written = (node for writer in heard for node in writer.nodes)
+            self.nodes += [*(own for node in written for own in (*self.inside(node), node)), end]
+
+    def inside(self, owner: str) -> list[str]:
+        return [node for node, own in self.owners.items() if own == owner]
+
+    def _add_inner_nodes(self, writer: Writer) -> None:
+        model, layer, (owner,) = self.model, writer.layer, writer.nodes
+        inner = {}
+        if writer.is_whole_layer or writer.hook == layer_hook("attn_out", layer):
+            inner["z"] = tuple(head_name(layer, head) for head in range(model.n_heads))
+        if writer.is_whole_layer:
+            inner["mlp_out"] = (part_name("mlp_out", layer),)
+        for site, nodes in inner.items():
+            if nodes and model.has_hook(hook := layer_hook(site, layer)):
+                self.readers.append(Reader(nodes, (), len(self.edges), HeadInput(site), hook))
+                self.edges += [Edge(node, owner) for node in nodes]
+                self.owners |= dict.fromkeys(nodes, owner)
 
     def _add_readers(self, writer: Writer, heard: tuple[Writer, ...]) -> None:
         if not writer.wiring:
+            self._add_inner_nodes(writer)
             self.reads_after[heard[-1]] = self._add_reader(writer.nodes, heard)
             return
         heads = writer.nodes[: self.model.n_heads]

@@ -96,7 +96,10 @@ def _message(runs: EdgeRuns, name: str, edges: list[int]) -> _Message:
     links = [reader for reader in map(graph.reader_of, edges) if reader.is_link]
     if links and (source.name == INPUT or len(links) == len(edges)):
         hook = links[0].hook
-        heads = slice(None) if is_node else node_of(graph.edges[edges[0]].target).head
+        if source.name in graph.owners:
+            heads: Any = slice(None) if source.head is None else source.head
+        else:
+            heads = slice(None) if is_node else node_of(graph.edges[edges[0]].target).head
         return _Message(runs.base.seen[hook][:, :, heads], runs.donor.seen[hook][:, :, heads], hook)
 
     for writer in graph.writers:

@@ -15,6 +15,7 @@ _PARTS = {
     "encoded": ("E", "encoder's output"),
     "self_attn_out": ("SA", "self-attention"),
     "feature_attn_out": ("FA", "attention between features"),
+    "group_attn_out": ("GA", "attention between series"),
     "norm": ("N", "norm"),
 }
 """By site: the letters that begin its nodes' names, and their kind."""

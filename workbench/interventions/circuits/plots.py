@@ -82,6 +82,9 @@ def _place(node: Node, n_layers: int, n_heads: int) -> tuple[float, float]:
     offsets = {
         "MLP": (0.45, n_heads - 1 + gap),
         FREQUENCY_STREAM: (0.0, -gap),
+        "attention": (0.25, middle),
+        "layer": (0.65, middle),
+        "attention between series": (0.35, -gap),
         "self-attention": (-0.3, -gap),
         "encoder's output": (0.6, -gap),
         INPUT: (-0.5, middle),

@@ -95,7 +95,7 @@ class Adapter(Foreign):
     def _standard_moments(self, out: Tensor) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
-    def _sizes(self, y: Tensor, x_query: Tensor) -> Sizes:
+    def _sizes(self, x: Tensor, y: Tensor, x_query: Tensor) -> Sizes:
         batch, n_query = x_query.shape[:2]
         return {"batch": batch, "n_query": n_query, "head": self.n_heads}
 
@@ -111,7 +111,7 @@ class Adapter(Foreign):
     def forward(self, x: Any, y: Any, x_query: Any) -> Tensor:
         x, y, x_query = self.task_tensors(x, y, x_query)
         location, scale = self._units(y)
-        with self._tapped(self._sizes(y, x_query)):
+        with self._tapped(self._sizes(x, y, x_query)):
             return self._run(x, (y - location) / scale, x_query)
 
     def output_readout(self, out: Tensor) -> Tensor:

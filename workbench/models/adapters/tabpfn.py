@@ -79,9 +79,8 @@ class TabPFN(BarAdapter):
     def __init__(self, module: Any, build: Build, bars: nn.Module) -> None:
         super().__init__(module, build, bars)
         self._is_table = hasattr(module, "blocks")
-        self._n_thinking_rows = 0
         if hasattr(module, "add_thinking_rows"):
-            self._n_thinking_rows = module.add_thinking_rows.num_thinking_rows
+            self.n_own_rows = module.add_thinking_rows.num_thinking_rows
         self.n_layers = len(module.blocks if self._is_table else module.icl_blocks)
         for layer in self.layers:
             if self._is_table:
@@ -136,10 +135,6 @@ class TabPFN(BarAdapter):
             *("mlp_out", block.layernorm_mlp),
         )
 
-    def query_attention(self, name: str, pattern: Tensor, n_context: int, n_query: int) -> Tensor:
-        to_points = pattern[..., self._n_thinking_rows :]
-        return super().query_attention(name, to_points, n_context, n_query)
-
     def unembed(self, h: Tensor) -> Tensor:
         if self._is_table:
             return self.module.output_projection(h)
@@ -148,9 +143,9 @@ class TabPFN(BarAdapter):
             return self.module.heads.output_projection(self.module.heads.mlp_regression(h))
         return self.module.output_projection(h)
 
-    def _sizes(self, y: Tensor, x_query: Tensor) -> Sizes:
-        n_rows = self._n_thinking_rows + y.shape[1] + x_query.shape[1]
-        return {**super()._sizes(y, x_query), "pos": n_rows}
+    def _sizes(self, x: Tensor, y: Tensor, x_query: Tensor) -> Sizes:
+        n_rows = self.n_own_rows + y.shape[1] + x_query.shape[1]
+        return {**super()._sizes(x, y, x_query), "pos": n_rows}
 
     def _run(self, x: Tensor, y: Tensor, x_query: Tensor) -> Tensor:
         # The network centres x too, but in float32, which cannot hold a Unix time.

@@ -1,6 +1,6 @@
 """The hooked Prior-data Fitted Network."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -226,7 +226,9 @@ class HookedPFN(HeadWeights, Hooked):
     def head_wiring(self, layer: int) -> HeadWiring | None:
         return cast(Block, self.blocks[layer]).wiring()
 
-    def resumable(self, x: Any, y: Any, x_query: Any) -> Resumed | None:
+    def resumable(
+        self, x: Any, y: Any, x_query: Any, clean: Mapping[str, Tensor] | None = None
+    ) -> Resumed | None:
         with self.lock:
             # A user's hook must see every pass whole.
             resumed = None if self.is_edited else Resumption(self, (x, y, x_query))

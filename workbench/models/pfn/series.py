@@ -56,7 +56,7 @@ class SeriesPFN(HookedPFN):
         self._alike(told)
         return told
 
-    def told(self, periods: Sequence[float]) -> dict[str, Any]:
+    def told(self, periods: Sequence[float], n_classes: int = 0) -> dict[str, Any]:
         return {"periods": periods} if len(periods) else {}
 
     def forecast_points(self, x: Any) -> Array:

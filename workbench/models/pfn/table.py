@@ -1,15 +1,14 @@
 """The PFN for tables: it takes missing values, and predicts a number or a class."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from workbench.core.arrays import as_floats
-from workbench.core.columns import column_names, in_order
-from workbench.core.errors import InputError, MissingPart
+from workbench.core.errors import MissingPart
 from workbench.core.memory import require_memory
-from workbench.models.inputs import as_tensor, location_and_scale
+from workbench.models.inputs import as_labels, keeping_gaps, location_and_scale
 from workbench.models.pfn.block import Sources
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.table_encoders import ColumnEncoder, ColumnFeatures, TargetEncoder
@@ -22,27 +21,13 @@ _PATTERN_COPIES, _ROW_COPIES = 7, 6
 """How many arrays of each size a layer holds at once."""
 
 
-def _as_tensor_with_gaps(values: Any, name: str) -> Tensor:
-    return (
-        values if isinstance(values, Tensor) else torch.from_numpy(as_floats(values, name).copy())
-    )
-
-
 def _indicators(labels: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
     """Each class's centred indicator, [batch, n_context, class], and its share of the context."""
-    if n_classes < 2 or not torch.isin(labels, torch.arange(n_classes).to(labels)).all():
-        raise InputError(f"y must hold the numbers of two or more classes, 0 to {n_classes - 1}.")
-    is_member = nn.functional.one_hot(labels.long(), n_classes).to(labels)
+    is_member = nn.functional.one_hot(as_labels(labels, n_classes), n_classes).to(labels)
     counts = is_member.sum(1, keepdim=True)
     shares = (counts + 0.5) / (labels.shape[1] + 0.5 * n_classes)
     spread = (shares * (1 - shares)).mean(-1, keepdim=True).sqrt()
     return (is_member - counts / labels.shape[1]) / spread, shares
-
-
-def _of_numbers(out: Tensor) -> Tensor:
-    if out.ndim == 4:
-        raise MissingPart("A prediction of classes has no mean.")
-    return out
 
 
 class TablePFN(HookedPFN):
@@ -51,6 +36,8 @@ class TablePFN(HookedPFN):
     With `n_classes`, y holds class numbers. The stream then has an axis of classes before its last.
     """
 
+    classifies = True
+
     def _make_encoders(self) -> tuple[nn.Module, nn.Module]:
         self.column_encoder = ColumnEncoder(self.cfg)
         self.class_head = nn.Linear(self.cfg.d_model, 1, bias=False)
@@ -58,12 +45,7 @@ class TablePFN(HookedPFN):
         return ColumnFeatures(), TargetEncoder(self.cfg)
 
     def task_tensors(self, x: Any, y: Any, x_query: Any) -> tuple[Tensor, Tensor, Tensor]:
-        x_query = in_order(x_query, column_names(x))
-        x, x_query = _as_tensor_with_gaps(x, "x"), _as_tensor_with_gaps(x_query, "x_query")
-        gaps, _, query_gaps = super().task_tensors(x.isnan(), y, x_query.isnan())
-        filled = x.masked_fill(x.isnan(), 0), y, x_query.masked_fill(x_query.isnan(), 0)
-        x, y, x_query = super().task_tensors(*filled)
-        return x.masked_fill(gaps > 0, torch.nan), y, x_query.masked_fill(query_gaps > 0, torch.nan)
+        return keeping_gaps(super().task_tensors, x, y, x_query)
 
     def _require_solvable(self, x: Tensor, x_query: Tensor, n_classes: int) -> None:
         batch, n_context, n_inputs = x.shape
@@ -108,14 +90,21 @@ class TablePFN(HookedPFN):
     def run_batch(self, batch: Batch) -> Tensor:
         return self(batch.x, batch.y, batch.x_query, batch.n_classes)
 
-    def resumable(self, x: Any, y: Any, x_query: Any) -> None:
+    def resumable(
+        self, x: Any, y: Any, x_query: Any, clean: Mapping[str, Tensor] | None = None
+    ) -> None:
         return None
 
+    def class_logits(self, out: Tensor) -> Tensor | None:
+        return out[..., 0] if out.ndim == 4 else None
+
     def output_readout(self, out: Tensor) -> Tensor:
-        return super().output_readout(_of_numbers(out))
+        return super().output_readout(out) if out.ndim == 3 else out[..., 0].softmax(-1)
 
     def moments(self, out: Tensor, y: Any) -> tuple[Tensor, Tensor]:
-        return super().moments(_of_numbers(out), y)
+        if out.ndim == 4:
+            raise MissingPart("A prediction of classes has no mean.")
+        return super().moments(out, y)
 
     def ignores_y(self, name: str) -> bool:
         return name in ("hook_q", "hook_k")
@@ -125,7 +114,4 @@ class TablePFN(HookedPFN):
 
     def nll(self, out: Tensor, y: Any, y_query: Any) -> Tensor:
         """For classes, the log loss."""
-        if out.ndim == 3:
-            return super().nll(out, y, y_query)
-        labels = torch.atleast_2d(as_tensor(y_query, "y_query", self.device)).to(out).long()
-        return nn.functional.cross_entropy(out[..., 0].mT, labels, reduction="none")
+        return super().nll(out, y, y_query) if out.ndim == 3 else self.log_loss(out, y_query)
