@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
-from workbench.core.progress import Progress, in_notebook, silent
+from workbench.core.progress import Cancelled, Progress, in_notebook, silent
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _RELAY_SECONDS = 0.1
@@ -21,6 +21,8 @@ class _Work:
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     status: tuple[str, int, int] = ("working", 0, 1)
+    waiting: set[int] = field(default_factory=set)
+    """The threads that wait for it."""
 
 
 class Memo:
@@ -40,16 +42,27 @@ class Memo:
     def get(
         self, key: Hashable, compute: Callable[[Progress], Any], progress: Progress = in_notebook
     ) -> Any:
-        """A thread that waits for another's result hears its progress, and can be cancelled."""
+        """A thread that waits for another's result hears its progress, and can be cancelled.
+
+        The thread that computes it goes on, even if cancelled, for as long as another waits.
+        """
         with self._guard:
             work = self._running.setdefault(key, _Work())
 
         def report(what: str, done: int, total: int) -> None:
             work.status = (what, done, total)
-            progress(what, done, total)
+            try:
+                progress(what, done, total)
+            except Cancelled:
+                if not work.waiting:
+                    raise
 
-        while not work.lock.acquire(timeout=_RELAY_SECONDS):
-            progress(*work.status)
+        work.waiting.add(threading.get_ident())
+        try:
+            while not work.lock.acquire(timeout=_RELAY_SECONDS):
+                progress(*work.status)
+        finally:
+            work.waiting.discard(threading.get_ident())
         try:
             with self._guard:
                 if key in self._results:

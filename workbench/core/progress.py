@@ -12,6 +12,10 @@ Progress = Callable[[str, int, int], None]
 _SECONDS_BEFORE_SHOWING = 0.5
 
 
+class Cancelled(BaseException):
+    """Raised by a `Progress`; not an Exception, so that no handler in the work swallows it."""
+
+
 def silent(what: str, done: int, total: int) -> None:
     """Report nothing."""
 
