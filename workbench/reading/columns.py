@@ -69,6 +69,8 @@ class Dataset:
     """The conditions that pick its group."""
     rows: Array = field(default_factory=lambda: np.empty(0, int))
     """Of the table, one for each x."""
+    table_notes: tuple[str, ...] = ()
+    """Those about the whole table, if they are not among its `notes` but the first group's."""
 
 
 def _rows_where(column: Column, wanted: str) -> Array:
@@ -302,7 +304,8 @@ def _select(table: Table, selection: Selection, can_group: bool) -> list[Dataset
             raise InputError(f"In group {group!r}: " if keys else "", error) from None
     if not any(data.x.size for data in datasets):
         raise InputError("No row is usable.", *(Message(" ", note) for note in datasets[0].notes))
-    return [replace(datasets[0], notes=table.notes + datasets[0].notes + notes), *datasets[1:]]
+    others = [replace(data, table_notes=(*table.notes, *notes)) for data in datasets[1:]]
+    return [replace(datasets[0], notes=table.notes + datasets[0].notes + notes), *others]
 
 
 def select(table: Table, selection: Selection, can_group: bool = True) -> list[Dataset]:
