@@ -17,6 +17,8 @@ class Card {
   #progress = null;
   #outage = null;
   #said = "";
+  #lastGood = null; // the controls' values when it last showed a figure
+  #whenReady = null;
 
   constructor(view, page) {
     this.view = view;
@@ -28,7 +30,7 @@ class Card {
     this.snippet = element("div", { className: "snippet", hidden: true }, copy, this.code);
     this.doing = element("span", { id: `${id}-doing` });
     this.bar = element("progress", { ariaLabel: "progress" });
-    this.cancel = this.#button("Cancel", "cancel", () => this.#stop());
+    this.cancel = this.#button("Cancel", "cancel", () => this.page.cancel());
     this.busy = element("div", { className: "busy", hidden: true }, this.doing, this.bar, this.cancel);
     this.message = element("div", { id: `${id}-message`, role: "status" });
     this.link = element("a", { id: `${id}-link`, className: "onward", hidden: true }, view.link ?? "");
@@ -55,15 +57,27 @@ class Card {
   }
 
   #exports() {
-    const stem = this.view.id.replace(/-view$/, "");
-    const images = (this.view.isTable ? [] : ["SVG", "PNG"]).map((label) => {
-      const format = label.toLowerCase();
-      return this.#button(label, format, () => saveImages(this.slots, stem, format));
-    });
-    const files = this.view.downloads.map((label) =>
-      this.#button(label, label.toLowerCase().split(" ")[0], () => this.page.save(this.view.key, label)),
+    const images = (this.view.isTable ? [] : ["SVG", "PNG"]).map((label) =>
+      this.#export(label, () => saveImages(this.slots, label.toLowerCase())),
     );
+    const files = this.view.downloads.map((label) => this.#export(label, () => this.page.save(this.view.key, label)));
     return [...images, ...files];
+  }
+
+  // What has just been typed counts, so the file may have to wait until the card is drawn again.
+  #export(label, save) {
+    const button = this.#button(label, label.toLowerCase().split(" ")[0], () => {
+      this.page.controls.takeTyped();
+      this.#whenReady = { save, wanted: this.#wanted };
+      this.refresh();
+    });
+    // Leaving a text box would dim the card, and disable this button before its click ends.
+    button.onmousedown = (event) => event.preventDefault();
+    return button;
+  }
+
+  get isReady() {
+    return this.#state === "ready";
   }
 
   get #isCurrent() {
@@ -112,18 +126,17 @@ class Card {
     this.#answer = answer;
   }
 
-  #stop() {
+  // Whether there was anything to stop.
+  stop() {
+    if (this.#isCurrent || !this.view.isSlow) return false;
     this.#cancelled = this.#wanted;
     this.#working = null;
-    // If this is lost, the job stops all the same once nobody asks after it.
-    this.page.request("cancel", { view: this.view.key }).catch(() => {});
-    this.refresh();
+    return true;
   }
 
-  #again() {
+  resume() {
     this.#cancelled = null;
     if (this.#answer?.state === "failed") this.#answered = null;
-    this.page.retry();
   }
 
   refresh() {
@@ -140,7 +153,16 @@ class Card {
       if (this.#progress.share) this.bar.value = this.#progress.share;
       else this.bar.removeAttribute("value");
     }
+    if (state === "ready") this.#lastGood = controls.values;
     this.#say(state);
+    if (this.#whenReady && (state !== "loading" || this.#whenReady.wanted !== wanted)) this.#saveOrSayWhyNot();
+  }
+
+  #saveOrSayWhyNot() {
+    const { save, wanted } = this.#whenReady;
+    this.#whenReady = null;
+    if (this.isReady && wanted === this.#wanted) save();
+    else this.page.notify(["Nothing was saved, since the card does not show what was asked for."]);
   }
 
   #classify(state) {
@@ -157,18 +179,40 @@ class Card {
     if (this.section.className !== className) this.section.className = className;
   }
 
+  // What the message advises, and then the way back to settings that work.
+  #waysOut() {
+    const { controls } = this.page;
+    const setting = (changes) => () => controls.assign(changes, "widget");
+    const advised = (this.#answer.advice ?? []).map(({ label, changes }) => [
+      label,
+      "advice",
+      setting(controls.withResets(changes)),
+    ]);
+    if (this.#answer.state === "lacking") return advised;
+    const [label, values, keys] = this.#lastGood
+      ? ["Undo the last change", this.#lastGood, this.page.address.controls.map(({ key }) => key)]
+      : ["Reset its controls", controls.defaults, this.view.needs.filter((key) => !isUpload(controls.values[key]))];
+    const changed = keys.filter((key) => !isSame(values[key], controls.values[key]));
+    const back = [label, "undo", setting(Object.fromEntries(changed.map((key) => [key, values[key]])))];
+    return [...advised, ...(changed.length ? [back] : []), this.#again("Retry")];
+  }
+
+  #again(label) {
+    return [label, "retry", () => this.page.resume()];
+  }
+
   #say(state) {
     const old = this.#answer?.slots ? " What is shown is from earlier settings." : "";
-    const [text, kind, remedy] = {
-      offline: [this.#outage + old, "error", "Retry"],
-      cancelled: [`Cancelled.${old}`, "warning", "Run again"],
-      failed: [this.#answer?.message, "error", "Retry"],
-      lacking: [this.#answer?.message, "plain"],
-    }[state] ?? [""];
+    const [text, kind, buttons] = {
+      offline: () => [this.#outage + old, "error", [this.#again("Retry")]],
+      cancelled: () => [`Cancelled.${old}`, "warning", [this.#again("Run again")]],
+      failed: () => [this.#answer.message, "error", this.#waysOut()],
+      lacking: () => [this.#answer.message, "plain", this.#waysOut()],
+    }[state]?.() ?? [""];
     if (text === this.#said) return;
     this.#said = text;
     this.message.replaceChildren(...(text ? [alertBox(text, kind)] : []));
-    if (remedy) this.message.firstChild.append(this.#button(remedy, "retry", () => this.#again()));
+    if (text) this.message.firstChild.append(...buttons.map((button) => this.#button(...button)));
   }
 
   // One at a time, since a figure may take until the next frame.

@@ -1,7 +1,8 @@
 // The values of a page's controls, what the server says each may offer, and the page's address.
 
 class Controls {
-  constructor(description, values, onChange) {
+  constructor(description, values, address, onChange) {
+    this.address = address;
     this.listed = Object.fromEntries(description.controls.map((own) => [own.key, own]));
     this.values = values;
     this.states = description.states;
@@ -17,10 +18,24 @@ class Controls {
     this.assign(this.withResets(Object.fromEntries(changes)), "widget");
   }
 
+  // A text box tells Dash only when it is left, which is too late for the click that leaves it.
+  takeTyped() {
+    const boxes = Object.values(this.listed).filter((own) => own.isTyped);
+    const typed = boxes.map(({ key, id }) => [key, document.getElementById(id).value]);
+    this.moved({ ...this.values, ...Object.fromEntries(typed) });
+  }
+
+  get defaults() {
+    return Object.fromEntries(Object.values(this.listed).map((own) => [own.key, own.default ?? this.#blank(own.key)]));
+  }
+
+  // A new subject starts from the defaults, and an upload that was open before from its own settings.
   withResets(changes) {
-    const keys = Object.keys(changes).flatMap((key) => this.listed[key]?.resets ?? []);
-    const defaults = keys.map((key) => [key, this.listed[key].default ?? this.#blank(key)]);
-    return { ...Object.fromEntries(defaults), ...changes };
+    const reset = Object.entries(changes).flatMap(([key, value]) => {
+      const values = { ...this.defaults, ...(isUpload(value) && this.address.settingsOf(value)) };
+      return (this.listed[key]?.resets ?? []).map((own) => [own, values[own]]);
+    });
+    return { ...Object.fromEntries(reset), ...changes };
   }
 
   // A text box takes no null.
@@ -63,6 +78,10 @@ const ADDRESS_DELAY_MS = 100; // browsers limit how often the address may change
 const UPLOAD = "upload-";
 const ALIAS_LENGTH = UPLOAD.length + 6;
 
+function isUpload(value) {
+  return String(value).startsWith(UPLOAD);
+}
+
 // An upload's key opens it, and its columns' names are private too. So the address holds only the
 // start of the key, under which this tab stores the settings for Reload and Back.
 class Address {
@@ -75,14 +94,19 @@ class Address {
   }
 
   #upload(values) {
-    const control = this.controls.find(({ key }) => String(values[key]).startsWith(UPLOAD));
+    const control = this.controls.find(({ key }) => isUpload(values[key]));
     return control && { key: control.key, alias: values[control.key].slice(0, ALIAS_LENGTH) };
   }
 
   stored(values) {
     const upload = this.#upload(values);
     if (!upload || values[upload.key] !== upload.alias) return {};
-    return JSON.parse(sessionStorage.getItem(this.path + upload.alias)) ?? {};
+    return this.settingsOf(upload.alias);
+  }
+
+  settingsOf(upload) {
+    this.flush();
+    return JSON.parse(sessionStorage.getItem(this.path + upload.slice(0, ALIAS_LENGTH))) ?? {};
   }
 
   #query(values) {

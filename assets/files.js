@@ -23,19 +23,20 @@ function svgElement(tag, attributes, ...children) {
   return made;
 }
 
-// The figure as it is on the screen, with its model's name and its notes beneath.
+// The figure as it is on the screen, with its model's name, its notes and its settings beneath.
 async function pictureOf({ graph, shown }) {
   const { width, height } = graph.layout;
   const markup = await Plotly.toImage(graph, { format: "svg", width, height, imageDataOnly: true });
   const figure = new DOMParser().parseFromString(markup, "image/svg+xml").documentElement;
   const text = [shown.name, [...shown.notes, ...shown.warnings].join(" ")].filter(Boolean).join(": ");
-  const lines = wrapped(text, (width - 2 * NOTE_MARGIN_PX) / NOTE_LETTER_PX).map((line, index) =>
+  const lettersPerLine = (width - 2 * NOTE_MARGIN_PX) / NOTE_LETTER_PX;
+  const lines = [text, shown.settings].flatMap((own) => wrapped(own, lettersPerLine)).map((line, index) =>
     svgElement("text", { x: NOTE_MARGIN_PX, y: height + NOTE_LINE_PX * (index + 1), style: NOTE_FONT }, line),
   );
   const size = { width, height: height + NOTE_LINE_PX * lines.length + NOTE_MARGIN_PX };
   const svg = svgElement("svg", size, svgElement("rect", { ...size, fill: "white" }), figure, ...lines);
   const href = `data:image/svg+xml,${encodeURIComponent(new XMLSerializer().serializeToString(svg))}`;
-  return { name: shown.name, href };
+  return { stem: shown.stem, href };
 }
 
 async function asPng(src) {
@@ -46,13 +47,18 @@ async function asPng(src) {
   return canvas.toDataURL();
 }
 
-async function saveImages(slots, stem, format) {
+async function saveImages(slots, format) {
   // All are copied at once, since a control may move while the first is being saved.
   const pictures = await Promise.all(slots.filter((slot) => slot.shown?.figure).map(pictureOf));
-  for (const { name, href } of pictures) {
-    const download = `${[stem, name.replace(/[^\w.@-]+/g, "_")].filter(Boolean).join("-")}.${format}`;
+  for (const { stem, href } of pictures) {
+    const download = `${stem}.${format}`;
     element("a", { href: format === "png" ? await asPng(href) : href, download }).click();
   }
+}
+
+// The keys of this tab's uploads, which every page lists for as long as the server has them.
+function sentUploads() {
+  return JSON.parse(sessionStorage.getItem("uploads")) ?? [];
 }
 
 function chooseUpload(page, button) {
@@ -61,7 +67,7 @@ function chooseUpload(page, button) {
 }
 
 async function upload(page, button, file) {
-  const say = (text, kind) => button.nextElementSibling.replaceChildren(alertBox(text, kind));
+  const say = (text, kind) => page.uploadMessage.replaceChildren(alertBox(text, kind));
   const { maxBytes, tooLarge } = page.description.upload;
   const target = button.dataset.upload;
   if (file.size > maxBytes) return say(tooLarge.replace("{name}", () => file.name), "error");
@@ -70,6 +76,7 @@ async function upload(page, button, file) {
   try {
     const open = page.controls.values[target];
     const { key, message } = await post(`upload?name=${encodeURIComponent(file.name)}`, file, { "X-Open": open });
+    sessionStorage.setItem("uploads", JSON.stringify([...new Set([...sentUploads(), key])]));
     if (!page.main.isConnected) return;
     if (key !== open) page.controls.assign(page.controls.withResets({ [target]: key }), "widget");
     say(message, "success");

@@ -10,6 +10,7 @@ const LAST_RETRY_MS = 30_000;
 class Page {
   #busyLanes = new Set();
   #actions = Promise.resolve();
+  #nActions = 0; // that are not answered yet
   #timers = {};
   #retryAfter = FIRST_RETRY_MS;
   #controlsAreDue = true;
@@ -22,11 +23,12 @@ class Page {
     this.description = description;
     this.main = main;
     this.address = new Address(description);
-    this.controls = new Controls(description, values, (cause) => this.#changed(cause));
+    this.controls = new Controls(description, values, this.address, (cause) => this.#changed(cause));
     this.status = element("div", { id: `${description.name}-status`, className: "status", hidden: true });
     this.notices = element("div", { className: "notices", role: "status" });
+    this.uploadMessage = element("div", { id: `${description.name}-upload-message`, role: "status" });
     this.cards = description.views.map((view) => new Card(view, this));
-    const banner = element("div", { className: "banner" }, this.status, this.notices);
+    const banner = element("div", { className: "banner" }, this.status, this.uploadMessage, this.notices);
     const intro = element("p", { className: "intro" }, description.intro);
     main.replaceChildren(banner, intro, ...this.cards.map((card) => card.section));
     this.notify(description.notices);
@@ -59,12 +61,38 @@ class Page {
 
   request(route, more) {
     const { name, tab } = this.description;
-    return post(`${name}/${route}`, { tab, values: this.controls.values, ...more });
+    return post(`${name}/${route}`, { tab, values: this.#values, ...more });
+  }
+
+  get #values() {
+    return { ...this.controls.values, uploads: sentUploads() };
+  }
+
+  // Cards share their work, so one cannot be stopped without the others.
+  cancel() {
+    const views = this.cards.filter((card) => card.stop()).map((card) => card.view.key);
+    // If this is lost, the jobs stop all the same once nobody asks after them.
+    this.request("cancel", { views }).catch(() => {});
+    this.pump();
+  }
+
+  resume() {
+    this.cards.forEach((card) => card.resume());
+    this.retry();
+  }
+
+  // A click means what the figure showed, so it counts only if that is what the controls say.
+  // It is checked as it is made, and this gives the function that sends it.
+  click(card, click) {
+    const refuse = () => this.notify(["That click was not used, since the figure was out of date."]);
+    if (!card.isReady || this.#nActions) return refuse;
+    const { zoomRevision } = this;
+    return () => (zoomRevision === this.zoomRevision ? this.act("click", { view: card.view.key, click }) : refuse());
   }
 
   // Dash makes and saves the file. It says nothing if the server is down, so the page asks too.
   save(view, name) {
-    const request = { page: this.description.name, view, name, values: this.controls.values };
+    const request = { page: this.description.name, view, name, values: this.#values };
     dash_clientside.set_props("file-request", { data: { ...request, at: Date.now() } });
     this.#controlsAreDue = true;
     this.retry();
@@ -72,6 +100,7 @@ class Page {
 
   // A click or a button. They go in order, each on the values that the last one left.
   act(route, more) {
+    this.#nActions += 1;
     this.#actions = this.#actions.then(async () => {
       try {
         const changes = await this.request(route, more);
@@ -79,12 +108,17 @@ class Page {
         this.controls.assign(this.controls.withResets(changes), "action");
       } catch (error) {
         this.notify([`${explain(error)} Nothing was changed.`], "error");
+      } finally {
+        this.#nActions -= 1;
       }
     });
   }
 
   #changed(cause) {
-    if (cause === "widget" || cause === "action") this.notify([]);
+    if (cause === "widget" || cause === "action") {
+      this.notify([]);
+      this.uploadMessage.querySelector(".success, .error")?.remove();
+    }
     if (cause !== "action") this.zoomRevision += 1;
     this.#controlsAreDue = true;
     this.#isHalted = false;

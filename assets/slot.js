@@ -96,13 +96,21 @@ class Slot {
       last !== null &&
       event.timeStamp - last.timeStamp < DOUBLE_CLICK_MS &&
       Math.hypot(event.clientX - last.clientX, event.clientY - last.clientY) < DOUBLE_CLICK_PX;
-    if (this.#isSecondPress) clearTimeout(this.#pendingClick);
+    if (!this.#isSecondPress) return;
+    clearTimeout(this.#pendingClick?.timer);
+    this.#pendingClick = null;
   }
 
   #clicked({ x, y, customdata, data }) {
     if (this.#isSecondPress) return;
-    const request = { view: this.card.view.key, click: { x, y, customdata, trace: data.name } };
-    this.#pendingClick = setTimeout(() => this.card.page.act("click", request), DOUBLE_CLICK_MS);
+    const click = { x, y, customdata, trace: data.name };
+    if (isSame(click, this.#pendingClick?.click)) return; // the same mark again
+    const send = this.card.page.click(this.card, click);
+    const timer = setTimeout(() => {
+      if (this.#pendingClick?.timer === timer) this.#pendingClick = null;
+      send();
+    }, DOUBLE_CLICK_MS);
+    this.#pendingClick = { click, timer };
   }
 
   close() {

@@ -65,19 +65,42 @@ window.workbench = {
 
 addEventListener("online", () => workbench.page?.retry());
 
+// Dash changes the address at once, and leaves the old page under it if the new one never comes.
+const lostPage = {
+  notice: alertBox(`${UNREACHABLE} This page will open when it is back.`, "error lost"),
+  timer: null,
+
+  async check() {
+    clearTimeout(this.timer);
+    try {
+      await post("ping", {});
+      if (this.notice.isConnected) location.reload();
+    } catch {
+      document.body.append(this.notice);
+      this.timer = setTimeout(() => this.check(), FIRST_RETRY_MS);
+    }
+  },
+};
+
+addEventListener("popstate", () => lostPage.check());
+
 document.addEventListener(
   "click",
   (event) => {
-    const target = event.target.closest("a.tab, .fold, [data-press], [data-upload]");
+    const target = event.target.closest("a.tab, .index a, .fold, [data-press], [data-upload]");
     if (!target) return;
-    if (target.matches("a.tab")) {
+    if (target.matches("a")) {
+      if (target.pathname !== location.pathname) {
+        workbench.page?.address.flush();
+        return lostPage.check();
+      }
       // The current tab's link has no settings in it, so following it would lose them.
-      if (target.pathname !== location.pathname) return workbench.page?.address.flush();
       event.preventDefault();
       event.stopPropagation();
     } else if (target.matches(".fold")) {
       target.ariaExpanded = target.parentElement.classList.toggle("unfolded");
     } else if (target.dataset.press) {
+      workbench.page.controls.takeTyped();
       workbench.page.act("press", { name: target.dataset.press });
     } else {
       chooseUpload(workbench.page, target);

@@ -79,7 +79,7 @@ def test_nothing_from_a_url_is_unbounded_or_a_path(pages, raw):
         (Setting("time", ["a", "b"]), "“Parts of the time” = a, b"),
         (Setting("group"), "“Group by”"),
         (Setting("where", ["a=1", "b=x y"]), "“Keep rows where” = 'a=1' 'b=x y'"),
-        (Setting("device", "cpu"), "device='cpu'"),
+        (Setting("device", "cpu"), "device='cpu' (in Python)"),
     ],
 )
 def test_a_setting_is_worded_as_the_control_of_its_name(pages, setting, worded):

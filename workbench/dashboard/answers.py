@@ -2,8 +2,11 @@
 
 import base64
 import json
+import re
 import time
+from dataclasses import replace
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -12,20 +15,24 @@ import plotly.graph_objects as go
 from plotly.io.json import to_json_plotly
 
 from workbench.core.calls import with_imports
-from workbench.core.errors import MissingPart
-from workbench.core.plotting.theme import Sketch, Trace
+from workbench.core.errors import InputError, Message, MissingPart
+from workbench.core.plotting.theme import Sketch
 from workbench.core.progress import Progress, silent
 from workbench.core.tables import to_csv
 from workbench.core.threads import one_thread
 from workbench.dashboard.controls import Settings
 from workbench.dashboard.jobs import Job, Jobs, describe
 from workbench.dashboard.page import Drawing, Page, Shown, View
+from workbench.dashboard.python import gathering_notes, notes_of
+from workbench.dashboard.scales import share_scales
 
 Answer = dict[str, Any]
 CSV = "CSV"
 _PATIENCE_SECONDS = 0.25
 """How long a request waits for background work before it reports progress instead."""
 _MAX_TABLE_ROWS = 200
+_MAX_STEM_BYTES = 180
+"""File systems take 255 for a whole name."""
 
 
 def to_json(answer: Any) -> str:
@@ -59,62 +66,46 @@ def _sketch_of(content: go.Figure | Drawing) -> Sketch:
 
 
 def _notes(page: Page, shown: Shown) -> list[str]:
-    """A figure's own reading of itself comes first."""
+    """Each once. A figure's own reading of itself comes first."""
     own = shown.content.layout.meta if isinstance(shown.content, go.Figure) else None
-    others = [note for note in shown.notes if note not in (own or "")]
-    return [page.worded(note) for note in (own, *others) if note]
+    said: list[str] = []
+    for note in filter(None, (own, *shown.notes)):
+        if not any(note in earlier for earlier in (*said, *shown.warnings)):
+            said.append(note)
+    return list(map(page.worded, said))
 
 
-def _colour_range(trace: Trace) -> tuple[float, float]:
-    if "zmin" in trace and "zmax" in trace:
-        return trace["zmin"], trace["zmax"]
-    values = np.nan_to_num(np.asarray(trace["z"], dtype=float))
-    if trace.get("zmid") == 0:
-        return -np.abs(values).max(), np.abs(values).max()
-    return values.min(), values.max()
-
-
-def _share_colours(traces: tuple[Trace, ...]) -> None:
-    if all(trace.get("type") == "heatmap" for trace in traces):
-        lows, highs = zip(*map(_colour_range, traces), strict=True)
-        for trace in traces:
-            trace.update(zmin=float(min(lows)), zmax=float(max(highs)))
-
-
-def _share_height(layouts: list[dict[str, Any]]) -> None:
-    axes = [layout.get("yaxis", {}) for layout in layouts]
-    if all("range" in axis and axis.get("title") == axes[0].get("title") for axis in axes):
-        lows, highs = zip(*(axis["range"] for axis in axes), strict=True)
-        if all(low < high for low, high in zip(lows, highs, strict=True)):
-            for layout, axis in zip(layouts, axes, strict=True):
-                layout["yaxis"] = axis | {"range": [min(lows), max(highs)]}
-
-
-def _share_scales(figures: list[Sketch]) -> None:
-    """So that equal values look equal: matching maps' colours, and y axes that are fixed."""
-    for traces in zip(*(figure["data"] for figure in figures), strict=False):
-        _share_colours(traces)
-    _share_height([figure["layout"] for figure in figures])
+def _detached(error: InputError) -> InputError:
+    """A copy without the traceback, whose frames would keep an upload in memory."""
+    return (MissingPart if isinstance(error, MissingPart) else InputError)(*error.parts)
 
 
 def _each_shown(
     page: Page, view: View, settings: Settings, progress: Progress
-) -> list[Shown | str]:
-    """If only one of two models lacks a part, the reason stands in for its figure."""
-    found: list[Shown | str] = []
+) -> list[Shown | InputError]:
+    """With all the library's notes. If one of two models refuses, that stands in for its figure."""
+    found: list[Shown | InputError] = []
     for arguments in page.arguments(view, settings):
         try:
-            found.append(view.run(arguments, progress))
-        except MissingPart as error:
-            found.append(page.worded(error))
-    if all(isinstance(shown, str) for shown in found):
-        raise MissingPart(str(found[0]))
+            with gathering_notes() as notes:
+                shown = view.run(arguments, progress)
+            found.append(replace(shown, notes=[*shown.notes, *notes, *notes_of(shown.content)]))
+        except InputError as error:
+            found.append(_detached(error))
+    refusals = [own for own in found if isinstance(own, InputError)]
+    if len(refusals) == len(found):  # what can be mended matters more than what a model lacks
+        raise _detached(min(refusals, key=lambda error: isinstance(error, MissingPart)))
     return found
 
 
-def _slot(page: Page, shown: Shown | str) -> Answer:
-    if isinstance(shown, str):
-        return {"notes": [shown]}
+def _file_stem(*words: str) -> str:
+    stem = "-".join(re.sub(r"[^\w.@=-]+", "_", own).strip("_") for own in words if own)
+    return stem.encode()[:_MAX_STEM_BYTES].decode(errors="ignore")
+
+
+def _slot(page: Page, shown: Shown | InputError) -> Answer:
+    if isinstance(shown, InputError):
+        return {"notes": [], "warnings": [page.worded(shown)]}
     notes, content = _notes(page, shown), shown.content
     slot = {"notes": notes, "warnings": list(map(page.worded, shown.warnings))}
     if not isinstance(content, pd.DataFrame):
@@ -126,9 +117,24 @@ def _slot(page: Page, shown: Shown | str) -> Answer:
     return slot | {"table": {"head": [str(name) for name in table.columns], "rows": rows}}
 
 
-def _failure(page: Page, error: Exception) -> Answer:
-    state = "lacking" if isinstance(error, MissingPart) else "failed"
-    return {"state": state, "message": describe(error, page.worded)}
+def _failure(page: Page, settings: Settings, error: Exception) -> Answer:
+    """With a button for each setting that the message advises."""
+    named = error.settings() if isinstance(error, Message) else ()
+    advice = {
+        f"Set {page.worded(Message(setting))}": changes
+        for setting in named
+        if (changes := settings.advised(setting))
+    }
+    return {
+        "state": "lacking" if isinstance(error, MissingPart) else "failed",
+        "message": describe(error, page.worded),
+        "advice": [{"label": label, "changes": changes} for label, changes in advice.items()],
+    }
+
+
+def _settings_of(page: Page, view: View, settings: Settings, name: str) -> str:
+    """The controls that one figure was drawn from, but for the model that `name` gives."""
+    return settings.in_words(key for key in view.needs if not (name and key == page.compared))
 
 
 @one_thread()  # requests run side by side, and most are too small to split
@@ -139,12 +145,15 @@ def draw(page: Page, view: View, settings: Settings, progress: Progress = silent
         slots = [_slot(page, shown) for shown in each]
         link = view.link and view.link.address(settings)
     except Exception as error:
-        return _failure(page, error)
-    for slot, name in zip(slots, page.names(view, settings), strict=True):
+        return _failure(page, settings, error)
+    for slot, shown, name in zip(slots, each, page.names(view, settings), strict=True):
         slot["name"] = name
+        if isinstance(shown, Shown):
+            slot["stem"] = _file_stem(page.id(view.key), name, shown.subject)
+            slot["settings"] = _settings_of(page, view, settings, name)
     figures = [slot["figure"] for slot in slots if "figure" in slot]
     if len(figures) > 1:
-        _share_scales(figures)
+        share_scales(figures)
     for figure in figures:
         figure["data"] = list(map(_sendable, figure["data"]))
     code = "\n\n".join(shown.python for shown in each if isinstance(shown, Shown))
@@ -169,7 +178,7 @@ def answer_views(
             work = partial(draw, page, view, settings)
             started[view.key] = jobs.watch((tab, view.key), (page.id(view.key), values), work)
         except Exception as error:
-            answers[view.key] = _failure(page, error)
+            answers[view.key] = _failure(page, settings, error)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     for key, job in started.items():
         if job.finished.wait(max(deadline - time.monotonic(), 0)) and not job.is_cancelled:
@@ -208,28 +217,37 @@ def answer_controls(page: Page, settings: Settings) -> Answer:
     return answer
 
 
-def _csv(page: Page, view: View, settings: Settings) -> str:
-    """The numbers of each figure under its model's name, with its notes in the first row."""
+def _with_remarks(table: pd.DataFrame, remarks: dict[str, str]) -> pd.DataFrame:
+    """Each in the first row of a new column."""
+    for heading, remark in remarks.items():
+        if remark:
+            table = table.join(pd.DataFrame({heading: [remark]}), how="outer", rsuffix=" (card)")
+    return table
+
+
+def _csv(page: Page, view: View, settings: Settings, named: list[tuple[str, Shown]]) -> str:
+    """The numbers of each figure under its model's name, with its notes and its settings."""
     tables = []
-    each = _each_shown(page, view, settings, silent)
-    for shown, name in zip(each, page.names(view, settings), strict=True):
-        if isinstance(shown, str):
-            continue
+    for name, shown in named:
         table = shown.table().reset_index(drop=True)
-        note = " ".join([*_notes(page, shown), *map(page.worded, shown.warnings)])
         if name and page.compared not in table:
             table.insert(0, str(page.compared), name)
-        if note and "note" not in table:
-            table = table.join(pd.DataFrame({"note": [note]}), how="outer")
-        tables.append(table)
+        note = " ".join([*_notes(page, shown), *map(page.worded, shown.warnings)])
+        remarks = {"note": note, "settings": _settings_of(page, view, settings, name)}
+        tables.append(_with_remarks(table, remarks))
     return to_csv(pd.concat(tables))
 
 
 def file_of(page: Page, view: View, label: str, settings: Settings) -> tuple[str, bytes]:
     """The name and the contents of the file that one of a card's buttons saves."""
+    each = zip(page.names(view, settings), _each_shown(page, view, settings, silent), strict=True)
+    named = [(name, shown) for name, shown in each if isinstance(shown, Shown)]
+    about = dict.fromkeys(word for name, shown in named for word in (name, shown.subject))
     if label == CSV:
-        return f"{page.id(view.key)}.csv", _csv(page, view, settings).encode()
+        stem = _file_stem(page.id(view.key), *about)
+        return f"{stem}.csv", _csv(page, view, settings, named).encode()
     download = {own.label: own for own in view.downloads}[label]
-    maker = View(label, "", "", download.function)
+    maker, kind = View(label, "", "", download.function), PurePosixPath(download.file_name)
     content = maker.run(maker.arguments(settings))
-    return download.file_name, content.encode() if isinstance(content, str) else content
+    file_name = _file_stem(kind.stem, *about) + kind.suffix
+    return file_name, content.encode() if isinstance(content, str) else content

@@ -8,8 +8,8 @@ from workbench.core.errors import InputError
 from workbench.core.files import read_versioned
 from workbench.core.memo import memoised
 from workbench.core.paths import cache_root
-from workbench.dashboard.controls import Options
-from workbench.dashboard.uploads import Uploads
+from workbench.dashboard.controls import Options, Settings, distinct
+from workbench.dashboard.uploads import UPLOAD, Uploads
 from workbench.decoders.base import DecoderConfig
 from workbench.decoders.loading import ARCHITECTURES, places_of_model
 from workbench.models import registry
@@ -107,6 +107,17 @@ class Catalogue:
 
     def file(self, key: str) -> str | Upload:
         return key if key in EXAMPLES else self.uploads.get(key)
+
+    def upload_names(self, settings: Settings, key: str) -> Options:
+        """The files that this browser tab has sent, and the one that the control `key` holds."""
+        sent, chosen = settings.raw.get("uploads"), settings.value(key)
+        names: dict[str, str] = {}
+        for own in dict.fromkeys(map(str, [*(sent if isinstance(sent, list) else ()), chosen])):
+            if upload := self.uploads.find(own):
+                names[own] = distinct(upload.name, names.values())
+            elif own == chosen and own.startswith(UPLOAD):
+                names[own] = "An upload that is not here"
+        return names
 
     def served_names(self) -> Options:
         return {key: file.name for key, file in self._served.items()}

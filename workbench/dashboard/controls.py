@@ -1,32 +1,43 @@
 """Controls. Whatever a URL or a browser sends, `clean` gives a valid, bounded value."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
+from itertools import chain, count
 from typing import Any
 
 import dash_mantine_components as dmc
 from dash import dcc, html
 
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, Setting
+from workbench.dashboard.uploads import UPLOAD
 
 Options = Mapping[str, str]
 """Values and their labels."""
 Changes = dict[str, Any]
 """New values of controls, by key."""
 Props = dict[str, Any]
-_MAX_TEXT = 200
+MAX_TEXT = 200
 _MAX_CHOSEN = 40
 _MAX_QUOTED = 40
+_MAX_UNSEARCHED = 30
+_MAX_IN_A_MENU = 200
+"""Options that are drawn at once. Typing finds the others."""
 
 
 def plain(*values: object) -> Options:
     return {str(value): str(value) for value in values}
 
 
+def distinct(name: str, taken: Collection[str]) -> str:
+    """The name, with a number after it if it is taken."""
+    numbered = (f"{name} ({number})" for number in count(2))
+    return next(own for own in chain([name], numbered) if own not in taken)
+
+
 def _is_text(raw: Any) -> bool:
-    return isinstance(raw, str) and 0 < len(raw) < _MAX_TEXT
+    return isinstance(raw, str) and 0 < len(raw) < MAX_TEXT
 
 
 def _comparable(value: Any) -> Any:
@@ -55,6 +66,8 @@ class Settings:
     def __init__(self, controls: Mapping[str, "Control"], raw: Mapping[str, Any]) -> None:
         self.controls, self.raw = controls, raw
         self._values: dict[str, Any] = {}
+        self.listings: dict[str, Options | None] = {}
+        """The options of each menu that has been asked for them."""
 
     def value(self, key: str) -> Any:
         if key not in self._values:
@@ -67,6 +80,28 @@ class Settings:
     def get(self, key: str) -> Any:
         """None if the page has no such control."""
         return self[key] if key in self.controls else None
+
+    def changed(self, changes: Changes) -> "Settings":
+        return Settings(self.controls, {**self.raw, **changes})
+
+    def in_words(self, keys: Iterable[str]) -> str:
+        """What these controls show, but for those that are empty or unused."""
+        said = []
+        for key in dict.fromkeys(keys):
+            control, value = self.controls[key], self.value(key)
+            if _comparable(value) and not control.why_unused(self):
+                said.append((control.label, control.in_words(value, self)))
+        return "; ".join(f"{label}: {words}" for label, words in said if words)
+
+    def advised(self, setting: Setting) -> Changes | None:
+        """The change that a message advises, if a control can take it and does not hold it yet."""
+        key, control = setting.name, self.controls.get(setting.name)
+        if control is None or setting.value is None:
+            return None
+        raw = control.raw_of(setting.value, self)
+        taken = _comparable(self.changed({key: raw}).value(key))
+        is_usable = raw is not None and taken == _comparable(raw) != _comparable(self.value(key))
+        return {key: raw} if is_usable else None
 
     def corrections(self) -> dict[str, Any]:
         """The controls that cannot hold what was asked for, and what they hold instead."""
@@ -115,6 +150,14 @@ class Control:
     def shown(self, value: Any, settings: Settings) -> Any:
         return value
 
+    def in_words(self, value: Any, settings: Settings) -> str:
+        """Its value, for a file that is saved."""
+        return self.spelt(self.shown(value, settings))
+
+    def raw_of(self, argument: Any, settings: Settings) -> Any:
+        """What the browser's widget holds when a view gets this argument."""
+        return self.spelt(argument)
+
     def worded(self, value: Any) -> str:
         """How a message names this control, with the value that it advises, if any."""
         return f"“{self.label}”" if value is None else f"“{self.label}” = {self.spelt(value)}"
@@ -142,9 +185,13 @@ class _Listing(Control):
 
     def listed(self, settings: Settings) -> Options | None:
         """None if they cannot be known, as for the columns of a file that cannot be read."""
-        with suppress(InputError):
-            return self.options(settings) if callable(self.options) else self.options
-        return None
+        if self.key not in settings.listings:
+            try:
+                found = self.options(settings) if callable(self.options) else self.options
+            except InputError:
+                found = None
+            settings.listings[self.key] = found
+        return settings.listings[self.key]
 
     def _greyed(self, settings: Settings) -> Collection[str]:
         return self.lacking(settings) if self.lacking else ()
@@ -164,7 +211,13 @@ class _Listing(Control):
             {"value": own, "label": label, "disabled": own in greyed}
             for own, label in listed.items()
         ]
-        return super().props(settings) | {"data": data}
+        is_long = len(data) > _MAX_IN_A_MENU
+        return super().props(settings) | {
+            "data": data,
+            "searchable": len(data) > _MAX_UNSEARCHED,
+            "limit": _MAX_IN_A_MENU,
+            "description": f"Type to search all {len(data):,}." if is_long else "",
+        }
 
 
 @dataclass(frozen=True)
@@ -184,6 +237,12 @@ class Choice(_Listing):
     def shown(self, value: Any, settings: Settings) -> Any:
         return (self.listed(settings) or {}).get(value, value)
 
+    def in_words(self, value: Any, settings: Settings) -> str:
+        return str(self.shown(value, settings))
+
+    def raw_of(self, argument: Any, settings: Settings) -> Any:
+        return super().spelt(argument)
+
     def spelt(self, value: Any) -> str:
         text = super().spelt(value)
         return text if callable(self.options) else self.options.get(text, text)
@@ -201,6 +260,9 @@ class Choices(_Listing):
     def clean(self, raw: Any, settings: Settings) -> Any:
         values = [raw] if isinstance(raw, str) else raw if isinstance(raw, list) else self.default
         return tuple(v for v in values[:_MAX_CHOSEN] if v != "-" and self.allows(v, settings))
+
+    def raw_of(self, argument: Any, settings: Settings) -> Any:
+        return list(map(str, argument if isinstance(argument, list | tuple) else [argument]))
 
     def component(self, id: str, value: Any, props: Props) -> Any:
         return dmc.MultiSelect(id=id, label=self.label, value=list(value), size="xs", **props)
@@ -232,6 +294,9 @@ class Slider(Control):
         number, (low, high) = _finite(raw), self._ends(settings)
         return type(self.default)(min(max(self.default if number is None else number, low), high))
 
+    def raw_of(self, argument: Any, settings: Settings) -> Any:
+        return _finite(argument)
+
     def props(self, settings: Settings) -> Props:
         low, high = self._ends(settings)
         return super().props(settings) | {"min": low, "max": high}
@@ -257,6 +322,12 @@ class Toggle(Control):
     def clean(self, raw: Any, settings: Settings) -> Any:
         return self.default if raw is None else raw in (True, "true")
 
+    def in_words(self, value: Any, settings: Settings) -> str:
+        return "on" if value else "off"
+
+    def raw_of(self, argument: Any, settings: Settings) -> Any:
+        return argument if isinstance(argument, bool) else None
+
     def worded(self, value: Any) -> str:
         return f"“{self.label}”{' off' if value is False else ''}"
 
@@ -269,7 +340,7 @@ class Text(Control):
     placeholder: str = ""
 
     def clean(self, raw: Any, settings: Settings) -> Any:
-        return raw[:_MAX_TEXT] if isinstance(raw, str) and raw else None
+        return raw[:MAX_TEXT] if isinstance(raw, str) and raw else None
 
     def component(self, id: str, value: Any, props: Props) -> Any:
         look: Props = {"placeholder": self.placeholder, "debounce": True, "size": "xs"}
@@ -282,7 +353,7 @@ class Number(Text):
 
     def clean(self, raw: Any, settings: Settings) -> Any:
         number = _finite(raw)
-        return str(raw)[:_MAX_TEXT] if number and number > 0 else None
+        return str(raw)[:MAX_TEXT] if number and number > 0 else None
 
     def argument(self, value: Any) -> Any:
         return _finite(value)
@@ -309,7 +380,11 @@ class Hidden(Control):
     prop = "data"
 
     def clean(self, raw: Any, settings: Settings) -> Any:
-        return raw[:_MAX_TEXT] if isinstance(raw, str) else self.default
+        return raw[:MAX_TEXT] if isinstance(raw, str) else self.default
+
+    def in_words(self, value: Any, settings: Settings) -> str:
+        """An upload's key opens it, so no file may hold one."""
+        return "" if value.startswith(UPLOAD) else value
 
     def component(self, id: str, value: Any, props: Props) -> Any:
         return dcc.Store(id=id, data=value)
@@ -323,7 +398,7 @@ class Remembered(Control):
     is_in_address = False
 
     def clean(self, raw: Any, settings: Settings) -> Any:
-        pairs = raw[:_MAX_CHOSEN] if isinstance(raw, list) else []
+        pairs = raw if isinstance(raw, list) else []
         return [p for p in pairs if isinstance(p, list) and len(p) == 2 and all(map(_is_text, p))]
 
     def component(self, id: str, value: Any, props: Props) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from workbench.core.errors import InputError
-from workbench.core.progress import Progress
+from workbench.core.progress import Cancelled, Progress
 from workbench.core.threads import one_thread
 
 Work = Callable[[Progress], Any]
@@ -15,10 +15,6 @@ JOB_THREAD = "workbench job"
 _MAX_RUNNING = 64
 _ABANDONED_AFTER_SECONDS = 20
 """Long enough for a page to be reloaded and find its job again."""
-
-
-class Cancelled(BaseException):
-    """Raised inside the work; not an Exception, so that no handler there swallows it."""
 
 
 def describe(error: Exception, worded: Callable[[object], str] = str) -> str:

@@ -8,7 +8,7 @@ import dash_mantine_components as dmc
 from dash import Dash, Input, Output, State, dcc, html, no_update, page_container
 
 from workbench.dashboard.answers import CSV, control_states, file_of
-from workbench.dashboard.controls import Button, Control, Slider, UploadButton, quoted
+from workbench.dashboard.controls import Button, Control, Slider, Text, UploadButton, quoted
 from workbench.dashboard.jobs import describe
 from workbench.dashboard.page import Group, Page, View
 from workbench.dashboard.uploads import MAX_UPLOAD_BYTES, too_large
@@ -81,6 +81,7 @@ def _control_description(page: Page, control: Control) -> dict[str, Any]:
         "default": control.default,
         "resets": control.resets,
         "isSlider": isinstance(control, Slider),
+        "isTyped": isinstance(control, Text),
         "isInAddress": control.is_in_address,
     }
 
@@ -100,8 +101,7 @@ def _description(page: Page) -> dict[str, Any]:
 def _button(page: Page, entry: Button | UploadButton) -> Any:
     if isinstance(entry, UploadButton):
         role: dict[str, Any] = {"data-upload": entry.target}
-        button = html.Button(entry.label, id=page.id("upload"), className="main", **role)
-        return html.Div([button, html.Div(id=page.id("upload-message"), role="status")])
+        return html.Button(entry.label, id=page.id("upload"), className="main", **role)
     role = {"data-press": entry.key}
     look = "main" if entry.is_main else "light"
     return html.Button(entry.label, id=page.id(entry.key), className=look, **role)

@@ -49,6 +49,8 @@ class Shown:
     """The public calls that give it, without their imports."""
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    subject: str = ""
+    """What it is of, beside its model, in a few words. The names of its files hold them."""
 
     def table(self) -> pd.DataFrame:
         """Its numbers, which are its CSV."""
@@ -178,7 +180,7 @@ class Page:
 
         def as_control(setting: Setting) -> str:
             control = self.controls.get(setting.name)
-            return control.worded(setting.value) if control else str(setting)
+            return control.worded(setting.value) if control else f"{setting} (in Python)"
 
         return worded(message, as_control)
 
@@ -205,6 +207,8 @@ class Page:
 
     def names(self, view: View, settings: Settings) -> list[str]:
         """What each of the view's figures is of, as the controls call it; blank if of no model."""
-        if not (self.compared and self.compares(view)):
-            return [""]
-        return [name for key in (self.compared, COMPARE) if (name := settings.value(key))]
+        if self.compared and self.compares(view):
+            return [name for key in (self.compared, COMPARE) if (name := settings.value(key))]
+        return [
+            settings.value(self.compared) if self.compared and self.compared in view.needs else ""
+        ]

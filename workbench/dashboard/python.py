@@ -1,7 +1,9 @@
 """A card's Python. Where a card is one call to the library, that call is both run and shown."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import pandas as pd
@@ -20,6 +22,18 @@ _QUICK, _SLOW = Memo(MAX_QUICK_RESULTS), Memo(256)
 """Apart, so that a dragged slider does not push out what took a minute."""
 _FIGURES = Memo(128)
 """Plotly takes longer to check a large figure than the browser takes to draw it."""
+_HEARD: ContextVar[list[str]] = ContextVar("heard")
+
+
+@contextmanager
+def gathering_notes() -> Iterator[list[str]]:
+    """The notes of every result that `result_of` gives meanwhile, and of those it was made from."""
+    notes: list[str] = []
+    outer = _HEARD.set(notes)
+    try:
+        yield notes
+    finally:
+        _HEARD.reset(outer)
 
 
 def loading(model: str) -> Call:
@@ -47,15 +61,20 @@ def result_of(
         return loaded(*call.args)
     memo = _SLOW if _reports_progress(call) else _QUICK
 
-    def compute(report: Progress) -> Any:
-        return (stored and stored()) or _run(call, report)
+    def compute(report: Progress) -> tuple[Any, list[str]]:
+        with gathering_notes() as of_arguments:
+            result = (stored and stored()) or _run(call, report)
+        return result, [*notes_of(result), *of_arguments]
 
-    return memo.get(call.key(), compute, progress)
+    result, notes = memo.get(call.key(), compute, progress)
+    _HEARD.get([]).extend(notes)
+    return result
 
 
 def notes_of(result: Any) -> list[str]:
-    is_table = isinstance(result, pd.DataFrame)
-    return list(result.attrs.get("notes", ()) if is_table else getattr(result, "notes", ()))
+    if isinstance(result, pd.DataFrame):
+        return list(result.attrs.get("notes", ()))
+    return [*getattr(result, "notes", ()), *getattr(result, "warnings", ())]
 
 
 def plotted(call: Call, progress: Progress = silent, notes: Sequence[str] = ()) -> Shown:

@@ -26,7 +26,7 @@ class _Request(BaseModel):
     tab: str = Field("", max_length=64)
     values: dict[str, Any] = {}
     views: list[str] = []
-    """Those to answer."""
+    """Those to answer, or to cancel."""
     controls: bool = False
     """Whether the controls are to be answered too."""
     view: str = ""
@@ -85,7 +85,8 @@ def blueprint(pages: Mapping[str, Page], jobs: Jobs, uploads: Uploads) -> flask.
 
     @of_a_page
     def cancel(page: Page, settings: Settings, request: _Request) -> flask.Response:
-        jobs.leave((request.tab, request.view))
+        for key in request.views:
+            jobs.leave((request.tab, key))
         return _json({})
 
     @of_a_page
@@ -97,6 +98,10 @@ def blueprint(pages: Mapping[str, Page], jobs: Jobs, uploads: Uploads) -> flask.
     def press(page: Page, settings: Settings, request: _Request) -> flask.Response:
         button = _button(page, settings, request.name)
         return _json(button.action(settings) if button else {})
+
+    @routes.post("/ping")
+    def ping() -> flask.Response:
+        return _json({})
 
     @routes.post("/upload")
     def upload() -> flask.Response:

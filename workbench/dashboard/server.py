@@ -29,7 +29,7 @@ from workbench.dashboard.jobs import Jobs
 from workbench.dashboard.page import Page
 from workbench.dashboard.pages import every_page
 from workbench.dashboard.pages.geometry import stop_umap, warm_umap
-from workbench.dashboard.uploads import MAX_UPLOAD_BYTES
+from workbench.dashboard.uploads import MAX_UPLOAD_BYTES, share_one_heap
 
 _YEAR_SECONDS = 365 * 24 * 3600
 _PACKAGE = Path(__file__).parents[1]
@@ -164,6 +164,7 @@ def listen(app: dash.Dash, host: str, port: int) -> Any:
 def run(
     app: dash.Dash, host: str = "127.0.0.1", port: int = 8050, open_browser: bool = True
 ) -> None:
+    share_one_heap()
     server = listen(app, host, port)
     address = f"http://{f'[{host}]' if ':' in host else host}:{server.effective_port}"
     print(f"PFN Workbench is at {address} (Ctrl+C stops it)", flush=True)

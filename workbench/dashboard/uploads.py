@@ -1,9 +1,12 @@
 """What users sent, held in memory under keys that only they learn."""
 
+import ctypes
 import hmac
 import secrets
 import threading
+from contextlib import suppress
 
+import pyarrow
 from cachetools import LRUCache
 
 from workbench.core.errors import InputError
@@ -16,6 +19,19 @@ MAX_HELD_BYTES = 200_000_000
 _OVERHEAD_BYTES = 100_000
 """Counted for each upload, which bounds their number too."""
 _MAX_NAME = 100
+_M_ARENA_MAX = -8
+"""glibc's number for the setting, in malloc.h."""
+
+
+def share_one_heap() -> None:
+    """For a server's own process, before its threads start.
+
+    glibc and Arrow give each thread a heap of its own, which keeps what the thread has freed.
+    The server would then grow until every thread had read the largest table.
+    """
+    pyarrow.set_memory_pool(pyarrow.system_memory_pool())
+    with suppress(AttributeError, OSError, TypeError):  # another C library
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _weigh(upload: Upload) -> int:

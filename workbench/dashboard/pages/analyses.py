@@ -10,7 +10,8 @@ from workbench.dashboard.controls import Choice, Control, Text, Toggle, plain
 from workbench.dashboard.layout import ANALYSES_PATH
 from workbench.dashboard.page import Page, Shown, View
 from workbench.dashboard.pages import shared
-from workbench.dashboard.python import loading, plotted
+from workbench.dashboard.python import loading, plotted, result_of
+from workbench.interventions.metrics import NUMBER_METRICS
 from workbench.sweeps.analyses import ANALYSES
 from workbench.sweeps.analysis import DATA_FIELDS, Analysis
 
@@ -20,7 +21,11 @@ _INTRO = "Each control is the keyword of the same name, and a blank one keeps it
 def _control(catalogue: Catalogue, analysis: type[Analysis], name: str) -> Control:
     default = analysis.model_fields[name].default
     if name == "site":
-        return shared.site_choice(catalogue, name, default, shared.SITES | shared.PATCHED_SITES)
+        is_on_pairs = "vary" in analysis.model_fields
+        sites = shared.PATCHED_SITES if is_on_pairs else shared.SITES | shared.PATCHED_SITES
+        return shared.site_choice(catalogue, name, default, sites)
+    if name == "metric":  # this page draws its pairs from priors, whose y is a number
+        return Choice(name, name, default, plain(*NUMBER_METRICS))
     if name == "other":
         return Choice(name, name, None, plain(*catalogue.models), convert=catalogue.models.get)
     if choices := analysis.choices(name):
@@ -34,7 +39,8 @@ def _control(catalogue: Catalogue, analysis: type[Analysis], name: str) -> Contr
 def _page(catalogue: Catalogue, name: str, analysis: type[Analysis]) -> Page:
     def card(model: str, progress: Progress, **settings: Any) -> Shown:
         given = {key: value for key, value in settings.items() if value is not None}
-        return plotted(analysis.parse(given, analysis.title).call(loading(model)), progress)
+        call = analysis.parse(given, analysis.title).call(loading(model))
+        return plotted(call, progress, [getattr(result_of(call, progress), "sentence", "")])
 
     # A browser never names a path: its own files go to the pages that take uploads.
     fields = {name: own for name, own in analysis.model_fields.items() if name not in DATA_FIELDS}

@@ -7,8 +7,6 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import (
     Choice,
@@ -41,7 +39,7 @@ _METHODS = {
     "empirical": "Past values, for sparse counts",
 }
 _MAX_STEPS = 10_000
-_MAX_LISTED = 500
+_LIST_MARKS = ("--where", "'")
 
 
 @dataclass(frozen=True)
@@ -49,14 +47,21 @@ class _Conditions(Text):
     """One condition as it stands, or any number in the shell's single quotes."""
 
     def argument(self, value: Any) -> Any:
-        if value and value.lstrip().startswith(("--where", "'")):
+        if value and value.lstrip().startswith(_LIST_MARKS):
             with suppress(ValueError):
                 return tuple(word for word in shlex.split(value) if word != "--where")
         return (value,) if value else ()
 
+    def in_words(self, value: Any, settings: Settings) -> str:
+        return value
+
+    def raw_of(self, argument: Any, settings: Settings) -> Any:
+        """Advised conditions join those that there are. Plain text only shows their form."""
+        return None if isinstance(argument, str) else self.spelt([*settings[self.key], *argument])
+
     def spelt(self, value: Any) -> str:
         conditions = [value] if isinstance(value, str) else value
-        if len(conditions) == 1 and not conditions[0].startswith("'"):
+        if len(conditions) == 1 and not conditions[0].lstrip().startswith(_LIST_MARKS):
             return conditions[0]
         # shlex would leave a plain first condition without the quote that marks a list.
         return " ".join("'" + own.replace("'", "'\"'\"'") + "'" for own in conditions)
@@ -67,16 +72,12 @@ def _spec(settings: Settings) -> series.SeriesSpec:
 
 
 def _files(catalogue: Catalogue, settings: Settings) -> Options:
-    key = settings.value("file")
-    if key in EXAMPLES:
-        return EXAMPLES
-    upload = catalogue.uploads.find(key)
-    return {**EXAMPLES, key: upload.name if upload else "An upload that is not here"}
+    return {**EXAMPLES, **catalogue.upload_names(settings, "file")}
 
 
 def _columns(settings: Settings) -> Options:
     table = table_of(settings["file"], settings["decimal"], settings["sheet"])
-    return plain(*table.names[:_MAX_LISTED])
+    return plain(*table.names)
 
 
 def _time_parts(settings: Settings) -> Options:
@@ -86,8 +87,7 @@ def _time_parts(settings: Settings) -> Options:
 def _members(settings: Settings) -> Options:
     if not settings["group"]:
         return {}
-    others = Settings(settings.controls, {**settings.raw, "member": None})
-    return plain(*(data.group for data in series.datasets_of(_spec(others))[:_MAX_LISTED]))
+    return plain(*series.members_of(_spec(settings.changed({"member": None}))))
 
 
 def _unused(*reasons: tuple[str, bool, str]) -> Callable[[Settings], str | None]:
@@ -154,12 +154,11 @@ def _reading_controls() -> list[object]:
 
 
 def _in_explore(catalogue: Catalogue, settings: Settings) -> str | None:
-    data = series.dataset_of(_spec(settings))
-    if data.x.ndim > 1:
+    """The series as it was analysed: with its rows combined, and as logarithms if so modelled."""
+    found = series.discovery_of(_spec(settings))
+    if found.fit is None:
         return None
-    order = np.argsort(data.x, kind="stable")
-    y = np.atleast_2d(data.y)[0][order]
-    return address_in_explore(catalogue, data.x[order], np.log(y) if settings["log"] else y)
+    return address_in_explore(catalogue, found.x, found.y[0] if found.y.ndim > 1 else found.y)
 
 
 def _section(part: str) -> View:
@@ -183,7 +182,7 @@ def page(catalogue: Catalogue) -> Page:
             partial(_files, catalogue),
             is_open=True,
             convert=catalogue.file,
-            resets=tuple(of_the_file),
+            resets=("steps", "method", "level", *of_the_file),
         ),
         UploadButton("file", "Upload a CSV, xlsx or Parquet file"),
         "Forecast",

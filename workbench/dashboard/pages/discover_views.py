@@ -7,13 +7,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 from workbench.core.calls import Call
-from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.errors import InputError, Message, MissingPart, Setting
 from workbench.core.memo import Memo
 from workbench.core.progress import Progress, silent
 from workbench.core.tables import to_csv
+from workbench.dashboard.controls import MAX_TEXT, distinct
 from workbench.dashboard.page import Shown
-from workbench.dashboard.python import lines, showing
+from workbench.dashboard.python import lines, notes_of, showing
 from workbench.reading.columns import Dataset, Selection, select
 from workbench.reading.files import Upload, opened, table_of
 from workbench.series.findings import describe_input, named_realisations, periods_table
@@ -25,6 +28,8 @@ _BYTES_A_VALUE = 400
 """Generous, for all that is kept for each value of y."""
 _MAX_BYTES = 64_000_000
 """For each of the three kinds of result that are remembered."""
+_BLANK_GROUP = "(blank)"
+_ROOM_FOR_A_NUMBER = 10
 _PREVIEW_ROWS, _PREVIEW_COLUMNS = 5, 12
 
 
@@ -80,27 +85,52 @@ def _weigh(*datasets: Dataset) -> int:
     return _BYTES_A_VALUE * sum(data.y.size for data in datasets)
 
 
-_DATASETS = Memo(8, _MAX_BYTES, lambda datasets: _weigh(*datasets))
+_DATASETS = Memo(8, _MAX_BYTES, lambda members: _weigh(*members.values()))
 _DISCOVERIES = Memo(16, _MAX_BYTES, lambda found: _weigh(found.data))
 _DERIVED = Memo(64, _MAX_BYTES, lambda pair: _weigh(pair[1]))
 
 
-def datasets_of(spec: SeriesSpec) -> list[Dataset]:
-    """One, or one for each group."""
+def members_of(spec: SeriesSpec) -> dict[str, Dataset]:
+    """One series, or one for each group, under a name that a menu can hold."""
+
+    def read(_: Progress) -> dict[str, Dataset]:
+        members: dict[str, Dataset] = {}
+        for data in select(table_of(spec.file, spec.decimal, spec.sheet), _selection(spec)):
+            name = (data.group or _BLANK_GROUP)[: MAX_TEXT - _ROOM_FOR_A_NUMBER]
+            members[distinct(name, members)] = data
+        return members
+
     reading = replace(_key(spec), member=None, log=False, min_period=None, max_period=None)
-    return _DATASETS.get(
-        reading, lambda _: select(table_of(spec.file, spec.decimal, spec.sheet), _selection(spec))
-    )
+    return _DATASETS.get(reading, read)
+
+
+def _member(spec: SeriesSpec) -> str:
+    members = members_of(spec)
+    if not (spec.group and spec.member):
+        return next(iter(members))
+    if spec.member not in members:
+        raise InputError(f"There is no group {spec.member!r}. Choose one with ", Setting("member"))
+    return spec.member
 
 
 def dataset_of(spec: SeriesSpec) -> Dataset:
-    first, *others = datasets_of(spec)
-    if not spec.group or spec.member in (None, first.group):
-        return first
-    for data in others:
-        if data.group == spec.member:
-            return data
-    raise unknown("group", spec.member, [str(data.group) for data in [first, *others[:40]]])
+    data = members_of(spec)[_member(spec)]
+    return replace(data, notes=[*data.table_notes, *data.notes])
+
+
+def _subject(spec: SeriesSpec) -> str:
+    name = Path(spec.file.name).stem if isinstance(spec.file, Upload) else spec.file
+    return " ".join([name, *spec.where, *([_member(spec)] if spec.group else [])])
+
+
+def _of_its_group(spec: SeriesSpec, fault: Message) -> Message:
+    """Names the group at fault, and advises the longest one."""
+    if not spec.group:
+        return fault
+    members, own = members_of(spec), _member(spec)
+    longest = max(members, key=lambda name: len(members[name].x))
+    advice = Message(" ", Setting("member", longest), " has the most rows.")
+    return Message(f"In group {own!r}: ", fault, "" if longest == own else advice)
 
 
 def _search_options(spec: SeriesSpec) -> dict[str, Any]:
@@ -114,11 +144,14 @@ def _found(spec: SeriesSpec, progress: Progress = silent) -> _Found:
         try:
             return _Found(discover_dataset(data, progress=report, **_search_options(spec)), data)
         except InputError as fault:  # how the file was read may be the cause
-            raise InputError(
-                fault, *(part for note in data.notes for part in (" ", note))
-            ) from None
+            notes = (part for note in data.notes for part in (" ", note))
+            raise InputError(_of_its_group(spec, Message(fault, *notes))) from None
 
     return _DISCOVERIES.get(_key(spec), compute, progress)
+
+
+def discovery_of(spec: SeriesSpec) -> Discovery:
+    return _found(spec).discovery
 
 
 def _discovering(spec: SeriesSpec) -> str:
@@ -153,13 +186,14 @@ def findings(spec: SeriesSpec, progress: Progress) -> Shown:
     found, data = _found(spec, progress)
     python = lines(_discovering(spec), "print(*found.summary(), sep='\\n')", "print(found.table())")
     sentences = [*found.summary(data.x_names), describe_input(data, found)]
-    return Shown(periods_table(found, data), python, sentences, found.warnings)
+    return Shown(periods_table(found, data), python, sentences, found.warnings, _subject(spec))
 
 
 def _plot(spec: SeriesSpec, part: str, progress: Progress, **options: Any) -> Shown:
     key = part, *options.values()
     figure = _derived(spec, key, lambda found: found.plot(part, **options), progress)
-    return Shown(figure, lines(_discovering(spec), showing(_method_line("plot", part, **options))))
+    python = lines(_discovering(spec), showing(_method_line("plot", part, **options)))
+    return Shown(figure, python, subject=_subject(spec))
 
 
 def of_the_kernel(spec: SeriesSpec, part: str, progress: Progress) -> Shown:
@@ -188,7 +222,7 @@ def of_the_explanation(
         f"why = {_method_line('explain', n_steps, method=method)}",
         showing(f"why.plot({part!r})"),
     )
-    return Shown(why.plot(part), python)
+    return Shown(why.plot(part), python, notes_of(why), subject=_subject(spec))
 
 
 def preview(
@@ -199,7 +233,7 @@ def preview(
     note = f"{len(table.lines):,} rows and {len(table.names)} column(s)."
     reading = _discovering(SeriesSpec(file, decimal=decimal, sheet=sheet))
     python = lines(reading, f"print(found.x[:{_PREVIEW_ROWS}], found.y[:{_PREVIEW_ROWS}])")
-    return Shown(head, python, [note])
+    return Shown(head, python, [note], subject=_subject(SeriesSpec(file)))
 
 
 def kernel_json(spec: SeriesSpec) -> str:
@@ -207,24 +241,33 @@ def kernel_json(spec: SeriesSpec) -> str:
 
 
 def findings_json(spec: SeriesSpec) -> str:
-    return json.dumps(_found(spec).discovery.to_dict(), indent=2)
+    found, data = _found(spec)
+    return json.dumps(_group_of(data) | found.to_dict(), indent=2)
+
+
+def _group_of(data: Dataset) -> dict[str, str]:
+    return {} if data.group is None else {"group": data.group}
+
+
+def _bands_csv(table: pd.DataFrame, data: Dataset, level: float, method: str) -> str:
+    named = named_realisations(table, data)
+    return to_csv(named.assign(**_group_of(data), level=level, method=method))
 
 
 def forecast_csv(spec: SeriesSpec, steps: int | None, method: str, level: float) -> str:
     found, data = _found(spec)
     table = found.forecast(steps or found.default_steps, method, level)
-    return to_csv(named_realisations(table, data))
+    return _bands_csv(table, data, level, table.attrs["method"])
 
 
 def gaps_csv(spec: SeriesSpec, level: float) -> str:
     found, data = _found(spec)
-    return to_csv(named_realisations(found.fill_gaps(level), data))
+    return _bands_csv(found.fill_gaps(level), data, level, "gp")
 
 
 def report_html(spec: SeriesSpec, steps: int | None, method: str, level: float) -> bytes:
     with TemporaryDirectory() as folder:
         path = Path(folder) / "report.html"
-        write_report(
-            [_found(spec)], opened(spec.file).name, path, steps=steps, method=method, level=level
-        )
+        title = ", ".join([opened(spec.file).name, *spec.where])
+        write_report([_found(spec)], title, path, steps=steps, method=method, level=level)
         return path.read_bytes()

@@ -26,7 +26,6 @@ from workbench.tasks import TaskSet
 
 N_CONTEXT = 100
 """Of a prior's tasks."""
-_MAX_LISTED = 500
 _MAX_WINDOW = 10_000
 
 
@@ -90,16 +89,13 @@ def controls(
     """The control `key`, which chooses the tasks, and those of `Reading`."""
 
     def sources(settings: Settings) -> Options:
-        chosen, listed = settings.value(key), {**shared.priors(), **catalogue.served_names()}
-        if chosen is None or chosen in listed:
-            return listed
-        upload = catalogue.uploads.find(chosen)
-        return {**listed, chosen: upload.name if upload else "An upload that is not here"}
+        uploads = catalogue.upload_names(settings, key)
+        return {**shared.priors(), **catalogue.served_names(), **uploads}
 
     def columns(settings: Settings) -> Options:
         source = settings[key]
         names = table_of(source.opened()).names if isinstance(source, File) else []
-        return plain(*names[:_MAX_LISTED])
+        return plain(*names)
 
     def of_files(settings: Settings) -> str | None:
         return None if isinstance(settings[key], File) else "These are for a file."

@@ -148,7 +148,7 @@ def _pooling_ablation(study: _Study, layer: int | None, progress: Progress) -> S
         pandas_plot("table", kind="bar", barmode="group"),
     )
     named = table.assign(site=table["site"].map({own: study.name(own, layer) for own in sites}))
-    return Shown(plots.score_bars_figure(named, "pooling", "site"), python)
+    return Shown(plots.score_bars_figure(named, "pooling", "site"), python, notes_of(table))
 
 
 def _targets(settings: Settings) -> Options:

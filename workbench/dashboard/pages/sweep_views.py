@@ -11,8 +11,11 @@ from typing import Any
 import pandas as pd
 
 from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.paths import cache_root
+from workbench.core.plotting.data import figure_data, with_table
 from workbench.core.plotting.export import Exporter
 from workbench.core.plotting.layout import for_print
+from workbench.core.plotting.theme import text
 from workbench.core.tables import to_csv
 from workbench.dashboard.page import Shown
 from workbench.dashboard.python import lines, pandas_plot
@@ -49,9 +52,22 @@ class _Means:
     sentence: str
     python: str
     """The lines that give `means`."""
+    filters: dict[str, str]
+    """The values that the user kept, of each setting that the rows and columns do not show."""
+    subject: str
+
+    def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
+        """With a first column for each filter, so that its numbers cannot be taken for others."""
+        filters = {axis: kept for axis, kept in self.filters.items() if axis not in table}
+        return table.assign(**filters)[[*filters, *table.columns]]
 
     def shown(self, content: Any, *python: str) -> Shown:
-        return Shown(content, lines(self.python, *python), [self.sentence], self.scores.warnings)
+        if isinstance(content, pd.DataFrame):
+            content = self.labelled(content)
+        else:
+            content = with_table(content, self.labelled(figure_data(content)))
+        code = lines(self.python, *python)
+        return Shown(content, code, [self.sentence], self.scores.warnings, self.subject)
 
 
 def filters_of(folder: str) -> list[str]:
@@ -118,10 +134,25 @@ def _means(spec: PivotSpec, axes: list[str]) -> _Means:
             apart.append(axis)
     averaged = [axis for axis in scores.axes if _varies(table, axis, [*apart, *axes])]
     means = mean_scores(table, [*apart, *axes])
+    kept = {axis: " or ".join(values) for axis, values in wanted.items()}
+    chosen = {condition.partition("=")[0] for condition in spec.only}
+    filters = {axis: own for axis, own in kept.items() if axis in chosen - {*apart, *axes}}
+    where = f", where {_conditions(kept)}" if kept else ""
     over = f", averaged over {', '.join(averaged)}" if averaged else ""
-    sentence = f"{scores.title[0].upper()}{scores.title[1:]}{over}."
+    sentence = f"{scores.title[0].upper()}{scores.title[1:]}{where}{over}."
     python = _python(spec.folder, scores, wanted, [*apart, *axes])
-    return _Means(scores, means, apart, sentence, python)
+    return _Means(scores, means, apart, sentence, python, filters, _subject(spec))
+
+
+def _conditions(kept: dict[str, str]) -> str:
+    return " and ".join(f"{axis} is {values}" for axis, values in kept.items())
+
+
+def _subject(spec: PivotSpec) -> str:
+    """The folder of a sweep that a browser started is named by its secret."""
+    folder = Path(spec.folder)
+    name = "yours" if folder.is_relative_to(cache_root() / "sweeps") else folder.name
+    return " ".join([name, *spec.only])
 
 
 def _pivoted(spec: PivotSpec) -> _Means:
@@ -189,7 +220,7 @@ def _every_figure(spec: PivotSpec) -> dict[str, Shown]:
 
 
 def _captions(drawn: dict[str, Shown], exporter: Exporter) -> str:
-    """A line for each figure, and then for whatever could not be exported."""
+    """A line for each figure and the table, and then for whatever could not be exported."""
     captions = [
         " ".join([f"{name}:", *own.notes, *own.warnings, INTERVALS]) for name, own in drawn.items()
     ]
@@ -201,8 +232,8 @@ def _zipped(folder: Path, texts: dict[str, str]) -> bytes:
     with zipfile.ZipFile(archive, "w") as packed:
         for path in sorted(folder.iterdir()):
             packed.write(path, path.name)
-        for name, text in texts.items():
-            packed.writestr(name, text)
+        for name, content in texts.items():
+            packed.writestr(name, content)
     return archive.getvalue()
 
 
@@ -212,14 +243,16 @@ def _cell(value: object) -> str:
 
 def for_a_paper(spec: PivotSpec) -> bytes:
     """A zip of each figure at a page's width, its numbers, and the pivot table in LaTeX."""
-    table = pivot(spec).table()
+    pivoted = pivot(spec)
+    table = pivoted.table()
     drawn = _every_figure(spec)
     texts = {
         "table.tex": Table(table, table.map(_cell)).latex(),
         "table.csv": to_csv(table),
         **{f"{name}.csv": to_csv(own.table()) for name, own in drawn.items()},
     }
-    stamp = "Unfinished sweep" if read_scores(spec.folder).is_unfinished else ""
+    unfinished = ["Unfinished sweep"] if read_scores(spec.folder).is_unfinished else []
+    stamp = text("; ".join([*unfinished, *spec.only]))
     printed = {name: for_print(own.content, _PAGE_WIDTH_PX, stamp) for name, own in drawn.items()}
     with TemporaryDirectory() as folder:
         exporter = Exporter(Path(folder))
@@ -228,5 +261,5 @@ def for_a_paper(spec: PivotSpec) -> bytes:
         exporter.close()
         if exporter.warning:
             texts |= {f"{name}.html": own.to_html() for name, own in printed.items()}
-        texts["captions.txt"] = _captions(drawn, exporter)
+        texts["captions.txt"] = _captions(drawn | {"table": pivoted}, exporter)
         return _zipped(Path(folder), texts)

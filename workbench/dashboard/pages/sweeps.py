@@ -7,8 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from textwrap import shorten
 
-from workbench.core.errors import InputError, MissingPart
+from workbench.core.errors import InputError, MissingPart, Setting
 from workbench.core.progress import Progress
 from workbench.dashboard.catalogue import OWN_SWEEP, Catalogue
 from workbench.dashboard.controls import (
@@ -32,8 +33,9 @@ from workbench.sweeps.scores import read_scores
 from workbench.sweeps.spec import SweepSpec
 
 _SPEC_KEYS = ("tasks", "sites", "poolings", "probes", "layers", "n_tasks")
+_LISTS = ("models", "tasks", "sites", "poolings", "probes")
 _N_CONTEXT = 100
-_MAX_REMEMBERED = 20
+_MAX_DESCRIPTION = 150
 _MAX_RUNNING = 8
 
 
@@ -119,15 +121,25 @@ def _snapshots_unused(catalogue: Catalogue, settings: Settings) -> str | None:
     return None if runs & set(settings["models"]) else "These models have none."
 
 
+def _description(settings: Settings) -> str:
+    """What tells a sweep of one's own from the others in the list."""
+    models, tasks, sites, poolings, probes = (", ".join(settings[key]) for key in _LISTS)
+    layers = ", every layer" if settings["layers"] else ""
+    what = f"{models}: {tasks} from {sites}{layers}; {poolings}; {probes}"
+    return f"{shorten(what, _MAX_DESCRIPTION, placeholder='…')} ({time.strftime('%d %b %H:%M:%S')})"
+
+
 def _start(catalogue: Catalogue, runs: _SweepRuns, settings: Settings) -> Changes:
     for key, label in settings["mine"]:
         if runs.is_running(key):
             raise InputError(f"A sweep is still running ({label}); wait for it or cancel it.")
+    for key in _LISTS:
+        if not settings[key]:
+            raise InputError("Choose at least one of the ", Setting(key), ".")
     values = {key: settings[key] for key in _SPEC_KEYS}
     values |= {"models": _models(catalogue, settings), "n_context": _N_CONTEXT}
     key = runs.start(SweepSpec.parse(values, "The sweep"))
-    newest = [key, f"yours, started {time.strftime('%d %b %H:%M:%S')}"]
-    return {"folder": key, "mine": [newest, *settings["mine"]][:_MAX_REMEMBERED]}
+    return {"folder": key, "mine": [[key, _description(settings)], *settings["mine"]]}
 
 
 def _button(label: str, action: Callable[[str], None]) -> Button:
@@ -154,7 +166,7 @@ def _status(runs: _SweepRuns, settings: Settings) -> Status | None:
             return Status(f"Stopping after this cell. {done}", share, True)
         return Status(f"Running. {done}", share, True, _button("Cancel", runs.cancel))
     if not scores.is_unfinished:
-        return Status("The sweep has finished.", 1) if job else None
+        return Status(" ".join(["The sweep has finished.", *scores.warnings]), 1) if job else None
     if not key.startswith(OWN_SWEEP):
         return Status(f"Unfinished: {done} Its `workbench sweep` command resumes it.", share)
     fault = f" {job.error}" if job and job.error else ""
