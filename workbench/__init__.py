@@ -6,6 +6,7 @@ from typing import Any
 _EXPORTS = {
     "load": "models.registry",
     "register_model": "models.registry",
+    "inspect": "sweeps.inspection",
     "attach": "models.attached",
     "collect": "models.activations.collection",
     "probe": "probing.study",

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli import analyse, circuit, discover, features, figures, research, tools
+from workbench.cli import analyse, circuit, discover, features, figures, inspect, research, tools
 from workbench.cli.console import warn
 from workbench.core.errors import InputError
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 for command in (
     tools.serve,
+    inspect.inspect,
     discover.discover,
     research.probe,
     circuit.circuit,

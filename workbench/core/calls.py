@@ -37,6 +37,16 @@ class Content:
         raise NotImplementedError
 
 
+class Variable:
+    """An argument that the reader holds already, under this name."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
 class Call:
     """`Call(f, 1, b=2)` stands for `f(1, b=2)`. An argument may be a `Call` too.
 

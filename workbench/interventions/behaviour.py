@@ -133,12 +133,20 @@ class RuleComparison(Result):
         return mean_interval(self._losses(MEAN) - self._losses(MODEL))[1] > 0
 
     @property
+    def is_better_than_its_controls(self) -> bool:
+        """Whether it clearly beats the twin too."""
+        twin = self._losses(TWIN if TWIN in self.predicted else MEAN)
+        return self.beats_the_mean and mean_interval(twin - self._losses(MODEL))[1] > 0
+
+    @property
     def sentence(self) -> str:
         """The finding in words."""
         table = self.table().set_index("source")
         own, rules = f"Its {self.measure} is {table.loss[MODEL]:.3g}", table.loc[self.rules]
         if not self.beats_the_mean:
             return f"{own}, which is no clear gain on the {table.loss[MEAN]:.3g} of {MEAN}."
+        if not self.is_better_than_its_controls:
+            return f"{own}, which is no clear gain on the untrained twin's {table.loss[TWIN]:.3g}."
         best = rules["loss"].idxmin()
         _, low, high = mean_interval(self._losses(MODEL) - self._losses(best))
         how = "clearly under" if high < 0 else "clearly over" if low > 0 else "not clearly unlike"

@@ -12,6 +12,7 @@ from workbench import interventions
 from workbench.core.calls import Call
 from workbench.core.errors import InputError
 from workbench.interventions.circuits.circuit import CIRCUIT
+from workbench.interventions.circuits.circuit import RANDOM as RANDOM_EDGES
 from workbench.interventions.circuits.names import Edge
 from workbench.interventions.own_pairs import SHUFFLED_Y
 from workbench.interventions.pairs import usual_metric
@@ -24,11 +25,24 @@ from workbench.probing.features.autoencoder import Autoencoder
 from workbench.probing.features.recipe import DEFAULT_TASKS, AutoencoderRecipe
 from workbench.probing.features.training import train_autoencoder
 from workbench.probing.study import ProbeStudy, Reading, probe
-from workbench.sweeps.analysis import DATA_FIELDS, Analysis, Names, Row, Tables, given, in_long_form
+from workbench.sweeps import held_out_analyses as held
+from workbench.sweeps.analysis import (
+    CIRCUIT_IS,
+    DATA_FIELDS,
+    HOLDS,
+    Analysis,
+    Names,
+    Row,
+    Tables,
+    given,
+    in_long_form,
+)
 from workbench.tasks import TaskSet
 
 _N_STRONGEST_EDGES = 100
 _N_QUERY = 16
+_N_PROBED, _N_INSPECTED_PAIRS = 200, 8
+_MAX_HEADS_NAMED = 8
 _RECIPE = AutoencoderRecipe()
 
 
@@ -125,6 +139,28 @@ class Transfer(_OfLabels):
     targets: Names | None = None
     """One label of classes, or numbers; by default, all."""
 
+    question = HOLDS
+    control = "the same probes on the untrained twin."
+
+    @classmethod
+    def inspected(cls, model: Any, tasks: Any) -> Call:
+        return Call(probe_transfer, model, Call(TaskSet.sample, tasks, _N_PROBED))
+
+    @classmethod
+    def sentence(cls, result: Any) -> str:
+        table = result.table().query("layer == other_layer")
+        score = "auc" if "auc" in table else "r2"
+        own, twin = (table[table["source"] == source] for source in (MODEL, TWIN))
+        chance = max([0.5 if score == "auc" else 0, *twin[f"{score}_high"]])
+        if (clear := own[own[f"{score}_low"] > chance]).empty:
+            return "No layer holds the tasks' labels clearly beyond the untrained twin."
+        best, name = clear.loc[clear[score].idxmax()], score.upper().replace("2", "²")
+        return (
+            f"A linear probe reads the tasks' labels clearly beyond the twin at layer(s) "
+            f"{', '.join(map(str, clear['layer']))}; best at layer {best['layer']}, "
+            f"with an {name} of {best[score]:.2f}."
+        )
+
     def call(self, model: Hooked | Call) -> Call:
         options = given(targets=self.targets, controls=self.controls)
         return Call(probe_transfer, model, self.tasks(), self.site, **options)
@@ -191,9 +227,11 @@ class Ablation(_OnPairs):
     """The rise in error at held-out points when a head's output is taken away."""
 
     title = "Ablation of each head"
-    quantity = "mse_rise"
     kind: Literal["mean", "zero"] = "mean"
     """What replaces the head's output."""
+
+    def tables(self, result: Any) -> Tables:
+        return in_long_form(result, result.filter(like="_rise").columns[0])
 
     def call(self, model: Hooked | Call) -> Call:
         options = {"kind": self.kind, "controls": self.controls}
@@ -217,9 +255,12 @@ class Attribution(_OfAMetric):
 
     title = "Attribution patching"
     site: str = "z"
+    n_checked: PositiveInt | None = None
+    """How many of the largest estimates are then patched exactly."""
 
     def call(self, model: Hooked | Call) -> Call:
-        return self.on_pairs(interventions.attribution_map, model, site=self.site)
+        options = {"site": self.site, "n_checked": self.n_checked}
+        return self.on_pairs(interventions.attribution_map, model, **options)
 
 
 class Patching(_OfAMetric):
@@ -298,6 +339,27 @@ class CircuitSearch(_OfAMetric):
     faithfulness: float = Field(default=0.9, gt=0, lt=1)
     """The share of the effect that the circuit must carry."""
 
+    question = CIRCUIT_IS
+    control = "as many random edges, and the same edges in the untrained twin."
+
+    @classmethod
+    def inspected(cls, model: Any, tasks: Any) -> Call:
+        pairs = Call(interventions.make_pairs, tasks, _N_INSPECTED_PAIRS, vary=SHUFFLED_Y)
+        return Call(interventions.find_circuit, model, pairs)
+
+    @classmethod
+    def sentence(cls, result: Any) -> str:
+        found = result.faithfulness
+        if found.low <= max(found.controls[RANDOM_EDGES].high, 0):
+            return "No set of edges carries the labels' effect clearly better than a random one."
+        heads = result.nodes().query("kind == 'head'")["node"].tolist()
+        names = f": {', '.join(sorted(heads))}" if 0 < len(heads) <= _MAX_HEADS_NAMED else ""
+        return (
+            f"{result.size:,} of {result.n_edges:,} edges carry {found.value:.0%} [{found.low:.0%}, "
+            f"{found.high:.0%}] of what shuffling the context's y changes, where as many random "
+            f"ones carry {result.random:z.0%}. They pass through {len(heads)} head(s){names}."
+        )
+
     def call(self, model: Hooked | Call) -> Call:
         search = {"faithfulness": self.faithfulness, "seed": self.seed}
         return self.on_pairs(interventions.find_circuit, model, **search)
@@ -308,6 +370,9 @@ class CircuitSearch(_OfAMetric):
         yield from in_long_form(own, "faithfulness")
         yield from in_long_form(own, "gap_closed", has_interval=False)
         yield from in_long_form(own[own["source"] == MODEL], "share_of_edges", has_interval=False)
+        areas = result.areas().replace({CIRCUIT: MODEL})
+        for area in ("cpr", "cmd"):
+            yield from in_long_form(areas, area)
         yield from in_long_form(curve, "faithfulness", quantity="faithfulness by size")
         yield from in_long_form(_by_edge(result.table()), "effect", quantity="effect of an edge")
 
@@ -355,7 +420,9 @@ class Lens(_OnTasks):
     """The error of the prediction that each layer's H would give."""
 
     title = "Layer lens"
-    quantity = "mse"
+
+    def tables(self, result: Any) -> Tables:
+        return in_long_form(result, "log_loss" if "log_loss" in result else "mse")
 
     def call(self, model: Hooked | Call) -> Call:
         return self.on_tasks(interventions.layer_lens, model)
@@ -453,4 +520,12 @@ ANALYSES: dict[str, type[Analysis]] = {
     "implied-kernel": ImpliedKernel,
     "solver": Solver,
     "autoencoder": Features,
+    "rules": held.Rules,
+    "tones": held.Tones,
+    "tuned-lens": held.TunedLens,
+    "surgery": held.Surgery,
+    "prune": held.Prune,
+    "ablate": held.Ablate,
+    "head-scores": held.HeadScores,
+    "knockout": held.Knockout,
 }

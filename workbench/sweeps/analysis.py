@@ -36,6 +36,13 @@ Tables = Iterator[pd.DataFrame]
 _CONTROL_COLUMNS = {"twin": TWIN, "random": RANDOM}
 _PLACE_COLUMNS = ("target", "layer", "head", "item")
 _N_SIGNED_TASKS = 200
+QUESTIONS = PREDICTS, HOLDS, NEEDS, ATTENDS, CIRCUIT_IS = (
+    "How well does it predict?",
+    "What does each layer hold?",
+    "Which layers and heads does it need?",
+    "What do its heads attend to?",
+    "What is its smallest circuit?",
+)
 OF_SERIES = ("time", "series", "labels", "window", "stride")
 DATA_FIELDS = ("data", "y", *OF_SERIES, "group", "n_query", "as_table")
 
@@ -63,6 +70,9 @@ class Analysis(Spec):
     title: ClassVar[str]
     quantity: ClassVar[str] = "effect"
     """The column of the result's table that is its `value`."""
+    question: ClassVar[str] = ""
+    """What it answers in the report of `inspect`. Without one, it is no part of that."""
+    control: ClassVar[str] = "the untrained twin."
     default_model: ClassVar[str] = "dva-spectral"
     cell_keys: ClassVar[tuple[str, ...]] = ("vary", "task", "metric", "site", "seed")
     """The settings that every cell of a sweep records, from the slowest to vary to the fastest."""
@@ -172,6 +182,22 @@ class Analysis(Spec):
             {key: value for key, value in (row | {"note": note}).items() if _is_known(value)}
             for row in rows
         ]
+
+    # What `inspect` asks
+
+    @classmethod
+    def inspected(cls, model: Any, tasks: Any) -> Call:
+        """The call for a report, at a size that takes seconds."""
+        raise NotImplementedError
+
+    @classmethod
+    def check_inspected(cls, model: Hooked, tasks: TaskSet) -> None:
+        """Refuse tasks on which that call would be beside the point."""
+
+    @classmethod
+    def sentence(cls, result: Any) -> str:
+        """It claims only what the intervals support."""
+        return result.sentence
 
     # What a sweep asks before it starts
 
