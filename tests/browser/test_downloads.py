@@ -35,6 +35,15 @@ def test_a_dropped_file_gives_its_gaps_findings_and_report(tab):
     assert "Back-test" in report
 
 
+def test_a_file_has_the_length_that_was_typed_just_before_the_click(tab):
+    visit(tab, "/discover?file=nile&method=gp")
+    tab.get_by_label("Points to forecast").fill("7")
+    assert len(pd.read_csv(download(tab, "discover-findings-view-forecast"))) == 7
+    show(tab, "discover-forecast")
+    tab.get_by_label("Points to forecast").fill("9")
+    assert "Points to forecast: 9" in download(tab, "discover-forecast-view-svg").read_text()
+
+
 @pytest.mark.slow
 def test_a_sweeps_download_for_a_paper_is_a_page_wide(tab):
     visit(tab, "/sweeps")

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from browser.driving import (
     card,
     choose,
+    click_on,
     download,
     is_in_state,
     note,
@@ -78,10 +79,11 @@ def test_slow_work_survives_a_reload_and_a_cancelled_view_cannot_be_saved(tab, h
     tab.reload()
     expect(tab.locator("#probes-scatter-view-doing")).to_have_text("held up…")
     tab.locator("#probes-scatter-view-cancel").click()
-    expect(card(tab, "probes-scatter")).to_contain_text("Cancelled.")
+    for key in ("scatter", "layers"):  # they wait for the same tasks
+        expect(card(tab, f"probes-{key}")).to_contain_text("Cancelled.")
     is_dimmed_and_cannot_be_saved(tab, "probes-scatter")
     hold.release.set()
-    tab.get_by_role("button", name="Run again").click()
+    tab.locator("#probes-scatter-view-retry").click()
     expect(note(tab, "probes-scatter")).to_contain_text("R²")
     expect(tab.locator("#probes-scatter-view-png")).to_be_enabled()
 
@@ -106,8 +108,34 @@ def test_an_answer_already_on_its_way_does_not_undo_a_cancel(tab, hold, monkeypa
     assert late.value.json()["views"]["scatter"]["state"] == "ready"
     tab.wait_for_timeout(300)
     assert "Cancelled." in card(tab, "probes-scatter").inner_text()
-    tab.get_by_role("button", name="Run again").click()
+    tab.locator("#probes-scatter-view-retry").click()
     is_in_state(tab, "probes-scatter", "ready")
+
+
+def test_a_click_on_a_figure_that_is_being_redrawn_is_refused(tab):
+    visit(tab, "/?model=yours/tiny&n_context=12&spacing=even")
+    points = card(tab, "explore-pfn").locator(".scatterlayer .point")
+    for step, waiting in enumerate(("**/click", "**/update")):
+        tab.route(waiting, lambda route: None)  # unanswered, so each request waits
+        with tab.expect_request(waiting):
+            click_on(tab, points.nth(5))
+        click_on(tab, points.nth(5))
+        expect(tab.locator(".notices")).to_contain_text("That click was not used")
+        tab.unroute(waiting)
+        expect(points).to_have_count(11 - step)
+        settle(tab)
+
+
+def test_a_tab_that_cannot_be_fetched_hides_the_old_page_and_opens_later(tab, site):
+    visit(tab, "/?model=yours/tiny")
+    tab.context.set_offline(True)
+    tab.get_by_role("link", name="Analyses").click()
+    expect(tab.locator(".lost")).to_contain_text("cannot be reached")
+    expect(card(tab, "explore-pfn")).to_be_hidden()
+    tab.context.set_offline(False)
+    expect(tab.locator(".index")).to_be_visible()
+    # Dash logs the request that it lost. Any other fault still fails the test.
+    site.faults[:] = [fault for fault in site.faults if "server did not respond" not in fault]
 
 
 def test_a_slow_network_loses_no_answer(tab):

@@ -49,7 +49,7 @@ def test_a_sweep_from_before_a_restart_resumes(tab, site):
     expect(show(tab, "sweeps-steps").locator(".xtick text")).to_have_text(["30", "300"])
 
 
-def test_ones_own_models_show_by_name_beside_their_controls(tab, site, monkeypatch):
+def test_ones_own_models_show_by_name_beside_their_controls(tab, site):
     visit(tab, "/sweeps")
     choose(tab, "sweeps-folder", "./by-hand")
     choose(tab, "sweeps-rows", "model")
@@ -59,11 +59,15 @@ def test_ones_own_models_show_by_name_beside_their_controls(tab, site, monkeypat
     )
     expect(show(tab, "sweeps-pivot")).to_contain_text("untrained twin")
 
-    monkeypatch.setenv("WORKBENCH_CHROMIUM", "none")  # a second browser would take seconds
-    show(tab, "sweeps-bars")
+
+def test_a_server_without_chromium_gives_the_papers_figures_as_html(tab, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_CHROMIUM", "none")
+    visit(tab, "/sweeps?only=model%3Ddva-paper")
     with zipfile.ZipFile(download(tab, "sweeps-bars-view-paper")) as packed:
         assert {"bars.html", "bars.csv", "captions.txt"} < set(packed.namelist())
         assert b"\\toprule" in packed.read("table.tex")
+        assert b"dva-paper" in packed.read("table.tex")
+        assert b"WORKBENCH_CHROMIUM" in packed.read("captions.txt")
 
 
 def test_a_score_far_below_zero_stays_on_the_axis(tab):

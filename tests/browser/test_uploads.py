@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from playwright.sync_api import expect
 
-from browser.driving import card, choose, go_to, upload, visit
+from browser.conftest import WIDE
+from browser.driving import card, choose, go_to, is_in_state, upload, visit
 
 
 def wave(period, n=60):
@@ -32,6 +33,9 @@ def test_settings_stay_with_their_file_and_the_file_with_its_tab(tab, tmp_path):
     tab.get_by_label("Keep rows where").fill("kind=a")
     tab.get_by_label("Keep rows where").press("Enter")
     expect(code).to_contain_text("where=['kind=a']")
+    choose(tab, "discover-method", "Past values, for sparse counts")
+    expect(tab.locator("#discover-method")).to_have_value(re.compile("Past"))
+    tab.wait_for_timeout(200)  # for the address to be written
 
     tab.reload()
     expect(code).to_contain_text("date_order='dmy'")
@@ -48,6 +52,14 @@ def test_settings_stay_with_their_file_and_the_file_with_its_tab(tab, tmp_path):
     for setting in ("where", "date_order", "decimal"):
         expect(code).not_to_contain_text(f"{setting}=")
         expect(tab.locator(f"#discover-{setting}")).to_have_value("")
+    expect(tab.locator("#discover-method")).to_have_value("The one that suits the series")
+
+    tab.get_by_role("link", name="Attention").click()
+    expect(card(tab, "attention-localisation")).to_be_visible()
+    tab.get_by_role("link", name="Discover").click()
+    choose(tab, "discover-file", "first.csv")
+    expect(code).to_contain_text("where=['kind=a']")
+    expect(tab).to_have_url(re.compile("upload-"))
 
     tab.evaluate("sessionStorage.clear()")  # as in any other tab
     go_to(tab, tab.url)
@@ -65,6 +77,9 @@ def test_a_huge_file_is_refused_unread_and_a_workbook_offers_its_sheets_and_grou
     choosing.value.set_files(tmp_path / "huge.csv")
     expect(tab.locator("#discover-upload-message")).to_contain_text("huge.csv is over 50 MB")
     assert not any("upload" in url for url in sent)
+    tab.set_viewport_size({"width": 390, "height": 800})  # where the controls are folded away
+    expect(tab.locator("#discover-upload-message")).to_be_in_viewport()
+    tab.set_viewport_size(WIDE)
 
     shops = [
         pd.DataFrame({"t": range(60), "shop": s, "sold": wave(p)}) for s, p in (("a", 5), ("b", 8))
@@ -80,9 +95,11 @@ def test_a_huge_file_is_refused_unread_and_a_workbook_offers_its_sheets_and_grou
     choose(tab, "discover-sheet", "by shop")
     expect(findings).to_contain_text("“Group by” = shop analyses each")
     expect(findings).not_to_contain_text("--")
-    choose(tab, "discover-group", "shop")
+    findings.get_by_role("button", name="Undo the last change").click()
+    is_in_state(tab, "discover-findings", "ready")
+    choose(tab, "discover-sheet", "by shop")
+    findings.get_by_role("button", name="Set “Group by” = shop").click()
     expect(findings).not_to_contain_text("analyses each")
-    tab.keyboard.press("Escape")
     choose(tab, "discover-member", "b")
     expect(tab.locator("#discover-findings-view-code")).to_contain_text("where=['shop=b']")
     expect(findings).to_contain_text(re.compile(r"repeats every (7\.9|8)"))
