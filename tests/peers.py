@@ -46,7 +46,7 @@ TABICL = {
 
 def slow_if_adapted(kinds):
     """`kinds` as a test's parameters, with the other packages' models marked slow."""
-    return [pytest.param(k, marks=pytest.mark.slow) if k in FAMILIES else k for k in kinds]
+    return [pytest.param(k, marks=pytest.mark.slow) if k.startswith(FAMILIES) else k for k in kinds]
 
 
 def stirred_weights(network):
@@ -56,7 +56,20 @@ def stirred_weights(network):
     return network.state_dict()
 
 
-def chronos(folder):
+def chronos2(folder):
+    package = pytest.importorskip("chronos.chronos2")
+    settings = {"context_length": 256, "quantiles": [0.1, 0.5, 0.9], "max_output_patches": 8}
+    settings |= dict.fromkeys(["input_patch_size", "input_patch_stride", "output_patch_size"], 4)
+    settings |= {"use_reg_token": True, "use_arcsinh": True}
+    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 2, "num_heads": 2}
+    config = package.Chronos2CoreConfig(**sizes, chronos_config=settings, initializer_factor=0.7)
+    package.Chronos2Model(config).save_pretrained(folder / "chronos2")
+    return folder / "chronos2"
+
+
+def chronos(folder, version=1):
+    if version == 2:
+        return chronos2(folder)
     bolt = pytest.importorskip("chronos.chronos_bolt")
     settings = {
         "context_length": 256,

@@ -7,14 +7,20 @@ from typing import NoReturn
 
 from workbench.decoders.base import Decoder
 from workbench.decoders.series import SeriesSpectrum
+from workbench.interventions.ablation import Ablation, Pruning
 from workbench.interventions.bands import Stream
+from workbench.interventions.behaviour import RuleComparison
 from workbench.interventions.circuits.attribution import EdgeEffects
 from workbench.interventions.circuits.circuit import Circuit
 from workbench.interventions.circuits.direct import DirectEffects
 from workbench.interventions.circuits.messages import Carried
 from workbench.interventions.editing import Steered
 from workbench.interventions.erasing import ErasureEffect
+from workbench.interventions.heads import HeadScores, Knockout
+from workbench.interventions.layers import LayerSurgery
 from workbench.interventions.lenses import FrequencyResponses, SolverLens
+from workbench.interventions.tones import ToneSweep
+from workbench.interventions.tuned_lens import TunedLens
 from workbench.interventions.weights import EffectiveWeights, KernelAlignment, WeightLens
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import Prediction
@@ -32,9 +38,20 @@ from workbench.series.explanation import Explanation
 from workbench.series.methods import Choice
 from workbench.series.periods import Period
 from workbench.series.result import Discovery
+from workbench.sweeps.inspection import Report, Section
 from workbench.tasks import Batch
 
 RETURNED = [
+    Ablation,
+    HeadScores,
+    Knockout,
+    LayerSurgery,
+    Pruning,
+    Report,
+    RuleComparison,
+    Section,
+    ToneSweep,
+    TunedLens,
     Activations,
     Autoencoder,
     Batch,

@@ -35,6 +35,10 @@ SMALL = {"n_context": 16, "n_pairs": 4, "n_tasks": 2}
 OWN_SETTINGS = {
     **{name: {"n_tasks": 30} for name in ("probe", "transfer", "similarity")},
     "erasure": {"n_tasks": 30},
+    "tones": {"n_context": 24},
+    "tuned-lens": {"n_tasks": 8, "task": "seasons"},
+    **{name: {"task": "seasons"} for name in ("rules", "surgery", "prune", "ablate", "knockout")},
+    "head-scores": {"task": "seasons"},
     "weights": {"task": "spectral-mixture"},
     "implied-kernel": {"task": "spectral-mixture", "n_tasks": 1},
     "solver": {"task": "spectral-mixture"},
@@ -46,8 +50,8 @@ OWN_SETTINGS = {
         "steps": 2,
     },
 }
-TWIN_IS_NO_RERUN = {"circuit", "edges", "similarity"}
-"""Their twin gets the model's own edges, or is compared with the model's own layers."""
+TWIN_IS_NO_RERUN = {"circuit", "edges", "similarity", "prune", "rules"}
+"""Their twin gets the model's own edges or heads, or is compared with the model itself."""
 PLACE = ["quantity", "target", "layer", "head", "item"]
 
 
@@ -180,8 +184,8 @@ def steering(model):
 
 def layer_lens(model):
     """Its last layer is the model's own prediction."""
-    lens = interventions.layer_lens(model, 2, tasks=GP_TASKS)
     errors = interventions.solver_lens(model, GP_TASKS, 2, n_steps=1, controls=False).errors
+    lens = interventions.layer_lens(model, 2, tasks=GP_TASKS)
     assert_allclose(lens["mse"], errors["model", "none"].mean(0))
     out, cache = model.run_with_cache(X, Y, AHEAD, names_filter="h")
     torch.testing.assert_close(model.moments(model.unembed(cache["h"]), Y), model.moments(out, Y))
@@ -239,16 +243,18 @@ CHECKS = {
 } | {f"table: {name}": lambda m, name=name: entry_of_the_table(name, m) for name in ANALYSES}
 
 LENSES = ("layer_lens", "table: lens", "table: weights", "table: solver")
-NEED_INTERPOLATION = (*LENSES, "frequency_responses", "distance_bands")
+NEED_INTERPOLATION = ("layer_lens", *LENSES[2:], "frequency_responses", "distance_bands")
 NEED_LAYERS = (
     *NEED_INTERPOLATION,
+    *(f"table: {name}" for name in ("lens", "tuned-lens", "surgery", "prune", "ablate")),
+    *("table: head-scores", "table: knockout"),
     *("probe_a_head", "layer_similarity", "patching_map", "carried", "decompose_resid"),
     *(f"table: {name}" for name in ("patching", "attribution", "direct", "edges", "paths")),
     *("table: ablation", "table: circuit", "table: transfer", "table: similarity"),
 )
 NEED_PREDICTIONS = (
     *("predict", "effective_weights", "steer_a_feature"),
-    *("table: implied-kernel", "table: autoencoder"),
+    *("table: implied-kernel", "table: autoencoder", "table: rules", "table: tones"),
 )
 FORECASTER = dict.fromkeys(NEED_INTERPOLATION, "no prediction inside its context")
 FORECASTER["table: implied-kernel"] = "evenly spaced x"
@@ -259,8 +265,10 @@ LACKS = {
     "table": {},
     "plain": dict.fromkeys(NEED_LAYERS, "no layers")
     | dict.fromkeys(NEED_PREDICTIONS, "no prediction for each query"),
-    "attached": dict.fromkeys(LENSES, "no output head") | {"decompose_resid": "no known parts"},
+    "attached": dict.fromkeys([*LENSES, "table: tuned-lens"], "no output head")
+    | {"decompose_resid": "no known parts"},
     "chronos": dict(FORECASTER),
+    "chronos-2": dict(FORECASTER),
     "series": dict(FORECASTER),
     "pfns": {},
     "tabicl": {},
@@ -284,6 +292,8 @@ def model(kind, tmp_path_factory):
         return workbench.attach(network, {"h": "1"}, call=lambda net, x, y, x_query: net(y))
     if kind == "attached":
         return workbench.attach(Transformer(batch_first=False))
+    if kind == "chronos-2":
+        return workbench.load(peers.write("chronos", tmp_path_factory.mktemp(kind), version=2))
     if kind in peers.FAMILIES:
         return workbench.load(peers.write(kind, tmp_path_factory.mktemp(kind)))
     return stirred(tiny_model(kind))

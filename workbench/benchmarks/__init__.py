@@ -11,6 +11,7 @@ BENCHMARKS = (
     "interventions",
     "features",
     "circuits",
+    "chronos",
     "sweep",
     "decoders",
     "discovery",

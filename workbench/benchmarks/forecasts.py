@@ -91,7 +91,7 @@ def _competition_sets(settings: Settings) -> list[_Set]:
     return sets
 
 
-def _m4_sets(settings: Settings) -> list[_Set]:
+def m4_sets(settings: Settings) -> list[_Set]:
     """Every second row of each file. The series have no dates, so all start on the same day."""
     sets = []
     for kind, (period, step) in _M4.items():
@@ -313,7 +313,7 @@ def _against(
 
 def rivals(settings: Settings) -> Iterator[Measurement]:
     """Against Chronos-2 on every series, and against statsforecast's ensemble on a sample."""
-    sets = [*_competition_sets(settings), *_m4_sets(settings)]
+    sets = [*_competition_sets(settings), *m4_sets(settings)]
     sets += [_awkward_set(kind, settings) for kind in awkward.KINDS]
     chronos = _by_chronos("amazon/chronos-2")
     with_chronos, with_ensemble = [], []

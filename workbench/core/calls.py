@@ -148,7 +148,7 @@ def literal(value: Any) -> str:
             return literal(value.tolist())
         case float() if not math.isfinite(value):
             return f"float({str(value)!r})"
-        case None | str() | int() | float() | Call() | Content():
+        case None | str() | int() | float() | Call() | Content() | Variable():
             return repr(value)
         case PurePath():
             return repr(str(value))

@@ -355,9 +355,10 @@ class CircuitSearch(_OfAMetric):
         heads = result.nodes().query("kind == 'head'")["node"].tolist()
         names = f": {', '.join(sorted(heads))}" if 0 < len(heads) <= _MAX_HEADS_NAMED else ""
         return (
-            f"{result.size:,} of {result.n_edges:,} edges carry {found.value:.0%} [{found.low:.0%}, "
-            f"{found.high:.0%}] of what shuffling the context's y changes, where as many random "
-            f"ones carry {result.random:z.0%}. They pass through {len(heads)} head(s){names}."
+            f"{result.size:,} of {result.n_edges:,} edges carry {found.value:.0%} "
+            f"[{found.low:.0%}, {found.high:.0%}] of what shuffling the context's y changes, where "
+            f"as many random ones carry {result.random:z.0%}. "
+            f"They pass through {len(heads)} head(s){names}."
         )
 
     def call(self, model: Hooked | Call) -> Call:

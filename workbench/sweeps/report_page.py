@@ -12,6 +12,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
+from workbench.core.calls import with_imports
 from workbench.core.files import read_bytes
 from workbench.core.plotting.data import Figure, with_table
 
@@ -19,7 +20,6 @@ _START = (
     '<!doctype html><html lang="en"><head><meta charset="utf-8">'
     '<meta name="generator" content="PFN Workbench">'
 )
-_IMPORTS = "import workbench\nfrom workbench import interventions\n\n"
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #212529; max-width: 72rem; margin: 0 auto;
        padding: 1rem; overflow-wrap: anywhere }
@@ -57,7 +57,8 @@ def _card(section: Any, figure: go.Figure, is_named: bool) -> str:
         figure.to_html(full_html=False, include_plotlyjs=False, config=config),
         f'<p class="aside">Control: {escape(section.control)}</p>',
         *(f'<p class="aside">{escape(note)}</p>' for note in section.notes),
-        f"<details><summary>Python</summary><pre>{escape(_IMPORTS + section.python)}</pre></details>",
+        "<details><summary>Python</summary>",
+        f"<pre>{escape(with_imports(section.python))}</pre></details>",
     ]
     return f"<div>{''.join(parts)}</div>"
 
