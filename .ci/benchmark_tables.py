@@ -158,6 +158,42 @@ TABLES = {
         "forecasts-rivals", "(?P<row>.+): (?P<column>coverage.*)", "Set", ".1f"
     ),
     "daily": Layout("forecasts-daily", "(?P<column>.+ histories): (?P<row>.+)"),
+    "chronos-speed": Layout("chronos-speed", "(?P<row>.+): (?P<column>.+)", "Map"),
+    "chronos-heads": Layout(
+        "chronos-copying", "(?P<row>.+), (?P<column>copying over its null)", "Head", ".2f", True
+    ),
+    "chronos-ablation": Layout(
+        "chronos-copying",
+        "(?P<row>.+, .+): (?P<column>MSE intact|chosen|random heads)",
+        "",
+        ".2f",
+        True,
+    ),
+    "chronos-hourly": Layout(
+        "chronos-hourly",
+        "without (?P<row>.+): (?P<column>chosen|random heads)",
+        "Without",
+        ".2f",
+        True,
+    ),
+    "chronos-skipping": Layout(
+        "chronos-hourly", "(?P<row>skipping): layer (?P<column>.+)", "Layer", ".1f"
+    ),
+    "chronos-rules": Layout(
+        "chronos-behaviour chronos-hourly",
+        "(?P<row>.+, (?:model|copying.+|.*seasonal.+)): (?P<column>loss|agreement|response)",
+        "",
+        ".2f",
+    ),
+    "chronos-lens": Layout(
+        "chronos-behaviour", "(?P<row>.+): layer (?P<column>.+)", "Layer", ".2f"
+    ),
+    "chronos-tones": Layout(
+        "chronos-behaviour", "(?P<row>.+): amplitude kept of (?P<column>.+)", "", ".2f", True
+    ),
+    "chronos-decoder": Layout(
+        "chronos-decoder", "(?P<row>.+): (?P<column>.+)", "Gap closed", ".0f", True
+    ),
     "tables-rmse": Layout(
         _TABLE_FILES, f"{_TABLE_METHOD}: RMSE .+", "RMSE over the forest's", ".2f", True
     ),

@@ -14,6 +14,7 @@ import probes
 import workbench
 from workbench import interventions, kernels
 from workbench.cli import app
+from workbench.models.adapters.files import DownloadFailed
 from workbench.models.training import ModelRecipe
 from workbench.paper.tables import number
 
@@ -24,9 +25,9 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-DOWNLOADS_A_MODEL = "m3.md"
+DOWNLOAD_A_MODEL = {"README.md", "chronos.md", "m3.md"}
 WITH_PYTHON = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name == DOWNLOADS_A_MODEL))
+    pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in DOWNLOAD_A_MODEL))
     for page in PAGES
     if blocks(page, "python")
 ]
@@ -36,9 +37,12 @@ WITH_PYTHON = [
 def test_the_python_in_the_docs_runs_and_prints(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for spec in blocks(page, "toml"):  # its first line names the file
-        sample = "n_tasks = 150\n" * (page.name == DOWNLOADS_A_MODEL)
+        sample = "n_tasks = 150\n" * (page.name == "m3.md")
         (tmp_path / spec.split()[1]).write_text(spec + sample)
-    exec("\n".join(blocks(page, "python")), {"__name__": "docs"})
+    try:
+        exec("\n".join(blocks(page, "python")), {"__name__": "docs"})
+    except DownloadFailed as error:
+        pytest.skip(str(error))
     printed = capsys.readouterr().out
     assert printed
     assert not re.search(r"\bnan\b", printed)

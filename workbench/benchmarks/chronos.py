@@ -1,4 +1,4 @@
-"""How Chronos continues a season. Heads are always chosen on other tasks than they are tested on."""
+"""How Chronos continues a season. Heads are chosen on other tasks than they are tested on."""
 
 from collections.abc import Iterator
 from typing import Any

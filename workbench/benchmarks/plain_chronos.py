@@ -34,7 +34,7 @@ def motif_pairs(n_pairs: int) -> Pairs:
 
 @torch.no_grad()
 def plain_map(network: Any, base: Array, donor: Array, n_steps: int) -> Array:
-    """[layer · head]: torch's hooks on the package's own network, and a batched pass for each head."""
+    """[layer · head]: torch's hooks on the package's own network, and a pass for each head."""
     projections = [block.layer[0].self_attention.o for block in network.encoder.block]
     median, width = network.chronos_config.quantiles.index(0.5), network.config.d_kv
     n_patches = -(-n_steps // network.chronos_config.output_patch_size)
