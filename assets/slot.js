@@ -141,9 +141,12 @@ function hasFixedScales({ data, layout }) {
   return data.every(isFixed);
 }
 
-// `animate` takes in the new numbers but draws no heat map. Setting a range draws every trace.
+// `animate` takes in every trace's new numbers, but draws only those that it is given, and no heat
+// map. Setting a range draws every trace.
 async function redrawTraces(graph, data) {
-  await Plotly.animate(graph, { data }, AT_ONCE);
-  if (data.every((trace) => trace.type === "scatter")) return;
+  const map = data.findIndex((trace) => trace.type === "heatmap");
+  if (map < 0) return Plotly.animate(graph, { data }, AT_ONCE);
+  data.forEach((trace, index) => NUMBERS.forEach((key) => key in trace && (graph.data[index][key] = trace[key])));
+  await Plotly.animate(graph, { data: [{}], traces: [map] }, AT_ONCE);
   await Plotly.relayout(graph, { "yaxis.range": [...graph.layout.yaxis.range] });
 }

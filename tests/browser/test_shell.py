@@ -33,6 +33,8 @@ PRESSING_RETRY_ASKS_AT_ONCE = """async () => {
     }
     return nAsked > 0;
 }"""
+MARKS = """[...graph.querySelectorAll(".hm image, .js-line, .scatterlayer .point")].map(
+    (mark) => ["href", "xlink:href", "d", "transform"].map((name) => mark.getAttribute(name)))"""
 TINY_PROBES = "/probes?model=yours/tiny&task=frequency&n_tasks=100"
 
 
@@ -136,6 +138,17 @@ def test_a_tab_that_cannot_be_fetched_hides_the_old_page_and_opens_later(tab, si
     expect(tab.locator(".index")).to_be_visible()
     # Dash logs the request that it lost. Any other fault still fails the test.
     site.faults[:] = [fault for fault in site.faults if "server did not respond" not in fault]
+
+
+def test_a_figure_whose_traces_alone_were_redrawn_is_that_of_a_fresh_page(tab):
+    visit(tab, "/?model=yours/tiny")
+    before = plotted(tab, "explore-pfn", MARKS)
+    press(tab, "Phase 1 (radians)", "ArrowRight")
+    expect(tab).to_have_url(re.compile("phase=0.1"))
+    settle(tab)
+    moved = plotted(tab, "explore-pfn", MARKS)
+    visit(tab, tab.url)
+    assert before != moved == plotted(tab, "explore-pfn", MARKS)
 
 
 def test_a_slow_network_loses_no_answer(tab):
