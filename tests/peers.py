@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from probes.seeding import seeded
+from workbench.models.adapters.patches import with_plain_embeddings
 
 FAMILIES = ("chronos", "pfns", "tabicl", "tabpfn")
 TABPFN_TABLE = {"emsize": 16, "nlayers": 2, "nhead": 2, "features_per_group": 2}
@@ -58,12 +59,13 @@ def stirred_weights(network):
 
 def chronos2(folder):
     package = pytest.importorskip("chronos.chronos2")
-    settings = {"context_length": 256, "quantiles": [0.1, 0.5, 0.9], "max_output_patches": 8}
+    quantiles = [level / 10 for level in range(1, 10)]
+    settings = {"context_length": 256, "quantiles": quantiles, "max_output_patches": 8}
     settings |= dict.fromkeys(["input_patch_size", "input_patch_stride", "output_patch_size"], 4)
     settings |= {"use_reg_token": True, "use_arcsinh": True}
     sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 2, "num_heads": 2}
     config = package.Chronos2CoreConfig(**sizes, chronos_config=settings, initializer_factor=0.7)
-    package.Chronos2Model(config).save_pretrained(folder / "chronos2")
+    with_plain_embeddings(package.Chronos2Model(config)).save_pretrained(folder / "chronos2")
     return folder / "chronos2"
 
 
@@ -82,10 +84,7 @@ def chronos(folder, version=1):
     sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 2, "num_heads": 2}
     config = bolt.T5Config(**sizes, chronos_config=settings, decoder_start_token_id=0)
     network = bolt.ChronosBoltModelForForecasting(config)
-    for part in (network.input_patch_embedding, network.output_patch_embedding):
-        for linear in (part.hidden_layer, part.output_layer, part.residual_layer):
-            linear.reset_parameters()  # the package's start is so large that it drowns the layers
-    network.save_pretrained(folder / "chronos")
+    with_plain_embeddings(network).save_pretrained(folder / "chronos")
     return folder / "chronos"
 
 

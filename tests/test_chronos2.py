@@ -123,7 +123,7 @@ def test_skipping_repeating_and_swapping_equal_a_rearranged_network(name, model)
         batch = tasks.with_queries().batch(0, 3)
         network = workbench.load(name).module
         network.encoder.block = torch.nn.ModuleList([blocks[index] for index in order])
-        out = network(torch.tensor(batch.y).float(), num_output_patches=4).quantile_preds[:, 1]
+        out = network(torch.tensor(batch.y).float(), num_output_patches=4).quantile_preds[:, 4]
         expected = ((out.numpy() - batch.y_query) ** 2).mean(1) / batch.y.var(1)
         assert_allclose(found.edited["model", 0], expected, rtol=1e-3)
 

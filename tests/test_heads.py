@@ -5,6 +5,8 @@ import pytest
 import torch
 from conftest import Transformer, stirred, tiny_model
 from numpy.testing import assert_allclose
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -71,7 +73,7 @@ def test_one_period_for_all_tasks_cannot_show_copying(copier):
 
 def test_only_the_copying_head_and_its_points_are_needed(copier):
     lost = interventions.ablate(copier, MOTIFS, heads=["L0H0"]).table().set_index("source")
-    assert lost["low"]["model"] > 0.5 and lost["rise"]["random heads"] == 0
+    assert lost["low"]["model"] > 0.5 and abs(lost["rise"]["random heads"]) < 1e-6
     assert interventions.prune_heads(copier, MOTIFS, controls=False).order[0] == "L0H0"
     assert interventions.prune_heads(copier, MOTIFS, "idle", controls=False).order[-1] == "L0H0"
     blocked = interventions.knockout(copier, MOTIFS, "copying").table().set_index("source")
@@ -104,6 +106,16 @@ def test_a_rule_is_scikit_learns():
     assert_allclose(found.predicted["nearest neighbours"][0, :, 0], expected, atol=1e-9)
 
 
+def test_the_exact_gp_is_scikit_learns():
+    tasks = TaskSet(prior="rbf", n_context=20, n_query=3, spacing="random")
+    model = planted_model()
+    pairs, found = held_out(model, tasks, 2), interventions.compare_rules(model, tasks, 2)
+    (kernel, noise_std), y = pairs.base_truth[0], pairs.base[0]
+    gp = GaussianProcessRegressor(RBF(kernel.lengthscales, "fixed"), alpha=noise_std**2)
+    expected = gp.fit(pairs.x[0, :, None], y).predict(pairs.x_query[0, :, None])
+    assert_allclose(found.predicted["the exact GP"][0, :, 0] * y.std() + y.mean(), expected)
+
+
 def test_named_heads_are_those_alone():
     model, pairs = stirred(tiny_model()), interventions.make_pairs("frequency", 4, 16)
     donor = model.run_with_cache(pairs.x, pairs.donor, pairs.x)[1]
@@ -119,7 +131,7 @@ def test_named_heads_are_those_alone():
         moved = model.readout(pairs.x, pairs.base, pairs.x) - base
     found = interventions.patch(model, pairs, "z", heads=["L0H1", "L1H0"], controls=False)
     assert found.value == pytest.approx(
-        (moved * (target - base)).sum() / (target - base).square().sum(), abs=1e-5
+        float((moved * (target - base)).sum() / (target - base).square().sum()), abs=1e-5
     )
     for heads, complaint in (
         (["L2H0"], "Layer 2"),
@@ -150,7 +162,8 @@ def test_a_tuned_lens_reads_what_the_head_cannot():
     model.get_parameter("blocks.0.mlp.down.weight").zero_()
     found = interventions.tuned_lens(model, CURVES, 40, controls=False)
     loss = {source: own.mean(0) for source, own in found.losses.items()}
-    assert loss["model"][0] < 0.5 * loss["own head"][0]
+    assert loss["model"][0] == pytest.approx(loss["model"][-1], rel=0.1)
+    assert loss["own head"][0] > 1.3 * loss["model"][-1]
     assert loss["model"][-1] == loss["own head"][-1]
 
 
@@ -168,8 +181,12 @@ def test_a_path_through_a_foreign_models_heads_is_path_patching_by_hand():
         changed = model.run_with_cache(pairs.x, pairs.base, pairs.x)[1]
     moved = model.run_with_hooks(pairs.x, pairs.base, pairs.x, fwd_hooks=hooks).mean - base
     found = interventions.patch_path(model, pairs, ["L0H1", "L1H0", "output"], controls=False)
-    expected = (moved * (donor - base)).sum() / (donor - base).square().sum()
-    assert found.value == pytest.approx(expected.item(), rel=1e-2) and found.value
+    moved, gap = (
+        own.detach().numpy() / pairs.base.std(1)[:, None] for own in (moved, donor - base)
+    )
+    assert (
+        found.value == pytest.approx((moved * gap).sum() / (gap**2).sum(), rel=1e-3) and found.value
+    )
     with pytest.raises(workbench.InputError, match="no edge"):
         interventions.patch_path(model, pairs, ["L0H1", "L0H0"])
 

@@ -204,7 +204,8 @@ def _by_rules(model: Hooked, pairs: Pairs, y: Array, progress: Progress) -> dict
     for index in range(len(y)):
         period = None if periods is None else periods[index]
         truth = pairs.base_truth[index] if pairs.base_truth else None
-        task = Task(x[index], z[index], x_query[index], period, truth)
+        level = pairs.base[index].mean() / pairs.base[index].std() if truth else 0.0
+        task = Task(x[index], z[index], x_query[index], period, truth, level)
         for name, rule in rules_for(task, _is_forecast(model, pairs)).items():
             found.setdefault(name, []).append(as_probabilities(rule(task)))
         progress("fitting simple rules", index + 1, len(y))

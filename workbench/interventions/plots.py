@@ -363,4 +363,7 @@ def rules_by_layer_figure(table: pd.DataFrame) -> go.Figure:
         for colour, (rule, own) in zip(COLOURS, table.groupby("rule", sort=False), strict=False)
     ]
     y = axis("R² for the layer's prediction", range=[-0.25, 1.05])
-    return with_table(figure(traces, axis("layer", dtick=1), y, 360), table)
+    last = table[table["layer"] == table["layer"].max()].sort_values("agreement").iloc[-1]
+    note = f"The last layer agrees most with {last.rule}, at an R² of {last.agreement:z.2f}."
+    note = note if last.low > 0 else "The last layer clearly agrees with no rule."
+    return with_note(with_table(figure(traces, axis("layer", dtick=1), y, 360), table), note)

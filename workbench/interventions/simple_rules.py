@@ -33,6 +33,8 @@ class Task:
     period: float | None = None
     """In x's units."""
     truth: Truth | None = None
+    level: float = 0.0
+    """What standardising took from z. The true kernel's GP knows that y's own level is zero."""
 
     @property
     def has_classes(self) -> bool:
@@ -126,7 +128,8 @@ def _fitted_gp(task: Task) -> Array:
 def _exact_gp(task: Task) -> Array:
     assert task.truth
     kernel, noise_std = task.truth
-    return posterior(kernel, task.x, task.z[:, 0], task.x_query, noise_std).mean[:, None]
+    found = posterior(kernel, task.x, task.z[:, 0] + task.level, task.x_query, noise_std)
+    return found.mean[:, None] - task.level
 
 
 def rules_for(task: Task, is_forecast: bool) -> dict[str, Rule]:

@@ -80,7 +80,7 @@ class TunedLens(Result):
             return f"No earlier layer is clearly within a quarter of the model's {self.measure}."
         at = self.layers.index(layer)
         return (
-            f"The model could stop after layer {layer}: a tuned lens there has a {self.measure} of "
+            f"The model could stop after layer {layer}: with a tuned lens, its {self.measure} is "
             f"{own[:, at].mean():.3g}, against {own[:, -1].mean():.3g} at the end. "
             f"Its own head reads {self.losses[OWN_HEAD][:, at].mean():.3g} there."
         )
