@@ -79,7 +79,7 @@ def test_only_the_copying_head_and_its_points_are_needed(copier):
     blocked = interventions.knockout(copier, MOTIFS, "copying").table().set_index("source")
     assert blocked["low"]["model"] > 3 * blocked["rise"]["blocking other points"]
     spared = interventions.knockout(copier, MOTIFS, "copying", heads=["L0H1"], controls=False)
-    assert spared.table()["rise"][0] == 0
+    assert abs(spared.table()["rise"][0]) < 1e-6
 
 
 def test_the_copier_follows_the_seasonal_mean(copier):

@@ -47,6 +47,9 @@ def tasks_for(model: Hooked, tasks: TaskSet | str | None) -> TaskSet:
     """With queries that the model can answer, and with classes in the form that it takes."""
     chosen = usual_tasks(model) if tasks is None else as_tasks(tasks)
     chosen = chosen.with_queries(model.is_forecaster)
+    if model.is_forecaster and chosen.spacing == "ahead":
+        horizon = len(model.forecast_points(np.arange(np.min(chosen.n_context))))
+        chosen = chosen.replace(n_query=min(chosen.n_query, horizon))
     return chosen.for_classifier() if model.classifies else chosen
 
 

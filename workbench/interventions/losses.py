@@ -75,7 +75,9 @@ class LossRises(Result):
         if low <= 0 <= high:
             return f"changes the {self.measure} by no clear amount ({low:+z.2g} to {high:+z.2g})"
         verb = "raises" if rise > 0 else "lowers"
-        words = f"{verb} the {self.measure} from {before.mean():.3g} to {own.mean():.3g}"
+        start, end = f"{before.mean():.3g}", f"{own.mean():.3g}"
+        change = f"by {abs(rise):.2g}, from {start}" if start == end else f"from {start} to {end}"
+        words = f"{verb} the {self.measure} {change}"
         if (control, item) not in self.edited:
             return words
         other = self.edited[control, item]

@@ -351,6 +351,8 @@ def rules_figure(table: pd.DataFrame, measure: str, note: str) -> go.Figure:
         look: Trace = {"orientation": "h", "error_x": spread, "showlegend": False}
         cells[title] = [bars(table[column], table["source"], title, colours, **look)]
     drawn = panels(cells, 3, "", "", 110 + 26 * len(table), shared_yaxes=True)
+    for column, unit in enumerate(("held out", "R²", "r"), 1):
+        drawn.update_xaxes(title_text=unit, col=column)
     trained = table[table["source"] != "untrained twin"]
     drawn.update_xaxes(range=[-0.1, 1.05], tickvals=[0, 1])
     drawn.update_xaxes(range=[0, 1.1 * trained["loss_high"].max()], tickvals=None, col=1)
