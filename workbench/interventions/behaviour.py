@@ -248,7 +248,8 @@ def _read(
     by_layer = {}
     with suppress(MissingPart):
         by_layer = {
-            at: predicted(model.output_from(seen[h], *inputs[:3])) for at, h in layers.items()
+            at: predicted(model.output_from(seen[h], *inputs[:3], pairs.n_classes))
+            for at, h in layers.items()
         }
     z, n_query = as_channels(y, pairs.base, pairs.n_classes), pairs.queries.shape[1]
     votes = {at: _vote(model, hook, seen[hook], z, n_query) for at, hook in patterns.items()}

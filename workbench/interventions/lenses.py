@@ -48,7 +48,7 @@ def _layer_outputs(model: Hooked, batch: Batch) -> list[Any]:
     """The output head applied to each layer's H."""
     task, hooks = (batch.x, batch.y, batch.x_query), lens_hooks(model).values()
     streams = recorded(model, Inputs(*task, batch.periods, batch.n_classes), hooks)[1]
-    return [model.output_from(streams[hook], *task) for hook in hooks]
+    return [model.output_from(streams[hook], *task, batch.n_classes) for hook in hooks]
 
 
 def _layer_means(model: Hooked, batch: Batch) -> Array:

@@ -133,7 +133,7 @@ def _losses(model: Hooked, tasks: TaskSet, h: Array) -> Array:
         nonlocal done
         rows = done + np.arange(len(batch.y)) if batch.indices is None else batch.indices
         done += len(rows)
-        task = batch.x, batch.y, batch.x_query
+        task = batch.x, batch.y, batch.x_query, batch.n_classes
         outputs = [model.output_from(own, *task) for own in like.new_tensor(h[rows]).unbind(1)]
         found = [task_losses(model, o, batch.y, batch.y_query, batch.n_classes) for o in outputs]
         return plain_array(torch.stack(found, dim=1))

@@ -94,7 +94,7 @@ class PatchForecaster(Adapter):
         _, units = norm(series.values[:, -1, -self._context_length :])
         return norm.inverse(quantiles.flatten(1), units).view_as(quantiles).to(quantiles)
 
-    def output_from(self, h: Tensor, x: Any, y: Any, x_query: Any) -> Tensor:
+    def output_from(self, h: Tensor, x: Any, y: Any, x_query: Any, n_classes: int = 0) -> Tensor:
         x, y, x_query = self.task_tensors(x, y, x_query)
         location, scale = self._units(y)
         series = self._even(x, (y - location) / scale, x_query)
