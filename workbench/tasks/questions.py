@@ -56,10 +56,12 @@ def _standardised_queries(batch: Batch) -> Array:
 
 
 def query_labels(tasks: TaskSet) -> Labels:
-    """Of each held-out query: a table's columns, its target first; or else standardised y."""
+    """Of each held-out query: a table's columns, its target first; or its y, class or z-score."""
     if isinstance(data := tasks.data, TableData):
         *inputs, target = data.source.shown
         return {name: data.source.shown[name][data.held_out.ravel()] for name in (target, *inputs)}
+    if tasks.has_classes:
+        return {"y": tasks.gathered(lambda batch: batch.y_query).ravel().astype(int).astype(str)}
     return {"y": tasks.gathered(_standardised_queries).ravel()}
 
 
