@@ -11,7 +11,7 @@ from probes.results import Result
 from workbench.core.errors import InputError, unknown
 from workbench.core.files import read_versioned, write_versioned
 from workbench.core.specs import Spec
-from workbench.probing.features.effects import EDITS, MEASURES
+from workbench.probing.features.effects import EDITS, LOG_LOSS, MEASURES
 from workbench.probing.features.quantities import MEANINGS
 from workbench.tasks import TaskSet
 
@@ -48,6 +48,7 @@ class Feature(Result):
     """Columns quantity, match, at and activity; the best-matching quantity comes first."""
     labels: dict[str, list[str]]
     """As in its report."""
+    is_of_classifier: bool = False
 
     @property
     def meaning(self) -> str:
@@ -73,6 +74,8 @@ class Feature(Result):
         )
 
     def _effect(self, edit: str) -> str:
+        if self.is_of_classifier:
+            return f"moves the true class's probability by {self.facts[f'{edit}_mean']:.2g}"
         widening = np.exp(self.facts[f"{edit}_log_std"])
         band = f" and multiplies the band by {widening:.2f}" if np.isfinite(widening) else ""
         return f"moves the mean by {self.facts[f'{edit}_mean']:.2g} of y's deviation{band}"
@@ -166,6 +169,7 @@ class FeatureReport(Result):
             self.examples[self.examples["feature"] == index].reset_index(drop=True),
             curves.astype({"at": float, "activity": float}).reset_index(drop=True),
             self.labels,
+            self.loss_name == LOG_LOSS,
         )
 
     def best_feature(self, quantity: str) -> int:
