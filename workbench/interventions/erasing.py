@@ -95,8 +95,8 @@ class ErasureEffect(Result):
         """Columns source, erased, probe_r2, and moved with its low and high.
 
         `probe_r2` is that of a new probe on fresh tasks; classes have probe_auc in its place.
-        `moved` is the RMS change of the
-        predictive mean, as a share of that mean's own deviation.
+        `moved` is the RMS change of the predictive mean, or of a classifier's probabilities, as a
+        share of their own deviation.
         """
         return self._rows.copy()
 
@@ -140,13 +140,17 @@ def _erased(
 ) -> pd.DataFrame:
     def pooled(sample: _Sample) -> Array:
         column = (hook, "mean")
-        found = [read_columns(model, b.x, b.y, [column], b.periods) for b in sample.batches]
+        found = [
+            read_columns(model, b.x, b.y, [column], b.periods, b.n_classes) for b in sample.batches
+        ]
         return np.concatenate([own[column] for own in found])
 
     def predictions() -> Iterator[Array]:
         for batch in fresh.batches:
             x, y = batch.x[:_N_PREDICTED], batch.y[:_N_PREDICTED]
-            readout = model.output_readout(model(x, y, x, **model.told(batch.periods)))
+            readout = model.output_readout(
+                model(x, y, x, **model.told(batch.periods, batch.n_classes))
+            )
             yield from readout.reshape(len(y), -1).cpu().double().numpy()
 
     def measure(hooks: list[Hook]) -> _Measured:

@@ -20,7 +20,13 @@ from workbench.core.progress import Progress, in_notebook
 from workbench.core.specs import Spec
 from workbench.core.tables import of_kind
 from workbench.core.threads import one_thread, threads_for
-from workbench.models.activations.collection import QUERIES, UNPOOLED, Column, collect_columns
+from workbench.models.activations.collection import (
+    QUERIES,
+    UNPOOLED,
+    Column,
+    collect_columns,
+    in_its_form,
+)
 from workbench.models.activations.store import Store
 from workbench.models.hooked import Hooked
 from workbench.models.registry import as_model
@@ -34,7 +40,7 @@ from workbench.probing.controls import (
     model_free_features,
     usual_controls,
 )
-from workbench.tasks import TaskSet, as_tasks
+from workbench.tasks import TaskSet
 from workbench.tasks.questions import Question, by_query, only, questions
 
 Pooling = Literal["mean", "max", "mean+std", "attention", "none"]
@@ -167,7 +173,7 @@ class ProbeStudy:
     ) -> None:
         """`estimator` stands in for each reading's own probe."""
         self.model = as_model(model)
-        self.tasks = as_tasks(tasks)
+        self.tasks = in_its_form(self.model, tasks)
         _require_room(self.tasks)
         self._estimator = estimator
         self.questions = questions(self.tasks, _as_names(targets or ()))

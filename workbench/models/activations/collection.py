@@ -90,21 +90,27 @@ def _require_finite(hook: str, values: Array) -> None:
 
 @torch.no_grad()
 def read_columns(
-    model: Hooked, x: Array, y: Array, columns: list[Column], periods: Sequence[float] = ()
+    model: Hooked,
+    x: Array,
+    y: Array,
+    columns: list[Column],
+    periods: Sequence[float] = (),
+    n_classes: int = 0,
 ) -> dict[Column, Array]:
     """Activations of [batch, points] tasks, with the context's own points as the queries."""
     found: dict[Column, Array] = {}
+    told = model.told(periods, n_classes)
     of_x = [column for column in columns if model.ignores_y(column[0])]
     if of_x:
         _, first, grid = np.unique(x, axis=0, return_index=True, return_inverse=True)
-        found = _run(model, x[first], y[first], of_x, periods)
+        found = _run(model, x[first], y[first], of_x, told)
         found = {column: values[grid.ravel()] for column, values in found.items()}
     rest = [column for column in columns if column not in found]
-    return found | (_run(model, x, y, rest, periods) if rest else {})
+    return found | (_run(model, x, y, rest, told) if rest else {})
 
 
 def _run(
-    model: Hooked, x: Array, y: Array, columns: list[Column], periods: Sequence[float]
+    model: Hooked, x: Array, y: Array, columns: list[Column], told: dict[str, Any]
 ) -> dict[Column, Array]:
     parts: dict[Column, list[Array]] = {column: [] for column in columns}
     hooks = list(dict.fromkeys(hook for hook, _ in columns))
@@ -115,9 +121,7 @@ def _run(
     power = None
     for start in range(0, len(y), step):
         rows = slice(start, start + step)
-        _, cache = model.run_with_cache(
-            x[rows], y[rows], x[rows], names_filter=hooks, **model.told(periods)
-        )
+        _, cache = model.run_with_cache(x[rows], y[rows], x[rows], names_filter=hooks, **told)
         if any(pooling == POWER for _, pooling in columns) and not (power and has_one_grid):
             power = PowerPooling(x[rows])
         for hook, pooling in parts:
@@ -134,7 +138,7 @@ def _run(
 
 def _read_batch(model: Hooked, batch: Batch, columns: list[Column]) -> dict[Column, Array]:
     pooled = [column for column in columns if column[1] != QUERIES]
-    found = read_columns(model, batch.x, batch.y, pooled, batch.periods)
+    found = read_columns(model, batch.x, batch.y, pooled, batch.periods, batch.n_classes)
     if hooks := [hook for hook, pooling in columns if pooling == QUERIES]:
         found |= {(h, QUERIES): rows for h, rows in _read_queries(model, hooks, batch).items()}
     return found
@@ -219,6 +223,11 @@ def _label_table(batch: Batch) -> Array:
     return np.column_stack([batch.noise_std, *(batch.params.values() if batch.signals else ())])
 
 
+def in_its_form(model: Hooked, tasks: TaskSet | str) -> TaskSet:
+    """A table's classes go to a classifier as their numbers, and to a regressor as indicators."""
+    return as_tasks(tasks).for_classifier() if model.classifies else as_tasks(tasks)
+
+
 def collect(
     model: Hooked | str | Path,
     tasks: TaskSet | str,
@@ -233,7 +242,7 @@ def collect(
     A second call reads them from the store.
     """
     hooked = as_model(model)
-    task_set = as_tasks(tasks)
+    task_set = in_its_form(hooked, tasks)
     names = [sites] if isinstance(sites, str) else sites
     columns = {site: (hooked.hook_at(site), pooling) for site in names}
     found, labels = collect_columns(hooked, task_set, columns.values(), None, store, progress)
@@ -253,10 +262,16 @@ def as_rows(activation: Tensor) -> Tensor:
 
 @torch.no_grad()
 def read_rows(
-    model: Hooked, hook: str, x: Array, y: Array, x_query: Array, periods: Sequence[float] = ()
+    model: Hooked,
+    hook: str,
+    x: Array,
+    y: Array,
+    x_query: Array,
+    periods: Sequence[float] = (),
+    n_classes: int = 0,
 ) -> Tensor:
     """[batch, row, width] for a batch of tasks."""
-    told = model.told(periods)
+    told = model.told(periods, n_classes)
     activation = model.run_with_cache(x, y, x_query, names_filter=hook, **told)[1][hook]
     require_batch_first(hook, activation, len(y))
     return as_rows(activation).float()
@@ -265,7 +280,7 @@ def read_rows(
 @torch.no_grad()
 def _read_queries(model: Hooked, hooks: Sequence[str], batch: Batch) -> dict[str, Array]:
     parts: dict[str, list[Array]] = {hook: [] for hook in hooks}
-    n_query, told = batch.y_query.shape[1], model.told(batch.periods)
+    n_query, told = batch.y_query.shape[1], model.told(batch.periods, batch.n_classes)
     step = max(POINTS_IN_CACHE // (batch.y.shape[1] + n_query), 1)
     for start in range(0, len(batch.y), step):
         task = [part[start : start + step] for part in (batch.x, batch.y, batch.x_query)]
@@ -280,7 +295,8 @@ def _read_queries(model: Hooked, hooks: Sequence[str], batch: Batch) -> dict[str
 def _held_out_rows(model: Hooked, hook: str, batch: Batch) -> Array:
     if hook.endswith(PATTERNS):
         raise InputError("Attention patterns are not stored; choose another site.")
-    rows = read_rows(model, hook, batch.x, batch.y, batch.x_query, batch.periods).cpu().numpy()
+    task = batch.x, batch.y, batch.x_query
+    rows = read_rows(model, hook, *task, batch.periods, batch.n_classes).cpu().numpy()
     _require_finite(hook, rows)
     return rows
 

@@ -25,7 +25,9 @@ def _content_hash(arrays: Iterable[Array]) -> str:
 
 
 @torch.no_grad()
-def trial_run(model: Hooked, hooks: Iterable[str], x: Array, y: Array) -> dict[str, Array]:
+def trial_run(
+    model: Hooked, hooks: Iterable[str], x: Array, y: Array, n_classes: int = 0
+) -> dict[str, Array]:
     """Each hook's mean over the rows, on a few tasks."""
     names, found = list(dict.fromkeys(hooks)), {}
 
@@ -34,13 +36,17 @@ def trial_run(model: Hooked, hooks: Iterable[str], x: Array, y: Array) -> dict[s
         found[hook.name] = (values.mean(1) if values.ndim > 2 else values).cpu().numpy().copy()
 
     with model.hooks([(name, note) for name in names]):
-        model(x, y, x)
+        model(x, y, x, **model.told((), n_classes))
     return {name: found[name] for name in names if name in found}
 
 
-def behaviour(model: Hooked, hooks: Iterable[str], x: Array, y: Array) -> Signature:
+def behaviour(
+    model: Hooked, hooks: Iterable[str], x: Array, y: Array, n_classes: int = 0
+) -> Signature:
     """It shows what weights cannot: a changed setting, class or function."""
-    return signature_of([trial_run(model, hooks, x, y)])
+    if not (n_classes or model.regresses):  # any labels will do for that
+        y, n_classes = 1.0 * (y > y.mean(1, keepdims=True)), 2
+    return signature_of([trial_run(model, hooks, x, y, n_classes)])
 
 
 def store_key(model: Hooked, tasks: TaskSet) -> dict[str, Any]:
@@ -56,7 +62,7 @@ def store_key(model: Hooked, tasks: TaskSet) -> dict[str, Any]:
         **drawn,
         **({"crowding": corrections} if corrections else {}),
         "model": fingerprint(model),
-        "behaviour": digest(behaviour(model, small, x, y)),
+        "behaviour": digest(behaviour(model, small, x, y, trial.n_classes)),
         "tasks": tasks.identity(),
         "labels": list(sample.params),
         "sample": _content_hash([sample.x, sample.y, *sample.params.values()]),

@@ -34,6 +34,7 @@ from workbench.probing.features.recipe import (
     AutoencoderRecipe,
     in_two_halves,
     report_tasks,
+    tasks_for,
 )
 from workbench.probing.features.report import KIND as REPORT_KIND
 from workbench.probing.features.report import (
@@ -79,11 +80,16 @@ class Autoencoder(Result):
         return self.sparse.network.directions.cpu().numpy().copy()
 
     def encode(self, x: Any, y: Any, x_query: Any, periods: Sequence[float] = ()) -> Array:
-        """[row, n_features] for one task, or [batch, row, n_features]."""
+        """[row, n_features] for one task, or [batch, row, n_features].
+
+        y holds the numbers of classes if that of the autoencoder's own tasks did.
+        """
+        tasks = self.report().tasks if self._report else self.recipe.tasks
+        n_classes = tasks_for(self.model, tasks).n_classes[0] if self.model.classifies else 0
         checked = [part.cpu().numpy() for part in self.model.task_tensors(x, y, x_query)]
         # A single input loses the axis that checking gave it.
         task = [part[..., 0] if part.shape[2:] == (1,) else part for part in checked]
-        rows = read_rows(self.model, self.hook, task[0], task[1], task[2], periods)
+        rows = read_rows(self.model, self.hook, task[0], task[1], task[2], periods, n_classes)
         codes = self.sparse.encode(rows).cpu().numpy()
         return codes[0] if np.ndim(y) == 1 else codes
 
@@ -128,12 +134,19 @@ class Autoencoder(Result):
         """The same autoencoder, with its report and its examples from these tasks."""
         return replace(self, _report=self.report(tasks, progress))
 
-    def _predict(self, task: Task) -> Prediction:
-        if not (told := self.model.told(task.periods)):
-            return self.model.predict(task.x, task.y, task.x_query)
-        with torch.no_grad():
-            moments = self.model.moments(self.model(task.x, task.y, task.x_query, **told), task.y)
-        return Prediction(*(own[0].cpu().numpy() for own in moments))
+    @torch.no_grad()
+    def _predict(self, task: Task, *hooks: Hook) -> Prediction:
+        model, inputs = self.model, (task.x, task.y, task.x_query)
+        told = model.told(task.periods, task.n_classes)
+        with model.hooks(list(hooks)):
+            if not told:
+                return model.predict(*inputs)
+            out = model(*inputs, **told)
+        if not task.n_classes:
+            return Prediction(*(own[0].cpu().numpy() for own in model.moments(out, task.y)))
+        predicted = model.logits(model(*inputs, **told) if hooks else out).argmax(-1)
+        probability = (-model.log_loss(out, predicted))[0].exp().cpu().numpy()
+        return Prediction(probability, np.full_like(probability, np.nan))
 
     def _with_notes(self, report: FeatureReport) -> FeatureReport:
         """Why a twin that the recipe asks for is not in the report."""
@@ -169,9 +182,7 @@ class Autoencoder(Result):
         hook, task = self.steering(example.feature, factor), example.task
         if factor == 1:
             return replace(example, factor=factor, after=example.before)
-        with self.model.hooks([hook]):
-            after = self._predict(task)
-        return replace(example, factor=factor, after=after)
+        return replace(example, factor=factor, after=self._predict(task, hook))
 
     def top_examples(self, feature: int) -> TopExamples:
         """The tasks in which a feature is most active, and where in each."""

@@ -18,6 +18,7 @@ from workbench.tasks import Batch
 
 EDITS = {"ablated": 0.0, "boosted": 2.0, "random": 0.0}
 """The factor of each. "random" moves the rows as far as "ablated" does, in a random direction."""
+LOG_LOSS = "log loss"
 MEASURES = ("mean", "log_std", "loss")
 
 
@@ -26,18 +27,21 @@ class Predicted:
     """Each is [task, n_query]."""
 
     mean: Array
-    """In deviations of the context's y."""
+    """In deviations of the context's y. For classes, the probability of each query's own."""
     log_std: Array
     loss: Array
     loss_name: str
-    """"NLL", or "MSE" for a model with no density."""
+    """"NLL", "log loss" for classes, or "MSE" for a model with no density."""
 
 
 @torch.no_grad()
 def _predict(model: Hooked, hook: str, batch: Batch, edit: Edit | None) -> Predicted:
     y, y_query = batch.y, batch.y_query
     with model.hooks([(hook, hook_function(edit))] if edit else []):
-        out = model(batch.x, y, batch.x_query, **model.told(batch.periods))
+        out = model(batch.x, y, batch.x_query, **model.told(batch.periods, batch.n_classes))
+    if model.class_logits(out) is not None:
+        loss = model.log_loss(out, y_query).cpu().numpy()
+        return Predicted(np.exp(-loss), np.full_like(loss, np.nan), loss, LOG_LOSS)
     mean, std = (part.cpu().numpy() for part in model.moments(out, y))
     if mean.shape != y_query.shape:
         raise MissingPart("This model has no prediction for each query, which a report needs.")

@@ -25,6 +25,8 @@ class Task:
     y: Array
     x_query: Array
     periods: tuple[float, ...] = ()
+    n_classes: int = 0
+    """If not zero, the model classifies."""
 
 
 def report_task(report: FeatureReport, index: int, model: Hooked) -> Task:
@@ -44,12 +46,15 @@ def report_task(report: FeatureReport, index: int, model: Hooked) -> Task:
     elif x.ndim == 1:
         low, high = min(x.min(), x_query.min()), max(x.max(), x_query.max())
         x_query = np.union1d(x_query, np.linspace(low, high, _N_DENSE))
-    return Task(x, batch.y[row], x_query, batch.periods)
+    return Task(x, batch.y[row], x_query, batch.periods, batch.n_classes * model.classifies)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Example(Result):
-    """One task, predicted as it is and with a feature steered."""
+    """One task, predicted as it is and with a feature steered.
+
+    Of a classifier, a "mean" is the probability of the class that it predicts when unsteered.
+    """
 
     feature: int
     factor: float
@@ -88,12 +93,14 @@ class Example(Result):
         """The change in words."""
         if self.factor == 1:
             return f"At a factor of 1, feature {self.feature} is left as it is."
-        shift = np.sqrt(np.mean((self.after.mean - self.before.mean) ** 2)) / self.task.y.std()
+        shift = np.sqrt(np.mean((self.after.mean - self.before.mean) ** 2))
+        opening = f"With feature {self.feature} times {self.factor:g}"
+        if self.task.n_classes:
+            return f"{opening}, the probability of the predicted class moves by {shift:.2g}."
         widening = np.exp(np.log(self.after.std / self.before.std).mean())
         band = f", and the band is {widening:.2f} times as wide" if np.isfinite(widening) else ""
         return (
-            f"With feature {self.feature} times {self.factor:g}, the mean moves by {shift:.2g} of "
-            f"y's deviation{band}."
+            f"{opening}, the mean moves by {shift / self.task.y.std():.2g} of y's deviation{band}."
         )
 
     def plot(self) -> Any:

@@ -60,7 +60,8 @@ class _Run:
         unedited = effects.predict(model, hook, chunks, tasks)
         found: dict[int, Tensor] = {}
         for positions, batch in chunks.of(tasks):
-            rows = read_rows(model, hook, batch.x, batch.y, batch.x_query, batch.periods)
+            task = batch.x, batch.y, batch.x_query
+            rows = read_rows(model, hook, *task, batch.periods, batch.n_classes)
             found.update(zip(positions, rows, strict=True))
         each = [found[task] for task in range(chunks.n_rows)]
         counts = np.array(list(map(len, each)))
@@ -193,6 +194,6 @@ def measure(
         loss_rise_without=run.loss_rise(Neurons(sparse.baseline, k=0))[0],
         comparison=pd.DataFrame(comparison),
         matches=pd.DataFrame(matches, columns=["dictionary", "quantity", "unit", "match"]),
-        labels={name: class_names(own) for name, own in own_labels(model, hook, tasks).items()},
+        labels={name: class_names(own) for name, own in own_labels(model, hook, drawn).items()},
         **tables,
     )

@@ -8,6 +8,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from workbench.core.arrays import Array
 from workbench.core.specs import Spec
 from workbench.kernels.families import Rng
+from workbench.models.activations.collection import in_its_form
 from workbench.models.hooked import Hooked
 from workbench.tasks import TaskSet
 
@@ -38,7 +39,7 @@ def tasks_for(model: Hooked, tasks: TaskSet) -> TaskSet:
     """A forecaster gets an even context, and the next steps that it reaches as its queries."""
     needs_steps = model.is_forecaster and tasks.spacing != "steps" and not tasks.data
     if not needs_steps:
-        return tasks
+        return in_its_form(model, tasks)
     reach = len(model.forecast_points(np.arange(np.max(tasks.n_context))))
     return _Forecasts.parse(tasks.model_dump() | {"n_query": min(tasks.n_query, reach)})
 
@@ -90,6 +91,8 @@ class AutoencoderRecipe(Spec):
             raise ValueError(f"k, {self.k}, cannot exceed n_features, {self.n_features}")
         if (self.tasks.is_ragged and not self.tasks.data) or isinstance(self.tasks.n_inputs, tuple):
             raise ValueError("the tasks need one fixed n_context and n_inputs")
+        if len(set(self.tasks.n_classes)) > 1:
+            raise ValueError("the tasks need one fixed n_classes")
         if not self.tasks.n_query:
             raise ValueError("the tasks have no queries; give them an n_query")
         return self
