@@ -1,6 +1,7 @@
 """Tiny checkpoints of other packages' models, each written as that package writes its own."""
 
 from dataclasses import asdict
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 from probes.seeding import seeded
 
 FAMILIES = ("chronos", "pfns", "tabicl", "tabpfn")
+TRAINED_TABPFN = Path(__file__).parent / "trained" / "tabpfn-classifier.ckpt"
 TABPFN_TABLE = {"emsize": 16, "nlayers": 2, "nhead": 2, "features_per_group": 2}
 TABPFN_ROWS = {
     "embed_dim": 8,
@@ -109,7 +111,7 @@ def pfns(folder, steps=30, **model):
     return folder / "pfns.pt"
 
 
-def tabpfn(folder, version="v2_5", **changes):
+def tabpfn(folder, version="v2_5", n_classes=0, **changes):
     architectures = pytest.importorskip("tabpfn.architectures")
     from tabpfn.architectures.shared.bar_distribution import FullSupportBarDistribution
     from tabpfn.inference_config import InferenceConfig
@@ -117,20 +119,24 @@ def tabpfn(folder, version="v2_5", **changes):
 
     architecture = architectures.ARCHITECTURES[f"tabpfn_{version}"]
     settings = {"max_num_classes": 0, "num_buckets": 40} | TABPFN[version] | changes
+    settings |= {"max_num_classes": n_classes} if n_classes else {}
+    task = "multiclass" if n_classes else "regression"
     config = architecture.parse_config(settings)[0]
     bars = FullSupportBarDistribution(torch.linspace(-4, 4, 41)).state_dict()
+    bars = {} if n_classes else bars
     weights = stirred_weights(architecture.get_architecture(config))
     checkpoint = {
         "architecture_name": f"tabpfn_{version}",
         "config": asdict(config),
         "state_dict": weights | {f"criterion.{name}": value for name, value in bars.items()},
-        "inference_config": asdict(InferenceConfig.get_default("regression", ModelVersion.V2_5)),
+        "inference_config": asdict(InferenceConfig.get_default(task, ModelVersion.V2_5)),
     }
     torch.save(checkpoint, folder / f"{version}.ckpt")
     return folder / f"{version}.ckpt"
 
 
-def tabicl(folder, **changes):
+def tabicl(folder, n_classes=0, **changes):
+    changes["max_classes"] = n_classes
     network = pytest.importorskip("tabicl._model").TabICL(**TABICL | changes)
     checkpoint = {"config": TABICL | changes, "state_dict": stirred_weights(network)}
     torch.save(checkpoint, folder / "tabicl.ckpt")

@@ -373,15 +373,6 @@ def test_a_later_tabpfn_asks_for_its_licence_and_fills_the_packages_cache(tmp_pa
     ]
 
 
-def test_a_classifier_is_refused(tmp_path):
-    for name in (
-        peers.write("tabicl", tmp_path, max_classes=3),
-        peers.write("tabpfn", tmp_path, max_num_classes=3),
-    ):
-        with pytest.raises(workbench.InputError, match="classifier"):
-            workbench.load(name)
-
-
 def test_a_hub_name_is_downloaded_and_a_mistyped_path_is_not(tmp_path, monkeypatch):
     from tabpfn.checkpoint import save_as_safetensors
 

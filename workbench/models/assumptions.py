@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution
+from torch.distributions import Bernoulli, Categorical, Distribution, OneHotCategorical
 
 from workbench.core.errors import InputError, Setting
 from workbench.models.foreign import Foreign
@@ -23,7 +23,12 @@ _DEFAULT_HORIZON = 64
 """Of a forecaster that was not told its own, and returns as many steps as it is asked for."""
 
 
+ClassDistribution = Bernoulli | Categorical | OneHotCategorical
+
+
 def _leaves(out: Any) -> list[Tensor]:
+    if isinstance(out, ClassDistribution):  # its other attributes appear as they are read
+        return [out.logits]
     if isinstance(out, Distribution) or is_dataclass(out):
         return [leaf for part in vars(out).values() for leaf in _leaves(part)]
     return list(tensors_in(out).values())

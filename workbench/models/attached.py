@@ -2,19 +2,21 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution
+from torch.distributions import Bernoulli, Distribution
 
 from probes.seeding import seeded
 from workbench.core.arrays import as_finite
 from workbench.core.errors import InputError, MissingPart, Setting
+from workbench.models.adapters.members import Member
 from workbench.models.assumptions import (
+    ClassDistribution,
     buffers_unchanged,
     check_streams,
     count_of_blind_means,
@@ -26,12 +28,19 @@ from workbench.models.attention_taps import AttentionTap
 from workbench.models.foreign import Foreign, even_step, steps_ahead
 from workbench.models.gradients import KeepGraph, NoteObstacles, frozen, gradient_faults
 from workbench.models.hooked import Step
-from workbench.models.inputs import as_tensor, widened
+from workbench.models.inputs import as_labels, as_tensor, widened
 from workbench.models.paths import CALL_MARK, Spot, find_layers, layer_spots, spot_at
 from workbench.models.points import has_backward_hooks, is_hooked
 from workbench.models.sites import PATTERNS, axis_of_heads, layer_hook
 from workbench.models.taps import AS_IT_IS, Call, Layout, Sizes, reroute_direct_calls, tensors_in
-from workbench.models.tracing import Task, Trace, default_example, recorded_run, trial_tasks
+from workbench.models.tracing import (
+    Task,
+    Trace,
+    default_example,
+    recorded_run,
+    trial_labels,
+    trial_tasks,
+)
 from workbench.models.twins import built_anew, require_fair, untrained_copy
 
 Function = Callable[..., Any]
@@ -44,6 +53,32 @@ class _UserFunctions:
     call: Function | None
     head: Function | None
     untrained: Callable[[], nn.Module] | None
+
+
+def _logits_in(out: Any) -> Tensor:
+    """[batch, n_query, class]. A single logit is that of class 1 against class 0."""
+    logits = out.logits if isinstance(out, ClassDistribution) else out
+    if not isinstance(logits, Tensor) or not logits.is_floating_point():
+        raise MissingPart(
+            "This model has no logits. Return them, or a Categorical, by ", Setting("call")
+        )
+    logits = torch.atleast_3d(logits)
+    if logits.shape[-1] == 1:
+        return torch.cat([torch.zeros_like(logits), logits], dim=-1)
+    if isinstance(out, Bernoulli):
+        raise MissingPart(
+            "This model has no one class for each query: it gives several Bernoullis."
+        )
+    return logits
+
+
+def _first_classes(out: Any, n_classes: int) -> Any:
+    """A classifier's output, without the classes that the task does not have."""
+    logits = _logits_in(out)
+    if logits.shape[-1] <= n_classes:
+        return out
+    kept = logits[..., :n_classes]
+    return kept if isinstance(out, Tensor) else type(out)(logits=kept)
 
 
 class Attached(Foreign):
@@ -62,6 +97,8 @@ class Attached(Foreign):
         self._calls_at: dict[str, list[str]] = {}
         """The hooks of each submodule that runs more than once."""
         self._needs_batch = False
+        self._label_type: torch.dtype | None = None
+        """That of a classifier's y, if it is not the weights'."""
 
     def _as_argument(self, value: Any) -> Any:
         if isinstance(value, np.ma.MaskedArray):
@@ -71,11 +108,15 @@ class Attached(Foreign):
         return self._a_weight().new_tensor(value)
 
     def _call(self, *inputs: Any) -> Any:
+        if self._label_type:
+            inputs = inputs[0], inputs[1].to(self._label_type), inputs[2]
         call = self._functions.call
         return call(self.module, *inputs) if call else self.module(*inputs)
 
-    def forward(self, *inputs: Any) -> Any:
+    def forward(self, *inputs: Any, n_classes: int = 0) -> Any:
         """Call the module in evaluation mode; NumPy inputs become tensors of its type."""
+        self._require_room_for(n_classes)
+        n_classes = n_classes or self.max_classes
         if not self._needs_batch:
             return self._run([self._as_argument(value) for value in inputs], {})
         if len(inputs) != 3:
@@ -83,10 +124,14 @@ class Attached(Foreign):
         x, y, x_query = self.task_tensors(*inputs)
         if self.is_forecaster:
             x_query = self._next_steps(x, x_query)
+        if n_classes:
+            y = as_labels(y, n_classes)
         # As analyses give them: batches, with no last axis for a single input.
         task = [part.to(self._a_weight()) for part in (x.squeeze(2), y, x_query.squeeze(2))]
         n_query = x_query.shape[1]
         out = self._run(task, {"batch": len(y), "n_query": n_query, "head": self.n_heads})
+        if n_classes:
+            return _first_classes(out, n_classes)
         is_whole_horizon = isinstance(out, Tensor) and out.shape[1:2] == (self.horizon,)
         return out[:, :n_query] if self.is_forecaster and is_whole_horizon else out
 
@@ -132,7 +177,10 @@ class Attached(Foreign):
         return x[:, -1:] + ahead[..., None]
 
     def in_units_of(self, base: Any, out: Any, x: Any, y: Any, x_query: Any) -> Any:
-        return self._with_last_stream_of(y, base, x, x_query) if self.scales_y else out
+        if not self.scales_y:
+            return out
+        reached = self._with_last_stream_of(y, base, x, x_query)
+        return reached if self.regresses else _first_classes(reached, self.logits(out).shape[-1])
 
     def _named(self, name: str) -> list[str]:
         """A hook on a submodule that runs several times goes on every call."""
@@ -155,8 +203,15 @@ class Attached(Foreign):
             return activation
         return super().probed_rows(name, activation, self._n_rows(n_query))
 
+    def class_logits(self, out: Any) -> Tensor | None:
+        return _logits_in(out) if self.classifies or isinstance(out, ClassDistribution) else None
+
     def output_readout(self, out: Any) -> Tensor:
+        if (logits := self.class_logits(out)) is not None:
+            return logits.softmax(-1)
         if isinstance(out, Distribution):
+            if out.mean.isnan().any():
+                raise MissingPart(f"This model has no mean: its {type(out).__name__}'s is NaN.")
             return out.mean
         if not isinstance(out, Tensor):
             raise MissingPart(
@@ -172,17 +227,23 @@ class Attached(Foreign):
                 f"This model has no predictive mean: it returns {list(values.shape)}. Give attach "
                 "a function that returns [batch, n_query] means or a torch distribution, as ",
                 Setting("call"),
+                ". If those are the logits of classes, give it ",
+                Setting("n_classes"),
             )
         return widened(values.flatten(1))
 
     def moments(self, out: Any, y: Any) -> tuple[Tensor, Tensor]:
         """A module that returns only a mean has a standard deviation of NaN."""
+        if self.class_logits(out) is not None:
+            raise MissingPart("A prediction of classes has no mean.")
         mean = self._by_query(self.output_readout(out))
         if isinstance(out, Distribution):
             return mean, self._by_query(out.stddev)
         return mean, torch.full_like(mean, torch.nan)
 
     def nll(self, out: Any, y: Any, y_query: Any) -> Tensor:
+        if self.class_logits(out) is not None:
+            return self.log_loss(out, y_query)
         if not isinstance(out, Distribution):
             return super().nll(out, y, y_query)
         targets = as_tensor(y_query, "y_query", self.device).to(out.mean)
@@ -230,6 +291,10 @@ class Attached(Foreign):
         self._require("head")
         with self._tapped({}):
             return head(self.module, h)
+
+    def output_from(self, h: Tensor, x: Any, y: Any, x_query: Any, n_classes: int = 0) -> Any:
+        out = self.unembed(h)
+        return out if self.regresses else _first_classes(out, n_classes or self.max_classes)
 
     def steps(self, layer: int) -> Sequence[Step]:
         raise MissingPart(
@@ -320,6 +385,35 @@ class Attached(Foreign):
         self.horizon, self.n_inputs = horizon, 1
         self.is_forecaster = self._needs_batch = True
 
+    def find_classes(self, x: Tensor, x_query: Tensor, labels: Tensor, n_classes: int) -> None:
+        """A classifier is known by its distribution, or is said to be one by `n_classes`."""
+        out = None
+        for kind in (torch.long, labels.dtype):  # the last that works is kept
+            with suppress(Exception):  # the user's code may fail in any way
+                out = recorded_run(self.module, self._call, (x, labels.to(kind), x_query)).out
+                label_type = kind
+        if not (n_classes or isinstance(out, ClassDistribution)):
+            return
+        if self.is_forecaster:
+            raise InputError("A classifier has no ", Setting("horizon"), ".")
+        self.regresses, self._needs_batch, self.max_classes = False, True, n_classes
+        if out is None:
+            return  # the trace says why it does not run
+        logits, n_query = _logits_in(out), x_query.shape[1]
+        self.max_classes = n_classes or logits.shape[-1]
+        self._label_type = torch.long if label_type == torch.long else None
+        if logits.shape[:-1] != (len(x), n_query) or logits.shape[-1] < self.max_classes:
+            raise InputError(
+                f"For {len(x)} tasks of {n_query} queries, this module's logits are "
+                f"{list(logits.shape)}. Return [batch, n_query, {self.max_classes}] by ",
+                Setting("call"),
+            )
+        if isinstance(out, Tensor) and out.ndim == 3 and _are_probabilities(out):
+            raise InputError(
+                "This module returns probabilities, not logits. Return Categorical(probs=...) by ",
+                Setting("call"),
+            )
+
     def check_passes(self, tasks: Task) -> None:
         require_repeatable(self.module, self._call, tasks)
         require_independent_tasks(self.module, self._call, tasks)
@@ -358,7 +452,12 @@ class Attached(Foreign):
             self._faults |= gradient_faults(self, self._trial, obstacles.found)
 
 
-def _trial_tasks(model: Attached, example: Sequence[Any] | None) -> Task:
+def _are_probabilities(out: Tensor) -> bool:
+    return bool((out >= 0).all() and ((out.sum(-1) - 1).abs() < 0.01).all())
+
+
+def _trial_tasks(model: Attached, example: Sequence[Any] | None, n_classes: int) -> Task:
+    """With labels in place of y, if the module turns out to be a classifier."""
     if example is None:
         x, y, x_query = default_example(model.n_inputs or 1, model.horizon)
     elif len(example) != 3:
@@ -366,12 +465,34 @@ def _trial_tasks(model: Attached, example: Sequence[Any] | None) -> Task:
     else:
         x, y, x_query = (part[0] for part in model.task_tensors(*example))
         x, x_query = x.squeeze(1), x_query.squeeze(1)
+    is_labelled = example is not None and bool(((y == y.round()) & (y >= 0)).all() and y.any())
+    labels = y if is_labelled else y > y.median()
+    labels = trial_labels(labels.long(), int(labels.max()) + 1).to(model._a_weight())
     x, y, x_query = (part.to(model._a_weight()) for part in trial_tasks(x, y, x_query))
-    return x, y, x_query
+    model.find_classes(x, x_query, labels, n_classes)
+    return x, (y if model.regresses else labels), x_query
+
+
+def _member_of(estimator: Any, member: int) -> Member:
+    packages = {kind.__module__.partition(".")[0] for kind in type(estimator).__mro__}
+    if not packages & {"tabicl", "tabpfn"} or not hasattr(estimator, "predict"):
+        raise InputError(
+            "attach takes a torch module, or a fitted estimator of TabPFN or TabICL, not "
+            f"{type(estimator).__name__}."
+        )
+    if not (hasattr(estimator, "models_") or hasattr(estimator, "ensemble_generator_")):
+        raise InputError(f"Fit this {type(estimator).__name__} before you attach it.")
+    if "tabpfn" in packages:
+        from workbench.models.adapters.tabpfn import TabPFNMember
+
+        return TabPFNMember(estimator, member)
+    from workbench.models.adapters.tabicl import TabICLMember
+
+    return TabICLMember(estimator, member)
 
 
 def attach(
-    module: nn.Module,
+    module: Any,
     sites: Iterable[str] | Mapping[str, str] = (),
     call: Function | None = None,
     *,
@@ -383,11 +504,14 @@ def attach(
     horizon: int | None = None,
     untrained: Callable[[], nn.Module] | None = None,
     bypass: bool = False,
-) -> Attached:
+    n_classes: int | None = None,
+    member: int = 0,
+) -> Any:
     """Give `module` caches, probes and interventions, without changing it.
 
     Analyses call `module(x, y, x_query)` on [batch, points] tensors; for another signature, pass
     `call(module, x, y, x_query)`. It returns the mean at each query, or a torch distribution.
+    A classifier returns a Categorical or a Bernoulli, or else logits, for up to `n_classes`.
 
     `layers` is the path of the list of blocks, or of one block that runs in a loop; with neither
     it nor `sites`, the largest such list is taken. Each layer gets its stream, and its heads if it
@@ -404,9 +528,20 @@ def attach(
     Trial runs, on `example` if the module needs special sizes, find the layouts and check that two
     passes agree and that patching a whole stream gives 1. `bypass` waives the second, for a module
     in which y is meant to reach the output past the stream too.
+
+    A fitted estimator of TabPFN or TabICL needs none of these. The result is one `member` of its
+    ensemble, whose `task(X_new)` gives the network's inputs, after the estimator's preprocessing.
     """
     if not isinstance(module, nn.Module):
-        raise InputError(f"attach takes a torch module, not {type(module).__name__}.")
+        options = call, layers, head, n_heads, n_inputs, example, horizon, untrained, n_classes
+        fitted = _member_of(module, member)
+        if sites or bypass or any(option is not None for option in options):
+            raise InputError("With an estimator, attach takes only ", Setting("member"), ".")
+        return fitted
+    if member:
+        raise InputError(Setting("member", member), " is for a fitted estimator, not a module.")
+    if n_classes is not None and (not isinstance(n_classes, int | np.integer) or n_classes < 2):
+        raise InputError(Setting("n_classes", n_classes), " must be a whole number, 2 or more.")
     if horizon is not None and (type(horizon) is not int or horizon < 0):
         raise InputError(Setting("horizon", horizon), " is no number of steps.")
     if isinstance(untrained, nn.Module) or not (untrained is None or callable(untrained)):
@@ -423,12 +558,12 @@ def attach(
         model.set_horizon(horizon)
     spots = [*single.values(), *(spot for group in by_layer.values() for spot in group)]
     with _trying(module):
-        tasks = _trial_tasks(model, example)
+        tasks = _trial_tasks(model, example, int(n_classes or 0))
         must_run = bool(blocks) or example is not None or any(s.call is not None for s in spots)
-        trace = _traced(model, tasks, spots, blocks, must_run)
+        trace = _traced(model, tasks, spots, blocks, must_run or model.classifies)
         if trace:
             model.check_passes(tasks)
-        if trace and horizon is None:
+        if trace and horizon is None and model.regresses:
             model.find_horizon(tasks)
         if trace and blocks:
             blocks = _as_they_ran(blocks, trace)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from workbench.core.arrays import Array, as_finite
-from workbench.core.errors import MissingPart
+from workbench.core.errors import InputError, MissingPart
 from workbench.models.attention_taps import Heads
 from workbench.models.hooked import Hooked
 from workbench.models.pfn.steps import MIN_POINTS, whole_steps
@@ -100,6 +100,8 @@ class Foreign(Hooked):
 
     horizon: int = 0
     """Of a forecaster: the steps that one pass predicts."""
+    max_classes: int = 0
+    """Of a classifier: how many its output has room for."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
@@ -116,6 +118,16 @@ class Foreign(Hooked):
     def lock(self) -> RLock:
         """The module's, since several models may be attached to one."""
         return lock_of(self.module)
+
+    @property
+    def classifies(self) -> bool:  # type: ignore[override]
+        return self.max_classes > 0
+
+    def _require_room_for(self, n_classes: int) -> None:
+        if n_classes and not self.classifies:
+            raise MissingPart("This model has no classes: it predicts a number.")
+        if n_classes > self.max_classes:
+            raise InputError(f"y has {n_classes} classes; this model takes {self.max_classes}.")
 
     def rows(self, name: str) -> RowKind:
         return self._rows[self.hook_name(name).removesuffix("_grad")]

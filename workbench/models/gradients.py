@@ -117,6 +117,8 @@ def gradient_faults(model: Foreign, tasks: Task, obstacles: set[str]) -> dict[st
         if is_continuous and not _slope_is_right(partial(output_with, name), start, rounding):
             fault = f"This model has no right gradients, {cause}"
             return {"gradients": fault, "gradients of y": fault}
-    if not _slope_is_right(lambda values: model(x, values, x_query), y, rounding):
+    if model.regresses and not _slope_is_right(
+        lambda values: model(x, values, x_query), y, rounding
+    ):
         return {"gradients of y": f"This model has no right gradients of y, {cause}"}
     return {}

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from workbench.core.arrays import Array
-from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.core.errors import InputError, MissingPart, Setting, unknown
 from workbench.core.threads import one_thread, threads_for
 from workbench.kernels.exact import Prediction
 from workbench.models.domain import Domain, in_domain_units, onto_domain
@@ -225,7 +225,7 @@ class Hooked(NamedHooks):
         """The output that the model would give if its last layer's H were `h`."""
         raise MissingPart("This model has no output head to apply to an earlier layer.")
 
-    def output_from(self, h: Tensor, x: Any, y: Any, x_query: Any) -> Any:
+    def output_from(self, h: Tensor, x: Any, y: Any, x_query: Any, n_classes: int = 0) -> Any:
         """`unembed`, in the form of these tasks' own output."""
         return self.unembed(h)
 
@@ -299,7 +299,19 @@ class Hooked(NamedHooks):
         return as_task_tensors(x, y, x_query, n_inputs, self.device)
 
     def told(self, periods: Sequence[float], n_classes: int = 0) -> dict[str, Any]:
-        """The keywords by which a pass learns its calendar or its classes, if it can use them."""
+        """The keywords by which a pass learns its calendar or its classes, if it can use them.
+
+        A regressor takes two classes as an indicator.
+        """
+        if n_classes > 2 and not self.classifies:
+            raise MissingPart("This model has no classes: it predicts a number.")
+        if not (n_classes or self.regresses):
+            raise MissingPart(
+                "This model has no prediction of a number. Give it tasks whose y is a class: from "
+                "TaskSet.from_table, or of the prior 'table' with ",
+                Setting("n_classes"),
+                ".",
+            )
         return {"n_classes": n_classes} if self.classifies and n_classes else {}
 
     def run_task(self, x: Tensor, y: Tensor, x_query: Tensor) -> Any:

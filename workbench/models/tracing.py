@@ -56,6 +56,11 @@ def trial_tasks(x: Tensor, y: Tensor, x_query: Tensor) -> Task:
     return torch.stack([x] * _MORE), torch.stack(values), torch.stack([x_query] * _MORE)
 
 
+def trial_labels(labels: Tensor, n_classes: int) -> Tensor:
+    """In place of `trial_tasks`' y, for a classifier. Every row's class differs between two."""
+    return torch.stack([labels, (labels + 1) % n_classes, labels.roll(1)])
+
+
 @dataclass
 class Run:
     """What one pass returned, and what it held at each place, call by call."""

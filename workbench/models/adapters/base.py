@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from probes.seeding import seeded
 from workbench.core.errors import InputError, MissingPart, missing_extra
 from workbench.models.foreign import Foreign
-from workbench.models.inputs import as_tensor, location_and_scale, widened
+from workbench.models.inputs import as_labels, as_tensor, location_and_scale, widened
 from workbench.models.taps import Sizes
 from workbench.models.twins import fill_zero_matrices
 
@@ -79,7 +79,10 @@ def with_weights(build: Build, weights: dict[str, Tensor]) -> nn.Module:
 
 
 class Adapter(Foreign):
-    """A subclass declares its taps in `__init__`, and supplies `_run` and `_standard_moments`."""
+    """A subclass declares its taps in `__init__`, and supplies `_run` and `_standard_moments`.
+
+    A classifier sets `max_classes`. Its output is the logits, as [batch, n_query, class, 1].
+    """
 
     standardises_y = True
     """Whether the package gives its network y less its mean, over its deviation."""
@@ -92,8 +95,19 @@ class Adapter(Foreign):
         """The network's output, [batch, n_query, n_outputs], for checked float64 inputs."""
         raise NotImplementedError
 
+    def _classify(self, x: Tensor, labels: Tensor, x_query: Tensor) -> Tensor:
+        """[batch, n_query, max_classes]"""
+        return self._run(x, labels, x_query)
+
     def _standard_moments(self, out: Tensor) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
+
+    def _n_classes(self, y: Any, n_classes: int) -> int:
+        """A model that only classifies need not be told: it counts up to the largest label."""
+        if not (n_classes or self.regresses):
+            n_classes = max(int(as_tensor(y, "y", self.device).max()) + 1, 2)
+        self._require_room_for(n_classes)
+        return n_classes
 
     def _sizes(self, x: Tensor, y: Tensor, x_query: Tensor) -> Sizes:
         batch, n_query = x_query.shape[:2]
@@ -108,16 +122,38 @@ class Adapter(Foreign):
             return location, scale
         return torch.zeros_like(location), torch.ones_like(scale)
 
-    def forward(self, x: Any, y: Any, x_query: Any) -> Tensor:
+    def forward(self, x: Any, y: Any, x_query: Any, n_classes: int = 0) -> Tensor:
         x, y, x_query = self.task_tensors(x, y, x_query)
-        location, scale = self._units(y)
         with self._tapped(self._sizes(x, y, x_query)):
+            if n_classes := self._n_classes(y, n_classes):
+                return self._classify(x, as_labels(y, n_classes), x_query)[..., :n_classes, None]
+            location, scale = self._units(y)
             return self._run(x, (y - location) / scale, x_query)
 
+    def _as_output(self, decoded: Tensor) -> Tensor:
+        """What the network's head gives, in the form of `forward`."""
+        return decoded if self.regresses else decoded[..., None]
+
+    def output_from(self, h: Tensor, x: Any, y: Any, x_query: Any, n_classes: int = 0) -> Tensor:
+        n_classes = self._n_classes(y, n_classes)
+        return self.unembed(h)[:, :, :n_classes] if n_classes else self.unembed(h)
+
+    def class_logits(self, out: Tensor) -> Tensor | None:
+        return out[..., 0] if self.classifies and out.ndim == 4 else None
+
     def output_readout(self, out: Tensor) -> Tensor:
-        return self._standard_moments(out)[0]
+        logits = self.class_logits(out)
+        return self._standard_moments(out)[0] if logits is None else logits.softmax(-1)
+
+    def nll(self, out: Tensor, y: Any, y_query: Any) -> Tensor:
+        """For classes, the log loss."""
+        if self.class_logits(out) is None:
+            return super().nll(out, y, y_query)
+        return self.log_loss(out, y_query)
 
     def moments(self, out: Tensor, y: Any) -> tuple[Tensor, Tensor]:
+        if self.class_logits(out) is not None:
+            raise MissingPart("A prediction of classes has no mean.")
         location, scale = self._units(y)
         mean, std = self._standard_moments(out)
         return location + scale * widened(mean), scale * widened(std)
@@ -131,16 +167,22 @@ class Adapter(Foreign):
 
 
 class BarAdapter(Adapter):
-    """For a network that gives the logits of its package's bar distribution, `bars`."""
+    """For a network that gives the logits of its package's bar distribution, `bars`.
 
-    def __init__(self, module: nn.Module, build: Build, bars: nn.Module) -> None:
+    One that only classifies has none.
+    """
+
+    def __init__(self, module: nn.Module, build: Build, bars: nn.Module | None) -> None:
         super().__init__(module, build)
         self.bars: Any = bars
+        self.regresses = bars is not None
 
     def _standard_moments(self, out: Tensor) -> tuple[Tensor, Tensor]:
         return self.bars.mean(out), self.bars.variance(out).clamp(min=0).sqrt()
 
     def nll(self, out: Tensor, y: Any, y_query: Any) -> Tensor:
+        if self.class_logits(out) is not None:
+            return super().nll(out, y, y_query)
         if "FullSupport" not in type(self.bars).__name__:
             raise MissingPart("This model has no density beyond its outermost bars.")
         location, scale = self._units(y)

@@ -28,12 +28,19 @@ from workbench.models.taps import AS_IT_IS, Layout, Sizes, Tap, through
 
 with importing("pfns", "pfns"):
     from pfns.model.bar_distribution import BarDistributionConfig
+    from pfns.model.criterions import CrossEntropyConfig
     from pfns.model.encoders import EncoderConfig, StyleEncoderConfig
     from pfns.model.transformer_config import TransformerConfig
 
 _CONFIGS = {
     f"{kind.__module__}:{kind.__name__}": kind
-    for kind in (TransformerConfig, BarDistributionConfig, EncoderConfig, StyleEncoderConfig)
+    for kind in (
+        TransformerConfig,
+        BarDistributionConfig,
+        CrossEntropyConfig,
+        EncoderConfig,
+        StyleEncoderConfig,
+    )
 }
 _WHOLE_AND_REPEATABLE = {
     "recompute_layer": False,
@@ -88,7 +95,9 @@ class TableTransformer(BarAdapter):
     standardises_y = False
 
     def __init__(self, module: Any, build: Build) -> None:
-        super().__init__(module, build, module.criterion)
+        is_classifier = isinstance(module.criterion, nn.CrossEntropyLoss)
+        super().__init__(module, build, None if is_classifier else module.criterion)
+        self.max_classes = len(module.criterion.weight) if is_classifier else 0
         self.n_layers, self.n_heads = len(module.transformer_layers.layers), module.nhead
         for layer in self.layers:
             self._tap_layer(layer, module.transformer_layers.layers[layer])
@@ -123,12 +132,9 @@ class TableTransformer(BarAdapter):
         return self.module.attention_between_features or n_inputs <= self.module.features_per_group
 
     def unembed(self, h: Tensor) -> Tensor:
-        return self.module.decoder_dict["standard"](h)
+        return self._as_output(self.module.decoder_dict["standard"](h))
 
-    def _run(self, x: Tensor, y: Tensor, x_query: Tensor) -> Tensor:
-        if not self.takes(x.shape[2]):
-            most = self.module.features_per_group
-            raise InputError(f"x has {x.shape[2]} inputs, and this model takes 1 to {most}.")
+    def _require_within_bars(self, y: Tensor) -> None:
         low, high = self.bars.borders[[0, -1]].tolist()
         medians = y.median(1).values
         if ((medians < low) | (medians > high)).any():
@@ -136,6 +142,13 @@ class TableTransformer(BarAdapter):
                 f"This model takes y as it is, and predicts from {low:.3g} to {high:.3g}, but y "
                 f"runs from {y.min():.3g} to {y.max():.3g}. Standardise y."
             )
+
+    def _run(self, x: Tensor, y: Tensor, x_query: Tensor) -> Tensor:
+        if not self.takes(x.shape[2]):
+            most = self.module.features_per_group
+            raise InputError(f"x has {x.shape[2]} inputs, and this model takes 1 to {most}.")
+        if self.regresses:
+            self._require_within_bars(y)
         with torch.random.fork_rng(devices=[]):  # it draws its depth, even where that is fixed
             return self.module(self._typed(x), self._typed(y), self._typed(x_query))
 
@@ -148,8 +161,6 @@ def _config(values: Any) -> Any:
     kind = fields.pop("__config_type__", None)
     if kind is None:
         return fields
-    if kind.endswith(":CrossEntropyConfig"):
-        raise InputError("That is a classifier, and the workbench studies regression.")
     if kind not in _CONFIGS:
         raise InputError(
             f"That checkpoint names the class {kind}, and a checkpoint's code is never run. "

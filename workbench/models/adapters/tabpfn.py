@@ -1,10 +1,12 @@
-"""TabPFN's regressors, as one pass of the network: without the estimator's ensemble of transforms.
+"""TabPFN as one pass of the network: from a checkpoint, or as one member of a fitted estimator.
 
 In versions 2 to 2.6 the stream is a table, [batch, pos, cell, d_model], whose last cell is y's and
 whose first rows may be learned "thinking" rows. `attn` is the attention between rows, and
 `feature_attn` that between a row's cells. From version 3, each row is one vector.
 """
 
+import copy
+import inspect
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,15 +14,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from workbench.core.arrays import Array
 from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.models.adapters.base import BarAdapter, Build, importing, reading, with_weights
 from workbench.models.adapters.files import DownloadFailed, checkpoint_file, download, read_pickled
+from workbench.models.adapters.members import Member, MemberTask, Preprocessing
 from workbench.models.attention_taps import AttentionCall, CatchAttention, Heads
 from workbench.models.hooked import Step
+from workbench.models.inputs import as_tensor, keeping_gaps
 from workbench.models.points import HookPoint
 from workbench.models.sites import RowKind, layer_hook
 from workbench.models.taps import Layout, Sizes, Tap, TensorTap, watch, with_edit
@@ -39,6 +45,10 @@ with importing("TabPFN", "tabpfn"):
     )
 
 _TABLE = "batch pos cell d"
+_NO_HEAD = (
+    "This model has no output head for the queries' rows alone: from version 3, TabPFN classifies "
+    "by attending to the context's last stream."
+)
 
 
 @dataclass
@@ -76,8 +86,10 @@ class _PatternTap(Tap):
 class TabPFN(BarAdapter):
     module: Any
 
-    def __init__(self, module: Any, build: Build, bars: nn.Module) -> None:
+    def __init__(self, module: Any, build: Build, bars: nn.Module | None, max_classes: int) -> None:
         super().__init__(module, build, bars)
+        self.max_classes = max_classes
+        self._ranks_labels = getattr(module, "use_multiclass_target_encoding", False)
         self._is_table = hasattr(module, "blocks")
         if hasattr(module, "add_thinking_rows"):
             self.n_own_rows = module.add_thinking_rows.num_thinking_rows
@@ -137,30 +149,69 @@ class TabPFN(BarAdapter):
 
     def unembed(self, h: Tensor) -> Tensor:
         if self._is_table:
-            return self.module.output_projection(h)
+            return self._as_output(self.module.output_projection(h))
+        if not self.regresses:
+            raise MissingPart(_NO_HEAD)
         h = self.module.output_norm(h)
         if hasattr(self.module, "heads"):
             return self.module.heads.output_projection(self.module.heads.mlp_regression(h))
         return self.module.output_projection(h)
 
+    def output_from(self, h: Tensor, x: Any, y: Any, x_query: Any, n_classes: int = 0) -> Tensor:
+        if not (n_classes := self._n_classes(y, n_classes)):
+            return self.unembed(h)
+        if not self._is_table:
+            raise MissingPart(_NO_HEAD)
+        return self._by_class(self.unembed(h)[..., 0], y)[..., :n_classes, None]
+
+    def _slots(self, labels: Any, n_classes: int) -> Tensor:
+        """[batch, 1, class]: which of the network's outputs stands for each class.
+
+        Version 2 numbers the classes that its context has from 0, so the others come after them.
+        """
+        labels = torch.atleast_2d(as_tensor(labels, "y", self.device))
+        is_absent = (labels[..., None] != torch.arange(n_classes).to(labels)).all(1, keepdim=True)
+        return is_absent.int().argsort(stable=True).argsort().to(self.device)
+
+    def _by_class(self, outputs: Tensor, labels: Any) -> Tensor:
+        if not self._ranks_labels:
+            return outputs
+        return outputs.take_along_dim(self._slots(labels, outputs.shape[-1]), -1)
+
+    def in_units_of(self, base: Any, out: Any, x: Any, y: Any, x_query: Any) -> Any:
+        """A patch moves the network's outputs, and the base's labels say whose each one is."""
+        if not self._ranks_labels:
+            return out
+        outputs = out[..., 0].take_along_dim(self._slots(y, out.shape[2]).argsort(), -1)
+        return self._by_class(outputs, base)[..., None]
+
+    def task_tensors(self, x: Any, y: Any, x_query: Any) -> tuple[Tensor, Tensor, Tensor]:
+        return keeping_gaps(super().task_tensors, x, y, x_query)
+
     def _sizes(self, x: Tensor, y: Tensor, x_query: Tensor) -> Sizes:
         n_rows = self.n_own_rows + y.shape[1] + x_query.shape[1]
         return {**super()._sizes(x, y, x_query), "pos": n_rows}
 
-    def _run(self, x: Tensor, y: Tensor, x_query: Tensor) -> Tensor:
+    def _classify(self, x: Tensor, labels: Tensor, x_query: Tensor) -> Tensor:
+        return self._by_class(self._run(x, labels, x_query, "multiclass"), labels)
+
+    def _run(self, x: Tensor, y: Tensor, x_query: Tensor, task: str = "regression") -> Tensor:
         # The network centres x too, but in float32, which cannot hold a Unix time.
-        table = torch.cat([x, x_query], dim=1) - x.mean(1, keepdim=True)
+        table = torch.cat([x, x_query], dim=1) - x.nanmean(1, keepdim=True).nan_to_num(0)
         rows_first = self._typed(table.transpose(0, 1).contiguous())
         whole = PerformanceOptions(save_peak_memory_factor=None, use_chunkwise_inference=False)
         targets = self._typed(y.T.contiguous())
-        logits = self.module(rows_first, targets, task_type="regression", performance_options=whole)
+        logits = self.module(rows_first, targets, task_type=task, performance_options=whole)
         return logits.transpose(0, 1)
 
 
 def _sources() -> list[Any]:
-    """The package's lists of regressors, each with its repository and its default file."""
+    """The package's lists of files, each with its repository and its default."""
     getters = [name for name in dir(ModelSource) if name.startswith("get_")]
-    return [getattr(ModelSource, name)() for name in getters if "classifier" not in name]
+    return [
+        getattr(ModelSource, name)()
+        for name in sorted(getters, key=lambda name: "classifier" in name)
+    ]
 
 
 def _download(repository: str, file: str) -> Path:
@@ -170,9 +221,10 @@ def _download(repository: str, file: str) -> Path:
         return download(repository, file)
     known = [name for source in sources for name in source.filenames]
     if file not in known:
-        raise unknown(f"regressor in {repository}", file, known)
+        raise unknown(f"model in {repository}", file, known)
     path, version = get_cache_dir() / file, resolve_model_version(file)
-    outcome = download_model(path, version=version, which="regressor", model_name=file)
+    which: Any = "classifier" if "classifier" in file else "regressor"
+    outcome = download_model(path, version=version, which=which, model_name=file)
     if outcome != "ok":
         reason = " ".join(str(outcome[0]).split())
         raise DownloadFailed(f"TabPFN could not download {file}: {reason}")
@@ -191,13 +243,97 @@ def load(location: str) -> TabPFN:
         checkpoint = _read(path)
         version = checkpoint.get("architecture_name", "tabpfn_v2")
         architecture = ARCHITECTURES["tabpfn_v2_5" if version == "base" else version]
-        build = partial(
-            architecture.get_architecture, architecture.parse_config(checkpoint["config"])[0]
-        )
+        config = architecture.parse_config(checkpoint["config"])[0]
+        build = partial(architecture.get_architecture, config)
         saved = checkpoint["state_dict"]
         weights = {name: value for name, value in saved.items() if "criterion." not in name}
         module = with_weights(build, weights)
-        borders = saved.get("criterion.borders", getattr(module, "regression_borders", None))
-        if borders is None or getattr(module, "task_type", None) == "multiclass":
-            raise InputError(f"{location} is a classifier, and the workbench studies regression.")
-        return TabPFN(module, build, FullSupportBarDistribution(borders.clone()))
+        max_classes = config.max_num_classes if config.max_num_classes > 1 else 0
+        if max_classes and not hasattr(module, "heads"):  # version 3.5 has one for each task
+            return TabPFN(module, build, None, max_classes)
+        borders: Any = saved.get("criterion.borders", getattr(module, "regression_borders", None))
+        return TabPFN(module, build, FullSupportBarDistribution(borders.clone()), max_classes)
+
+
+class _TabPFNPreprocessing(Preprocessing):
+    trial_values = (np.nan, *range(1, 100))  # a category's code may have an input of its own
+
+    def __init__(self, estimator: Any, member: int) -> None:
+        if getattr(estimator, "is_constant_target_", False):
+            raise InputError("This estimator's y is constant, so it never runs its network.")
+        if estimator.fit_mode not in ("fit_preprocessors", "low_memory"):
+            raise InputError(
+                f"With fit_mode={estimator.fit_mode!r}, the estimator does not keep its table. "
+                "Fit it with the default, 'fit_preprocessors'."
+            )
+        super().__init__(estimator, member)
+        ensemble = self.copy.executor_.ensemble_preprocessor
+        if ensemble.subsample_row_indices is not None:
+            raise InputError(
+                "Each member of this estimator gets a subsample of the rows, so its context is not "
+                "your table. Fit it without SUBSAMPLE_SAMPLES, on fewer rows if need be."
+            )
+        self.config = ensemble.configs[member]
+        self.copy.to(self.copy.devices_[0])
+
+    @property
+    def n_members(self) -> int:
+        return len(self.copy.executor_.ensemble_preprocessor.configs)
+
+    def class_numbers(self) -> Array:
+        numbers = self.config.class_permutation
+        return np.arange(self.copy.n_classes_) if numbers is None else numbers
+
+    def sources(self) -> list[int]:
+        """A date, and then a text, gives way to several columns at the end."""
+        sources = list(range(self.copy.n_features_in_))
+        for step in (self.copy.date_transformer_, self.copy.text_transformer_):
+            expanded = sorted(step.fitted_columns_.items())
+            added = [sources[at] for at, column in expanded for _ in column.output_names]
+            sources = [s for at, s in enumerate(sources) if at not in step.fitted_columns_] + added
+        return sources
+
+    def numbers(self, table: Any) -> Array:
+        return self._given_to(self.copy.executor_, "iter_outputs", table)
+
+    def untransformed(self, y: Array) -> Array:
+        transform = self.config.target_transform
+        standardised = y if transform is None else transform.inverse_transform(y)
+        return self.copy.y_train_mean_ + self.copy.y_train_std_ * standardised
+
+    def transformed(self, numbers: Array) -> MemberTask:
+        """Members run in batches, in any order. So a stand-in for the network keeps what it is
+        given, and answers with the place where it kept it.
+        """
+        given: list[tuple[Tensor, Tensor]] = []
+
+        def keep(x: Tensor, y: Tensor, **options: Any) -> Tensor:
+            places = len(given) + torch.arange(x.shape[1])
+            given.extend(zip(x.unbind(1), y.reshape(len(y), -1).unbind(1), strict=True))
+            return places[None, :, None]
+
+        for network in self.copy.models_:
+            network.forward = keep
+        task = "multiclass" if hasattr(self.copy, "classes_") else "regression"
+        answers = list(self.copy.executor_.iter_outputs(numbers, autocast=False, task_type=task))
+        table, y = (part.cpu().double().numpy() for part in given[int(answers[self.member][0])])
+        return table[: len(y)], y, table[len(y) :]
+
+
+class TabPFNMember(Member, TabPFN):
+    def __init__(self, estimator: Any, member: int) -> None:
+        preprocessing = _TabPFNPreprocessing(estimator, member)
+        index = preprocessing.config._model_index
+        module, config = copy.deepcopy(estimator.models_[index]), estimator.configs_[index]
+        architecture: Any = inspect.getmodule(type(module))
+        bars = copy.deepcopy(getattr(estimator, "znorm_space_bardist_", None))
+        build = partial(architecture.get_architecture, config)
+        super().__init__(module, build, bars, config.max_num_classes)
+        self._adopt(preprocessing)
+
+    def _cells(self, x: Array) -> Array | None:
+        if not self._is_table:
+            return None
+        # Version 2 groups the inputs as they come; later ones first drop any that is constant.
+        is_kept = (x != x[0]).any(0) | (not hasattr(self.module, "add_thinking_rows"))
+        return np.where(is_kept, (is_kept.cumsum() - 1) // self.module.features_per_group, -1)
