@@ -8,7 +8,6 @@ import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -75,13 +74,15 @@ class Preprocessing:
         def stop(given: Any, **options: Any) -> None:
             raise _Intercepted(given)
 
+        setattr(owner, method, stop)
         try:
-            with mock.patch.object(owner, method, stop):
-                self.copy.predict(table)
+            self.copy.predict(table)
         except _Intercepted as stopped:
             return stopped.table
         except (ValueError, TypeError, LookupError) as error:
             raise InputError(f"The estimator does not take these rows: {error}") from error
+        finally:
+            delattr(owner, method)
         raise InputError("This estimator predicts without its network.")
 
     @cached_property
