@@ -156,8 +156,9 @@ def test_the_store_holds_the_pass_that_classifies(model):
 def test_probes_similarity_and_erasure(model):
     assert workbench.probe(model, OWN, controls=()).score.auc > 0.6
     assert "auc" in workbench.probe(model, DRAWN, targets=["y"], controls=()).table()
-    cka = workbench.layer_similarity(model, OWN, controls=False).table()
-    assert_allclose(cka["cka"] > 1 - 1e-6, cka["layer"] == cka["other_layer"])
+    for tasks in (OWN, DRAWN):
+        cka = workbench.layer_similarity(model, tasks, controls=False).table()
+        assert_allclose(cka["cka"] > 1 - 1e-6, cka["layer"] == cka["other_layer"])
     settings = {"n_tasks": 30, "targets": ["relevance_0"], "controls": False}
     moved = interventions.erasure_effect(model, DRAWN, **settings).table()["moved"]
     assert moved[0] == 0 < moved[1]
@@ -221,9 +222,28 @@ def test_an_autoencoder_is_scored_by_log_loss(model):
     assert (example.after.mean != example.before.mean).any() and example.plot().data
 
 
+@pytest.mark.slow
+def test_an_autoencoder_refuses_rows_of_more_classes_than_it_learnt():
+    settings = {"n_features": 4, "k": 2, "steps": 2, "controls": False}
+    autoencoder = workbench.train_autoencoder("dva-table", tasks=DRAWN, **settings)
+    assert autoencoder.encode(*TASK).shape == (6, 4)
+    with pytest.raises(InputError, match="other inputs or classes"):
+        autoencoder.report(DRAWN.replace(n_classes=(4,)))
+
+
+def test_probes_and_their_controls_take_missing_values():
+    incomplete = DRAWN.replace(options={"incomplete_share": 1.0})
+    assert np.isnan(incomplete.batch().x_query).any()
+    result = workbench.probe("dva-table", incomplete, targets=["y"], controls=["raw x"])
+    assert result.table()["auc"].notna().all()
+
+
+@pytest.mark.slow
 def test_tasks_of_the_other_kind_are_refused():
     with pytest.raises(MissingPart, match="no prediction of a number"):
         workbench.probe(attached(Classifier()), DRAWN.replace(n_classes=(0,)))
+    with pytest.raises(MissingPart, match="no prediction of a number"):
+        interventions.weight_lens(workbench.load(f"tabpfn:{peers.TRAINED_TABPFN}"))
     with pytest.raises(MissingPart, match="no classes"):
         workbench.collect(workbench.attach(Transformer()), DRAWN.replace(n_inputs=1), "h")
 
@@ -236,7 +256,6 @@ def test_the_trained_tabpfn_beats_chance_and_its_twin():
     shares = [(np.bincount(y.astype(int), minlength=3) + 1) / (len(y) + 3) for y in batch.y]
     chance = -np.log(np.take_along_axis(np.array(shares), batch.y_query.astype(int), 1)).mean()
     own, twin = (held_out_log_loss(network, fresh) for network in (model, model.untrained_twin()))
-    print(own, chance, twin)
     assert own < 0.85 * min(chance, twin)
 
 
@@ -252,5 +271,4 @@ def test_the_trained_tabpfn_classifies_a_real_table_through_its_estimator():
     for network in (model, model.untrained_twin()):
         by_label = network.predict_proba(*task)[:, np.argsort(model.classes)]
         aucs.append(roc_auc_score(species[1::2], by_label, multi_class="ovr"))
-    print(aucs)
     assert aucs[0] > 0.9 > aucs[1]

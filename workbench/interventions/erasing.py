@@ -24,7 +24,7 @@ from workbench.core.statistics import bootstrap
 from workbench.core.threads import one_thread
 from workbench.interventions.pairs import require_within_limits
 from workbench.interventions.runs import Hook, on_twin
-from workbench.models.activations.collection import read_columns
+from workbench.models.activations.collection import as_rows, read_columns
 from workbench.models.hooked import Hooked
 from workbench.models.registry import Model, as_model
 from workbench.models.twins import TWIN
@@ -67,7 +67,10 @@ def erasure(hook_name: str, pooled: Array, concept: Array) -> Hook:
     )
 
     def erase(activation: Tensor, hook: Any) -> Tensor:
-        return eraser(activation.cpu().double()).to(activation)
+        # The classes, cells or heads of a row may lie side by side in `pooled`.
+        rows = activation.cpu().double()
+        rows = rows if rows.shape[-1] == features.shape[1] else as_rows(rows)
+        return eraser(rows).to(activation).reshape(activation.shape)
 
     return hook_name, erase
 
@@ -143,7 +146,7 @@ def _erased(
         found = [
             read_columns(model, b.x, b.y, [column], b.periods, b.n_classes) for b in sample.batches
         ]
-        return np.concatenate([own[column] for own in found])
+        return np.concatenate([own[column].reshape(len(own[column]), -1) for own in found])
 
     def predictions() -> Iterator[Array]:
         for batch in fresh.batches:

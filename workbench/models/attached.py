@@ -256,7 +256,8 @@ class Attached(Foreign):
 
     def run_task(self, x: Tensor, y: Tensor, x_query: Tensor) -> Any:
         task = x.squeeze(2), y, x_query.squeeze(2)
-        return self(*(task if self._needs_batch else (p.to(self._a_weight()) for p in task)))
+        inputs = task if self._needs_batch else [part.to(self._a_weight()) for part in task]
+        return self(*inputs, **self.told(()))
 
     def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
         if self.is_forecaster:

@@ -316,7 +316,7 @@ class Hooked(NamedHooks):
 
     def run_task(self, x: Tensor, y: Tensor, x_query: Tensor) -> Any:
         """The output for what `task_tensors` returns, in whichever form the module takes it."""
-        return self(x, y, x_query)
+        return self(x, y, x_query, **self.told(()))
 
     def _predicted(self, x: Tensor, y: Tensor, x_query: Tensor) -> tuple[Tensor, Tensor]:
         return self.moments(self.run_task(x, y, x_query), y)

@@ -63,7 +63,7 @@ class ProbeTransfer(_ByLayers):
 
 def _layers(model: Hooked, tasks: TaskSet, site: str, progress: Progress) -> list[Array]:
     found = collect(model, tasks, model.layer_hooks(site), tasks.usual_pooling, progress=progress)
-    return list(found.arrays.values())
+    return [values.reshape(len(values), -1) for values in found.arrays.values()]
 
 
 @one_thread()

@@ -83,11 +83,17 @@ def _summary(batch: Batch) -> Array:
     return np.column_stack(columns)
 
 
+def _filled_queries(batch: Batch) -> Array:
+    """A missing value is its column's mean in the context."""
+    means = np.ma.masked_invalid(batch.x).mean(1, keepdims=True).filled(0)
+    return np.where(np.isnan(batch.x_query), means, batch.x_query)
+
+
 MODEL_FREE: dict[str, Callable[[Batch], Array]] = {
     PERIODOGRAM: _spectrum,
     RAW_Y: lambda batch: standardise(_in_order(batch)),
     SUMMARY: _summary,
-    RAW_X: lambda batch: batch.x_query,
+    RAW_X: _filled_queries,
 }
 _NEEDS = {
     PERIODOGRAM: "one input, and a label of the whole task",

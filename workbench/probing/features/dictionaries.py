@@ -38,6 +38,11 @@ class Dictionary:
         raise NotImplementedError
 
     def centred(self, rows: Tensor) -> Tensor:
+        if rows.shape[-1] != self.baseline.shape[1]:
+            raise InputError(
+                f"These rows are {rows.shape[-1]} wide, and the autoencoder's are "
+                f"{self.baseline.shape[1]}. Its tasks had other inputs or classes."
+            )
         return rows - self.baseline.to(rows)
 
 
@@ -100,7 +105,7 @@ class Principal(Dictionary):
 
     @classmethod
     def fit(cls, baseline: Tensor, rows: Tensor, k: int) -> Self:
-        centred = (rows - baseline.to(rows)).flatten(0, 1).cpu().double()
+        centred = Dictionary(baseline).centred(rows).flatten(0, 1).cpu().double()
         _, by_rising_variance = torch.linalg.eigh(centred.T @ centred)
         return cls(baseline, by_rising_variance.flip(1).float().to(rows), k)
 
