@@ -57,7 +57,7 @@ def _distances(x: Array, n_context: int) -> Array:
     """[task, point], for x of [task, point, n_inputs]."""
     nearest = np.empty(x.shape[:2])
     for task, points in enumerate(x):
-        gaps = np.linalg.norm(points[:, None] - points[:n_context], axis=2)
+        gaps = np.linalg.norm(np.nan_to_num(points[:, None] - points[:n_context]), axis=2)
         np.fill_diagonal(gaps, np.inf)
         nearest[task] = gaps.min(1)
     return nearest
