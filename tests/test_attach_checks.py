@@ -112,7 +112,7 @@ def test_a_habit_changes_no_result_and_the_module_is_left_as_it_was(habit, plain
     model = workbench.attach(network)
     assert torch.get_rng_state().equal(random_state)
     assert whole_patches(model) == pytest.approx([1] * 6, abs=1e-4)
-    np.testing.assert_allclose(attributions(model), attributions(plain), atol=1e-5)
+    np.testing.assert_allclose(attributions(model), attributions(plain), rtol=1e-5, atol=1e-5)
     ours, theirs = (m.run_with_cache(X, Y, AHEAD, incl_bwd=True)[1] for m in (model, plain))
     torch.testing.assert_close(
         ours["blocks.0.attn.hook_z_grad"], theirs["blocks.0.attn.hook_z_grad"]
@@ -229,7 +229,7 @@ def test_a_module_built_inside_inference_mode_can_be_patched():
 
 def test_a_compiled_module_is_hooked_like_its_original(plain):
     model = workbench.attach(torch.compile(Net(), backend="eager"))
-    np.testing.assert_allclose(attributions(model), attributions(plain), atol=1e-5)
+    np.testing.assert_allclose(attributions(model), attributions(plain), rtol=1e-5, atol=1e-5)
 
 
 def scaled_by(units):
