@@ -194,6 +194,16 @@ TABLES = {
     "chronos-decoder": Layout(
         "chronos-decoder", "(?P<row>.+): (?P<column>.+)", "Gap closed", ".0f", True
     ),
+    "decisions": Layout(
+        "tables-decisions", "(?P<row>.+): (?P<column>agreement|response)", "Rule", ".2f", True
+    ),
+    "decisions-by-layer": Layout(
+        "tables-decisions", "(?P<row>.+): layer (?P<column>.+)", "Layer", ".2f"
+    ),
+    "decisions-knockout": Layout(
+        "tables-decisions", "(?P<row>blocking.+): (?P<column>loss .+)", "", ".2f", True
+    ),
+    "tables-large": Layout("tables-large", ".+ columns, (?P<row>.+): (?P<column>.+)", "Method"),
     "tables-rmse": Layout(
         _TABLE_FILES, f"{_TABLE_METHOD}: RMSE .+", "RMSE over the forest's", ".2f", True
     ),

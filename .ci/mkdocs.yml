@@ -49,11 +49,13 @@ nav:
       - docs/tables.md
       - docs/decoders.md
   - Looking inside:
+      - docs/inspect.md
       - docs/dashboard.md
       - docs/notebooks.md
       - docs/probing.md
       - docs/own-tasks.md
       - docs/m3.md
+      - docs/heads.md
       - docs/circuits.md
       - docs/features.md
       - docs/figures.md
@@ -61,6 +63,7 @@ nav:
       - docs/models.md
       - docs/spectral.md
       - docs/other-models.md
+      - docs/chronos.md
       - docs/attention.md
   - Results:
       - docs/findings.md

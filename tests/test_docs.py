@@ -25,7 +25,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-DOWNLOAD_A_MODEL = {"README.md", "chronos.md", "m3.md"}
+DOWNLOAD_A_MODEL = {"chronos.md", "m3.md"}
 WITH_PYTHON = [
     pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in DOWNLOAD_A_MODEL))
     for page in PAGES

@@ -89,7 +89,7 @@ def layer_lens(
     tasks = LENS_TASKS if tasks is None and is_like_a_gp else tasks
     column, measure = "mse", "MSE to the exact GP's mean"
     if is_like_a_gp and (not isinstance(tasks, TaskSet) or tasks.batch(0, 1).kernels[0]):
-        batch, kernels = tasks_with_kernels(tasks, n_tasks, seed)
+        batch, kernels = tasks_with_kernels(tasks or LENS_TASKS, n_tasks, seed)
         exact = _exact_means(batch, kernels)[:, None]
 
         def errors(network: Hooked) -> Array:
