@@ -14,7 +14,7 @@ from workbench.core.progress import Progress, silent
 from workbench.core.statistics import NORMAL_95
 from workbench.decoders.base import MAX_POINTS, Decoder, Loss, Stored, pick
 from workbench.decoders.spectra import Estimate, Spectra, spectrum_error, uncertainty_loss
-from workbench.decoders.windows import kept_points, onto_window, thin
+from workbench.decoders.windows import MAX_POINTS_TO_FACTOR, kept_points, onto_window, thin
 from workbench.kernels import bank
 from workbench.kernels.decoded import DecodedKernel, Uncertainty
 from workbench.kernels.exact import cholesky
@@ -22,7 +22,6 @@ from workbench.kernels.families import ZERO, SpectralMixture
 from workbench.tasks import Batch, TaskSet
 
 _BACKFITTING_ROUNDS = 3
-_MAX_POINTS_TO_BACKFIT = 1000
 _ROWS_AT_ONCE = 96
 _ROWS_PER_STEP = 96
 
@@ -205,7 +204,7 @@ def stored_batch(stored: Stored, rng: np.random.Generator) -> tuple[Batch, Array
 
 def _backfit(decoder: BankDecoder, x: Array, y: Array, refine: bool) -> DecodedKernel:
     """Decode each input with the others as noise, subtract the others' fits, and decode again."""
-    x, y = thin(x, y, _MAX_POINTS_TO_BACKFIT)
+    x, y = thin(x, y, MAX_POINTS_TO_FACTOR)
     y = y - y.mean(1, keepdims=True)
     residuals = [y] * x.shape[1]
     for round_ in range(_BACKFITTING_ROUNDS):

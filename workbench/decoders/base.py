@@ -155,7 +155,9 @@ class Decoder(nn.Module):
 
     def _check_refinement(self, refine: bool) -> None:
         if refine and not self.can_refine:
-            raise InputError(f"Refining needs a spectral or density decoder, not {self.name!r}.")
+            raise InputError(
+                f"Refining needs a spectral, density or lengthscales decoder, not {self.name!r}."
+            )
 
     def _decode(self, x: Array, y: Array, refine: bool) -> DecodedKernel:
         """For checked x, [points, n_inputs], and y, [M, points]."""

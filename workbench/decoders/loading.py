@@ -11,6 +11,7 @@ from workbench.decoders.base import Decoder, DecoderConfig
 from workbench.decoders.density import DensityDecoder
 from workbench.decoders.filterbank import StoredFilterBank
 from workbench.decoders.filterbank_summed import LocalFilterBank, PooledFilterBank
+from workbench.decoders.lengthscales import LengthscaleDecoder
 from workbench.decoders.patches import PatchDecoder
 from workbench.decoders.peaks import PeakDecoder
 from workbench.decoders.refiner import STEPS, Refiner
@@ -27,6 +28,7 @@ ARCHITECTURES: dict[str, type[Decoder]] = {
     "series": SeriesDecoder,
     "density": DensityDecoder,
     "patches": PatchDecoder,
+    "lengthscales": LengthscaleDecoder,
     "peaks": PeakDecoder,
     "filterbank": StoredFilterBank,
     "filterbank-pooled": PooledFilterBank,

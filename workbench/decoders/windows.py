@@ -8,6 +8,8 @@ from workbench.core.arrays import Array, as_finite, as_points
 from workbench.core.errors import InputError
 
 MIN_POINTS = 12
+MAX_POINTS_TO_FACTOR = 1000
+"""Of several inputs, whose decoding factors a Gram matrix many times."""
 _SHORTEST_UNSTRETCHED_SPAN = 1.2
 
 

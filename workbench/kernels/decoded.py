@@ -18,13 +18,14 @@ from workbench.core.specs import Spec
 from workbench.core.threads import one_thread
 from workbench.kernels.damped import DampedMixture
 from workbench.kernels.exact import Prediction, posterior
-from workbench.kernels.families import Additive, Kernel, Rng, SpectralMixture
+from workbench.kernels.families import ARD, Additive, Kernel, Rng, SpectralMixture, WithLevel
 from workbench.kernels.offsets import DAY_RULES, SHIFT, Offset, offset_levels, offset_variances
 
 _LEVEL_OVER_VARIANCE = 1e8
 """A constant term this much larger than the signal is as good as a flat prior on the level."""
 _LEVEL_OVER_NOISE = 1e11
 """Beyond this, rounding in a float64 Gram matrix would rival the noise."""
+Form = Literal["additive", "ard"]
 
 
 class Uncertainty(Spec):
@@ -69,10 +70,15 @@ class _Stored(Spec):
     input_names: ColumnNames | None = None
     offsets: list[_StoredOffset]
     start: float | None
+    form: Form
 
 
 def _with_no_offsets(version_1: dict[str, Any]) -> dict[str, Any]:
     return {**version_1, "offsets": [], "start": None}
+
+
+def _as_additive(version_2: dict[str, Any]) -> dict[str, Any]:
+    return {**version_2, "form": "additive"}
 
 
 def _on_own_clock(x: Any) -> Any:
@@ -87,7 +93,10 @@ def _on_own_clock(x: Any) -> Any:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DecodedKernel(Kernel, Result):
-    """A spectral mixture for each input, summed. `kernel(x1, x2)` leaves the noise out."""
+    """A spectral mixture for each input, summed, or an RBF with a lengthscale for each input.
+
+    `form` says which. `kernel(x1, x2)` leaves the noise out.
+    """
 
     parts: tuple[SpectralMixture, ...]
     noise_std: float
@@ -103,6 +112,23 @@ class DecodedKernel(Kernel, Result):
     """The special days and shifts of level that `discover` found, which `predict` adds."""
     start: float | None = None
     """The x before which y was zero, if the series began late."""
+    form: Form = "additive"
+    """In the form "ard" the inputs interact: k = v exp(−½ Σ τ²/ℓ²).
+
+    Each part is then one peak at frequency 0, with bandwidth 1/2πℓ and its input's share of v.
+    """
+
+    def __post_init__(self) -> None:
+        if self.form == "ard":
+            is_rbf = all(
+                type(part) is SpectralMixture and part.frequencies.tolist() == [0]
+                for part in self.parts
+            )
+            if not (is_rbf and self.total_variance):
+                raise InputError(
+                    "A kernel of the form 'ard' needs some variance, and for each input one "
+                    "Gaussian peak at frequency 0."
+                )
 
     @property
     def n_inputs(self) -> int:
@@ -125,6 +151,23 @@ class DecodedKernel(Kernel, Result):
         return np.array([part.weights.sum() for part in self.parts]) / (self.total_variance or 1)
 
     @property
+    def lengthscales(self) -> Array:
+        """Of a kernel of the form "ard", in each input's units; a constant input's is infinite."""
+        if self.form != "ard":
+            raise InputError(
+                "This kernel is additive: see its `parts`, or decode with decoder='lengthscales'."
+            )
+        bandwidths = np.concatenate([part.bandwidths for part in self.parts])
+        with np.errstate(divide="ignore"):
+            return 1 / (2 * np.pi * bandwidths)
+
+    @property
+    def _covariance(self) -> Kernel:
+        if self.form == "ard":
+            return ARD(self.lengthscales, self.total_variance)
+        return Additive(self.parts)
+
+    @property
     def _has_dated_terms(self) -> bool:
         return bool(self.offsets) or self.start is not None
 
@@ -135,10 +178,10 @@ class DecodedKernel(Kernel, Result):
         return as_points(as_numbers(x)[0] if self.x_unit == DAYS else x)
 
     def gram(self, a: Array, b: Array) -> Array:
-        return Additive(self.parts).gram(a, b)
+        return self._covariance.gram(a, b)
 
     def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
-        return Additive(self.parts).features(rng, n)
+        return self._covariance.features(rng, n)
 
     @one_thread()
     def predict(self, x: Any, y: Any, x_query: Any) -> Prediction:
@@ -173,24 +216,27 @@ class DecodedKernel(Kernel, Result):
         if self.total_variance + self.noise_std == 0:
             mean = level + np.zeros(len(x_query))
             return Prediction(mean, np.zeros_like(mean))
-        unknown_level = SpectralMixture(np.array([self.total_variance]), np.zeros(1), np.zeros(1))
-        kernel = Additive((self.parts[0] + unknown_level, *self.parts[1:]))
+        kernel = WithLevel(self._covariance, self.total_variance)
         centred = posterior(kernel, x, values - level, x_query, self.noise_std)
         return Prediction(centred.mean + level, centred.std)
 
     def table(self) -> pd.DataFrame:
-        """A row for each component of each input's spectrum."""
+        """A row for each component of each input's spectrum, with `lengthscale` if "ard"."""
         columns = [
             {"frequency": part.frequencies, "bandwidth": part.bandwidths, "weight": part.weights}
             for part in self.parts
         ]
         tables = [pd.DataFrame({"input": number, **own}) for number, own in enumerate(columns)]
-        return pd.concat(tables, ignore_index=True)
+        table = pd.concat(tables, ignore_index=True)
+        return table.assign(lengthscale=self.lengthscales) if self.form == "ard" else table
 
     def plot(self) -> Any:
-        """The spectral density of each input."""
+        """The spectral density of each input; in the form "ard", its relevance and lengthscale."""
         from workbench.kernels import plots
 
+        if self.form == "ard":
+            table = self.table().assign(relevance=self.relevance)
+            return plots.lengthscales_figure(table, self.input_names)
         return plots.kernel_figure(self.parts, self.table(), self.x_unit)
 
     def _caption(self) -> str:
@@ -206,7 +252,7 @@ class DecodedKernel(Kernel, Result):
         stored = _Stored.parse({**vars(self), "parts": parts, "offsets": offsets}).plain()
         if not self.input_names:
             del stored["input_names"]
-        return versioned_json("kernel", stored, version=2)
+        return versioned_json("kernel", stored, version=3)
 
     def save(self, path: str | Path) -> None:
         """Write a JSON file that `load_kernel` opens."""
@@ -245,17 +291,22 @@ class DecodedKernel(Kernel, Result):
 
         The noise belongs to the likelihood: set its `noise` to `kernel.noise_std**2`. The kernel
         holds a large constant term for y's unknown level. `level=False` gives the bare
-        `SpectralMixtureKernel`, or their sum for several inputs.
+        `SpectralMixtureKernel`, or their sum for several inputs, or in the form "ard" a scaled
+        `RBFKernel`.
         """
-        from workbench.kernels.gpytorch_export import mixture_kernel, with_level
+        from workbench.kernels.gpytorch_export import ard_kernel, mixture_kernel, with_level
 
         self._refuse_to_drop(self._has_dated_terms)
-        bare = mixture_kernel([part.as_gaussians() for part in self.parts])
+        if self.form == "ard":
+            bare = ard_kernel(self.lengthscales, self.total_variance)
+        else:
+            bare = mixture_kernel([part.as_gaussians() for part in self.parts])
         return with_level(bare, self._level_variance()) if level else bare
 
     def __repr__(self) -> str:
+        form = f"form={self.form!r}, " if self.n_inputs > 1 else ""
         return (
-            f"DecodedKernel(source={self.source!r}, refined={self.refined}, "
+            f"DecodedKernel(source={self.source!r}, {form}refined={self.refined}, "
             f"n_inputs={self.n_inputs}, variance={self.total_variance:.3g}, "
             f"noise_std={self.noise_std:.3g})"
         )
@@ -263,7 +314,7 @@ class DecodedKernel(Kernel, Result):
 
 def load_kernel(path: str | Path) -> DecodedKernel:
     """Open a file from a kernel's `save`, or from `workbench discover --save`."""
-    body = read_versioned(Path(path), "kernel", migrations=[_with_no_offsets])
+    body = read_versioned(Path(path), "kernel", migrations=[_with_no_offsets, _as_additive])
     stored = _Stored.parse(body, path)
     parts = tuple(part.build() for part in stored.parts)
     offsets = tuple(offset.build() for offset in stored.offsets)

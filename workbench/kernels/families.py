@@ -352,5 +352,24 @@ class ARD(Kernel):
         return drawn, np.full(n, self.variance / n)
 
 
+@dataclass(frozen=True)
+class WithLevel(Kernel):
+    """A kernel plus a constant term, which stands for y's unknown level."""
+
+    kernel: Kernel
+    level_var: float
+
+    @property
+    def n_inputs(self) -> int:
+        return self.kernel.n_inputs
+
+    def gram(self, a: Array, b: Array) -> Array:
+        return self.kernel.gram(a, b) + self.level_var
+
+    def features(self, rng: Rng, n: int) -> tuple[Array, Array]:
+        frequencies, variances = self.kernel.features(rng, n)
+        return np.pad(frequencies, [(0, 1), (0, 0)]), np.append(variances, self.level_var)
+
+
 ZERO = SpectralMixture(np.empty(0), np.empty(0), np.empty(0))
 """The kernel of an input that does not matter."""

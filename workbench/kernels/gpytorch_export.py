@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.core.arrays import Array
 from workbench.core.errors import InputError, missing_extra
 from workbench.kernels.families import SpectralMixture
 
@@ -18,6 +19,7 @@ except ImportError:
     raise missing_extra("GPyTorch", "gpytorch") from None
 
 _NEAR_ZERO = 1e-300
+_NEAR_INFINITY = 1e100
 _ENTRIES_AT_ONCE = 20_000
 """Of a Gram matrix. GPyTorch holds each of them once for every one of some hundred components."""
 
@@ -61,6 +63,14 @@ def mixture_kernel(parts: Sequence[SpectralMixture]) -> gpytorch.kernels.Kernel:
         kernel.mixture_means, kernel.mixture_scales = values[1:, :, None, None]
         kernels.append(kernel)
     return kernels[0] if len(kernels) == 1 else gpytorch.kernels.AdditiveKernel(*kernels)
+
+
+def ard_kernel(lengthscales: Array, variance: float) -> gpytorch.kernels.Kernel:
+    rbf = gpytorch.kernels.RBFKernel(ard_num_dims=len(lengthscales))
+    kernel = gpytorch.kernels.ScaleKernel(rbf).double()
+    rbf.lengthscale = torch.tensor(lengthscales).clamp(max=_NEAR_INFINITY)
+    kernel.outputscale = torch.tensor(variance, dtype=torch.float64)
+    return kernel
 
 
 def with_level(kernel: gpytorch.kernels.Kernel, level_var: float) -> KernelWithLevel:

@@ -10,6 +10,8 @@ from workbench.kernels.families import ARD
 
 LOG_BOUNDS = {"lengthscale": (-4.0, 7.0), "std": (-4.0, 4.0), "noise_std": (-7.0, 1.0)}
 """For standardised inputs and y."""
+DOUBT_DEGREES = 4
+"""Of Student's t about a decoded log. Its heavy tails let the data overrule a wrong one."""
 _LEVEL_VARIANCE = 1.0
 """A constant term, which frees the level that was removed from y."""
 
@@ -39,18 +41,20 @@ def improved(
 ) -> Array:
     """The logs that `as_kernel` takes, for standardised x, [points, n_inputs], and z, [M, points].
 
-    With `doubt`, each log has a normal prior of that deviation about its `start`.
+    With `doubt`, each log has a Student's t prior of that scale about its `start`.
     """
     n_inputs = x.shape[1]
     first = np.log([*[n_inputs**0.5] * n_inputs, 1, 0.3]) if start is None else start
-    precision = 0 if doubt is None else doubt**-2.0
+    unit = np.ones_like(first) if doubt is None else doubt  # steps in these are well scaled
+    pull = 0 if doubt is None else DOUBT_DEGREES + 1
 
-    def cost(logs: Array) -> tuple[float, Array]:
-        value, gradient = _cost(logs, x, z)
-        pull = precision * (logs - first)
-        return value + 0.5 * pull @ (logs - first), gradient + pull
+    def cost(moves: Array) -> tuple[float, Array]:
+        value, gradient = _cost(first + unit * moves, x, z)
+        spread = DOUBT_DEGREES + moves**2
+        return value + pull / 2 * np.log(spread).sum(), unit * gradient + pull * moves / spread
 
     lengthscale, std, noise_std = LOG_BOUNDS.values()
-    bounds = [*[lengthscale] * n_inputs, std, noise_std]
+    bounds = (np.array([*[lengthscale] * n_inputs, std, noise_std]).T - first) / unit
     options = {"maxiter": steps, "maxfun": 2 * steps}
-    return optimize.minimize(cost, first, jac=True, bounds=bounds, options=options).x
+    found = optimize.minimize(cost, 0 * first, jac=True, bounds=bounds.T, options=options)
+    return first + unit * found.x

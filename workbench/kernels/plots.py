@@ -1,4 +1,4 @@
-"""Figures of a kernel's spectrum and of a prediction."""
+"""Figures of a kernel's spectrum or lengthscales, and of a prediction."""
 
 from collections.abc import Sequence
 from itertools import cycle
@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from workbench.core.columns import ColumnNames
 from workbench.core.plotting.data import stacked, with_table
-from workbench.core.plotting.theme import COLOURS, band, figure, line, text
+from workbench.core.plotting.theme import COLOURS, axis, band, figure, line, text
 from workbench.kernels.families import SpectralMixture
 from workbench.kernels.spectra import density
 
@@ -39,6 +40,20 @@ def kernel_figure(
     unit = text(x_unit or "units of x")
     drawn = figure(traces, f"frequency (1 / {unit})", "spectral density")
     return with_table(drawn, stacked(spectra, "input"))
+
+
+def lengthscales_figure(table: pd.DataFrame, names: ColumnNames | None) -> go.Figure:
+    """A bar of relevance for each input, since lengthscales in different units do not compare."""
+    bars = {
+        "type": "bar",
+        "x": table.input,
+        "y": table.relevance,
+        "text": [f"ℓ = {lengthscale:.3g}" for lengthscale in table.lengthscale],
+        "marker": {"color": COLOURS[0]},
+    }
+    labels = [text(name) for name in names or table.input]
+    inputs = axis("input", tickvals=table.input, ticktext=labels)
+    return with_table(figure([bars], inputs, "share of the variance"), table)
 
 
 def prediction_figure(table: pd.DataFrame) -> go.Figure:
