@@ -156,7 +156,7 @@ NEWER = replacing(b'"version": 1', b'"version": 2')
         ("model/config.json", NEWER, "upgrade"),
         ("model/config.json", replacing(b'"n_heads": 2', b'"n_heads": 4'), "edited"),
         ("kernel.json", lambda content: content[:-9], "not JSON"),
-        ("kernel.json", replacing(b'"version": 2', b'"version": 3'), "upgrade"),
+        ("kernel.json", replacing(b'"version": 3', b'"version": 4'), "upgrade"),
         ("kernel.json", replacing(b'"refined": false', b'"refined": true'), "edited"),
         ("activations/*/blocks*.npy", lambda content: content[:-9], "damaged"),
         ("activations/*/blocks*.npy", flip_a_bit, "edited"),
