@@ -29,7 +29,7 @@ def _has_fast_cycle(X: Array, y: Array) -> bool:
 
 
 class SpectralRegressor(RegressorMixin, BaseEstimator):
-    """Exact GP regression with a decoded kernel, `kernel_`, additive over the columns of X.
+    """Exact GP regression with a decoded kernel, `kernel_`, which is additive or has interactions.
 
     Where y has a cycle that is too fast for the decoder, the kernel is `discover`'s.
     """
