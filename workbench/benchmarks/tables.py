@@ -27,6 +27,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from workbench.benchmarks import Measurement, Settings, measured
+from workbench.benchmarks.kernels import kernels
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Setting
 from workbench.core.files import read_text
@@ -238,4 +239,5 @@ PARTS = {
     "short": partial(_compare, n_context=256, n_splits=3),
     "long": partial(_compare, n_context=2000, n_splits=2),
     "large": large,
+    "kernels": kernels,
 }
