@@ -37,6 +37,16 @@ class Content:
         raise NotImplementedError
 
 
+class Variable:
+    """An argument that the reader holds already, under this name."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
 class Call:
     """`Call(f, 1, b=2)` stands for `f(1, b=2)`. An argument may be a `Call` too.
 
@@ -138,7 +148,7 @@ def literal(value: Any) -> str:
             return literal(value.tolist())
         case float() if not math.isfinite(value):
             return f"float({str(value)!r})"
-        case None | str() | int() | float() | Call() | Content():
+        case None | str() | int() | float() | Call() | Content() | Variable():
             return repr(value)
         case PurePath():
             return repr(str(value))
