@@ -93,7 +93,29 @@ def _means(labels: pd.Series, target: Array) -> pd.DataFrame:
     return groups.sum().div(groups.size() + _PRIOR_ROWS, axis=0)
 
 
-def _by_target(labels: pd.Series, target: Array) -> tuple[_Categories, Array]:
+@dataclass(frozen=True)
+class TargetMeans(_Categories):
+    """Categories that stand for their mean target, through which a row also reaches a query."""
+
+    labels: pd.Series
+    score: Array
+    """[rows, 1]"""
+
+    @classmethod
+    def of(cls, labels: pd.Series, score: Array) -> "TargetMeans":
+        return cls(_means(labels, score)[0].to_dict(), labels, score)
+
+    def keeping(self, is_kept: Array) -> "TargetMeans":
+        return self.of(self.labels[is_kept], self.score[is_kept])
+
+    def pulls(self, column: pd.Series) -> Array:
+        """[len(column), rows]: how far each of the fitted rows moves each value."""
+        is_alike = _plain(column).to_numpy()[:, None] == self.labels.to_numpy()
+        gaps = self.score.T - np.nan_to_num(self(column))[:, None]
+        return is_alike * gaps / (is_alike.sum(1, keepdims=True) - 1 + _PRIOR_ROWS)
+
+
+def _by_target(labels: pd.Series, target: Array) -> tuple[TargetMeans, Array]:
     """The context's own rows get means from other rows, or the column would give their y away."""
     # With several classes, the direction in which the categories differ most.
     direction = np.linalg.svd(_means(labels, target), full_matrices=False).Vh[:1].T
@@ -104,7 +126,7 @@ def _by_target(labels: pd.Series, target: Array) -> tuple[_Categories, Array]:
     for fold in range(_N_FOLDS):
         is_held = folds == fold
         own[is_held] = labels[is_held].map(_means(labels[~is_held], score[~is_held])[0])
-    return _Categories(_means(labels, score)[0].to_dict()), own
+    return TargetMeans.of(labels, score), own
 
 
 def _fit_column(column: pd.Series, target: Array) -> tuple[_Quantity | _Categories, Array]:

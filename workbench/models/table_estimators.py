@@ -26,12 +26,12 @@ from workbench.models.table_columns import TableColumns
 MAX_ROWS = 50_000
 MAX_CONTEXT = 2500
 """Rows in one pass, whose time grows with their cube. A longer table is split."""
-_MAX_QUERIES = 2500
+MAX_QUERIES = 2500
 _KEPT_ON_EACH_SIDE = 0.6
 """The two sides of a split overlap, so that a query near the cut has neighbours across it."""
 
 
-def _as_frame(X: Any) -> pd.DataFrame:
+def as_frame(X: Any) -> pd.DataFrame:
     if not isinstance(X, pd.DataFrame):
         with as_input_errors():
             return pd.DataFrame(check_array(without_mask(X), dtype=None, ensure_all_finite=False))
@@ -58,8 +58,8 @@ def _regions(
     The cuts depend on the fitted table alone, so no query changes another's prediction.
     """
     if len(rows) <= MAX_CONTEXT or not len(queries):
-        for first in range(0, len(queries), _MAX_QUERIES):
-            yield rows, queries[first : first + _MAX_QUERIES]
+        for first in range(0, len(queries), MAX_QUERIES):
+            yield rows, queries[first : first + MAX_QUERIES]
         return
     rows = np.random.default_rng(0).permutation(rows)  # ties must not fall in the file's order
     column, order = _best_cut(x[rows], target[rows])
@@ -69,7 +69,47 @@ def _regions(
     yield from _regions(x, target, x_query, rows[-n_kept:], queries[~is_low])
 
 
-class _TableEstimator(BaseEstimator):
+def regions(x: Array, target: Array, x_query: Array) -> Iterator[tuple[Array, Array]]:
+    """The rows of x and of x_query in each pass. `target` is as for `TableColumns.fit`."""
+    last, last_query = (np.nan_to_num(part, nan=np.inf) for part in (x, x_query))
+    return _regions(last, target, last_query, np.arange(len(x)), np.arange(len(x_query)))
+
+
+def checked_rows(X: Any, y: Any) -> tuple[pd.DataFrame, Array]:
+    if y is None:
+        raise InputError("fit requires y to be passed, but the target y is None.")
+    table = as_frame(X)
+    with as_input_errors():
+        y = column_or_1d(without_mask(y), warn=True)
+        check_consistent_length(table, y)
+    if not 2 <= len(y) <= MAX_ROWS:
+        raise InputError(f"X has {len(y):,} sample(s), and fit takes 2 to {MAX_ROWS:,} rows.")
+    if n_missing := pd.isna(y).sum():
+        raise InputError(f"y is missing or NaN in {n_missing} row(s). Leave those rows out.")
+    return table, y
+
+
+def numbered_classes(y: Array) -> tuple[Array, Array]:
+    """The classes in order, and the number of each row's."""
+    y = pd.Series(y).infer_objects().to_numpy() if y.dtype == object else y
+    if y.dtype == object and not all(isinstance(label, str) for label in y):
+        raise InputError("Unknown label type: y's labels must be all text, or all numbers.")
+    with as_input_errors():
+        check_classification_targets(y)
+    classes, numbers = np.unique(y, return_inverse=True)
+    if len(classes) < 2:
+        raise InputError("y has only one class, and fit needs two or more.")
+    what = f"A table of {len(y):,} rows and {len(classes):,} classes"
+    require_memory(8 * len(y) * len(classes), what, "Is y an identifier?")
+    return classes, numbers
+
+
+def as_target(y: Array, n_classes: int) -> Array:
+    """[rows, 1], or each class's indicator."""
+    return (y[:, None] == np.arange(n_classes)).astype(float) if n_classes else y[:, None]
+
+
+class TableEstimator(BaseEstimator):
     def __init__(self, model: Model = "dva-table", device: str | None = None) -> None:
         self.model = model
         self.device = device
@@ -85,19 +125,6 @@ class _TableEstimator(BaseEstimator):
         if not isinstance(model, TablePFN):
             raise InputError(f"{type(self).__name__} needs table attention, as dva-table has.")
         return copy.deepcopy(model).to(widened(model.head.linear.weight))
-
-    def _checked(self, X: Any, y: Any) -> tuple[pd.DataFrame, Array]:
-        if y is None:
-            raise InputError("fit requires y to be passed, but the target y is None.")
-        table = _as_frame(X)
-        with as_input_errors():
-            y = column_or_1d(without_mask(y), warn=True)
-            check_consistent_length(table, y)
-        if not 2 <= len(y) <= MAX_ROWS:
-            raise InputError(f"X has {len(y):,} sample(s), and fit takes 2 to {MAX_ROWS:,} rows.")
-        if n_missing := pd.isna(y).sum():
-            raise InputError(f"y is missing or NaN in {n_missing} row(s). Leave those rows out.")
-        return table, y
 
     def _remember(self, table: pd.DataFrame, y: Array, target: Array) -> None:
         """Nothing is stored until all is checked, so a refused fit leaves the last one whole."""
@@ -115,13 +142,11 @@ class _TableEstimator(BaseEstimator):
     def _passes(self, X: Any, n_classes: int = 0) -> Iterator[tuple[Array, Array, torch.Tensor]]:
         """Which rows of X each pass predicts, its context's y, and its output."""
         check_is_fitted(self)
-        table = in_order(_as_frame(X), self._names)
+        table = in_order(as_frame(X), self._names)
         with as_input_errors():
             validate_data(self, table, reset=False, skip_check_array=True)
         x, x_query = self.X_train_, self.columns_(table)
-        last, last_query = (np.nan_to_num(part, nan=np.inf) for part in (x, x_query))
-        everything = np.arange(len(x)), np.arange(len(x_query))
-        for rows, queries in _regions(last, self._target, last_query, *everything):
+        for rows, queries in regions(x, self._target, x_query):
             y = self.y_train_[rows]
             with torch.no_grad(), threads_for(self.network_.n_layers * len(rows) ** 3):
                 out = self.network_(x[rows], y, x_query[queries], n_classes)
@@ -134,7 +159,7 @@ def _in_place(parts: list[tuple[Array, torch.Tensor]]) -> Array:
     return torch.cat(results).cpu().numpy()[np.concatenate(queries).argsort()]
 
 
-class TableRegressor(RegressorMixin, _TableEstimator):
+class TableRegressor(RegressorMixin, TableEstimator):
     """Predicts a number from a table of numbers, categories, text labels, dates and gaps.
 
     `fit` only reads the table. The model has seen no real data, and has no settings to tune.
@@ -143,9 +168,9 @@ class TableRegressor(RegressorMixin, _TableEstimator):
     @one_thread()
     def fit(self, X: Any, y: Any) -> Self:
         """X is a DataFrame or an array of up to 128 columns and 50,000 rows."""
-        table, y = self._checked(X, y)
+        table, y = checked_rows(X, y)
         y = as_finite(y, "y").copy()
-        self._remember(table, y, y[:, None])
+        self._remember(table, y, as_target(y, 0))
         return self
 
     @one_thread()
@@ -159,24 +184,15 @@ class TableRegressor(RegressorMixin, _TableEstimator):
         return (mean, std) if return_std else mean
 
 
-class TableClassifier(ClassifierMixin, _TableEstimator):
+class TableClassifier(ClassifierMixin, TableEstimator):
     """Predicts one of any number of classes, from the same tables as `TableRegressor`."""
 
     @one_thread()
     def fit(self, X: Any, y: Any) -> Self:
         """X is a DataFrame or an array of up to 128 columns and 50,000 rows."""
-        table, y = self._checked(X, y)
-        y = pd.Series(y).infer_objects().to_numpy() if y.dtype == object else y
-        if y.dtype == object and not all(isinstance(label, str) for label in y):
-            raise InputError("Unknown label type: y's labels must be all text, or all numbers.")
-        with as_input_errors():
-            check_classification_targets(y)
-        classes, numbers = np.unique(y, return_inverse=True)
-        if len(classes) < 2:
-            raise InputError("y has only one class, and fit needs two or more.")
-        what = f"A table of {len(y):,} rows and {len(classes):,} classes"
-        require_memory(8 * len(y) * len(classes), what, "Is y an identifier?")
-        self._remember(table, numbers, (numbers[:, None] == np.arange(len(classes))).astype(float))
+        table, y = checked_rows(X, y)
+        classes, numbers = numbered_classes(y)
+        self._remember(table, numbers, as_target(numbers, len(classes)))
         self.classes_ = classes
         return self
 

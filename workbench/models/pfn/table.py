@@ -21,13 +21,13 @@ _PATTERN_COPIES, _ROW_COPIES = 7, 6
 """How many arrays of each size a layer holds at once."""
 
 
-def _indicators(labels: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
+def _indicators(is_member: Tensor) -> tuple[Tensor, Tensor]:
     """Each class's centred indicator, [batch, n_context, class], and its share of the context."""
-    is_member = nn.functional.one_hot(as_labels(labels, n_classes), n_classes).to(labels)
+    _, n_context, n_classes = is_member.shape
     counts = is_member.sum(1, keepdim=True)
-    shares = (counts + 0.5) / (labels.shape[1] + 0.5 * n_classes)
+    shares = (counts + 0.5) / (n_context + 0.5 * n_classes)
     spread = (shares * (1 - shares)).mean(-1, keepdim=True).sqrt()
-    return (is_member - counts / labels.shape[1]) / spread, shares
+    return (is_member - counts / n_context) / spread, shares
 
 
 class TablePFN(HookedPFN):
@@ -58,10 +58,10 @@ class TablePFN(HookedPFN):
             "Use fewer rows or classes. TableRegressor and TableClassifier split a long table.",
         )
 
-    def _encode_target(self, y: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
+    def _encode_target(self, y: Tensor) -> tuple[Tensor, Tensor]:
         like = self.head.linear.weight
-        if n_classes:
-            z, shares = _indicators(y, n_classes)
+        if y.ndim == 3:
+            z, shares = _indicators(y)
             return self.y_encoder(z.to(like), shares.to(like))
         location, scale = location_and_scale(y)
         return self.y_encoder(((y - location) / scale).to(like), None)
@@ -71,12 +71,21 @@ class TablePFN(HookedPFN):
         x, y, x_query = self.task_tensors(x, y, x_query)
         self._require_room(x, x_query)
         self._require_solvable(x, x_query, n_classes)
+        if n_classes:
+            y = nn.functional.one_hot(as_labels(y, n_classes), n_classes).to(y)
+        return self.run_soft(x, y, x_query)
+
+    def run_soft(self, x: Tensor, y: Tensor, x_query: Tensor) -> Tensor:
+        """`forward` on checked tensors, with soft labels, [batch, n_context, class], for classes.
+
+        Unlike the number of a class, those have a gradient.
+        """
         places = self.x_encoder(x, x_query, self.head.linear.weight)
         k, q = places.tensor_split([x.shape[1]], dim=1)
         if is_hooked(self.hook_k, self.hook_q):
             k, q = self.hook_k(k), self.hook_q(q)
             places = torch.cat([k, q], dim=1)
-        v, description = self._encode_target(y, n_classes)
+        v, description = self._encode_target(y)
         v = self.hook_v(v)
         sources = Sources(q, k, places, v, self.column_encoder(k, v, places.shape[1]))
         resid = torch.cat([v, v.new_zeros(len(v), q.shape[1], *v.shape[2:])], 1) + description
