@@ -31,12 +31,12 @@ _KEPT_ON_EACH_SIDE = 0.6
 """The two sides of a split overlap, so that a query near the cut has neighbours across it."""
 
 
-def as_frame(X: Any) -> pd.DataFrame:
+def as_frame(X: Any, name: str = "X") -> pd.DataFrame:
     if not isinstance(X, pd.DataFrame):
         with as_input_errors():
             return pd.DataFrame(check_array(without_mask(X), dtype=None, ensure_all_finite=False))
     if X.empty:
-        raise InputError(f"X is empty: it has {len(X)} row(s) and {X.shape[1]} column(s).")
+        raise InputError(f"{name} is empty: it has {len(X)} row(s) and {X.shape[1]} column(s).")
     return X if column_names(X) is None else X.rename(columns=str)
 
 
@@ -109,6 +109,11 @@ def as_target(y: Array, n_classes: int) -> Array:
     return (y[:, None] == np.arange(n_classes)).astype(float) if n_classes else y[:, None]
 
 
+def in_float64(model: TablePFN) -> TablePFN:
+    """A copy: in float32, the order of the rows would show in the fourth digit."""
+    return copy.deepcopy(model).to(widened(model.head.linear.weight))
+
+
 class TableEstimator(BaseEstimator):
     def __init__(self, model: Model = "dva-table", device: str | None = None) -> None:
         self.model = model
@@ -120,11 +125,10 @@ class TableEstimator(BaseEstimator):
         return tags
 
     def _network(self) -> TablePFN:
-        """A copy in float64: in float32, the order of the rows would show in the fourth digit."""
         model = as_model(self.model, self.device)
         if not isinstance(model, TablePFN):
             raise InputError(f"{type(self).__name__} needs table attention, as dva-table has.")
-        return copy.deepcopy(model).to(widened(model.head.linear.weight))
+        return in_float64(model)
 
     def _remember(self, table: pd.DataFrame, y: Array, target: Array) -> None:
         """Nothing is stored until all is checked, so a refused fit leaves the last one whole."""
