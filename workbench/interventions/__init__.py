@@ -10,6 +10,7 @@ from workbench.interventions.circuits.messages import carried
 from workbench.interventions.circuits.search import find_circuit
 from workbench.interventions.editing import steer_frequency
 from workbench.interventions.erasing import erasure, erasure_effect, steering
+from workbench.interventions.explaining.explanation import explain
 from workbench.interventions.heads import head_scores, knockout
 from workbench.interventions.layers import layer_surgery
 from workbench.interventions.lenses import frequency_responses, layer_lens, solver_lens
@@ -39,6 +40,7 @@ __all__ = [
     "effective_weights",
     "erasure",
     "erasure_effect",
+    "explain",
     "find_circuit",
     "find_directions",
     "frequency_responses",
