@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from workbench.benchmarks import Measurement, Settings, measured
+from workbench.benchmarks import Measurement, Settings, explanations, measured
 from workbench.core.errors import InputError, Setting
 from workbench.core.files import read_text
 from workbench.core.statistics import bootstrap, mean_interval
@@ -113,4 +113,6 @@ PARTS = {
     "short": partial(_compare, n_context=256, n_splits=3),
     "long": partial(_compare, n_context=2000, n_splits=2),
     "large": large,
+    "explanations": lambda settings: explanations.columns(settings, _tables(settings)),
+    "row-explanations": lambda settings: explanations.rows(settings, _tables(settings)),
 }
