@@ -145,11 +145,16 @@ def without_columns(
 
 
 def column_deletion(
-    predictor: Predictor, outputs: Array, signs: Array, shares: Array, background: Array, seed: int
+    predictor: Predictor,
+    outputs: Array,
+    signs: Array,
+    shares: Array,
+    background: Array,
+    rng: np.random.Generator,
 ) -> DeletionCurves:
     """`signs` says in which direction each prediction lies from its baseline."""
     queries = tested_queries(len(outputs))
-    random = np.random.default_rng(seed).random((len(queries), N_RANDOM_ORDERS, shares.shape[1]))
+    random = rng.random((len(queries), N_RANDOM_ORDERS, shares.shape[1]))
     priorities = np.concatenate([(signs[:, None] * shares)[queries, None], random], axis=1)
     values = without_columns(predictor, queries, outputs, priorities, background)
     shifts = (signs[queries, None, None] * (values[..., :1] - values)).swapaxes(0, 1)
@@ -157,9 +162,14 @@ def column_deletion(
 
 
 def row_deletion(
-    predictor: Predictor, outputs: Array, signs: Array, shares: Array, seed: int, progress: Progress
+    predictor: Predictor,
+    outputs: Array,
+    signs: Array,
+    shares: Array,
+    rng: np.random.Generator,
+    progress: Progress,
 ) -> DeletionCurves:
-    queries, rng = tested_queries(len(outputs)), np.random.default_rng(seed)
+    queries = tested_queries(len(outputs))
     counts = np.unique([0, *(max(round(s * predictor.n_rows), 1) for s in _DELETED_SHARES)])
 
     def shifts(asking: Array, order: Array) -> Array:

@@ -1,7 +1,7 @@
 """`explain`, and its result."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,19 @@ from workbench.core.errors import InputError, Setting, unknown
 from workbench.core.memory import require_memory
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.threads import one_thread
-from workbench.interventions.explaining import contributions
-from workbench.interventions.explaining.contributions import DeletionCurves
+from workbench.interventions.explaining.contributions import (
+    DeletionCurves,
+    background_cells,
+    column_deletion,
+    row_deletion,
+    row_effects,
+    shapley_values,
+)
 from workbench.interventions.explaining.predictors import Predictor, predictor_of
 from workbench.tasks.own_labels import require_count
 
-TABLES = ("columns", "rows", "predictions", "layers", "column deletion", "row deletion")
+_DELETED = {"column deletion": "columns", "row deletion": "rows"}
+TABLES = ("columns", "rows", "predictions", "layers", *_DELETED)
 DEFAULT_BACKGROUND = 8
 _MIN_ROWS = 3
 _BYTES_PER_ROW_EFFECT = 64
@@ -67,42 +74,36 @@ class PredictionExplanation(Result):
     _by_column: Array
     _n_background: int
     _seed: int
-    _progress: Progress
+    _computed: dict[str, Any] = field(default_factory=dict)
 
-    def _unchanged(self) -> Predictor:
-        now = self._predictor.predict(self._predictor.queries)
-        now = now[range(len(now)), self._outputs]
-        if not np.allclose(now, self._predictions, rtol=0, atol=1e-4 * self._predictor.y.std()):
-            raise InputError("The model's weights or hooks have changed. Call explain again.")
-        return self._predictor
+    def _once(self, key: str, compute: Callable[[Predictor], Any]) -> Any:
+        if key not in self._computed:
+            predictor = self._predictor
+            now = predictor.predict(predictor.queries)[range(len(self._outputs)), self._outputs]
+            if not np.allclose(now, self._predictions, atol=1e-4 * predictor.y.std()):
+                raise InputError("The model's weights or hooks have changed. Call explain again.")
+            self._computed[key] = compute(predictor)
+        return self._computed[key]
 
-    @property
-    def _signs(self) -> Array:
-        return np.where(self._predictions < self._baselines, -1, 1)
-
-    @cached_property
-    def _by_row(self) -> tuple[Array, Array]:
+    def _by_row(self, progress: Progress) -> tuple[Array, Array]:
         n_effects = len(self._outputs) * self._predictor.n_rows
         what = f"A table of {n_effects:,} contributions of rows"
         require_memory(_BYTES_PER_ROW_EFFECT * n_effects, what, "Explain fewer rows at once.")
-        return contributions.row_effects(self._unchanged(), self._outputs, self._progress)
+        return self._once("rows", lambda own: row_effects(own, self._outputs, progress))
 
-    @cached_property
-    def _by_layer(self) -> dict[int, Array]:
-        return self._unchanged().by_layer()
+    def _deletion(self, kind: str, progress: Progress) -> DeletionCurves:
+        outputs, signs = self._outputs, np.where(self._predictions < self._baselines, -1, 1)
+        # The test draws its own background, so it does not share the explanation's chance errors.
+        rng = np.random.default_rng([self._seed, 1])
 
-    @cached_property
-    def _column_deletion(self) -> DeletionCurves:
-        # Another background, so that the test does not share the explanation's chance errors.
-        predictor, rng = self._unchanged(), np.random.default_rng([self._seed, 1])
-        background = contributions.background_cells(predictor, self._n_background, rng)
-        tested = self._outputs, self._signs, self._by_column
-        return contributions.column_deletion(predictor, *tested, background, self._seed)
+        def curves(predictor: Predictor) -> DeletionCurves:
+            if kind == "row deletion":
+                effects = self._by_row(progress)[0]
+                return row_deletion(predictor, outputs, signs, effects, rng, progress)
+            background = background_cells(predictor, self._n_background, rng)
+            return column_deletion(predictor, outputs, signs, self._by_column, background, rng)
 
-    @cached_property
-    def _row_deletion(self) -> DeletionCurves:
-        tested = self._outputs, self._signs, self._by_row[0]
-        return contributions.row_deletion(self._unchanged(), *tested, self._seed, self._progress)
+        return self._once(kind, curves)
 
     def _for_each_query(self, **columns: Any) -> pd.DataFrame:
         """Each of `columns` has the first query's entries, then the second's, and so on."""
@@ -122,8 +123,8 @@ class PredictionExplanation(Result):
             contribution=self._by_column.ravel(),
         )
 
-    def _rows_table(self) -> pd.DataFrame:
-        (effects, is_exact), predictor = self._by_row, self._predictor
+    def _rows_table(self, progress: Progress) -> pd.DataFrame:
+        (effects, is_exact), predictor = self._by_row(progress), self._predictor
         y = predictor.y if predictor.classes is None else predictor.classes[predictor.y]
         return self._for_each_query(
             row=self._tiled(self._names.rows),
@@ -133,27 +134,26 @@ class PredictionExplanation(Result):
         )
 
     def _layers_table(self) -> pd.DataFrame:
-        values = np.stack(list(self._by_layer.values()), axis=1)
+        lens = self._once("layers", lambda predictor: predictor.by_layer())
+        values = np.stack(list(lens.values()), axis=1)
         own = values[range(len(values)), :, self._outputs]
-        layers = self._tiled(pd.Index(self._by_layer))
+        layers = self._tiled(pd.Index(list(lens)))
         return self._for_each_query(layer=layers, prediction=own.ravel())
 
     @one_thread()
-    def table(self, kind: str = "columns") -> pd.DataFrame:
+    def table(self, kind: str = "columns", *, progress: Progress = in_notebook) -> pd.DataFrame:
         """Of "columns", "rows", "predictions", "layers", "column deletion" or "row deletion"."""
         match kind:
             case "columns":
                 return self._columns_table()
             case "rows":
-                return self._rows_table()
+                return self._rows_table(progress)
             case "predictions":
                 return self._for_each_query(prediction=self._predictions, baseline=self._baselines)
             case "layers":
                 return self._layers_table()
-            case "column deletion":
-                return _deletion_table(self._column_deletion)
-            case "row deletion":
-                return _deletion_table(self._row_deletion)
+            case "column deletion" | "row deletion":
+                return _deletion_table(self._deletion(kind, progress))
         raise unknown("table", kind, TABLES)
 
     def _position(self, query: Any) -> int:
@@ -183,10 +183,12 @@ class PredictionExplanation(Result):
     @one_thread()
     def sentence(self) -> str:
         """The first prediction in words, and how both explanations fare in their tests."""
-        tests = _verdict(self._column_deletion, "columns"), _verdict(self._row_deletion, "rows")
+        tests = (_verdict(self._deletion(kind, in_notebook), of) for kind, of in _DELETED.items())
         return " ".join([self._headline(0), *tests])
 
-    def plot(self, kind: str | None = None, query: Any = None) -> Any:
+    def plot(
+        self, kind: str | None = None, query: Any = None, *, progress: Progress = in_notebook
+    ) -> Any:
         """One of the tables, or else the columns and the rows, each above its deletion curve.
 
         `query` is the index of a row of X_new, and by default the first.
@@ -195,14 +197,15 @@ class PredictionExplanation(Result):
 
         position = self._position(query)
         if kind is None:
-            return plots.overview({own: self.plot(own, query) for own in plots.OVERVIEW})
-        table = self.table(kind)
+            return plots.overview(
+                {own: self.plot(own, query, progress=progress) for own in plots.OVERVIEW}
+            )
+        table = self.table(kind, progress=progress)
         if kind == "predictions":
             return plots.predictions_figure(table)
-        if kind.endswith("deletion"):
-            what = kind.replace(" deletion", "s")
-            curves = self._column_deletion if what == "columns" else self._row_deletion
-            return plots.deletion_figure(table, what, _verdict(curves, what))
+        if what := _DELETED.get(kind):
+            verdict = _verdict(self._deletion(kind, progress), what)
+            return plots.deletion_figure(table, what, verdict)
         size = len(table) // len(self._outputs)
         own, measure = table.iloc[position * size :][:size], self._measure(position)
         if kind == "columns":
@@ -255,9 +258,7 @@ def explain(
     if predictor.n_rows < _MIN_ROWS:
         raise InputError(f"X needs {_MIN_ROWS} or more rows, so that one can be left out.")
     output = None if label is None else _output_of(predictor, label)
-    shares, baselines, predictions = contributions.shapley_values(
-        predictor, n_background, seed, progress
-    )
+    shares, baselines, predictions = shapley_values(predictor, n_background, seed, progress)
     queries = range(len(predictions))
     outputs = predictions.argmax(1) if output is None else np.full(len(queries), output)
     return PredictionExplanation(
@@ -269,5 +270,4 @@ def explain(
         shares[queries, :, outputs],
         n_background,
         seed,
-        progress,
     )

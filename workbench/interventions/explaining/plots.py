@@ -71,6 +71,30 @@ def predictions_figure(table: pd.DataFrame) -> go.Figure:
     return with_table(figure(traces, axis("row", type="category"), "prediction"), table)
 
 
+def held_out_figure(table: pd.DataFrame, target: str, chosen: Any) -> go.Figure:
+    """Each prediction against the truth. For classes, the probability that the true one gets."""
+    has_classes, traces = "probability" in table, []
+    if has_classes:
+        codes, classes = pd.factorize(table["y"], sort=True)
+        across = codes + np.random.default_rng(0).uniform(-0.3, 0.3, len(codes))
+        ticks = {
+            "tickvals": np.arange(len(classes)),
+            "ticktext": [text(_short(c)) for c in classes],
+        }
+        up, axes = table["probability"], (axis(text(target), **ticks), "true class's probability")
+    else:
+        across, up, axes = table["y"].to_numpy(), table["prediction"], (text(target), "prediction")
+        ends = [across.min(), across.max()]
+        traces.append(line(ends, ends, "no error", GREY, "dash", hoverinfo="skip"))
+    rows, is_chosen = [str(row) for row in table["row"]], (table["row"] == chosen).to_numpy()
+    hover: dict[str, Any] = {"hovertext": [f"row {text(row)}" for row in rows], "hoverinfo": "text"}
+    traces.append(dots(across, up, "held-out rows", BLUE, 7, customdata=rows, opacity=0.6, **hover))
+    if is_chosen.any():
+        name = f"row {text(chosen)}"
+        traces.append(dots(across[is_chosen], up[is_chosen], name, RED, 12, hoverinfo="skip"))
+    return with_table(figure(traces, *axes), table)
+
+
 def deletion_figure(table: pd.DataFrame, what: str, verdict: str) -> go.Figure:
     deleted = table["deleted"]
     traces = [

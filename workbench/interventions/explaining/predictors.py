@@ -347,16 +347,15 @@ def _is_fitted(estimator: Any) -> bool:
 
 
 def holds_classes(y: Array) -> bool:
-    """Labels, two values, or up to ten integers that count from 0 or 1."""
+    """Labels, two whole numbers, or up to ten integers that count from 0 or 1."""
     values = pd.Series(y).infer_objects()
     if values.dtype.kind not in "iuf":
         return True
-    levels = np.unique(values)
-    is_counted = levels[0] in (0, 1) and (np.diff(levels) == 1).all()
-    is_numbered = (
-        values.dtype.kind != "f" and is_counted and 2 < len(levels) <= MAX_NUMBERED_CLASSES
-    )
-    return len(levels) == 2 or bool(is_numbered)
+    levels = np.unique(as_finite(values, "y"))
+    if len(levels) == 2:
+        return not (levels % 1).any()
+    is_counted = levels[0] in (0, 1) and bool((np.diff(levels) == 1).all())
+    return values.dtype.kind != "f" and is_counted and 2 < len(levels) <= MAX_NUMBERED_CLASSES
 
 
 def _of_table_estimator(given: Any, table: pd.DataFrame, y: Array, new: pd.DataFrame) -> Predictor:
