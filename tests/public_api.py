@@ -14,6 +14,7 @@ from workbench.interventions.circuits.direct import DirectEffects
 from workbench.interventions.circuits.messages import Carried
 from workbench.interventions.editing import Steered
 from workbench.interventions.erasing import ErasureEffect
+from workbench.interventions.explaining.evaluation import TableEvaluation
 from workbench.interventions.explaining.explanation import PredictionExplanation
 from workbench.interventions.lenses import FrequencyResponses, SolverLens
 from workbench.interventions.weights import EffectiveWeights, KernelAlignment, WeightLens
@@ -69,6 +70,7 @@ RETURNED = [
     SolverLens,
     Steered,
     Stream,
+    TableEvaluation,
     TopExamples,
     WeightLens,
 ]

@@ -64,7 +64,16 @@ WITHOUT_NUMBERS = {"explore-map", "discover-findings", "discover-preview"}
 """A drawing of the network, and tables of text."""
 OF_THE_STREAM = {"stream", "forecast", "kernel"}
 OF_ANY_MODEL = ("explore", "geometry", "probes", "intervene")
-TABS = [*OF_ANY_MODEL, "discover", "features", "decode", "circuits", "attention", "sweeps"]
+TABS = [
+    *OF_ANY_MODEL,
+    "discover",
+    "tables",
+    "features",
+    "decode",
+    "circuits",
+    "attention",
+    "sweeps",
+]
 
 
 @pytest.fixture(scope="module")

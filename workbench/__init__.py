@@ -25,6 +25,7 @@ _EXPORTS = {
     "SpectralRegressor": "series.regressor",
     "TableRegressor": "models.table_estimators",
     "TableClassifier": "models.table_estimators",
+    "evaluate_table": "interventions.explaining.evaluation",
     "load_kernel": "kernels.decoded",
     "discover": "series.pipeline",
     "train": "decoders.recipes",

@@ -14,11 +14,13 @@ from workbench.dashboard.pages import (
     intervene,
     probing,
     sweeps,
+    tables,
 )
 
 _TABS = (
     explore,
     discover,
+    tables,
     geometry,
     probing,
     features,
