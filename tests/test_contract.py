@@ -316,4 +316,5 @@ def test_the_contract_covers_every_public_intervention():
     within_others = {"make_pairs", "find_directions", "patch_subspace", "Effect", "Pairs"}
     within_others |= {"subspace_study", "steer_frequency"}  # they only choose what the rest run on
     within_others.add("load_circuit")  # it takes no model
+    within_others.add("explain")  # it takes a table, as in test_explanations.py
     assert set(interventions.__all__) - within_others <= in_the_table | set(CHECKS)

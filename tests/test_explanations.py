@@ -1,6 +1,7 @@
 """Explanations of predictions from a table, beside closed forms and leaving rows out."""
 
 import itertools
+import json
 import math
 
 import numpy as np
@@ -16,6 +17,8 @@ from torch import nn
 
 import workbench
 from workbench import InputError, TableClassifier, TableRegressor
+from workbench.benchmarks import Settings
+from workbench.benchmarks.running import run_benchmark
 from workbench.core.plotting.data import figure_data
 from workbench.interventions import explain
 from workbench.interventions.explaining.explanation import TABLES
@@ -264,3 +267,16 @@ def test_a_file_is_scored_on_rows_that_no_method_saw_even_as_copies(tmp_path):
     for y, message in {"built": "no numbers", "empty": "needs 20 rows", "prize": "prize"}.items():
         with pytest.raises(InputError, match=message):
             workbench.evaluate_table(tmp_path / "own.csv", y)
+
+
+@pytest.mark.slow
+def test_the_benchmark_finds_kernel_shap_and_explain_better_than_chance(tmp_path):
+    pytest.importorskip("shap")
+    pd.DataFrame(POINTS[:80]).assign(y=TARGET).to_csv(tmp_path / "a.csv", index=False)
+    entry = {"name": "a", "file": "a.csv", "task": "regression"}
+    (tmp_path / "index.json").write_text(json.dumps([entry, entry]))
+    found = run_benchmark("tables", Settings(True, tmp_path), ["explanations", "row-explanations"])
+    figures = {figure.name: figure.value for figure in found}
+    for method in ("explain", "KernelSHAP with 10 background rows"):
+        assert figures[f"{method}: deletion area"] > figures["random order: deletion area"]
+    assert figures["a: correlation with leaving each row out"] > 0.8

@@ -308,7 +308,8 @@ def test_the_benchmark_scores_every_second_table(tmp_path, rng):
         table[["price", "town"]].assign(y=target).to_csv(tmp_path / f"{kind}.csv", index=False)
         index += [{"name": f"{kind} {n}", "task": kind, "file": f"{kind}.csv"} for n in (1, 2)]
     (tmp_path / "index.json").write_text(json.dumps(index))
-    figures = {f.name: f.value for f in run_benchmark("tables", Settings(True, tmp_path))}
+    found = run_benchmark("tables", Settings(True, tmp_path), ["short", "long", "large"])
+    figures = {f.name: f.value for f in found}
     assert None not in figures.values()
     assert figures["up to 32 rows, random forest: RMSE over the forest's, geometric mean"] == 1
     assert [name.split(":")[0][-1] for name in figures if " on " in name] == ["2", "2"]
