@@ -47,6 +47,7 @@ nav:
       - docs/your-data.md
       - docs/forecasts.md
       - docs/tables.md
+      - docs/explanations.md
       - docs/decoders.md
   - Looking inside:
       - docs/dashboard.md
