@@ -186,6 +186,20 @@ def test_a_row_reaches_a_prediction_through_the_mean_target_of_its_category():
     assert alike["contribution"].abs().mean() > 3 * rows["contribution"].abs().median()
 
 
+def test_another_of_our_models_is_explained_in_the_tables_own_units():
+    model, x = stirred(tiny_model("relevance", n_inputs=4)), 1000 + 50 * POINTS
+    why = explain(model, x[:40], TARGET[:40], x[80:81])
+    own = model.predict(x[:40], TARGET[:40], x[80:81]).mean
+    assert_allclose(why.table("predictions")["prediction"], own, atol=1e-4)
+    assert_allclose(why.table("layers")["prediction"].iloc[-1], own, atol=1e-4)
+    assert why.table("rows")["exact"].sum() == 16
+
+
+def test_nothing_contributes_to_a_constant(tiny):
+    why = explain(tiny, POINTS[:36], np.full(36, 2.5), POINTS[80:81])
+    assert_allclose([*grid(why, "columns")[0], *grid(why, "rows")[0]], 0, atol=1e-12)
+
+
 def test_a_long_table_is_explained_by_the_part_that_predicts_each_row(tiny, monkeypatch):
     monkeypatch.setattr(table_estimators, "MAX_CONTEXT", 50)
     why = explain(tiny, POINTS[:80], TARGET, POINTS[80:81])

@@ -90,9 +90,10 @@ def _estimate(predictor: Predictor, outputs: Array) -> Array | None:
     if predictor.n_rows <= N_FOLDS + len(outputs) * (N_CHECKED_ROWS + _PASSES_IN_A_GRADIENT):
         return None
     try:
-        return predictor.influence(outputs)
+        estimate = predictor.influence(outputs)
     except MissingPart:  # it has no gradients, or no attention that can be gated
         return None
+    return estimate if np.isfinite(estimate).all() else None  # a constant y has no gradient
 
 
 def row_effects(predictor: Predictor, outputs: Array, progress: Progress) -> tuple[Array, Array]:

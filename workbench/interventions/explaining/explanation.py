@@ -76,13 +76,16 @@ class PredictionExplanation(Result):
     _seed: int
     _computed: dict[str, Any] = field(default_factory=dict)
 
+    def _is_stale(self) -> bool:
+        predictor = self._predictor
+        now = predictor.predict(predictor.queries)[range(len(self._outputs)), self._outputs]
+        return not np.allclose(now, self._predictions, atol=1e-3 * predictor.y.std())
+
     def _once(self, key: str, compute: Callable[[Predictor], Any]) -> Any:
         if key not in self._computed:
-            predictor = self._predictor
-            now = predictor.predict(predictor.queries)[range(len(self._outputs)), self._outputs]
-            if not np.allclose(now, self._predictions, atol=1e-4 * predictor.y.std()):
+            if self._predictor.shares_its_model and self._is_stale():
                 raise InputError("The model's weights or hooks have changed. Call explain again.")
-            self._computed[key] = compute(predictor)
+            self._computed[key] = compute(self._predictor)
         return self._computed[key]
 
     def _by_row(self, progress: Progress) -> tuple[Array, Array]:

@@ -52,12 +52,14 @@ _OTHER_TABLE = "This estimator was fitted on another table: X and y must be thos
 class Predictor:
     """An output is the mean, or the probability of one of the `classes`."""
 
+    pool: pd.DataFrame
+    shares_its_model = False
+    """Whether the model is the user's own object, which they may change, and no copy."""
+
     def __init__(self, y: Array, has_classes: bool) -> None:
         self.classes, self.y = numbered_classes(y) if has_classes else (None, as_finite(y, "y"))
         self.y = self.y.copy()
         self.n_rows, self.n_classes = len(y), 0 if self.classes is None else len(self.classes)
-
-    pool: pd.DataFrame
 
     @cached_property
     def codes(self) -> Array:
@@ -133,6 +135,8 @@ def _lens(model: Hooked, inputs: Inputs) -> dict[int, Array]:
 
 class NetworkPredictor(Predictor):
     """A model with hooks. It gets the table as `TableRegressor` reads it."""
+
+    shares_its_model = True
 
     def __init__(
         self, model: Hooked, table: pd.DataFrame, y: Array, new: pd.DataFrame, has_classes: bool
@@ -246,6 +250,7 @@ class TablePredictor(NetworkPredictor):
     """The table model as its estimators run it. Its soft labels give classes a gradient too."""
 
     model: TablePFN
+    shares_its_model = False
 
     def _passes(self, x_query: Array) -> Iterator[tuple[Array, Array]]:
         return regions(self.x, self.target, x_query)
