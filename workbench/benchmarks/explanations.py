@@ -98,7 +98,8 @@ def columns(settings: Settings, tables: Tables) -> Iterator[Measurement]:
         f"KernelSHAP with {size} background rows": (settings.size(size, 2), settings.size(rows, 1))
         for size, rows in _KERNEL_SHAP_ROWS.items()
     }
-    times, areas = {}, []
+    times: dict[str, dict[str, float]] = {}
+    areas = []
     with one_thread():
         for name, estimator, split in _fitted(settings, tables):
             if not times:  # no method pays for an import

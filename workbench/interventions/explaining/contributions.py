@@ -80,7 +80,7 @@ def left_out_effects(
     for done, row in enumerate(rows):
         progress("leaving rows out", done, len(rows))
         asking = np.flatnonzero(is_wanted[:, row])
-        without = predictor.predict(predictor.queries[asking], row[None])
+        without = predictor.predict(predictor.queries[asking], np.array([row]))
         effects[asking, row] = predictions[asking] - without[range(len(asking)), outputs[asking]]
     return effects
 
@@ -180,7 +180,7 @@ def row_deletion(
 
     runs = [(query[None], (-signs[query] * shares[query]).argsort()) for query in queries]
     runs += [(queries, rng.permutation(predictor.n_rows)) for _ in range(N_RANDOM_ORDERS)]
-    curves = []
+    curves: list[Array] = []
     for run in runs:
         progress("deleting rows", len(curves), len(runs))
         curves.append(shifts(*run))

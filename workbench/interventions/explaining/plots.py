@@ -83,7 +83,11 @@ def held_out_figure(table: pd.DataFrame, target: str, chosen: Any) -> go.Figure:
         }
         up, axes = table["probability"], (axis(text(target), **ticks), "true class's probability")
     else:
-        across, up, axes = table["y"].to_numpy(), table["prediction"], (text(target), "prediction")
+        across, up, axes = (
+            table["y"].to_numpy(),
+            table["prediction"],
+            (axis(text(target)), "prediction"),
+        )
         ends = [across.min(), across.max()]
         traces.append(line(ends, ends, "no error", GREY, "dash", hoverinfo="skip"))
     rows, is_chosen = [str(row) for row in table["row"]], (table["row"] == chosen).to_numpy()

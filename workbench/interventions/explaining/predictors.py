@@ -53,6 +53,7 @@ class Predictor:
     """An output is the mean, or the probability of one of the `classes`."""
 
     pool: pd.DataFrame
+    classes: Array | None
     shares_its_model = False
     """Whether the model is the user's own object, which they may change, and no copy."""
 
@@ -60,6 +61,7 @@ class Predictor:
         self.classes, self.y = numbered_classes(y) if has_classes else (None, as_finite(y, "y"))
         self.y = self.y.copy()
         self.n_rows, self.n_classes = len(y), 0 if self.classes is None else len(self.classes)
+        self.target = as_target(self.y, self.n_classes)
 
     @cached_property
     def codes(self) -> Array:
@@ -147,7 +149,7 @@ class NetworkPredictor(Predictor):
             raise MissingPart("This model has no classes: it predicts a number.")
         if not model.takes(table.shape[1]):
             raise InputError(f"X has {table.shape[1]} column(s), which this model does not take.")
-        self.model, self.target = model, as_target(self.y, self.n_classes)
+        self.model = model
         columns, self.x = TableColumns.fit(table, self.target)
         self.pool = pd.DataFrame(np.vstack([columns(table), columns(new)]))
         self._target_means = [
@@ -174,15 +176,14 @@ class NetworkPredictor(Predictor):
         out = run_edited(self.model, self._inputs(rows, x_query), {})
         return _array(_outputs(self.model, out, None, self.n_classes))
 
-    def _values(self, cells: Array, is_kept: Array | None = None) -> Array:
+    def _values(self, cells: Array, left_out: Array = _NO_ROWS) -> Array:
         pool = self.pool.to_numpy(copy=True)
-        for place, reader, column in self._target_means if is_kept is not None else ():
-            pool[self.n_rows :, place] = reader.keeping(is_kept)(column)
+        for place, reader, column in self._target_means if len(left_out) else ():
+            pool[self.n_rows :, place] = reader.keeping(self._kept(left_out))(column)
         return np.take_along_axis(pool, cells, 0)
 
     def predict(self, cells: Array, left_out: Array = _NO_ROWS) -> Array:
-        is_kept = self._kept(left_out)
-        x_query = self._values(cells, is_kept if len(left_out) else None)
+        is_kept, x_query = self._kept(left_out), self._values(cells, left_out)
         found = np.empty((len(cells), self.target.shape[1]))
         for rows, queries in self._passes(self._values(cells)):
             found[queries] = self._run(rows[is_kept[rows]], x_query[queries])
@@ -367,7 +368,9 @@ def _of_table_estimator(given: Any, table: pd.DataFrame, y: Array, new: pd.DataF
     fitted = given if _is_fitted(given) else clone(given).fit(table, y)
     predictor = TablePredictor(fitted.network_, table, y, new, is_classifier(fitted))
     pairs = (predictor.x, fitted.X_train_), (predictor.y, fitted.y_train_)
-    has_its_classes = np.array_equal(predictor.classes, getattr(fitted, "classes_", None))
+    has_its_classes = predictor.classes is None or np.array_equal(
+        predictor.classes, fitted.classes_
+    )
     if not (has_its_classes and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)):
         raise InputError(_OTHER_TABLE)
     return predictor
