@@ -351,6 +351,8 @@ def rules_figure(table: pd.DataFrame, measure: str, note: str) -> go.Figure:
         look: Trace = {"orientation": "h", "error_x": spread, "showlegend": False}
         cells[title] = [bars(table[column], table["source"], title, colours, **look)]
     drawn = panels(cells, 3, "", "", 110 + 26 * len(table), shared_yaxes=True)
+    for column, unit in enumerate(("held out", "R²", "r"), 1):
+        drawn.update_xaxes(title_text=unit, col=column)
     trained = table[table["source"] != "untrained twin"]
     drawn.update_xaxes(range=[-0.1, 1.05], tickvals=[0, 1])
     drawn.update_xaxes(range=[0, 1.1 * trained["loss_high"].max()], tickvals=None, col=1)
@@ -363,4 +365,7 @@ def rules_by_layer_figure(table: pd.DataFrame) -> go.Figure:
         for colour, (rule, own) in zip(COLOURS, table.groupby("rule", sort=False), strict=False)
     ]
     y = axis("R² for the layer's prediction", range=[-0.25, 1.05])
-    return with_table(figure(traces, axis("layer", dtick=1), y, 360), table)
+    last = table[table["layer"] == table["layer"].max()].sort_values("agreement").iloc[-1]
+    note = f"The last layer agrees most with {last.rule}, at an R² of {last.agreement:z.2f}."
+    note = note if last.low > 0 else "The last layer clearly agrees with no rule."
+    return with_note(with_table(figure(traces, axis("layer", dtick=1), y, 360), table), note)
