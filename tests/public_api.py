@@ -16,6 +16,8 @@ from workbench.interventions.circuits.direct import DirectEffects
 from workbench.interventions.circuits.messages import Carried
 from workbench.interventions.editing import Steered
 from workbench.interventions.erasing import ErasureEffect
+from workbench.interventions.explaining.evaluation import TableEvaluation
+from workbench.interventions.explaining.explanation import PredictionExplanation
 from workbench.interventions.heads import HeadScores, Knockout
 from workbench.interventions.layers import LayerSurgery
 from workbench.interventions.lenses import FrequencyResponses, SolverLens
@@ -76,6 +78,7 @@ RETURNED = [
     LayerSimilarity,
     Period,
     Prediction,
+    PredictionExplanation,
     ProbeResult,
     ProbeTransfer,
     Results,
@@ -84,6 +87,7 @@ RETURNED = [
     SolverLens,
     Steered,
     Stream,
+    TableEvaluation,
     TopExamples,
     WeightLens,
 ]
