@@ -31,7 +31,7 @@ def test_clicks_add_and_remove_the_very_point_and_undo_takes_back_one(tab):
 
     tab.get_by_role("button", name="Undo the last click").click()
     expect(points).to_have_count(13)
-    press(tab, "Draw", "ArrowRight")
+    press(tab, "Random draw", "ArrowRight")
     expect(tab).to_have_url(re.compile("index=1(?!.*edits)"))
     expect(points).to_have_count(12)
 

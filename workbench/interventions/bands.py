@@ -56,6 +56,10 @@ class Stream(Result):
         """The band's rows, `by` Hz higher; where they were is muted."""
         muted = self.mute(low, high)
         sources = self.frequencies - as_finite(by, "by")
+        if round(max(low, 0) + by, 6) < 0:
+            raise InputError(
+                f"A band from {low:g} Hz cannot move by {by:g} Hz: no frequency lies below 0 Hz."
+            )
         shifted = self.rows.new_tensor(interpolation(sources, self.frequencies)) @ self.rows
         return replace(self, rows=torch.where(self._band(low + by, high + by), shifted, muted.rows))
 
@@ -87,7 +91,8 @@ class Stream(Result):
         if not inside.any():
             raise InputError(
                 f"No row of the stream lies from {low:g} to {high:g} Hz. "
-                f"`model.frequencies` lists the rows, from 0 to {self.frequencies[-1]:g} Hz."
+                f"Its rows run from 0 to {self.frequencies[-1]:g} Hz, "
+                f"up to {np.diff(self.frequencies).max():.2g} Hz apart."
             )
         return torch.as_tensor(inside, device=self.rows.device)[:, None]
 

@@ -41,6 +41,8 @@ _FLAT = 0.1
 _ONE_FREQUENCY = 0.6
 """The share of the variance that one sinusoid must explain for a prediction to be called one."""
 _MIN_CYCLES = 0.9
+_MIN_PROBE_R2 = 0.98
+"""Below this, a probe is off by more than the smaller steps that are steered."""
 
 
 def _best_sinusoid(y: Array) -> tuple[float, float]:
@@ -100,15 +102,17 @@ class Steered(Result):
     before: Outcome
     after: Outcome
     notes: tuple[str, ...] = ()
+    is_probe_reliable: bool = True
+    """Whether the probe reads held-out sinusoids well enough for `sentence` to quote it."""
 
     @property
     def sentence(self) -> str:
         """The change in words."""
         before, after = self.before, self.after
-        return (
-            f"As it is, the prediction {before.shape}; edited, it {after.shape}. "
-            f"The probe reads {before.probe_hz:.2f} → {after.probe_hz:.2f} Hz."
-        )
+        shapes = f"As it is, the prediction {before.shape}; edited, it {after.shape}."
+        if not self.is_probe_reliable:
+            return shapes
+        return f"{shapes} The probe reads {before.probe_hz:z.2f} → {after.probe_hz:z.2f} Hz."
 
     def table(self) -> pd.DataFrame:
         """Columns series, x and y: the context, and the predicted mean of each run."""
@@ -150,6 +154,8 @@ class FrequencyEditor:
         found = collect(model, _FREQUENCY_TASKS, layers)
         self.pooled, self.frequency = np.array(found[self.hook_name]), found.labels["frequency"]
         self.probe = probes.RidgeProbe(1.0).fit(found[layers[-1]], self.frequency)
+        held_out = probes.evaluate(found[layers[-1]], self.frequency)
+        self.is_probe_reliable = bool(held_out.low >= _MIN_PROBE_R2)
 
     @cached_property
     def _erasure(self) -> Hook:
@@ -227,10 +233,10 @@ def _unedited(editor: FrequencyEditor, frequency: float) -> Outcome:
     return editor.run(frequency, [])
 
 
-def _notes_on(target_hz: float, along: str) -> tuple[str, ...]:
+def _notes_on(target_hz: float, along: str, is_probe_quoted: bool) -> tuple[str, ...]:
     if target_hz < 0 and along == "own":
         return (f"A sinusoid at {target_hz:.2f} Hz is one at {-target_hz:.2f} Hz, upside down.",)
-    if not PROBE_BAND[0] <= target_hz <= PROBE_BAND[1]:
+    if is_probe_quoted and not PROBE_BAND[0] <= target_hz <= PROBE_BAND[1]:
         return ("The probe has seen only {:g} to {:g} Hz.".format(*PROBE_BAND),)
     return ()
 
@@ -258,5 +264,6 @@ def steer_frequency(
     hooks = [editor.erasure()] if erase else []
     if by:
         hooks.append(editor.own_steering(frequency + by) if along == "own" else editor.steering(by))
-    notes = _notes_on(round(frequency + by, 4), along)
-    return Steered(_unedited(editor, frequency), editor.run(frequency, hooks), notes)
+    notes = _notes_on(round(frequency + by, 4), along, editor.is_probe_reliable)
+    before, after = _unedited(editor, frequency), editor.run(frequency, hooks)
+    return Steered(before, after, notes, editor.is_probe_reliable)

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from workbench.core.calls import Call, rebuilding
+from workbench.core.errors import MissingPart
 from workbench.core.memo import memoised
 from workbench.core.progress import Progress
 from workbench.dashboard.catalogue import Catalogue, loaded
@@ -30,10 +31,20 @@ def _shipped(experiment: str, figure: str) -> Callable[..., Shown]:
 
 @memoised(16)
 def _by_distance(model: str) -> pd.DataFrame:
+    loaded(model).require_interpolation("attention against distance")
     return attention_by_distance(loaded(model), LENS_TASKS.batch(0, _N_LOCALITY_TASKS))
 
 
 def _model_localisation(model: str, other: str, layer: int | None, progress: Progress) -> Shown:
+    tables, sources, lacking = {}, [], []
+    for source, name in short_names([model, other]).items():
+        try:
+            tables[name] = _by_distance(source)
+            sources.append(source)
+        except MissingPart as error:  # the other's curve is still drawn
+            lacking.append(f"{name}: {error}")
+    if not tables:
+        raise MissingPart(" ".join(lacking))
     layers = "model.layers" if layer is None else f"[min({layer}, model.layers[-1])]"
     python = lines(
         rebuilding(LENS_TASKS).assigned("tasks"),
@@ -41,7 +52,7 @@ def _model_localisation(model: str, other: str, layer: int | None, progress: Pro
         "distance = np.abs(batch.x_query[:, :, None] - batch.x[:, None]).ravel()",
         "quantiles = [0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.45, 0.6, 0.75, 0.9, 1]",
         "table = pd.DataFrame({'distance': distance})",
-        f"for name in {[model, other]!r}:",
+        f"for name in {sources!r}:",
         "    model = workbench.load(name)",
         f"    hooks = [model.hook_at('pattern', layer) for layer in {layers}]",
         "    _, cache = model.run_with_cache(batch.x, batch.y, batch.x_query, names_filter=hooks)",
@@ -52,8 +63,7 @@ def _model_localisation(model: str, other: str, layer: int | None, progress: Pro
         "curves = table.groupby(pd.qcut(distance, quantiles, labels=False)).mean()",
         pandas_plot("curves.set_index('distance')"),
     )
-    tables = {name: _by_distance(source) for source, name in short_names([model, other]).items()}
-    return Shown(localisation_figure(tables, layer), python)
+    return Shown(localisation_figure(tables, layer), python, lacking)
 
 
 def _layers(settings: Settings) -> Options:
@@ -65,7 +75,7 @@ def page(catalogue: Catalogue) -> Page:
     models = plain(*catalogue.models)
     sidebar = [
         "Localisation",
-        Choice("n_inputs", "Inputs", "10", plain(1, 2, 5, 10, 50, 100), convert=int),
+        Choice("n_inputs", "Number of inputs", "10", plain(1, 2, 5, 10, 50, 100), convert=int),
         Choice(
             "layer",
             "Layer",
@@ -74,9 +84,9 @@ def page(catalogue: Catalogue) -> Page:
             convert=lambda value: None if value == "all" else int(value),
         ),
         Choice("model", "Model", "dva", models, convert=catalogue.models.get),
-        Choice("other", "Beside", "vanilla", models, convert=catalogue.models.get),
+        Choice("other", "Compare with", "vanilla", models, convert=catalogue.models.get),
         "Scaling",
-        Choice("metric", "Measure", "excess_mse", METRICS),
+        Choice("metric", "Error measure", "excess_mse", METRICS),
         Choice("n_context", "Context points", "100", plain(25, 100, 250), convert=int),
         "Feeder",
         Choice("bus", "Bus", "18", plain(18, 33), convert=int),
@@ -94,7 +104,7 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "live",
             "The same, for any model",
-            "Computed now, on spectral mixtures of one input.",
+            "Computed for the two chosen models, on spectral mixtures of one input.",
             _model_localisation,
         ),
         View(

@@ -25,6 +25,7 @@ from workbench.tasks import TaskSet
 
 _MAX_REALISATIONS = 64
 _GRID = np.linspace(-1, 2, 200)
+_MATRIX_GRID = np.linspace(-1, 1, 80)
 
 
 @dataclass(frozen=True)
@@ -101,11 +102,11 @@ def _matrices(decoder: str, asked: _Asked, progress: Progress) -> Shown:
     found = _decoded(decoder, asked)
     python = lines(
         found.python,
-        "grid = np.linspace(-1, 1, 80)",
+        f"grid = np.linspace(-1, 1, {len(_MATRIX_GRID)})",
         "for own in (truth, kernel):",
         "    " + pandas_map("pd.DataFrame(own(grid), index=grid, columns=grid)"),
     )
-    note = f"Alignment {alignment(found.truth, found.kernel, found.x):.3f}."
+    note = f"Alignment {alignment(found.truth, found.kernel.spectrum, _MATRIX_GRID):z.3f}; 1 is the same shape."
     return Shown(plots.matrices_figure(found.truth, found.kernel.spectrum), python, [note])
 
 
@@ -157,7 +158,7 @@ def page(catalogue: Catalogue) -> Page:
         ),
         Slider("n_context", "Points", default.n_context, 12, 256, 1, is_live=False),
         Slider("noise", "Noise (sd)", default.noise, 0.01, 0.5, 0.01, is_live=False),
-        Slider("seed", "Draw", default.seed, 0, 99, 1, is_live=False),
+        Slider("seed", "Random draw", default.seed, 0, 99, 1, is_live=False),
     ]
     views = [
         View(

@@ -1,5 +1,6 @@
 """Intervene's equaliser: mute, boost or move a band of the frequency stream."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,7 @@ from workbench.interventions.bands import Stream, read_stream
 
 _X = np.linspace(-1, 1, 100)
 _X_QUERY = np.linspace(-1, 2, 181)
+_AHEAD = _X[-1] < _X_QUERY
 _LAGS = np.linspace(0, 1.5, 151)
 _NOISE_STD = 0.05
 _TOP_HZ = 7.0
@@ -37,6 +39,10 @@ _GAIN_STEP = 0.1
 _SHADE = "rgba(134, 142, 150, 0.15)"
 _CLOSEST_TONES_HZ = 0.3
 """A forecast of one unit cannot tell the amplitudes of closer tones apart."""
+_MAX_UNEXPLAINED = 0.15
+"""The RMS that fitted tones may miss a forecast by, as a share of its own or of one tone's."""
+_STEP_HZ = 0.05
+_MAX_WIDTH_HZ, _MAX_MOVE_HZ = 3.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,11 @@ class _Edit:
     @property
     def band(self) -> tuple[float, float]:
         return round(self.centre - self.width / 2, 5), round(self.centre + self.width / 2, 5)
+
+    @property
+    def shift(self) -> float:
+        """A muted band has nothing to move."""
+        return self.move if self.factor else 0.0
 
 
 @dataclass(frozen=True)
@@ -92,8 +103,8 @@ def _equalised(model: str, spec: _Edit) -> tuple[Array, dict[str, _Run]]:
     tones = spec.tone1, spec.tone2
     stream, before = _unedited(model, tones)
     edited = stream.boost(*spec.band, spec.factor)
-    if spec.move and spec.factor:
-        edited = edited.move(*spec.band, spec.move)
+    if spec.shift:
+        edited = edited.move(*spec.band, spec.shift)
     return stream.frequencies, {"as it is": before, "edited": _run(model, _signal(tones), edited)}
 
 
@@ -108,16 +119,39 @@ def _python(model: str, spec: _Edit) -> str:
         f"x_query = np.linspace(-1, 2, {len(_X_QUERY)})",
         "stream = interventions.read_stream(model, x, y)",
         f"edited = stream.boost({band}, factor={spec.factor})",
-        f"edited = edited.move({band}, by={spec.move})" if spec.move and spec.factor else None,
+        f"edited = edited.move({band}, by={spec.shift})" if spec.shift else None,
     )
 
 
-def _amplitudes(mean: Array, tones: Array) -> Array:
-    """Of each tone in the forecast, by least squares."""
-    ahead = _X[-1] < _X_QUERY
-    angles = 2 * np.pi * np.outer(_X_QUERY[ahead], tones)
-    waves = np.column_stack([np.cos(angles), np.sin(angles), np.ones(ahead.sum())])
-    return np.hypot(*np.linalg.lstsq(waves, mean[ahead])[0][:-1].reshape(2, -1))
+def _amplitudes(forecast: Array, tones: Array) -> Array | None:
+    """Of each tone, by least squares. None if the forecast is not a sum of those tones."""
+    angles = 2 * np.pi * np.outer(_X_QUERY[_AHEAD], tones)
+    waves = np.column_stack([np.cos(angles), np.sin(angles)])
+    weights = np.linalg.lstsq(waves, forecast)[0]
+    amplitudes = np.hypot(*weights.reshape(2, -1))
+    missed, size = (np.sqrt(np.mean(own**2)) for own in (forecast - waves @ weights, forecast))
+    # Close tones can be large and cancel, so that no such height is drawn.
+    is_seen = amplitudes.max() <= np.abs(forecast).max() + _NOISE_STD
+    return amplitudes if is_seen and missed <= _MAX_UNEXPLAINED * max(size, np.sqrt(0.5)) else None
+
+
+def _forecast_notes(spec: _Edit, means: dict[str, Array]) -> list[str]:
+    before, after = (mean[_AHEAD] for mean in means.values())
+    notes = [f"The forecast reaches ±{np.abs(before).max():.2f} → ±{np.abs(after).max():.2f}."]
+    names = {tone: f"{tone:g} Hz" for tone in (spec.tone1, spec.tone2)}
+    for tone in [tone for tone in names if spec.shift and spec.band[0] <= tone <= spec.band[1]]:
+        landing = round(tone + spec.shift, 5)
+        names.setdefault(landing, f"{landing:g} Hz (where {tone:g} Hz went)")
+    tones = np.array(list(names))
+    if np.diff(np.sort([0, *tones])).round(5).min() >= _CLOSEST_TONES_HZ:
+        old, new = _amplitudes(before, tones), _amplitudes(after, tones)
+        if old is not None and new is not None:
+            each = zip(names.values(), old, new, strict=True)
+            listed = "; ".join(f"{name}, {was:.2f} → {now:.2f}" for name, was, now in each)
+            notes.append(f"Its amplitudes: {listed}.")
+    if spec.shift:
+        notes.append("A moved band shifts no tone: it passes what the signal has where it lands.")
+    return notes
 
 
 def _shaded(start: float, end: float, heights: list[float], name: str) -> Trace:
@@ -135,7 +169,6 @@ def _lines(x: Array, curves: dict[str, Array], **options: object) -> list[Trace]
 
 def forecast(model: str, spec: _Edit) -> Shown:
     means = {name: seen.mean for name, seen in _equalised(model, spec)[1].items()}
-    tones = np.array([spec.tone1, spec.tone2])
     y = _signal((spec.tone1, spec.tone2))
     traces = [dots(_X, y, "context", INK, 4), *_lines(_X_QUERY, means)]
     heights = steady_range(1, y, *means.values())
@@ -147,12 +180,6 @@ def forecast(model: str, spec: _Edit) -> Shown:
         parts = {name: pd.DataFrame({"x": _X_QUERY, "y": mean}) for name, mean in means.items()}
         return stacked({"context": pd.DataFrame({"x": _X, "y": y}), **parts}, "series")
 
-    note = "The tones are too close to measure apart."
-    if np.ptp(tones) >= _CLOSEST_TONES_HZ:
-        before, after = (_amplitudes(mean, tones) for mean in means.values())
-        each = zip(tones, before, after, strict=True)
-        listed = "; ".join(f"{tone:g} Hz, {old:.2f} → {new:.2f}" for tone, old, new in each)
-        note = f"Amplitude in the forecast: {listed}."
     python = lines(
         _python(model, spec),
         "means = pd.DataFrame({'as it is': model.predict(x, y, x_query).mean}, index=x_query)",
@@ -160,7 +187,7 @@ def forecast(model: str, spec: _Edit) -> Shown:
         "    means['edited'] = model.predict(x, y, x_query).mean",
         pandas_plot("means"),
     )
-    return Shown(Drawing(drawn, table), python, [note])
+    return Shown(Drawing(drawn, table), python, _forecast_notes(spec, means))
 
 
 def kernel(model: str, spec: _Edit) -> Shown:
@@ -171,6 +198,8 @@ def kernel(model: str, spec: _Edit) -> Shown:
     kernels = {name: waves @ own for name, own in gains.items()}
     heights = steady_range(_GAIN_STEP, *gains.values())
     traces = [_shaded(*spec.band, heights, "band"), *_lines(frequencies, gains)]
+    if spec.shift:
+        traces.append(_shaded(*np.add(spec.band, spec.shift), heights, "moved band"))
     traces += _lines(_LAGS, kernels, xaxis="x2", yaxis="y2", showlegend=False)
     drawn = sketch(
         traces,
@@ -208,8 +237,10 @@ def kernel(model: str, spec: _Edit) -> Shown:
 
 
 def _unused(settings: Settings) -> str | None:
-    has_stream = any("spectrum" in model.sites for model in shared.chosen_models(settings))
-    return None if has_stream else "This model has no frequency stream."
+    models = [model for model in shared.chosen_models(settings) if "spectrum" in model.sites]
+    if not models:
+        return "This model has no frequency stream."
+    return "This model only forecasts." if all(own.is_forecaster for own in models) else None
 
 
 def _move_unused(settings: Settings) -> str | None:
@@ -217,14 +248,52 @@ def _move_unused(settings: Settings) -> str | None:
     return _unused(settings) or muted
 
 
+def _whole_steps(hertz: float) -> float:
+    return round(math.floor(round(hertz / _STEP_HZ, 6)) * _STEP_HZ, 2)
+
+
+def _width_limits(settings: Settings) -> tuple[float, float]:
+    """The band starts at 0 Hz or above."""
+    return _CLOSEST_TONES_HZ, min(_MAX_WIDTH_HZ, 2 * settings["centre"])
+
+
+def _move_limits(settings: Settings) -> tuple[float, float]:
+    """The band lands on the figure's axis, which starts at 0 Hz."""
+    low, high = _Edit(centre=settings["centre"], width=settings["width"]).band
+    down, up = (_whole_steps(min(room, _MAX_MOVE_HZ)) for room in (low, _TOP_HZ - high))
+    return 0.0 - down, up
+
+
 def controls() -> list[object]:
     default = _Edit()
+
+    def in_hertz(key: str, label: str) -> Slider:
+        return Slider(key, label, getattr(default, key), 0.5, 5, _STEP_HZ, unused=_unused)
+
     return [
         "Equaliser",
         Slider("factor", "Level (0 mutes, 2 boosts)", default.factor, 0, 3, 0.05, unused=_unused),
-        Slider("centre", "Band's centre (Hz)", default.centre, 0.5, 5, 0.05, unused=_unused),
-        Slider("width", "Band's width (Hz)", default.width, 0.3, 3, 0.1, unused=_unused),
-        Slider("move", "Move it by (Hz)", default.move, -2, 2, 0.05, unused=_move_unused),
-        Slider("tone1", "Signal's first tone (Hz)", default.tone1, 0.5, 5, 0.05, unused=_unused),
-        Slider("tone2", "Its second tone (Hz)", default.tone2, 0.5, 5, 0.05, unused=_unused),
+        in_hertz("centre", "Band's centre (Hz)"),
+        Slider(
+            "width",
+            "Band's width (Hz)",
+            default.width,
+            _CLOSEST_TONES_HZ,
+            _MAX_WIDTH_HZ,
+            0.1,
+            limits=_width_limits,
+            unused=_unused,
+        ),
+        Slider(
+            "move",
+            "Move the band by (Hz)",
+            default.move,
+            -_MAX_MOVE_HZ,
+            _MAX_MOVE_HZ,
+            _STEP_HZ,
+            limits=_move_limits,
+            unused=_move_unused,
+        ),
+        in_hertz("tone1", "Signal's first tone (Hz)"),
+        in_hertz("tone2", "Signal's second tone (Hz)"),
     ]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import fields
 from functools import partial
 
 from workbench.dashboard.catalogue import Catalogue
@@ -17,7 +18,15 @@ from workbench.dashboard.controls import (
 )
 from workbench.dashboard.page import Click, Group, Page, View
 from workbench.dashboard.pages import explore_views, shared
-from workbench.dashboard.pages.signals import MAX_POINTS, OWN, SINUSOIDS, Edits, SignalSpec, spell
+from workbench.dashboard.pages.signals import (
+    MAX_POINTS,
+    OWN,
+    SINUSOIDS,
+    Edits,
+    SignalSpec,
+    edits_after_click,
+    spell,
+)
 from workbench.reading.examples import EXAMPLES
 
 _SITES = {
@@ -35,10 +44,8 @@ _NEW_POINTS = ("edits",)
 
 
 def _edit(click: Click, settings: Settings) -> Changes:
-    point = round(click.x, 4), round(click.y, 3)
-    return {
-        "edits": spell([*settings["edits"], (*point, 0) if click.trace == "context" else point])
-    }
+    spec = SignalSpec(**{own.name: settings[own.name] for own in fields(SignalSpec)})
+    return {"edits": spell(edits_after_click(spec, click.x, click.y, click.trace == "context"))}
 
 
 def _choose_place(click: Click, settings: Settings) -> Changes:
@@ -109,7 +116,6 @@ def _sidebar(catalogue: Catalogue) -> list[object]:
             MAX_POINTS,
             1,
             limits=_point_limits,
-            resets=_NEW_POINTS,
         ),
         Slider("noise", "Added noise (sd)", default.noise, 0, 0.5, 0.01),
         Choice(
@@ -121,7 +127,16 @@ def _sidebar(catalogue: Catalogue) -> list[object]:
             unused=lambda settings: "A series has its own." if _is_series(settings) else None,
             resets=_NEW_POINTS,
         ),
-        Slider("index", "Draw", default.index, 0, 1999, 1, unused=_draw_unused, resets=_NEW_POINTS),
+        Slider(
+            "index",
+            "Random draw",
+            default.index,
+            0,
+            1999,
+            1,
+            unused=_draw_unused,
+            resets=_NEW_POINTS,
+        ),
         Edits("edits", "Clicked points", ""),
         Button("undo", "Undo the last click", lambda s: {"edits": spell(s["edits"][:-1])}),
         Button("clear", "Undo all clicks", lambda settings: {"edits": ""}),
@@ -133,7 +148,7 @@ def _sidebar(catalogue: Catalogue) -> list[object]:
         Slider("f3", "Frequency 3 (Hz)", default.f3, 0.5, 5, 0.05, unused=_sinusoid_unused("a3")),
         Slider("a3", "Amplitude 3", default.a3, 0, 2, 0.05, unused=sinusoid),
         "Inside the model",
-        shared.site_choice(catalogue, "Site", "pattern", _SITES),
+        shared.site_choice(catalogue, "Site to draw", "pattern", _SITES),
         shared.layer_choice("1"),
         Choice("head", "Head", "4", _heads, convert=int),
         Slider("query", "Query x", 0.2, -1.1, 1.5, 0.01),
@@ -152,7 +167,7 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "gp",
             "The exact GP",
-            "The answer that the PFN imitates, given the true kernel and noise.",
+            "The answer that the PFN imitates, from a GP that is given a kernel.",
             explore_views.gp_density,
             on_click=_edit,
         ),
@@ -197,7 +212,7 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "reading",
             "A probe's reading",
-            "The power-weighted mean frequency, read linearly from the mean of H.",
+            "The power-weighted mean frequency, read linearly from the site that holds it best.",
             explore_views.probe_reading,
         ),
     ]

@@ -10,10 +10,13 @@ from workbench.core.plotting import theme
 from workbench.core.plotting.data import grid_table, stacked
 from workbench.core.plotting.theme import BLUE, GREY, INK, ORANGE, axis, dots, heatmap, line, sketch
 from workbench.dashboard.page import Drawing
+from workbench.dashboard.pages.signals import MIN_POINTS
 
 _WHITE_TO_BLUE = [[0, "#ffffff"], [1, theme.SKY]]
 _SCALE_STEP = 0.2
 """Colour scales end at a multiple of this, so that they stay put as a slider moves."""
+_HEADS_IN_A_ROW = 8
+"""As many as a phone has room for."""
 _SITE_LABELS = {"h": "H", "z": "out", "pattern": "attn", "v": "V", "k": "K", "q": "Q"} | {
     "gain": "gain",
     "spectrum": "freq",
@@ -23,18 +26,18 @@ _SITE_LABELS = {"h": "H", "z": "out", "pattern": "attn", "v": "V", "k": "K", "q"
 def density_figure(
     x: Array, y: Array, grid: Array, levels: Array, density: Array, mean: Array, left: float
 ) -> Drawing:
-    """`density` is [levels, grid]; each column is drawn relative to its own peak.
+    """`density` is [levels, grid], and each column's peak is 1.
 
     The x axis starts at `left`, since a forecaster's grid starts after its context.
     """
-    relative = density / density.max(0).clip(1e-30)
     look: theme.Trace = {"colorscale": _WHITE_TO_BLUE, "showscale": False, "zsmooth": "fast"}
     look |= {"zmin": 0, "zmax": 1}
     hover = "x %{x:.2f}, y %{y:.2f}: click to add<extra></extra>"
+    offer = "click to remove" if len(x) > MIN_POINTS else f"the last {MIN_POINTS} points stay"
     traces = [
-        heatmap(relative, "relative density", x=grid, y=levels, hovertemplate=hover, **look),
+        heatmap(density, "relative density", x=grid, y=levels, hovertemplate=hover, **look),
         line(grid, mean, "mean", BLUE, hoverinfo="skip"),
-        dots(x, y, "context", INK, 7, hovertemplate="click to remove<extra></extra>"),
+        dots(x, y, "context", INK, 7, hovertemplate=f"{offer}<extra></extra>"),
     ]
     ranges = axis("x", range=[left, grid[-1]]), axis("y", range=[levels[0], levels[-1]])
 
@@ -42,46 +45,58 @@ def density_figure(
         parts = {
             "context": pd.DataFrame({"x": x, "y": y}),
             "mean": pd.DataFrame({"x": grid, "y": mean}),
-            "density": grid_table(relative.T, "relative_density", x=grid, y=levels),
+            "density": grid_table(density.T, "relative_density", x=grid, y=levels),
         }
         return stacked(parts, "series")
 
     return Drawing(sketch(traces, *ranges, 280, hoverdistance=6), table)
 
 
-def _channel_table(x: Array, values: Array) -> pd.DataFrame:
-    return grid_table(values, "activation", x=x, channel=range(values.shape[1]))
-
-
 def four_sites_figure(x: Array, sites: dict[str, Array]) -> Drawing:
-    """Each site is [points, width]; its channels are centred and scaled for drawing."""
+    """Each site is [points, width]; its channels are drawn standardised."""
     traces, layout = [], {}
-    for column, (name, values) in enumerate(sites.items()):
-        centred = values - values.mean(0)
-        scaled = (centred / centred.std(0).clip(1e-9)).T
+    standardised = {
+        name: (values - values.mean(0)) / values.std(0).clip(1e-9) for name, values in sites.items()
+    }
+    for column, (name, scaled) in enumerate(standardised.items()):
         suffix = str(column + 1) if column else ""
         on = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}", "zmin": -3, "zmax": 3}
         traces.append(
-            heatmap(scaled, "standard deviations", True, x=x, showscale=not column, **on)
+            heatmap(scaled.T, "standard deviations", True, x=x, showscale=not column, **on)
             | {"name": name}
         )
         domain = [column / len(sites), (column + 0.82) / len(sites)]
         layout[f"xaxis{suffix}"] = axis(f"x: {name}", domain=domain, anchor=f"y{suffix}")
         layout[f"yaxis{suffix}"] = axis("" if column else "channel", anchor=f"x{suffix}")
     drawn = sketch(traces, layout.pop("xaxis"), layout.pop("yaxis"), 260, **layout)
-    return Drawing(
-        drawn, lambda: stacked({name: _channel_table(x, v) for name, v in sites.items()}, "site")
-    )
+
+    def table() -> pd.DataFrame:
+        parts = {
+            name: grid_table(scaled, "standardised", x=x, channel=range(scaled.shape[1])).assign(
+                activation=sites[name].ravel()
+            )
+            for name, scaled in standardised.items()
+        }
+        return stacked(parts, "site")
+
+    return Drawing(drawn, table)
+
+
+def _column(title: str) -> str:
+    """The name in a CSV of the axis with this title."""
+    return title.removesuffix(" (Hz)").replace(" ", "_")
 
 
 def pattern_figure(keys: Array, queries: Array, weights: Array, titles: tuple[str, str]) -> Drawing:
     drawn = sketch([heatmap(weights, "attention weight", x=keys, y=queries)], *titles, 300)
-    return Drawing(drawn, lambda: grid_table(weights, "weight", query_x=queries, context_x=keys))
+    axes = {_column(titles[1]): queries, _column(titles[0]): keys}
+    return Drawing(drawn, lambda: grid_table(weights, "weight", **axes))
 
 
 def activation_figure(places: Array, values: Array, x_title: str, y_title: str) -> Drawing:
     drawn = sketch([heatmap(values.T, "activation", True, x=places)], x_title, y_title, 300)
-    return Drawing(drawn, lambda: _channel_table(places, values))
+    axes = {_column(x_title): places, y_title: range(values.shape[1])}
+    return Drawing(drawn, lambda: grid_table(values, "activation", **axes))
 
 
 def weights_figure(
@@ -115,6 +130,7 @@ def stream_figure(
 ) -> Drawing:
     """Maps of [layer, frequency] side by side, each under the same spectrum."""
     traces, layout = [], {}
+    heights = spectrum / (spectrum.max() or 1)
     for column, (name, values) in enumerate(maps.items()):
         suffix, left = str(column + 1) if column else "", column / len(maps)
         right = left + 1 / len(maps) - 0.09
@@ -122,7 +138,6 @@ def stream_figure(
         _, top = theme.steady_range(_SCALE_STEP, values)
         cells = heatmap(values, name, x=frequencies, zmin=0, zmax=top, **on)
         cells["colorbar"] |= {"x": right, "xpad": 6, "y": 0.37, "len": 0.8}
-        heights = spectrum / (spectrum.max() or 1)
         peaks = line(frequencies, heights, spectrum_name, INK, yaxis="y2", width=1.5, **on)
         traces += [cells, peaks | {"fill": "tozeroy", "showlegend": not column}]
         ends = [frequencies[0], frequencies[-1]]
@@ -137,7 +152,7 @@ def stream_figure(
             name: grid_table(values, "value", layer=range(len(values)), frequency=frequencies)
             for name, values in maps.items()
         }
-        parts[spectrum_name] = pd.DataFrame({"frequency": frequencies, "value": spectrum})
+        parts[spectrum_name] = pd.DataFrame({"frequency": frequencies, "value": heights})
         return stacked(parts, "quantity")
 
     return Drawing(drawn, table)
@@ -171,9 +186,10 @@ def architecture_figure(
         customdata=[[s, "paper" if i is None else str(i)] for s, i in places],
         **look,
     )
+    head_rows, head_columns = np.divmod(np.arange(n_heads), _HEADS_IN_A_ROW)
     heads = dots(
-        np.linspace(-1, max(n_layers - 1, 1), n_heads),
-        np.full(n_heads, -1.3),
+        np.linspace(-1, max(n_layers - 1, 1), head_columns.max() + 1)[head_columns],
+        -1.3 - head_rows,
         "heads",
         [ORANGE if h == head else "#e9ecef" for h in range(n_heads)],
         22,
@@ -187,26 +203,24 @@ def architecture_figure(
     wires += [line([i, i], [0, len(rows) - 1], "wire", GREY, **wire) for i in range(n_layers)]
     ticks = {
         "tickvals": list(range(-1, n_layers)),
-        "ticktext": ["encoders", *map(str, range(n_layers))],
+        "ticktext": ["enc.", *map(str, range(n_layers))],
+        "tickangle": 0,
     }
     bare = {"showgrid": False, "fixedrange": True, "ticks": ""}
     x = axis("layer", side="top", range=[-1.6, n_layers - 0.5], **ticks, **bare)
-    y = axis(
-        "", tickvals=[-1.3, 0], ticktext=["head", "stream"], range=[-2, len(rows) - 0.4], **bare
-    )
-    drawn = sketch(
-        [*wires, nodes, heads], x, y, 110 + 32 * len(rows), showlegend=False, margin={"b": 4}
-    )
+    heights = [-2 - int(head_rows[-1]), len(rows) - 0.4]
+    y = axis("", tickvals=[-1.3, 0], ticktext=["head", "stream"], range=heights, **bare)
+    height = 110 + 32 * (len(rows) + int(head_rows[-1]))
+    drawn = sketch([*wires, nodes, heads], x, y, height, showlegend=False, margin={"b": 4})
     table = pd.DataFrame(places, columns=["site", "layer"]).astype({"layer": "Int64"})
     return Drawing(drawn, table.copy)
 
 
-def reading_figure(frequencies: Array, power: Array, reading: float) -> Drawing:
-    traces = [
-        line(frequencies, power, "periodogram of y", GREY),
-        line(
-            [reading, reading], [0, power.max()], f"probe on H: {reading:.2f} Hz", ORANGE, width=3
-        ),
-    ]
-    table = pd.DataFrame({"frequency": frequencies, "power": power, "probe_reading": reading})
+def reading_figure(frequencies: Array, power: Array, marks: dict[str, float]) -> Drawing:
+    """An upright line at each of `marks`, which are the "probe" and the "true mean", in Hz."""
+    styles = {"probe": (ORANGE, "solid"), "true mean": (INK, "dash")}
+    traces = [line(frequencies, power, "periodogram of y", GREY, showlegend=True)]
+    traces += [line([at, at], [0, power.max()], name, *styles[name]) for name, at in marks.items()]
+    columns = {_column(name): at for name, at in marks.items()}
+    table = pd.DataFrame({"frequency": frequencies, "power": power, **columns})
     return Drawing(sketch(traces, "frequency (Hz)", "power", 280), table.copy)

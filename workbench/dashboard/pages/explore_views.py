@@ -16,7 +16,13 @@ from workbench.core.progress import Progress
 from workbench.dashboard.catalogue import loaded
 from workbench.dashboard.page import Drawing, Shown
 from workbench.dashboard.pages import explore_plots as plots
-from workbench.dashboard.pages.shared import ENCODER_HOOKS, clamp_layer, main_sites, site_name
+from workbench.dashboard.pages.shared import (
+    ENCODER_HOOKS,
+    clamp_layer,
+    layers_with,
+    main_sites,
+    site_name,
+)
 from workbench.dashboard.pages.signals import SINUSOIDS, Sample, SignalSpec, build
 from workbench.dashboard.python import (
     POOLED_LINE,
@@ -46,6 +52,13 @@ _NOISE_REACH = 4
 _DEFAULT_TOP_HZ = 6.0
 _SHOWN_POWER = 0.9
 """The frequency axis reaches a little beyond this share of the signal's power."""
+_MIN_PEAK_RATIO = 3.0
+"""A peak of the gain is named only if it is this many times the median."""
+_MIN_PROBE_R2 = 0.7
+"""A probe whose interval reaches below this gives much the same reading for every signal."""
+_READING_HZ = np.linspace(0, 6, 121)
+_MAX_TRUE_HZ = 20.0
+"""A true spectrum's mean is taken up to here."""
 _BY_POINT = ("points", "context", "queries")
 _READING_TASKS = TaskSet(
     prior="mean-frequency",
@@ -125,37 +138,45 @@ def _run(model: str, spec: SignalSpec) -> _Run:
     return _Run(sample, grid, Prediction(mean, std), out, streams)
 
 
+def _relative(nll: Array) -> Array:
+    """The density of [levels, grid], scaled so that each column's peak is 1."""
+    return np.nan_to_num(np.exp(nll.min(0) - nll))
+
+
+def _normal_density(fit: Prediction, levels: Array) -> Array:
+    return _relative(fit.nll(levels[:, None]))
+
+
 @torch.no_grad()
-def _relative_density(model: Hooked, seen: _Run, levels: Array) -> Array:
+def _own_density(model: Hooked, seen: _Run, levels: Array) -> Array:
     """[levels, grid], by the model's own density."""
     out = seen.out
     if isinstance(out, Tensor):
         out = out.expand(len(levels), *out.shape[1:])
-    nll = model.nll(out, seen.sample.y, np.tile(levels[:, None], len(seen.grid))).cpu().numpy()
-    return np.exp(nll.min(0) - nll)
+    nll = model.nll(out, seen.sample.y, np.tile(levels[:, None], len(seen.grid)))
+    return _relative(nll.cpu().numpy())
 
 
 _DENSITY_LINES = lines(
     "out = model(x, y, grid)",
     "nll = np.array([model.nll(out, y, np.full_like(grid, at))[0].tolist() for at in levels])",
+)
+_NORMAL_LINE = "nll = 0.5 * ((levels[:, None] - mean) / std) ** 2"
+_DENSITY_PLOT = lines(
     "density = np.exp(nll.min(0) - nll)",
+    pandas_map("pd.DataFrame(density, index=levels, columns=grid)"),
 )
-_NORMAL_LINES = lines(
-    "density = np.exp(-0.5 * ((levels[:, None] - mean) / std) ** 2)",
-    "density /= density.max(0).clip(1e-30)",
-)
-_DENSITY_PLOT = pandas_map("pd.DataFrame(density, index=levels, columns=grid)")
 
 
 def pfn_density(model: str, spec: SignalSpec) -> Shown:
     pfn, seen, notes = loaded(model), _run(model, spec), []
     sample, fit, levels = seen.sample, seen.fit, _levels(spec, seen.sample)
     try:
-        density, density_lines = _relative_density(pfn, seen, levels), _DENSITY_LINES
+        density, density_lines = _own_density(pfn, seen, levels), _DENSITY_LINES
     except MissingPart:
-        density = np.nan_to_num(np.exp(-0.5 * ((levels[:, None] - fit.mean) / fit.std) ** 2))
+        density = _normal_density(fit, levels)
         density_lines = lines(
-            "fit = model.predict(x, y, grid)", "mean, std = fit.mean, fit.std", _NORMAL_LINES
+            "fit = model.predict(x, y, grid)", "mean, std = fit.mean, fit.std", _NORMAL_LINE
         )
         if density.any():
             notes = ["The shading is a normal with the model's mean and deviation."]
@@ -171,7 +192,7 @@ def pfn_density(model: str, spec: SignalSpec) -> Shown:
 
 
 def gp_density(spec: SignalSpec) -> Shown:
-    sample, notes = build(spec), []
+    sample = build(spec)
     fit: Prediction
     if sample.kernel:
         noise_std = max(sample.noise_std, _MIN_NOISE_STD)
@@ -183,25 +204,25 @@ def gp_density(spec: SignalSpec) -> Shown:
             "explained = (weights * kernel(x, grid)).sum(0)",
             "mean, std = y @ weights, np.sqrt(kernel.total_variance - explained + noise_var)",
         )
+        note = f"It is given the true kernel, and noise of sd {noise_std:.2g}."
     else:
         fit = decode(sample.x, sample.y).predict(sample.x, sample.y, _GRID)
         fit_lines = lines(
             "fit = workbench.decode(x, y).predict(x, y, grid)", "mean, std = fit.mean, fit.std"
         )
-        notes = ["No true kernel is known, so this is the decoded one."]
+        note = "No true kernel is known, so it is given the decoded one."
     levels = _levels(spec, sample)
-    nll = fit.nll(levels[:, None])
-    density = np.exp(nll.min(0) - nll)
+    density = _normal_density(fit, levels)
     python = lines(
         sample.python,
         _GRID_LINE,
         _levels_line(levels),
         fit_lines,
-        _NORMAL_LINES,
+        _NORMAL_LINE,
         _DENSITY_PLOT,
     )
     drawn = plots.density_figure(sample.x, sample.y, _GRID, levels, density, fit.mean, _GRID[0])
-    return Shown(drawn, python, notes)
+    return Shown(drawn, python, [note])
 
 
 def _reference_spectrum(sample: Sample, frequencies: Array) -> tuple[Array, str]:
@@ -210,6 +231,18 @@ def _reference_spectrum(sample: Sample, frequencies: Array) -> tuple[Array, str]
     middles = (frequencies[1:] + frequencies[:-1]) / 2
     edges = np.concatenate([[0], middles, [2 * frequencies[-1] - middles[-1]]])
     return spectral_density(sample.kernel, edges) * np.diff(edges), "true spectrum"
+
+
+def _peak_notes(frequencies: Array, gains: Array) -> list[str]:
+    """Of the gains, since the stream's slowest rows stand out for any signal.
+
+    The highest value is no peak if it lies at an end of the axis, or hardly above the rest.
+    """
+    total = gains.sum(0)
+    top = total.argmax()
+    if not (0 < top < len(total) - 1 and total[top] > _MIN_PEAK_RATIO * np.median(total)):
+        return []
+    return [f"Summed over the layers, the gain peaks at {frequencies[top]:.2f} Hz."]
 
 
 def frequency_stream(model: str, spec: SignalSpec) -> Shown:
@@ -238,8 +271,7 @@ def frequency_stream(model: str, spec: SignalSpec) -> Shown:
         pandas_map("pd.DataFrame(gains, columns=model.frequencies)[strength.columns]"),
     )
     drawn = plots.stream_figure(frequencies[shown], maps, spectrum[shown], name)
-    peak = frequencies[shown][activity[-1].argmax()]
-    return Shown(drawn, python, [f"In the last layer, the row at {peak:.2f} Hz stands out most."])
+    return Shown(drawn, python, _peak_notes(frequencies[shown], maps["gain"]))
 
 
 def query_weights(model: str, spec: SignalSpec, query: float) -> Shown:
@@ -250,11 +282,14 @@ def query_weights(model: str, spec: SignalSpec, query: float) -> Shown:
     truth = (sample.kernel, max(sample.noise_std, _MIN_NOISE_STD)) if sample.kernel else ()
     found = effective_weights(pfn, sample.x, sample.y, [query], *truth, controls=False)
     weights = {"PFN": found.weights[0]}
-    comparison = "No true kernel is known, so there is no GP to compare."
+    notes = [f"The query is at x = {query:z.2f}."]
     if TRUE in found.references:
         weights["exact GP"] = found.references[TRUE][0]
-        cosine = found.agreement()["cosine"].item()
-        comparison = f"Their cosine is {cosine:.2f}; 1 is the same weights."
+        if all(own.any() for own in weights.values()):
+            cosine = found.agreement()["cosine"].item()
+            notes.append(f"Their cosine is {cosine:z.2f}; 1 is the same weights.")
+    else:
+        notes.append("No true kernel is known, so there is no GP to compare.")
     task = f"x, y, [{query}], kernel, noise_std={truth[1]}" if truth else f"x, y, [{query}]"
     python = lines(
         _setting_up(model, sample),
@@ -264,7 +299,7 @@ def query_weights(model: str, spec: SignalSpec, query: float) -> Shown:
     )
     title = "weight, ∂mean/∂y"
     drawn = plots.weights_figure(sample.x, weights, title, seen.grid, seen.fit.mean, query)
-    return Shown(drawn, python, [f"The query is at x = {query:.2f}.", comparison])
+    return Shown(drawn, python, notes)
 
 
 @torch.no_grad()
@@ -287,7 +322,9 @@ def attention(model: str, spec: SignalSpec, layer: int | None, head: int, query:
     )
     title = "attention weight"
     drawn = plots.weights_figure(sample.x, {"attention": weights}, title, _GRID, mean, query)
-    return Shown(drawn, python, [f"Head {head} of {hook}; its weights sum to {weights.sum():.2f}."])
+    return Shown(
+        drawn, python, [f"Head {head} of {hook}; its weights sum to {weights.sum():z.2f}."]
+    )
 
 
 def architecture(model: str, site: str, layer: int | None, head: int) -> Shown:
@@ -329,7 +366,7 @@ def _rows(
 @torch.no_grad()
 def activation(model: str, spec: SignalSpec, site: str, layer: int | None, head: int) -> Shown:
     pfn, sample = loaded(model), build(spec)
-    hook = pfn.hook_at(site, clamp_layer(pfn, layer))
+    hook = pfn.hook_at(site, clamp_layer(pfn, layer) if layers_with(pfn, site) else None)
     inputs = sample.x[None], sample.y[None], sample.x[None]
     values, note = pfn.run_with_cache(*inputs, names_filter=hook)[1][hook], hook
     if pfn.ignores_y(hook):
@@ -378,25 +415,56 @@ def _reading_tasks(model: Hooked) -> TaskSet:
 
 
 @memoised(16)
-def _frequency_probe(model: str, progress: Progress) -> probes.Score:
-    found = collect(loaded(model), _reading_tasks(loaded(model)), "h", progress=progress)
-    return probes.evaluate(found["h"], found.labels["frequency"])
+def _frequency_probe(model: str, progress: Progress) -> tuple[str, probes.Score]:
+    """The hook that holds the frequency best, of H and the frequency stream, and its probe."""
+    pfn = loaded(model)
+    hooks = [pfn.hook_at("h"), *(pfn.layer_hooks("spectrum") if "spectrum" in pfn.sites else [])]
+    found = collect(pfn, _reading_tasks(pfn), hooks, progress=progress)
+    frequency = found.labels["frequency"]
+    half = len(frequency) // 2
+    best = max(hooks, key=lambda hook: probes.evaluate(found[hook][:half], frequency[:half]).r2)
+    return best, probes.evaluate(found[best], frequency)
+
+
+def _mean_frequency(kernel: Stationary) -> float:
+    edges = np.arange(0, _MAX_TRUE_HZ, 0.01)
+    return float(np.average(edges[:-1] + 0.005, weights=spectral_density(kernel, edges)))
 
 
 def probe_reading(model: str, spec: SignalSpec, progress: Progress) -> Shown:
-    pfn, sample, score = loaded(model), build(spec), _frequency_probe(model, progress=progress)
-    x, y, frequencies = sample.x[None], sample.y[None], np.linspace(0, 6, 121)
-    (pooled,) = read_columns(pfn, x, y, [(pfn.hook_at("h"), "mean")]).values()
+    pfn, sample = loaded(model), build(spec)
+    hook, score = _frequency_probe(model, progress=progress)
+    x, y, marks = sample.x[None], sample.y[None], {}
     python = lines(
         _setting_up(model, sample),
         rebuilding(_reading_tasks(pfn)).assigned("tasks"),
-        "found = workbench.collect(model, tasks, 'h')",
-        "score = probes.evaluate(found['h'], found.labels['frequency'])",
-        "hook = model.hook_at('h')",
-        "_, cache = model.run_with_cache(x, y, x, names_filter=hook)",
-        POOLED_LINE,
-        "print(pd.DataFrame({'frequency': score.probe.predict(pooled)}))",
+        f"hook = {hook!r}",
+        "found = workbench.collect(model, tasks, hook)",
+        "score = probes.evaluate(found[hook], found.labels['frequency'])",
+        "print(score)",
     )
-    power, reading = periodogram(x, y, frequencies)[0], score.probe.predict(pooled)[0]
-    note = f"On held-out sums of sinusoids, its R² is {score}."
-    return Shown(plots.reading_figure(frequencies, power, reading), python, [note])
+    if score.low >= _MIN_PROBE_R2:
+        (pooled,) = read_columns(pfn, x, y, [(hook, "mean")]).values()
+        marks["probe"] = float(score.probe.predict(pooled)[0])
+        notes = [f"From {hook}, the probe reads {marks['probe']:z.2f} Hz."]
+        python = lines(
+            python,
+            "_, cache = model.run_with_cache(x, y, x, names_filter=hook)",
+            POOLED_LINE,
+            "print(pd.DataFrame({'frequency': score.probe.predict(pooled)}))",
+        )
+    else:
+        notes = [f"The best probe, on {hook}, is too weak to give a reading."]
+    if isinstance(sample.kernel, Stationary):
+        marks["true mean"] = _mean_frequency(sample.kernel)
+        notes.append(f"The true mean is {marks['true mean']:.2f} Hz.")
+    notes.append(f"On held-out sums of sinusoids, the probe's R² is {score}.")
+    power = periodogram(x, y, _READING_HZ)[0]
+    drawn = plots.reading_figure(_READING_HZ, power, marks)
+    python = lines(
+        python,
+        f"waves = np.exp(2j * np.pi * np.outer(np.linspace(0, 6, {len(_READING_HZ)}), x))",
+        "power = np.abs(waves @ (y - y.mean()) / y.std() / len(y)) ** 2",
+        pandas_plot(f"pd.Series(power, index=np.linspace(0, 6, {len(_READING_HZ)}), name='power')"),
+    )
+    return Shown(drawn, python, notes)

@@ -154,15 +154,15 @@ def page(catalogue: Catalogue) -> Page:
         ),
         "Steering",
         Slider("factor", "Factor (0 ablates, 2 boosts)", 0.0, 0, 4, 0.1),
-        Slider("task", "Top task", 1, 1, N_TOP_TASKS, 1, limits=_top_tasks),
+        Slider("task", "Top task to steer", 1, 1, N_TOP_TASKS, 1, limits=_top_tasks),
         *reading,
     ]
     views = [
         View(
             "map",
             "Every feature",
-            "Click one. Its colour is the true quantity that predicts its activity best, and its "
-            "height says how well, on other tasks.",
+            "Click one. Its colour is the true quantity that predicts its activity best on half "
+            "of the tasks, and its height says how well on the other half.",
             _feature_map,
             on_click=_choose_feature,
         ),

@@ -9,7 +9,7 @@ from workbench.core.calls import Call
 from workbench.core.plotting.theme import BLUE, INK, ORANGE, axis, dots, line, sketch, steady_range
 from workbench.core.progress import Progress
 from workbench.dashboard.catalogue import Catalogue, loaded
-from workbench.dashboard.controls import Choice, Settings, Slider, Toggle, plain
+from workbench.dashboard.controls import Choice, Settings, Slider, Toggle
 from workbench.dashboard.page import Drawing, Group, Page, Shown, View
 from workbench.dashboard.pages import equaliser, shared
 from workbench.dashboard.python import drawn, lines, loading, plotted, result_of, showing
@@ -23,7 +23,16 @@ _UNRELATED = "unrelated"
 _VARIED = {**shared.VARIED, _UNRELATED: "Everything"}
 _TARGETS = {"donor": "The model on the donor", "gp": "The exact GP"}
 _MAX_STEERING_HZ = 4.0
+_ABLATIONS = {"mean": "Its mean", "zero": "Zero"}
+_OF_PATTERNS = ("period", "shape")
+"""These pairs come from no kernel."""
 _DIRECTIONS = {"own": "This signal's own", "shared": "One for all signals"}
+
+
+def _why_no_gp(vary: str | None) -> str | None:
+    if vary is None:
+        return "The exact GP needs pairs that differ in one thing."
+    return "A repeating pattern has no exact GP." if vary in _OF_PATTERNS else None
 
 
 def _patching(
@@ -44,7 +53,7 @@ def _patching(
         n_pairs=_N_PAIRS,
         site=site,
         metric=metric,
-        against=against if vary else "donor",
+        against="donor" if _why_no_gp(vary) else against,
         reverse=reverse,
         controls=controls,
     )
@@ -121,9 +130,6 @@ def _lens(model: str, progress: Progress) -> Shown:
 
 
 def _patching_controls(catalogue: Catalogue) -> list[object]:
-    def needs_matched_pairs(settings: Settings) -> str | None:
-        return None if settings["vary"] else "The exact GP needs pairs that differ in one thing."
-
     return [
         "Patching",
         Choice(
@@ -133,11 +139,19 @@ def _patching_controls(catalogue: Catalogue) -> list[object]:
             _VARIED,
             convert=lambda vary: None if vary == _UNRELATED else vary,
         ),
-        shared.site_choice(catalogue, "Site to patch", "spectrum", shared.PATCHED_SITES),
+        shared.site_choice(
+            catalogue, "Site to patch", "spectrum", shared.PATCHED_SITES, at_one_layer=False
+        ),
         shared.metric_choice(),
-        Choice("against", "An effect of 1 matches", "donor", _TARGETS, unused=needs_matched_pairs),
-        Toggle("reverse", "Patch the other way", False),
-        Toggle("controls", "With controls", True),
+        Choice(
+            "against",
+            "Target (an effect of 1)",
+            "donor",
+            _TARGETS,
+            unused=lambda settings: _why_no_gp(settings["vary"]),
+        ),
+        Toggle("reverse", "Swap base and donor", False),
+        Toggle("controls", "Show the twin and random controls", True),
     ]
 
 
@@ -145,6 +159,11 @@ def _steering_limits(settings: Settings) -> tuple[float, float]:
     """It stops at 0 Hz, below which a frequency would rise again."""
     to_zero = math.floor(round(10 * settings["frequency"], 6)) / 10
     return -min(to_zero, _MAX_STEERING_HZ), _MAX_STEERING_HZ
+
+
+def _steering_unused(settings: Settings) -> str | None:
+    can_steer = any(not model.is_forecaster for model in shared.chosen_models(settings))
+    return None if can_steer else "A model that only forecasts cannot be steered."
 
 
 def page(catalogue: Catalogue) -> Page:
@@ -156,18 +175,28 @@ def page(catalogue: Catalogue) -> Page:
         shared.layer_choice("2", allow_default=False),
         Choice(
             "along",
-            "Direction",
+            "Steering direction",
             "own",
             _DIRECTIONS,
             convert=lambda along: "probe" if along == "shared" else along,
+            unused=_steering_unused,
         ),
-        Slider("frequency", "Signal's frequency (Hz)", 1.5, 0.5, 5, 0.05),
-        Slider("steer", "Steer by (Hz)", 0.8, -4, 4, 0.1, limits=_steering_limits),
-        Toggle("erase", "Erase frequency (LEACE)", False),
+        Slider("frequency", "Signal's frequency (Hz)", 1.5, 0.5, 5, 0.05, unused=_steering_unused),
+        Slider(
+            "steer",
+            "Steer by (Hz)",
+            0.8,
+            -4,
+            4,
+            0.1,
+            limits=_steering_limits,
+            unused=_steering_unused,
+        ),
+        Toggle("erase", "Erase frequency (LEACE)", False, unused=_steering_unused),
         "Ablation, subspaces, unrelated pairs",
         shared.task_choice("frequency"),
-        Choice("kind", "Ablation", "mean", plain("mean", "zero")),
-        Toggle("learned", "Learn directions too (slow)", False),
+        Choice("kind", "Replace a head by", "mean", _ABLATIONS),
+        Toggle("learned", "Add learned subspaces (slow)", False),
     ]
     views = [
         View(

@@ -1,11 +1,20 @@
 """What several pages have: controls that offer only what the chosen models have, and names."""
 
 import re
+from contextlib import suppress
 
+import numpy as np
+import torch
+
+from workbench.core.errors import MissingPart
+from workbench.core.memo import memoised
 from workbench.dashboard.catalogue import Catalogue, loaded
 from workbench.dashboard.controls import Choice, Options, Settings, plain
 from workbench.dashboard.page import COMPARE
+from workbench.interventions.metrics import NUMBER_METRICS
+from workbench.interventions.pairs import usual_metric
 from workbench.models.hooked import Hooked
+from workbench.models.sites import layer_hook
 from workbench.tasks.registry import is_shipped, prior_names
 
 DEFAULT_MODEL = "dva-spectral"
@@ -46,6 +55,7 @@ PATCHED_SITES = {
 DEFAULT_PLACE = "paper"
 """For a layer: the encoders' Q, K and V, and the last layer's other sites."""
 _DEFAULT_METRIC = "usual"
+_EVERY_LAYER = "every"
 ENCODER_HOOKS = ("hook_q", "hook_k", "hook_v")
 VARIED = {
     "frequency": "One frequency",
@@ -53,11 +63,12 @@ VARIED = {
     "bandwidth": "Bandwidth",
     "phase": "Phase",
     "outlier": "One outlier",
+    "period": "A pattern's period",
+    "shape": "A pattern's shape",
 }
-_METRICS = {
-    _DEFAULT_METRIC: "The usual one for these pairs",
-    "mean": "Mean",
-    "log_std": "Log deviation",
+_METRIC_NAMES = {
+    "mean": "Predicted mean",
+    "log_std": "Log of the predicted deviation",
     "nll": "NLL of held-out points",
 }
 
@@ -65,6 +76,11 @@ _METRICS = {
 def clamp_layer(model: Hooked, layer: int | None) -> int | None:
     """A layer beyond the model's last means its last."""
     return None if layer is None or not model.n_layers else min(layer, model.n_layers - 1)
+
+
+def layers_with(model: Hooked, site: str) -> list[int]:
+    """Some sites, such as a decoder's own attention, are in some layers only."""
+    return [layer for layer in range(model.n_layers) if layer_hook(site, layer) in model.hook_dict]
 
 
 def main_sites(model: Hooked, wanted: str = "qkvh") -> list[str]:
@@ -104,26 +120,74 @@ def model_choices(catalogue: Catalogue, default: str = DEFAULT_MODEL) -> list[Ch
     return checkpoint_choices("model", default, catalogue.models)
 
 
+@memoised(16)
+@torch.no_grad()
+def _readable_metrics(name: str) -> frozenset[str]:
+    """A model may predict a mean with no deviation, or both with no density."""
+    model, x, found = loaded(name), np.linspace(-1, 1, 32)[None], set()
+    y, queries = np.sin(3 * x), model.forecast_points(x[0])[None, :1] if model.is_forecaster else x
+    with suppress(MissingPart):
+        out = model(x, y, queries)
+        std = model.moments(out, y)[1]
+        found |= {"mean"} if std.isnan().all() else {"mean", "log_std"}
+        model.nll(out, y, queries)
+        found.add("nll")
+    return frozenset(found)
+
+
 def metric_choice() -> Choice:
+    """For pairs of numbers, which are all that the pages make."""
+
+    def readable(settings: Settings) -> set[str]:
+        names = filter(None, (settings["model"], settings.get(COMPARE)))
+        return {metric for name in names for metric in _readable_metrics(name)}
+
+    def options(settings: Settings) -> Options:
+        held = readable(settings)
+        usual = next((own for own in (usual_metric(settings["vary"]), "mean") if own in held), "")
+        named = f"Default: {_METRIC_NAMES.get(usual, 'Raw output')}"
+        return {_DEFAULT_METRIC: named} | {own: _METRIC_NAMES[own] for own in NUMBER_METRICS}
+
+    def lacking(settings: Settings) -> set[str]:
+        without_held_out = set() if settings["vary"] else {"nll"}
+        return (set(NUMBER_METRICS) - readable(settings)) | without_held_out
+
     def convert(metric: str) -> str | None:
         return None if metric == _DEFAULT_METRIC else metric
 
-    def lacking(settings: Settings) -> list[str]:
-        return [] if settings["vary"] else ["nll"]
-
-    return Choice("metric", "Metric", _DEFAULT_METRIC, _METRICS, lacking=lacking, convert=convert)
+    return Choice("metric", "Metric", _DEFAULT_METRIC, options, lacking=lacking, convert=convert)
 
 
 def site_options(catalogue: Catalogue, listed: Options) -> Options:
     return {**listed, **plain(*catalogue.own_sites)}
 
 
-def site_choice(catalogue: Catalogue, label: str, default: str, listed: Options) -> Choice:
+def _has_site(model: Hooked, site: str, layer: object) -> bool:
+    """In this layer if it is a number, in the last if it is None, and else in every one."""
+    held = layers_with(model, site)
+    if layer == _EVERY_LAYER:
+        return site in model.sites and len(held) in (0, model.n_layers)
+    if held and isinstance(layer, int) and layer >= 0:
+        return clamp_layer(model, layer) in held
+    return site in model.sites
+
+
+def site_choice(
+    catalogue: Catalogue, label: str, default: str, listed: Options, at_one_layer: bool = True
+) -> Choice:
+    """A site must be in the page's chosen layer, or in every layer where none is chosen."""
     options = site_options(catalogue, listed)
 
     def lacking(settings: Settings) -> list[str]:
-        held = {site for model in chosen_models(settings) for site in model.sites}
-        return [option for option in options if not held.issuperset(option.split("+"))]
+        models = chosen_models(settings)
+        layer = settings["layer"] if at_one_layer and "layer" in settings.controls else _EVERY_LAYER
+        return [
+            option
+            for option in options
+            if not any(
+                all(_has_site(model, site, layer) for site in option.split("+")) for model in models
+            )
+        ]
 
     return Choice("site", label, default, options, lacking=lacking)
 

@@ -25,8 +25,9 @@ from workbench.tasks.priors.sinusoids import sinusoids
 
 SINUSOIDS, OWN = "sinusoids", "own"
 MAX_POINTS = 256
-_MIN_LEFT = 3
-_SAME_X = 1e-4
+MIN_POINTS = 3
+_SAME_X, _SAME_Y = 1e-4, 1e-3
+"""A click is kept to four decimals in x, and three in y."""
 _BANDWIDTH = 0.01
 _MAX_EDITS = 400
 """More would make the address too long to pass on."""
@@ -50,8 +51,8 @@ class SignalSpec:
     index: int = 0
     """Which of a task's signals, and the seed of the noise and the spacing."""
     edits: tuple[Edit, ...] = ()
-    """In order: (x, y) adds a point, and (x,) removes the nearest one. Of several at one x,
-    (x, y, 0) removes the nearest to y."""
+    """In order: (x, y) adds a point, (x, y, 0) removes the one at that x if there is one, and
+    (x,) removes the nearest. Of several at one x, the one nearest to y goes."""
     points: tuple[tuple[float, float], ...] = ()
     """(x, y) of a series in any units, with x ascending."""
 
@@ -86,7 +87,7 @@ def _example(name: str) -> tuple[Array, Array]:
 def _window(x: Array, y: Array, n_points: int) -> Sample:
     """A series' last points, in the units that the models were trained on."""
     x, y = x[-n_points:], y[-n_points:]
-    if len(x) < _MIN_LEFT or not np.ptp(x):
+    if len(x) < MIN_POINTS or not np.ptp(x):
         raise InputError("There is no series to show; open one from Discover or Geometry.")
     x, y = 2 * (x - x[0]) / np.ptp(x) - 1, standardise(y)
     return Sample(x, y, 0.0, None, _listed(x, y))
@@ -138,13 +139,14 @@ def _clean(spec: SignalSpec, rng: np.random.Generator) -> Sample:
     return _of_sinusoids(spec, rng) if spec.signal == SINUSOIDS else _of_task(spec)
 
 
-def _removed(x: Array, y: Array, edit: Edit) -> int:
+def _removed(x: Array, y: Array, edit: Edit) -> int | None:
     """x decides, so that the same point stays out when a slider moves its y."""
     distance = np.abs(x - edit[0])
     if len(edit) == 1:
         return int(distance.argmin())
-    at_this_x = distance <= distance.min() + _SAME_X
-    return int(np.where(at_this_x, np.abs(y - edit[1]), np.inf).argmin())
+    if distance.min() > _SAME_X:  # with fewer points or another spacing, it is gone already
+        return None
+    return int(np.where(distance <= _SAME_X, np.abs(y - edit[1]), np.inf).argmin())
 
 
 def build(spec: SignalSpec) -> Sample:
@@ -155,11 +157,8 @@ def build(spec: SignalSpec) -> Sample:
     for edit in spec.edits:
         if len(edit) == 2:
             x, y = np.append(x, edit[0]), np.append(y, edit[1])
-        elif len(x) > _MIN_LEFT:
-            kept = np.arange(len(x)) != _removed(x, y, edit)
-            x, y = x[kept], y[kept]
-        else:
-            raise InputError(f"At least {_MIN_LEFT} points must stay. Undo the edits.")
+        elif len(x) > MIN_POINTS and (removed := _removed(x, y, edit)) is not None:
+            x, y = np.delete(x, removed), np.delete(y, removed)
     order = np.argsort(x)
     python = lines(
         f"rng = np.random.default_rng({spec.index})",
@@ -170,6 +169,18 @@ def build(spec: SignalSpec) -> Sample:
     )
     noise_std = float(np.hypot(clean.noise_std, spec.noise))
     return Sample(x[order], y[order], noise_std, clean.kernel, python, clean.kernel_python)
+
+
+def edits_after_click(spec: SignalSpec, x: float, y: float, is_on_a_point: bool) -> list[Edit]:
+    """A click that the signal already holds, such as the second of two, changes nothing."""
+    sample = build(spec)
+    is_there = ((np.abs(sample.x - x) <= _SAME_X) & (np.abs(sample.y - y) <= _SAME_Y)).any()
+    if is_there != is_on_a_point:
+        return list(spec.edits)
+    if is_on_a_point and len(sample.x) <= MIN_POINTS:
+        raise InputError(f"The last {MIN_POINTS} points stay; add another before you remove one.")
+    point = round(x, 4), round(y, 3)
+    return [*spec.edits, (*point, 0) if is_on_a_point else point]
 
 
 def address_in_explore(catalogue: Catalogue, x: Array, y: Array, **settings: Any) -> str:

@@ -112,7 +112,7 @@ def tuning_figure(table: pd.DataFrame, labels: dict[str, list[str]]) -> go.Figur
     for name, own in shown.groupby("quantity", sort=False):
         curve = line(own["at"], own["activity"], text(name), BLUE, mode="lines+markers")
         named = name if name in labels else _AXIS_TITLES.get(name, name)
-        title = f"{text(named)}: R² {own['match'].iloc[0]:.2f}"
+        title = f"{text(named)}: R² {own['match'].iloc[0]:z.2f}"
         is_wide = own["at"].max() > _LOG_AXIS_RATIO * own["at"].min() > 0
         x = theme.log_axis(title, nticks=_MAX_DECADES_NAMED) if is_wide else axis(title)
         if classes := labels.get(name):

@@ -28,6 +28,8 @@ _TABLES = {
 """Each table, with the columns that its readers rely on."""
 _WHOLE_NUMBERS = ("units", "dead", "unit", "feature", "rank", "task", "row")
 _SAMPLE_SIZE = 8
+MIN_MATCH = 0.05
+"""An R² below this names no quantity."""
 
 
 def task_sample(tasks: TaskSet) -> list[float]:
@@ -53,16 +55,27 @@ class Feature(Result):
     def meaning(self) -> str:
         """A sentence on what it stands for."""
         quantity, match = self.facts["quantity"], self.facts["match"]
-        active = f"Feature {self.index} is active in {100 * self.facts['firing']:.2g}% of rows."
-        if quantity == NO_MATCH:
+        active = f"Feature {self.index} is active in {100 * self.facts['firing']:.3g}% of rows."
+        if self.tuning.empty or self.tuning["match"].max() < MIN_MATCH:
             return f"{active} No single true quantity explains it."
-        named = MEANINGS.get(quantity, f"prior's {quantity}")
-        if quantity in self.labels:
-            named = f"label {quantity}"
-        if classes := self.labels.get(quantity):
-            curve = self.table(quantity)
-            named += f", most of all {classes[int(curve['at'][curve['activity'].idxmax()])]!r}"
-        return f"{active} Its best match, at R² = {match:.2f}, is the {named}."
+        rival = self.tuning.iloc[0]
+        if quantity != NO_MATCH and round(rival["match"], 2) <= round(match, 2):
+            return f"{active} Its best match, at R² = {match:.2f}, is the {self._named(quantity)}."
+        # Half of the tasks choose the quantity, and the curves' R² are from the other half.
+        other = "none that holds up" if quantity == NO_MATCH else f"{quantity} (R² = {match:.2f})"
+        return (
+            f"{active} Its best match is not settled: the tasks that score it favour "
+            f"{rival['quantity']} (R² = {rival['match']:.2f}), and those that chose it, {other}."
+        )
+
+    def _named(self, quantity: str) -> str:
+        if quantity not in self.labels:
+            return MEANINGS.get(quantity, f"prior's {quantity}")
+        if not (classes := self.labels[quantity]):
+            return f"label {quantity}"
+        curve = self.table(quantity)
+        most_active = classes[int(curve["at"][curve["activity"].idxmax()])]
+        return f"label {quantity}, most of all {most_active!r}"
 
     @property
     def use(self) -> str:
@@ -182,7 +195,7 @@ class FeatureReport(Result):
         return (
             f"Using {self.k} of its {own['units']} features a row, the autoencoder explains "
             f"{own['variance_explained']:.1%} of the variance, with {own['dead']} dead. "
-            f"Spliced in, it changes the {self.loss_name} of {self.loss:.2f} by "
+            f"Spliced in, it changes the {self.loss_name} of {self.loss:.3g} by "
             f"{own['loss_rise']:+.2g}; the site's mean changes it by {self.loss_rise_without:+.3g}."
         )
 
