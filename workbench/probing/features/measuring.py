@@ -29,6 +29,7 @@ from workbench.probing.features.quantities import (
 from workbench.probing.features.recipe import tasks_for
 from workbench.probing.features.report import (
     AUTOENCODER,
+    MIN_MATCH,
     NO_MATCH,
     TWINS_AUTOENCODER,
     FeatureReport,
@@ -37,8 +38,6 @@ from workbench.probing.features.report import (
 from workbench.tasks import TaskSet
 
 N_TOP_TASKS = 6
-_MIN_MATCH = 0.05
-"""An R² below this names no quantity."""
 _WORKING_COPIES = 3
 
 
@@ -113,7 +112,7 @@ def _best_quantity(tunings: dict[str, Tuning], feature: int) -> tuple[str, float
         return NO_MATCH, 0.0
     name = max(tunings, key=lambda quantity: tunings[quantity].fitted[feature])
     match = float(tunings[name].match[feature])
-    return (name if match >= _MIN_MATCH else NO_MATCH), match
+    return (name if match >= MIN_MATCH else NO_MATCH), match
 
 
 def _feature_tables(
