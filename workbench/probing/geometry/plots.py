@@ -58,11 +58,12 @@ def embeddings_figure(
         name = names[site] if names else site.upper()
         rho = found.correlations[site].get(label or "")
         finding = (
-            "one point" if not points.any() else "no label" if rho is None else f"ρ = {rho:.2f}"
+            "one point" if not points.any() else "no label" if rho is None else f"ρ = {rho:z.2f}"
         )
         cells[f"{theme.text(name)}: {finding}"] = _scatter(points, values, marked, not cells)
         coordinates = {"task": range(len(points)), "x": points[:, 0], "y": points[:, 1]}
-        tables[name if names else site] = pd.DataFrame(coordinates | {f"true_{label}": values})
+        scores = {f"true_{label}": values, "rho": rho if points.any() else None}
+        tables[name if names else site] = pd.DataFrame(coordinates | scores)
     method = _METHOD_NAMES[found.method]
     height = 100 + 200 * math.ceil(len(cells) / columns)
     grid = theme.panels(cells, columns, f"{method} 1", f"{method} 2", height)
@@ -86,6 +87,7 @@ def phase_figure(found: dict[str, PhaseInvariance], index: int = 1) -> go.Figure
         loop = result.loops[index] / np.sqrt(result.frequency_variance or 1)
         phases = np.linspace(0, 2 * np.pi, len(loop), endpoint=False)
         loops[site] = pd.DataFrame({"phase": phases, "pc1": loop[:, 0], "pc2": loop[:, 1]})
+        loops[site]["variance_ratio"] = result.ratio if result.frequency_variance else np.nan
         finding = f"phase / frequency variance {result.ratio:.2g}"
         label = site.upper() if len(site) == 1 else site
         name = f"{label}: {finding if result.frequency_variance else 'constant'}"
