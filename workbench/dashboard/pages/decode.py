@@ -106,7 +106,8 @@ def _matrices(decoder: str, asked: _Asked, progress: Progress) -> Shown:
         "for own in (truth, kernel):",
         "    " + pandas_map("pd.DataFrame(own(grid), index=grid, columns=grid)"),
     )
-    note = f"Alignment {alignment(found.truth, found.kernel.spectrum, _MATRIX_GRID):z.3f}; 1 is the same shape."
+    cosine = alignment(found.truth, found.kernel.spectrum, _MATRIX_GRID)
+    note = f"Alignment {cosine:z.3f}; 1 is the same shape."
     return Shown(plots.matrices_figure(found.truth, found.kernel.spectrum), python, [note])
 
 

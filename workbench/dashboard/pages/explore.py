@@ -162,7 +162,15 @@ def page(catalogue: Catalogue) -> Page:
             "The PFN's prediction",
             "Darker is likelier. Click to add a point, or click a point to remove it.",
             explore_views.pfn_density,
+            is_wide=True,
             on_click=_edit,
+        ),
+        View(
+            "stream",
+            "The kernel that it inferred, layer by layer",
+            "The gain that each layer's heads give a frequency, as a share of the largest.",
+            explore_views.gains,
+            is_wide=True,
         ),
         View(
             "gp",
@@ -172,12 +180,10 @@ def page(catalogue: Catalogue) -> Page:
             on_click=_edit,
         ),
         View(
-            "stream",
-            "The kernel that it inferred, layer by layer",
-            "Left: how far each frequency's row of the stream stands out, within its layer. Right: "
-            "the gain that the heads then give that frequency.",
+            "rows",
+            "The frequency stream",
+            "What the gains are read from: how far each frequency's row stands out in its layer.",
             explore_views.frequency_stream,
-            is_wide=True,
         ),
         View(
             "weights",

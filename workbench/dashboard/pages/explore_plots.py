@@ -13,8 +13,8 @@ from workbench.dashboard.page import Drawing
 from workbench.dashboard.pages.signals import MIN_POINTS
 
 _WHITE_TO_BLUE = [[0, "#ffffff"], [1, theme.SKY]]
-_SCALE_STEP = 0.2
-"""Colour scales end at a multiple of this, so that they stay put as a slider moves."""
+_N_COLUMNS = 120
+"""Of a map over frequency. Plotly draws columns of equal width much faster."""
 _HEADS_IN_A_ROW = 8
 """As many as a phone has room for."""
 _SITE_LABELS = {"h": "H", "z": "out", "pattern": "attn", "v": "V", "k": "K", "q": "Q"} | {
@@ -24,9 +24,15 @@ _SITE_LABELS = {"h": "H", "z": "out", "pattern": "attn", "v": "V", "k": "K", "q"
 
 
 def density_figure(
-    x: Array, y: Array, grid: Array, levels: Array, density: Array, mean: Array, left: float
+    x: Array,
+    y: Array,
+    grid: Array,
+    levels: Array,
+    density: Array,
+    means: dict[str, Array],
+    left: float,
 ) -> Drawing:
-    """`density` is [levels, grid], and each column's peak is 1.
+    """`density` is [levels, grid], and each column's peak is 1. Its own mean comes first.
 
     The x axis starts at `left`, since a forecaster's grid starts after its context.
     """
@@ -34,17 +40,19 @@ def density_figure(
     look |= {"zmin": 0, "zmax": 1}
     hover = "x %{x:.2f}, y %{y:.2f}: click to add<extra></extra>"
     offer = "click to remove" if len(x) > MIN_POINTS else f"the last {MIN_POINTS} points stay"
+    (own, mean), *others = means.items()
     traces = [
         heatmap(density, "relative density", x=grid, y=levels, hovertemplate=hover, **look),
-        line(grid, mean, "mean", BLUE, hoverinfo="skip"),
+        line(grid, mean, own, BLUE, hoverinfo="skip"),
         dots(x, y, "context", INK, 7, hovertemplate=f"{offer}<extra></extra>"),
+        *(line(grid, other, name, ORANGE, "dot", hoverinfo="skip") for name, other in others),
     ]
     ranges = axis("x", range=[left, grid[-1]]), axis("y", range=[levels[0], levels[-1]])
 
     def table() -> pd.DataFrame:
         parts = {
             "context": pd.DataFrame({"x": x, "y": y}),
-            "mean": pd.DataFrame({"x": grid, "y": mean}),
+            **{name: pd.DataFrame({"x": grid, "y": curve}) for name, curve in means.items()},
             "density": grid_table(density.T, "relative_density", x=grid, y=levels),
         }
         return stacked(parts, "series")
@@ -125,34 +133,27 @@ def weights_figure(
     return Drawing(drawn, table)
 
 
-def stream_figure(
-    frequencies: Array, maps: dict[str, Array], spectrum: Array, spectrum_name: str
+def layers_figure(
+    frequencies: Array, values: Array, title: str, spectrum: Array, spectrum_name: str
 ) -> Drawing:
-    """Maps of [layer, frequency] side by side, each under the same spectrum."""
-    traces, layout = [], {}
+    """A map of [layer, frequency], from 0 to 1, under a spectrum. Its scales never move."""
+    ends = [float(frequencies[0]), float(frequencies[-1])]
+    columns = np.linspace(*ends, max(_N_COLUMNS, 2 * len(frequencies)) - 1)
+    nearest = np.abs(columns[:, None] - frequencies).argmin(1)
+    cells = heatmap(values[:, nearest], title, x=columns, zmin=0, zmax=1)
+    cells["colorbar"] |= {"y": 0.37, "len": 0.8}
     heights = spectrum / (spectrum.max() or 1)
-    for column, (name, values) in enumerate(maps.items()):
-        suffix, left = str(column + 1) if column else "", column / len(maps)
-        right = left + 1 / len(maps) - 0.09
-        on: theme.Trace = {"xaxis": f"x{suffix}"}
-        _, top = theme.steady_range(_SCALE_STEP, values)
-        cells = heatmap(values, name, x=frequencies, zmin=0, zmax=top, **on)
-        cells["colorbar"] |= {"x": right, "xpad": 6, "y": 0.37, "len": 0.8}
-        peaks = line(frequencies, heights, spectrum_name, INK, yaxis="y2", width=1.5, **on)
-        traces += [cells, peaks | {"fill": "tozeroy", "showlegend": not column}]
-        ends = [frequencies[0], frequencies[-1]]
-        layout[f"xaxis{suffix}"] = axis(f"frequency (Hz): {name}", domain=[left, right], range=ends)
+    look: theme.Trace = {"yaxis": "y2", "width": 1.5, "fill": "tozeroy", "showlegend": True}
+    traces = [cells, line(frequencies, heights, spectrum_name, INK, **look)]
     above = axis("", domain=[0.78, 1], showticklabels=False, ticks="", range=[0, 1.05])
-    n_layers = len(next(iter(maps.values())))
-    layers = axis("layer", domain=[0, 0.75], dtick=1, range=[-0.5, n_layers - 0.5])
-    drawn = sketch(traces, layout.pop("xaxis"), layers, 290, yaxis2=above, **layout)
+    layers = axis("layer", domain=[0, 0.75], dtick=1, range=[-0.5, len(values) - 0.5])
+    drawn = sketch(traces, axis("frequency (Hz)", range=ends), layers, 290, yaxis2=above)
 
     def table() -> pd.DataFrame:
         parts = {
-            name: grid_table(values, "value", layer=range(len(values)), frequency=frequencies)
-            for name, values in maps.items()
+            title: grid_table(values, "value", layer=range(len(values)), frequency=frequencies),
+            spectrum_name: pd.DataFrame({"frequency": frequencies, "value": heights}),
         }
-        parts[spectrum_name] = pd.DataFrame({"frequency": frequencies, "value": heights})
         return stacked(parts, "quantity")
 
     return Drawing(drawn, table)

@@ -168,6 +168,11 @@ _DENSITY_PLOT = lines(
 )
 
 
+def _told_noise(sample: Sample) -> float:
+    """The exact GP needs a little, or its equations have no stable solution."""
+    return max(sample.noise_std, _MIN_NOISE_STD)
+
+
 def pfn_density(model: str, spec: SignalSpec) -> Shown:
     pfn, seen, notes = loaded(model), _run(model, spec), []
     sample, fit, levels = seen.sample, seen.fit, _levels(spec, seen.sample)
@@ -187,7 +192,11 @@ def pfn_density(model: str, spec: SignalSpec) -> Shown:
         density_lines,
         _DENSITY_PLOT,
     )
-    drawn = plots.density_figure(sample.x, sample.y, seen.grid, levels, density, fit.mean, _GRID[0])
+    means = {"mean": fit.mean}
+    if sample.kernel:
+        exact = posterior(sample.kernel, sample.x, sample.y, seen.grid, _told_noise(sample))
+        means["exact GP's mean"] = exact.mean
+    drawn = plots.density_figure(sample.x, sample.y, seen.grid, levels, density, means, _GRID[0])
     return Shown(drawn, python, notes)
 
 
@@ -195,7 +204,7 @@ def gp_density(spec: SignalSpec) -> Shown:
     sample = build(spec)
     fit: Prediction
     if sample.kernel:
-        noise_std = max(sample.noise_std, _MIN_NOISE_STD)
+        noise_std = _told_noise(sample)
         fit = posterior(sample.kernel, sample.x, sample.y, _GRID, noise_std)
         fit_lines = lines(
             sample.kernel_python,
@@ -221,7 +230,8 @@ def gp_density(spec: SignalSpec) -> Shown:
         _NORMAL_LINE,
         _DENSITY_PLOT,
     )
-    drawn = plots.density_figure(sample.x, sample.y, _GRID, levels, density, fit.mean, _GRID[0])
+    means = {"mean": fit.mean}
+    drawn = plots.density_figure(sample.x, sample.y, _GRID, levels, density, means, _GRID[0])
     return Shown(drawn, python, [note])
 
 
@@ -234,10 +244,7 @@ def _reference_spectrum(sample: Sample, frequencies: Array) -> tuple[Array, str]
 
 
 def _peak_notes(frequencies: Array, gains: Array) -> list[str]:
-    """Of the gains, since the stream's slowest rows stand out for any signal.
-
-    The highest value is no peak if it lies at an end of the axis, or hardly above the rest.
-    """
+    """The highest value is no peak if it lies at an end of the axis, or hardly above the rest."""
     total = gains.sum(0)
     top = total.argmax()
     if not (0 < top < len(total) - 1 and total[top] > _MIN_PEAK_RATIO * np.median(total)):
@@ -245,33 +252,69 @@ def _peak_notes(frequencies: Array, gains: Array) -> list[str]:
     return [f"Summed over the layers, the gain peaks at {frequencies[top]:.2f} Hz."]
 
 
-def frequency_stream(model: str, spec: SignalSpec) -> Shown:
-    """A row is drawn as its distance from the row with the least gain; 1 is its layer's most."""
-    frequencies, seen = loaded(model).frequencies, _run(model, spec)
-    rows, gains = seen.streams["spectrum"], seen.streams["gain"].mean(2)
-    total_gain = gains.sum(0)
-    quiet = np.where(total_gain > 0, total_gain, np.inf).argmin()  # none is above the Nyquist rate
-    distance = np.linalg.norm(rows - rows[:, [quiet]], axis=2)
-    spectrum, name = _reference_spectrum(seen.sample, frequencies)
-    strong = frequencies[np.searchsorted(spectrum.cumsum(), _SHOWN_POWER * spectrum.sum())]
-    top_hz = round(max(_DEFAULT_TOP_HZ, 1.2 * float(strong)), 2)
-    # The row at 0 Hz carries the mean, which is no cycle, and would outshine the rest.
-    shown = (frequencies > 0) & (frequencies <= top_hz)
-    activity = distance[:, shown] / distance[:, shown].max(1, keepdims=True).clip(1e-9)
-    maps = {"stream": activity, "gain": gains[:, shown]}
+@dataclass(frozen=True)
+class _Axis:
+    """The rows of the frequency stream that are drawn, and the spectrum above them."""
+
+    shown: Array
+    frequencies: Array
+    spectrum: Array
+    spectrum_name: str
+
+    @classmethod
+    def of(cls, model: Hooked, sample: Sample) -> "_Axis":
+        frequencies = model.frequencies
+        spectrum, name = _reference_spectrum(sample, frequencies)
+        strong = frequencies[np.searchsorted(spectrum.cumsum(), _SHOWN_POWER * spectrum.sum())]
+        # The row at 0 Hz carries the mean, which is no cycle, and would outshine the rest.
+        shown = (frequencies > 0) & (frequencies <= max(_DEFAULT_TOP_HZ, 1.2 * strong))
+        return cls(shown, frequencies[shown], spectrum[shown], name)
+
+    @property
+    def python(self) -> str:
+        return f"table = table.iloc[:, {self.shown.argmax()}:{self.shown.nonzero()[0][-1] + 1}]"
+
+    def figure(self, values: Array, title: str) -> Drawing:
+        return plots.layers_figure(
+            self.frequencies, values, title, self.spectrum, self.spectrum_name
+        )
+
+
+def gains(model: str, spec: SignalSpec) -> Shown:
+    """The mean over each layer's heads; 1 is the largest in any layer."""
+    seen = _run(model, spec)
+    axis = _Axis.of(loaded(model), seen.sample)
+    found = seen.streams["gain"].mean(2)[:, axis.shown]
+    relative = found / found.max().clip(1e-9)
     python = lines(
         _setting_up(model, seen.sample),
-        "table = interventions.read_stream(model, x, y).table()",
-        f"table = table[(table.frequency > 0) & (table.frequency <= {top_hz})]",
-        "strength = table.pivot(index='layer', columns='frequency', values='strength')",
-        pandas_map("strength.div(strength.max(axis=1), axis=0)"),
         "hooks = model.layer_hooks('gain')",
         "_, cache = model.run_with_cache(x, y, x, names_filter=hooks)",
         "gains = [cache[hook][0].mean(1).tolist() for hook in hooks]",
-        pandas_map("pd.DataFrame(gains, columns=model.frequencies)[strength.columns]"),
+        "table = pd.DataFrame(gains, columns=model.frequencies)",
+        axis.python,
+        pandas_map("(table / table.max(axis=None))"),
     )
-    drawn = plots.stream_figure(frequencies[shown], maps, spectrum[shown], name)
-    return Shown(drawn, python, _peak_notes(frequencies[shown], maps["gain"]))
+    notes = _peak_notes(axis.frequencies, relative)
+    return Shown(axis.figure(relative, "relative gain"), python, notes)
+
+
+def frequency_stream(model: str, spec: SignalSpec) -> Shown:
+    """A row is drawn as its distance from the row with the least gain; 1 is its layer's most."""
+    seen = _run(model, spec)
+    axis = _Axis.of(loaded(model), seen.sample)
+    rows, total_gain = seen.streams["spectrum"], seen.streams["gain"].sum((0, 2))
+    quiet = np.where(total_gain > 0, total_gain, np.inf).argmin()  # none is above the Nyquist rate
+    distance = np.linalg.norm(rows - rows[:, [quiet]], axis=2)[:, axis.shown]
+    python = lines(
+        _setting_up(model, seen.sample),
+        "table = interventions.read_stream(model, x, y).table()",
+        "table = table.pivot(index='layer', columns='frequency', values='strength')",
+        axis.python,
+        pandas_map("table.div(table.max(axis=1), axis=0)"),
+    )
+    relative = distance / distance.max(1, keepdims=True).clip(1e-9)
+    return Shown(axis.figure(relative, "relative strength"), python)
 
 
 def query_weights(model: str, spec: SignalSpec, query: float) -> Shown:
@@ -279,7 +322,7 @@ def query_weights(model: str, spec: SignalSpec, query: float) -> Shown:
     sample = seen.sample
     if pfn.is_forecaster:  # it answers only at its steps
         query = float(seen.grid[np.abs(seen.grid - query).argmin()])
-    truth = (sample.kernel, max(sample.noise_std, _MIN_NOISE_STD)) if sample.kernel else ()
+    truth = (sample.kernel, _told_noise(sample)) if sample.kernel else ()
     found = effective_weights(pfn, sample.x, sample.y, [query], *truth, controls=False)
     weights = {"PFN": found.weights[0]}
     notes = [f"The query is at x = {query:z.2f}."]
@@ -322,9 +365,8 @@ def attention(model: str, spec: SignalSpec, layer: int | None, head: int, query:
     )
     title = "attention weight"
     drawn = plots.weights_figure(sample.x, {"attention": weights}, title, _GRID, mean, query)
-    return Shown(
-        drawn, python, [f"Head {head} of {hook}; its weights sum to {weights.sum():z.2f}."]
-    )
+    note = f"Head {head} of {hook}; its weights sum to {weights.sum():z.2f}."
+    return Shown(drawn, python, [note])
 
 
 def architecture(model: str, site: str, layer: int | None, head: int) -> Shown:
