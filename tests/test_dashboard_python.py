@@ -52,6 +52,7 @@ UNUSUAL = {
 """Settings off their defaults, so that Python which dropped one would give other numbers."""
 MODEL_OF_A_CARD = {
     "explore-stream": "yours/tiny-spectral",
+    "explore-rows": "yours/tiny-spectral",
     "intervene-forecast": "yours/tiny-spectral",
     "intervene-kernel": "yours/tiny-spectral",
     "intervene-spectrum": "dva",
@@ -62,7 +63,7 @@ SMALL_ANALYSIS = {
 }
 WITHOUT_NUMBERS = {"explore-map", "discover-findings", "discover-preview"}
 """A drawing of the network, and tables of text."""
-OF_THE_STREAM = {"stream", "forecast", "kernel"}
+OF_THE_STREAM = {"stream", "rows", "forecast", "kernel"}
 OF_ANY_MODEL = ("explore", "geometry", "probes", "intervene")
 TABS = [*OF_ANY_MODEL, "discover", "features", "decode", "circuits", "attention", "sweeps"]
 

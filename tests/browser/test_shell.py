@@ -198,7 +198,7 @@ def test_a_narrow_screen_has_one_column_and_every_tab(tab):
     visit(tab, "/?model=yours/tiny")
     for link in tab.locator("nav a").all():
         expect(link).to_be_in_viewport(ratio=1)
-    first, second = (card(tab, f"explore-{key}").bounding_box() for key in ("pfn", "gp"))
+    first, second = (card(tab, f"explore-{key}").bounding_box() for key in ("gp", "rows"))
     assert (first["x"], first["width"]) == (second["x"], second["width"])
     assert first["width"] > 350
     tab.get_by_role("button", name="Controls").click()

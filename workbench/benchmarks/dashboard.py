@@ -45,7 +45,7 @@ class Move:
 
 
 MOVES = (
-    Move("explore", "/", "f1", 0.5, 5, ["pfn", "gp", "stream"]),
+    Move("explore", "/", "f1", 0.5, 5, ["pfn", "stream"]),
     Move("intervene", "/intervene", "centre", 0.5, 5, ["forecast", "kernel"]),
     Move("intervene", "/intervene", "steer", -1.5, 4, ["steered"]),
 )
