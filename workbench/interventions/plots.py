@@ -82,8 +82,14 @@ def _layer_bars(table: pd.DataFrame, column: str, title: str) -> go.Figure:
     traces = [bars(table["layer"], table[key], *look) for key, look in shown.items()]
     if "low" in table:
         traces[0]["error_y"] = error_bars(table[column], table["low"], table["high"])
-    y = effect_axis(table[list(shown)], title) if column == "effect" else title
+    own = table.filter([column, "low", "high"])  # a wild control must not flatten the model's bars
+    y = effect_axis(own, title) if column == "effect" else title
     return figure(traces, axis("layer", dtick=1), y)
+
+
+def _head_axis(title: str, grid: pd.DataFrame, max_labels: int, **options: Any) -> dict[str, Any]:
+    """With whole numbers, and few enough for a phone."""
+    return axis(title, dtick=-(-len(grid.columns) // max_labels), tickangle=0, **options)
 
 
 def head_map_figure(table: pd.DataFrame, column: str, title: str) -> go.Figure:
@@ -93,7 +99,7 @@ def head_map_figure(table: pd.DataFrame, column: str, title: str) -> go.Figure:
     grid = table.pivot(index="layer", columns="head", values=column)
     reach = max(table[column].abs().max(), _MIN_REACH.get(column, _MIN_REACH["effect"]))
     trace = heatmap(grid, title, True, zmin=-reach, zmax=reach, **_ticks_of(grid))
-    return with_table(figure([trace], axis("head", dtick=1), axis("layer", dtick=1)), table)
+    return with_table(figure([trace], _head_axis("head", grid, 8), axis("layer", dtick=1)), table)
 
 
 def _beside_controls(table: pd.DataFrame, column: str, title: str) -> go.Figure:
@@ -111,7 +117,7 @@ def _beside_controls(table: pd.DataFrame, column: str, title: str) -> go.Figure:
         scale = {"zmin": -reach, "zmax": reach, "showscale": not index}
         traces.append(heatmap(grid, title, True, xaxis=f"x{suffix}", **_ticks_of(grid), **scale))
         domain = [index / len(sources), (index + 0.93) / len(sources)]
-        axes[f"xaxis{suffix}"] = axis(f"head<br>{name}", domain=domain, tickangle=0)
+        axes[f"xaxis{suffix}"] = _head_axis(f"head<br>{name}", grid, 4, domain=domain)
     return with_table(figure(traces, axes.pop("xaxis"), axis("layer", dtick=1), **axes), table)
 
 
