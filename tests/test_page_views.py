@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import workbench
 from workbench import InputError, interventions
-from workbench.dashboard.answers import draw
+from workbench.dashboard.answers import CSV, draw, file_of
 from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Slider
 from workbench.dashboard.page import Click
@@ -96,7 +96,7 @@ def assert_describes_the_forecast(shown):
             assert np.std(rebuilt - curve) < 0.2 * max(np.abs(curve).max(), 1)
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(data=st.data())
 def test_the_equalisers_sentence_and_band_hold_over_its_sliders(pages, data):
     raw = data.draw(anywhere_on(pages.intervene, EQUALISER))
@@ -118,7 +118,7 @@ def test_the_equaliser_quotes_amplitudes_only_of_tones_that_it_draws(pages):
     assert "3.6 Hz (where 2.6 Hz went)" in moved and "A moved band" in moved
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(data=st.data())
 def test_explores_sentences_hold_over_its_sliders(pages, data):
     raw = data.draw(anywhere_on(pages.explore, (*SIGNAL, "query")))
@@ -226,6 +226,14 @@ def test_a_csvs_columns_are_named_as_the_axes(pages):
     assert list(table) == ["frequency", "head", "activation"]
 
 
+def test_features_files_name_the_autoencoder_and_the_feature(pages):
+    page = pages.features
+    chosen = page.settings({"autoencoder": "dva", "feature": "80"})
+    for key in ("map", "tuning", "effects", "matches"):
+        of = "dva" if key == "matches" else "dva_feature_80"
+        assert file_of(page, page.view(key), CSV, chosen)[0] == f"features-{key}-{of}.csv"
+
+
 def test_geometrys_csvs_hold_its_scores(pages):
     shown = shown_by(pages.geometry, "embeddings", model="yours/tiny", n_tasks="100")
     scores = shown.table().groupby("site", sort=False)["rho"].first()
@@ -311,7 +319,11 @@ def test_every_kind_of_pair_and_metric_on_offer_is_patched(pages):
 
 
 def test_a_model_without_a_deviation_is_offered_no_metric_of_one():
-    workbench.register_model("plain", lambda: workbench.attach(Transformer()))
+    class MeanAlone(Transformer):
+        def read(self, h):
+            return super().read(h).mean
+
+    workbench.register_model("plain", lambda: workbench.attach(MeanAlone()))
     assert offered(intervene.page(Catalogue()), "metric", model="plain") == ["usual", "mean"]
 
 

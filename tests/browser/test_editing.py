@@ -31,9 +31,12 @@ def test_clicks_add_and_remove_the_very_point_and_undo_takes_back_one(tab):
 
     tab.get_by_role("button", name="Undo the last click").click()
     expect(points).to_have_count(13)
+    press(tab, "Points", "ArrowRight")
+    expect(tab).to_have_url(re.compile("n_context=13.*edits=1.3"))
+    expect(points).to_have_count(14)
     press(tab, "Random draw", "ArrowRight")
     expect(tab).to_have_url(re.compile("index=1(?!.*edits)"))
-    expect(points).to_have_count(12)
+    expect(points).to_have_count(13)
 
 
 def test_the_sixty_first_click_counts(tab):

@@ -41,10 +41,45 @@ def test_an_adapted_model_shows_what_it_has_and_names_what_it_lacks(tab):
     expect(gains).to_have_attribute("data-combobox-disabled", "true")
 
 
+def test_an_adapted_model_is_offered_only_what_it_can_patch(tab):
+    go_to(tab, "/intervene?model=forecaster&site=self_attn_out&vary=period&controls=false")
+    expect(tab.locator(".notices")).to_contain_text("Site to patch cannot be “self_attn_out”")
+    expect(show(tab, "intervene-patching")).to_contain_text("The largest is")
+    expect(tab.locator("#intervene-patching-view-code")).to_contain_text("vary='period'")
+    reason = re.compile("only forecasts")
+    expect(tab.locator("#intervene-along-box")).to_have_attribute("data-reason", reason)
+
+
+def test_an_adapted_model_has_a_geometry(tab):
+    visit(tab, "/geometry?model=forecaster&n_tasks=100")
+    show(tab, "geometry-embeddings")
+    table = pd.read_csv(download(tab, "geometry-embeddings-view-csv"))
+    expect(card(tab, "geometry-embeddings")).to_contain_text(f"ρ = {table['rho'][0]:z.2f}")
+    assert table["model"].eq("forecaster").all() and table["task"].max() == 99
+
+
+def test_an_adapted_model_without_a_curve_leaves_the_others_in_place(tab):
+    visit(tab, "/attention?model=forecaster&other=yours/tiny")
+    expect(show(tab, "attention-live")).to_contain_text("forecaster: This model has no")
+    assert plotted(tab, "attention-live", "graph.data[0].name") == "tiny"
+
+
+@pytest.mark.parametrize("name", ["of-tiny", "of-forecaster"])
+def test_a_users_own_autoencoder_is_steered_and_its_files_are_named(tab, name):
+    visit(tab, f"/features?autoencoder=yours/{name}")
+    feature = re.search(r"Feature (\d+) is active", note(tab, "features-map").inner_text())[1]
+    press(tab, "Factor (0 ablates, 2 boosts)", "End")
+    expect(note(tab, "features-steering")).to_contain_text(f"feature {feature} times 4")
+    show(tab, "features-tuning")
+    with tab.expect_download() as saving:
+        tab.locator("#features-tuning-view-csv").click()
+    assert saving.value.suggested_filename == f"features-tuning-{name}_feature_{feature}.csv"
+
+
 def test_explore(tab):
     visit(tab, "/")
     assert tab.url.endswith("/")
-    expect(show(tab, "explore-stream")).to_contain_text("the row at 1.30 Hz stands out most")
+    expect(show(tab, "explore-stream")).to_contain_text("the gain peaks at 1.30 Hz")
     is_in_state(tab, "explore-sites", "deferred")
     assert card(tab, "explore-sites").locator(".js-plotly-plot").count() == 0
     show(tab, "explore-weights")

@@ -366,7 +366,7 @@ def attention(model: str, spec: SignalSpec, layer: int | None, head: int, query:
     title = "attention weight"
     drawn = plots.weights_figure(sample.x, {"attention": weights}, title, _GRID, mean, query)
     note = f"Head {head} of {hook}; its weights sum to {weights.sum():z.2f}."
-    return Shown(drawn, python, [note])
+    return Shown(drawn, python, [note], subject=f"{hook} head {head}")
 
 
 def architecture(model: str, site: str, layer: int | None, head: int) -> Shown:
@@ -428,7 +428,7 @@ def activation(model: str, spec: SignalSpec, site: str, layer: int | None, head:
         "values = cache[hook]",
         showing(f"workbench.plot({matrix})"),
     )
-    return Shown(drawn, python, [f"{note}."])
+    return Shown(drawn, python, [f"{note}."], subject=hook)
 
 
 @torch.no_grad()

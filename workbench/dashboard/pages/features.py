@@ -1,6 +1,6 @@
 """Features: what a sparse autoencoder finds in a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.core.calls import Call
@@ -10,8 +10,9 @@ from workbench.dashboard.controls import Choice, Options, Settings, Slider, plai
 from workbench.dashboard.page import Click, Group, Page, Shown, View
 from workbench.dashboard.pages import own_tasks, shared
 from workbench.dashboard.pages.own_tasks import File, Reading
-from workbench.dashboard.python import drawn, lines, notes_of, plotted, result_of
+from workbench.dashboard.python import drawn, lines, plotted, result_of
 from workbench.models.checkpoints import shipped
+from workbench.models.names import short_names
 from workbench.probing.features.autoencoder import Autoencoder, load_autoencoder
 from workbench.probing.features.measuring import N_TOP_TASKS
 from workbench.probing.features.recipe import DEFAULT_TASKS, REPORT_TASKS
@@ -55,47 +56,55 @@ class _Chosen(Reading):
     def feature(self, feature: int | None, progress: Progress) -> Call:
         return Call(FeatureReport.feature, self.report, self.index(feature, progress))
 
+    def named(self, shown: Shown, index: int | None = None) -> Shown:
+        """With the autoencoder, and the feature if it is of one, for the names of its files."""
+        (name,) = short_names([self.autoencoder]).values()
+        return replace(shown, subject=name if index is None else f"{name} feature {index}")
+
 
 def _feature_map(chosen: _Chosen, feature: int | None, progress: Progress) -> Shown:
     found = result_of(chosen.feature(feature, progress))
     plot = Call(FeatureReport.plot_features, chosen.report, marked=found.index)
-    return drawn(plot, notes=[found.meaning])
+    return chosen.named(drawn(plot, notes=[found.meaning]), found.index)
 
 
 def _steering(
     chosen: _Chosen, feature: int | None, task: int, factor: float, progress: Progress
 ) -> Shown:
     """`task` counts the feature's top tasks from 1."""
-    found = chosen.loaded
-    example = Call(Autoencoder.example, found, chosen.index(feature, progress), rank=task - 1)
-    return plotted(Call(Autoencoder.steered, found, example, factor=factor))
+    found, index = chosen.loaded, chosen.index(feature, progress)
+    example = Call(Autoencoder.example, found, index, rank=task - 1)
+    return chosen.named(plotted(Call(Autoencoder.steered, found, example, factor=factor)), index)
 
 
 def _top_examples(chosen: _Chosen, feature: int | None, progress: Progress) -> Shown:
-    return plotted(Call(Autoencoder.top_examples, chosen.loaded, chosen.index(feature, progress)))
+    index = chosen.index(feature, progress)
+    return chosen.named(plotted(Call(Autoencoder.top_examples, chosen.loaded, index)), index)
 
 
 def _tuning(chosen: _Chosen, feature: int | None, progress: Progress) -> Shown:
-    return plotted(chosen.feature(feature, progress))
+    found = chosen.feature(feature, progress)
+    return chosen.named(plotted(found), result_of(found).index)
 
 
 def _effects(chosen: _Chosen, feature: int | None, progress: Progress) -> Shown:
-    found = chosen.feature(feature, progress)
-    call = Call(Feature.effects, found)
+    chosen_feature = chosen.feature(feature, progress)
+    call, found = Call(Feature.effects, chosen_feature), result_of(chosen_feature)
     python = lines(call.assigned("table"), "print(table)")
-    return Shown(result_of(call).rename(columns=_EFFECT_TITLES), python, [result_of(found).use])
+    table = result_of(call).rename(columns=_EFFECT_TITLES)
+    return chosen.named(Shown(table, python, [found.use]), found.index)
 
 
 def _best_matches(chosen: _Chosen, progress: Progress) -> Shown:
-    return plotted(chosen.report, progress)
+    return chosen.named(plotted(chosen.report, progress))
 
 
 def _fidelity(chosen: _Chosen, progress: Progress) -> Shown:
     report, found = result_of(chosen.report, progress), result_of(chosen.loaded)
     titles = {"variance_explained": "variance explained", "loss_rise": f"{report.loss_name} rise"}
     python = lines(chosen.report.assigned("report"), "print(report.comparison)")
-    notes = [f"It reads {found.hook} of {found.recipe.model}.", report.sentence, *notes_of(report)]
-    return Shown(report.comparison.rename(columns=titles), python, notes)
+    notes = [f"It reads {found.hook} of {found.recipe.model}.", report.sentence]
+    return chosen.named(Shown(report.comparison.rename(columns=titles), python, notes))
 
 
 def _own_report(settings: Settings) -> _Chosen:

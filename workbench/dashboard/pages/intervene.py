@@ -24,15 +24,13 @@ _VARIED = {**shared.VARIED, _UNRELATED: "Everything"}
 _TARGETS = {"donor": "The model on the donor", "gp": "The exact GP"}
 _MAX_STEERING_HZ = 4.0
 _ABLATIONS = {"mean": "Its mean", "zero": "Zero"}
-_OF_PATTERNS = ("period", "shape")
-"""These pairs come from no kernel."""
+_NO_GP_TARGET = {
+    None: "The exact GP needs pairs that differ in one thing.",
+    **dict.fromkeys(("phase", "outlier"), "These pairs share one kernel, and so one exact GP."),
+    **dict.fromkeys(("period", "shape"), "A repeating pattern has no exact GP."),
+}
+"""By what the pairs differ in."""
 _DIRECTIONS = {"own": "This signal's own", "shared": "One for all signals"}
-
-
-def _why_no_gp(vary: str | None) -> str | None:
-    if vary is None:
-        return "The exact GP needs pairs that differ in one thing."
-    return "A repeating pattern has no exact GP." if vary in _OF_PATTERNS else None
 
 
 def _patching(
@@ -53,7 +51,7 @@ def _patching(
         n_pairs=_N_PAIRS,
         site=site,
         metric=metric,
-        against="donor" if _why_no_gp(vary) else against,
+        against="donor" if vary in _NO_GP_TARGET else against,
         reverse=reverse,
         controls=controls,
     )
@@ -148,7 +146,7 @@ def _patching_controls(catalogue: Catalogue) -> list[object]:
             "Target (an effect of 1)",
             "donor",
             _TARGETS,
-            unused=lambda settings: _why_no_gp(settings["vary"]),
+            unused=lambda settings: _NO_GP_TARGET.get(settings["vary"]),
         ),
         Toggle("reverse", "Swap base and donor", False),
         Toggle("controls", "Show the twin and random controls", True),
