@@ -32,6 +32,10 @@ def site(tmp_path_factory):
     models = [str(folder / "tiny"), str(folder / "2")]
     workbench.sweep({"models": models, "tasks": ["bandwidth"], "n_tasks": 20}, folder / "by-hand")
     forecaster = peers.write("chronos", folder)
+    tasks = workbench.TaskSet(prior="frequency", n_tasks=8, n_context=16, n_query=4)
+    for name, model in (("of-tiny", models[0]), ("of-forecaster", forecaster)):
+        sizes = {"n_features": 6, "k": 2, "steps": 5, "controls": False}
+        workbench.train_autoencoder(model, tasks=tasks, out=folder / name, **sizes)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(registry, "_FACTORIES", {"forecaster": lambda: workbench.load(forecaster)})
         app = create_app(folder, folder)
