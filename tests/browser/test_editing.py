@@ -21,6 +21,7 @@ def test_clicks_add_and_remove_the_very_point_and_undo_takes_back_one(tab):
     heights = values(tab, "explore-pfn", 2, "y").tolist()
     click_on(tab, points.nth(heights.index(1)))
     expect(points).to_have_count(13)
+    show(tab, "explore-pfn")
     assert values(tab, "explore-pfn", 2, "y")[-1] == -1
 
     tab.mouse.dblclick(*hover_over(tab, tab.locator("#explore-pfn-view-graph0 .nsewdrag")))
