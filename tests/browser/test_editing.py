@@ -18,11 +18,11 @@ def test_clicks_add_and_remove_the_very_point_and_undo_takes_back_one(tab):
     visit(tab, SMALL + "&edits=1.3:-1_1.3:1")
     points = points_of(tab)
     expect(points).to_have_count(14)
-    heights = values(tab, "explore-pfn", 2, "y").tolist()
+    heights = values(tab, "explore-pfn", 3, "y").tolist()
     click_on(tab, points.nth(heights.index(1)))
     expect(points).to_have_count(13)
     show(tab, "explore-pfn")
-    assert values(tab, "explore-pfn", 2, "y")[-1] == -1
+    assert values(tab, "explore-pfn", 3, "y")[-1] == -1
 
     tab.mouse.dblclick(*hover_over(tab, tab.locator("#explore-pfn-view-graph0 .nsewdrag")))
     click_on(tab, points.nth(3))  # clicks are taken in order, so the double one has had its turn

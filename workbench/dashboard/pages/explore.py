@@ -218,7 +218,8 @@ def page(catalogue: Catalogue) -> Page:
         View(
             "reading",
             "A probe's reading",
-            "The power-weighted mean frequency, read linearly from the site that holds it best.",
+            "The power-weighted mean frequency, read linearly from the means of H and, where there "
+            "is one, of the frequency stream.",
             explore_views.probe_reading,
         ),
     ]

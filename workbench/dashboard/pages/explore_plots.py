@@ -44,8 +44,8 @@ def density_figure(
     traces = [
         heatmap(density, "relative density", x=grid, y=levels, hovertemplate=hover, **look),
         line(grid, mean, own, BLUE, hoverinfo="skip"),
-        dots(x, y, "context", INK, 7, hovertemplate=f"{offer}<extra></extra>"),
         *(line(grid, other, name, ORANGE, "dot", hoverinfo="skip") for name, other in others),
+        dots(x, y, "context", INK, 7, hovertemplate=f"{offer}<extra></extra>"),
     ]
     ranges = axis("x", range=[left, grid[-1]]), axis("y", range=[levels[0], levels[-1]])
 
@@ -181,8 +181,9 @@ def architecture_figure(
         [rows.index(s) for s, _ in places],
         "sites",
         [ORANGE if place == chosen else "#dbeafe" for place in places],
-        29,
+        26,
         marker={"symbol": "square"},
+        textfont={"size": 10},
         text=[_SITE_LABELS[s] for s, _ in places],
         customdata=[[s, "paper" if i is None else str(i)] for s, i in places],
         **look,

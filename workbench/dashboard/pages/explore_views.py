@@ -456,16 +456,18 @@ def _reading_tasks(model: Hooked) -> TaskSet:
     return _READING_TASKS.replace(spacing="even") if model.is_forecaster else _READING_TASKS
 
 
+def _probed_hooks(model: Hooked) -> list[str]:
+    """A model with a frequency stream keeps little of the frequency in H."""
+    stream = model.layer_hooks("spectrum") if "spectrum" in model.sites else []
+    return [model.hook_at("h"), *stream]
+
+
 @memoised(16)
-def _frequency_probe(model: str, progress: Progress) -> tuple[str, probes.Score]:
-    """The hook that holds the frequency best, of H and the frequency stream, and its probe."""
+def _frequency_probe(model: str, progress: Progress) -> probes.Score:
     pfn = loaded(model)
-    hooks = [pfn.hook_at("h"), *(pfn.layer_hooks("spectrum") if "spectrum" in pfn.sites else [])]
+    hooks = _probed_hooks(pfn)
     found = collect(pfn, _reading_tasks(pfn), hooks, progress=progress)
-    frequency = found.labels["frequency"]
-    half = len(frequency) // 2
-    best = max(hooks, key=lambda hook: probes.evaluate(found[hook][:half], frequency[:half]).r2)
-    return best, probes.evaluate(found[best], frequency)
+    return probes.evaluate(np.hstack([found[hook] for hook in hooks]), found.labels["frequency"])
 
 
 def _mean_frequency(kernel: Stationary) -> float:
@@ -475,28 +477,33 @@ def _mean_frequency(kernel: Stationary) -> float:
 
 def probe_reading(model: str, spec: SignalSpec, progress: Progress) -> Shown:
     pfn, sample = loaded(model), build(spec)
-    hook, score = _frequency_probe(model, progress=progress)
+    hooks, score = _probed_hooks(pfn), _frequency_probe(model, progress=progress)
     x, y, marks = sample.x[None], sample.y[None], {}
     python = lines(
         _setting_up(model, sample),
         rebuilding(_reading_tasks(pfn)).assigned("tasks"),
-        f"hook = {hook!r}",
-        "found = workbench.collect(model, tasks, hook)",
-        "score = probes.evaluate(found[hook], found.labels['frequency'])",
+        f"hooks = {hooks!r}",
+        "found = workbench.collect(model, tasks, hooks)",
+        "features = np.hstack([found[hook] for hook in hooks])",
+        "score = probes.evaluate(features, found.labels['frequency'])",
         "print(score)",
     )
     if score.low >= _MIN_PROBE_R2:
-        (pooled,) = read_columns(pfn, x, y, [(hook, "mean")]).values()
-        marks["probe"] = float(score.probe.predict(pooled)[0])
-        notes = [f"From {hook}, the probe reads {marks['probe']:z.2f} Hz."]
+        pooled = read_columns(pfn, x, y, [(hook, "mean") for hook in hooks])
+        features = np.hstack([pooled[hook, "mean"] for hook in hooks])
+        marks["probe"] = float(score.probe.predict(features)[0])
+        notes = [f"The probe reads {marks['probe']:z.2f} Hz."]
         python = lines(
             python,
-            "_, cache = model.run_with_cache(x, y, x, names_filter=hook)",
-            POOLED_LINE,
-            "print(pd.DataFrame({'frequency': score.probe.predict(pooled)}))",
+            "_, cache = model.run_with_cache(x, y, x, names_filter=hooks)",
+            "means = []",
+            "for hook in hooks:",
+            f"    {POOLED_LINE}",
+            "    means.append(pooled)",
+            "print(pd.DataFrame({'frequency': score.probe.predict(np.hstack(means))}))",
         )
     else:
-        notes = [f"The best probe, on {hook}, is too weak to give a reading."]
+        notes = ["The probe is too weak to give a reading."]
     if isinstance(sample.kernel, Stationary):
         marks["true mean"] = _mean_frequency(sample.kernel)
         notes.append(f"The true mean is {marks['true mean']:.2f} Hz.")

@@ -55,7 +55,7 @@ def _patching(
         reverse=reverse,
         controls=controls,
     )
-    pfn, note = loaded(model), f"Each layer's own {site} is patched."
+    pfn, note = loaded(model), f"“{shared.PATCHED_SITES.get(site, site)}” is patched in each layer."
     if all(map(pfn.ignores_y, pfn.layer_hooks(site))):
         note = "This site depends on x alone, which the pairs share."
     return plotted(analysis.call(loading(model)), progress, [note])
