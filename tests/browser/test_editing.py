@@ -18,10 +18,11 @@ def test_clicks_add_and_remove_the_very_point_and_undo_takes_back_one(tab):
     visit(tab, SMALL + "&edits=1.3:-1_1.3:1")
     points = points_of(tab)
     expect(points).to_have_count(14)
-    heights = values(tab, "explore-pfn", 2, "y").tolist()
+    heights = values(tab, "explore-pfn", 3, "y").tolist()
     click_on(tab, points.nth(heights.index(1)))
     expect(points).to_have_count(13)
-    assert values(tab, "explore-pfn", 2, "y")[-1] == -1
+    show(tab, "explore-pfn")
+    assert values(tab, "explore-pfn", 3, "y")[-1] == -1
 
     tab.mouse.dblclick(*hover_over(tab, tab.locator("#explore-pfn-view-graph0 .nsewdrag")))
     click_on(tab, points.nth(3))  # clicks are taken in order, so the double one has had its turn
@@ -31,9 +32,12 @@ def test_clicks_add_and_remove_the_very_point_and_undo_takes_back_one(tab):
 
     tab.get_by_role("button", name="Undo the last click").click()
     expect(points).to_have_count(13)
-    press(tab, "Draw", "ArrowRight")
+    press(tab, "Points", "ArrowRight")
+    expect(tab).to_have_url(re.compile("n_context=13.*edits=1.3"))
+    expect(points).to_have_count(14)
+    press(tab, "Random draw", "ArrowRight")
     expect(tab).to_have_url(re.compile("index=1(?!.*edits)"))
-    expect(points).to_have_count(12)
+    expect(points).to_have_count(13)
 
 
 def test_the_sixty_first_click_counts(tab):

@@ -16,7 +16,13 @@ from workbench.core.progress import Progress
 from workbench.dashboard.catalogue import loaded
 from workbench.dashboard.page import Drawing, Shown
 from workbench.dashboard.pages import explore_plots as plots
-from workbench.dashboard.pages.shared import ENCODER_HOOKS, clamp_layer, main_sites, site_name
+from workbench.dashboard.pages.shared import (
+    ENCODER_HOOKS,
+    clamp_layer,
+    layers_with,
+    main_sites,
+    site_name,
+)
 from workbench.dashboard.pages.signals import SINUSOIDS, Sample, SignalSpec, build
 from workbench.dashboard.python import (
     POOLED_LINE,
@@ -46,6 +52,13 @@ _NOISE_REACH = 4
 _DEFAULT_TOP_HZ = 6.0
 _SHOWN_POWER = 0.9
 """The frequency axis reaches a little beyond this share of the signal's power."""
+_MIN_PEAK_RATIO = 3.0
+"""A peak of the gain is named only if it is this many times the median."""
+_MIN_PROBE_R2 = 0.7
+"""A probe whose interval reaches below this gives much the same reading for every signal."""
+_READING_HZ = np.linspace(0, 6, 121)
+_MAX_TRUE_HZ = 20.0
+"""A true spectrum's mean is taken up to here."""
 _BY_POINT = ("points", "context", "queries")
 _READING_TASKS = TaskSet(
     prior="mean-frequency",
@@ -125,37 +138,50 @@ def _run(model: str, spec: SignalSpec) -> _Run:
     return _Run(sample, grid, Prediction(mean, std), out, streams)
 
 
+def _relative(nll: Array) -> Array:
+    """The density of [levels, grid], scaled so that each column's peak is 1."""
+    return np.nan_to_num(np.exp(nll.min(0) - nll))
+
+
+def _normal_density(fit: Prediction, levels: Array) -> Array:
+    return _relative(fit.nll(levels[:, None]))
+
+
 @torch.no_grad()
-def _relative_density(model: Hooked, seen: _Run, levels: Array) -> Array:
+def _own_density(model: Hooked, seen: _Run, levels: Array) -> Array:
     """[levels, grid], by the model's own density."""
     out = seen.out
     if isinstance(out, Tensor):
         out = out.expand(len(levels), *out.shape[1:])
-    nll = model.nll(out, seen.sample.y, np.tile(levels[:, None], len(seen.grid))).cpu().numpy()
-    return np.exp(nll.min(0) - nll)
+    nll = model.nll(out, seen.sample.y, np.tile(levels[:, None], len(seen.grid)))
+    return _relative(nll.cpu().numpy())
 
 
 _DENSITY_LINES = lines(
     "out = model(x, y, grid)",
     "nll = np.array([model.nll(out, y, np.full_like(grid, at))[0].tolist() for at in levels])",
+)
+_NORMAL_LINE = "nll = 0.5 * ((levels[:, None] - mean) / std) ** 2"
+_DENSITY_PLOT = lines(
     "density = np.exp(nll.min(0) - nll)",
+    pandas_map("pd.DataFrame(density, index=levels, columns=grid)"),
 )
-_NORMAL_LINES = lines(
-    "density = np.exp(-0.5 * ((levels[:, None] - mean) / std) ** 2)",
-    "density /= density.max(0).clip(1e-30)",
-)
-_DENSITY_PLOT = pandas_map("pd.DataFrame(density, index=levels, columns=grid)")
+
+
+def _told_noise(sample: Sample) -> float:
+    """The exact GP needs a little, or its equations have no stable solution."""
+    return max(sample.noise_std, _MIN_NOISE_STD)
 
 
 def pfn_density(model: str, spec: SignalSpec) -> Shown:
     pfn, seen, notes = loaded(model), _run(model, spec), []
     sample, fit, levels = seen.sample, seen.fit, _levels(spec, seen.sample)
     try:
-        density, density_lines = _relative_density(pfn, seen, levels), _DENSITY_LINES
+        density, density_lines = _own_density(pfn, seen, levels), _DENSITY_LINES
     except MissingPart:
-        density = np.nan_to_num(np.exp(-0.5 * ((levels[:, None] - fit.mean) / fit.std) ** 2))
+        density = _normal_density(fit, levels)
         density_lines = lines(
-            "fit = model.predict(x, y, grid)", "mean, std = fit.mean, fit.std", _NORMAL_LINES
+            "fit = model.predict(x, y, grid)", "mean, std = fit.mean, fit.std", _NORMAL_LINE
         )
         if density.any():
             notes = ["The shading is a normal with the model's mean and deviation."]
@@ -166,15 +192,19 @@ def pfn_density(model: str, spec: SignalSpec) -> Shown:
         density_lines,
         _DENSITY_PLOT,
     )
-    drawn = plots.density_figure(sample.x, sample.y, seen.grid, levels, density, fit.mean, _GRID[0])
+    means = {"mean": fit.mean}
+    if sample.kernel:
+        exact = posterior(sample.kernel, sample.x, sample.y, seen.grid, _told_noise(sample))
+        means["exact GP's mean"] = exact.mean
+    drawn = plots.density_figure(sample.x, sample.y, seen.grid, levels, density, means, _GRID[0])
     return Shown(drawn, python, notes)
 
 
 def gp_density(spec: SignalSpec) -> Shown:
-    sample, notes = build(spec), []
+    sample = build(spec)
     fit: Prediction
     if sample.kernel:
-        noise_std = max(sample.noise_std, _MIN_NOISE_STD)
+        noise_std = _told_noise(sample)
         fit = posterior(sample.kernel, sample.x, sample.y, _GRID, noise_std)
         fit_lines = lines(
             sample.kernel_python,
@@ -183,25 +213,26 @@ def gp_density(spec: SignalSpec) -> Shown:
             "explained = (weights * kernel(x, grid)).sum(0)",
             "mean, std = y @ weights, np.sqrt(kernel.total_variance - explained + noise_var)",
         )
+        note = f"It is given the true kernel, and noise of sd {noise_std:.2g}."
     else:
         fit = decode(sample.x, sample.y).predict(sample.x, sample.y, _GRID)
         fit_lines = lines(
             "fit = workbench.decode(x, y).predict(x, y, grid)", "mean, std = fit.mean, fit.std"
         )
-        notes = ["No true kernel is known, so this is the decoded one."]
+        note = "No true kernel is known, so it is given the decoded one."
     levels = _levels(spec, sample)
-    nll = fit.nll(levels[:, None])
-    density = np.exp(nll.min(0) - nll)
+    density = _normal_density(fit, levels)
     python = lines(
         sample.python,
         _GRID_LINE,
         _levels_line(levels),
         fit_lines,
-        _NORMAL_LINES,
+        _NORMAL_LINE,
         _DENSITY_PLOT,
     )
-    drawn = plots.density_figure(sample.x, sample.y, _GRID, levels, density, fit.mean, _GRID[0])
-    return Shown(drawn, python, notes)
+    means = {"mean": fit.mean}
+    drawn = plots.density_figure(sample.x, sample.y, _GRID, levels, density, means, _GRID[0])
+    return Shown(drawn, python, [note])
 
 
 def _reference_spectrum(sample: Sample, frequencies: Array) -> tuple[Array, str]:
@@ -212,34 +243,78 @@ def _reference_spectrum(sample: Sample, frequencies: Array) -> tuple[Array, str]
     return spectral_density(sample.kernel, edges) * np.diff(edges), "true spectrum"
 
 
-def frequency_stream(model: str, spec: SignalSpec) -> Shown:
-    """A row is drawn as its distance from the row with the least gain; 1 is its layer's most."""
-    frequencies, seen = loaded(model).frequencies, _run(model, spec)
-    rows, gains = seen.streams["spectrum"], seen.streams["gain"].mean(2)
-    total_gain = gains.sum(0)
-    quiet = np.where(total_gain > 0, total_gain, np.inf).argmin()  # none is above the Nyquist rate
-    distance = np.linalg.norm(rows - rows[:, [quiet]], axis=2)
-    spectrum, name = _reference_spectrum(seen.sample, frequencies)
-    strong = frequencies[np.searchsorted(spectrum.cumsum(), _SHOWN_POWER * spectrum.sum())]
-    top_hz = round(max(_DEFAULT_TOP_HZ, 1.2 * float(strong)), 2)
-    # The row at 0 Hz carries the mean, which is no cycle, and would outshine the rest.
-    shown = (frequencies > 0) & (frequencies <= top_hz)
-    activity = distance[:, shown] / distance[:, shown].max(1, keepdims=True).clip(1e-9)
-    maps = {"stream": activity, "gain": gains[:, shown]}
+def _peak_notes(frequencies: Array, gains: Array) -> list[str]:
+    """The highest value is no peak if it lies at an end of the axis, or hardly above the rest."""
+    total = gains.sum(0)
+    top = total.argmax()
+    if not (0 < top < len(total) - 1 and total[top] > _MIN_PEAK_RATIO * np.median(total)):
+        return []
+    return [f"Summed over the layers, the gain peaks at {frequencies[top]:.2f} Hz."]
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """The rows of the frequency stream that are drawn, and the spectrum above them."""
+
+    shown: Array
+    frequencies: Array
+    spectrum: Array
+    spectrum_name: str
+
+    @classmethod
+    def of(cls, model: Hooked, sample: Sample) -> "_Axis":
+        frequencies = model.frequencies
+        spectrum, name = _reference_spectrum(sample, frequencies)
+        strong = frequencies[np.searchsorted(spectrum.cumsum(), _SHOWN_POWER * spectrum.sum())]
+        # The row at 0 Hz carries the mean, which is no cycle, and would outshine the rest.
+        shown = (frequencies > 0) & (frequencies <= max(_DEFAULT_TOP_HZ, 1.2 * strong))
+        return cls(shown, frequencies[shown], spectrum[shown], name)
+
+    @property
+    def python(self) -> str:
+        return f"table = table.iloc[:, {self.shown.argmax()}:{self.shown.nonzero()[0][-1] + 1}]"
+
+    def figure(self, values: Array, title: str) -> Drawing:
+        return plots.layers_figure(
+            self.frequencies, values, title, self.spectrum, self.spectrum_name
+        )
+
+
+def gains(model: str, spec: SignalSpec) -> Shown:
+    """The mean over each layer's heads; 1 is the largest in any layer."""
+    seen = _run(model, spec)
+    axis = _Axis.of(loaded(model), seen.sample)
+    found = seen.streams["gain"].mean(2)[:, axis.shown]
+    relative = found / found.max().clip(1e-9)
     python = lines(
         _setting_up(model, seen.sample),
-        "table = interventions.read_stream(model, x, y).table()",
-        f"table = table[(table.frequency > 0) & (table.frequency <= {top_hz})]",
-        "strength = table.pivot(index='layer', columns='frequency', values='strength')",
-        pandas_map("strength.div(strength.max(axis=1), axis=0)"),
         "hooks = model.layer_hooks('gain')",
         "_, cache = model.run_with_cache(x, y, x, names_filter=hooks)",
         "gains = [cache[hook][0].mean(1).tolist() for hook in hooks]",
-        pandas_map("pd.DataFrame(gains, columns=model.frequencies)[strength.columns]"),
+        "table = pd.DataFrame(gains, columns=model.frequencies)",
+        axis.python,
+        pandas_map("(table / table.max(axis=None))"),
     )
-    drawn = plots.stream_figure(frequencies[shown], maps, spectrum[shown], name)
-    peak = frequencies[shown][activity[-1].argmax()]
-    return Shown(drawn, python, [f"In the last layer, the row at {peak:.2f} Hz stands out most."])
+    notes = _peak_notes(axis.frequencies, relative)
+    return Shown(axis.figure(relative, "relative gain"), python, notes)
+
+
+def frequency_stream(model: str, spec: SignalSpec) -> Shown:
+    """A row is drawn as its distance from the row with the least gain; 1 is its layer's most."""
+    seen = _run(model, spec)
+    axis = _Axis.of(loaded(model), seen.sample)
+    rows, total_gain = seen.streams["spectrum"], seen.streams["gain"].sum((0, 2))
+    quiet = np.where(total_gain > 0, total_gain, np.inf).argmin()  # none is above the Nyquist rate
+    distance = np.linalg.norm(rows - rows[:, [quiet]], axis=2)[:, axis.shown]
+    python = lines(
+        _setting_up(model, seen.sample),
+        "table = interventions.read_stream(model, x, y).table()",
+        "table = table.pivot(index='layer', columns='frequency', values='strength')",
+        axis.python,
+        pandas_map("table.div(table.max(axis=1), axis=0)"),
+    )
+    relative = distance / distance.max(1, keepdims=True).clip(1e-9)
+    return Shown(axis.figure(relative, "relative strength"), python)
 
 
 def query_weights(model: str, spec: SignalSpec, query: float) -> Shown:
@@ -247,14 +322,17 @@ def query_weights(model: str, spec: SignalSpec, query: float) -> Shown:
     sample = seen.sample
     if pfn.is_forecaster:  # it answers only at its steps
         query = float(seen.grid[np.abs(seen.grid - query).argmin()])
-    truth = (sample.kernel, max(sample.noise_std, _MIN_NOISE_STD)) if sample.kernel else ()
+    truth = (sample.kernel, _told_noise(sample)) if sample.kernel else ()
     found = effective_weights(pfn, sample.x, sample.y, [query], *truth, controls=False)
     weights = {"PFN": found.weights[0]}
-    comparison = "No true kernel is known, so there is no GP to compare."
+    notes = [f"The query is at x = {query:z.2f}."]
     if TRUE in found.references:
         weights["exact GP"] = found.references[TRUE][0]
-        cosine = found.agreement()["cosine"].item()
-        comparison = f"Their cosine is {cosine:.2f}; 1 is the same weights."
+        if all(own.any() for own in weights.values()):
+            cosine = found.agreement()["cosine"].item()
+            notes.append(f"Their cosine is {cosine:z.2f}; 1 is the same weights.")
+    else:
+        notes.append("No true kernel is known, so there is no GP to compare.")
     task = f"x, y, [{query}], kernel, noise_std={truth[1]}" if truth else f"x, y, [{query}]"
     python = lines(
         _setting_up(model, sample),
@@ -264,7 +342,7 @@ def query_weights(model: str, spec: SignalSpec, query: float) -> Shown:
     )
     title = "weight, ∂mean/∂y"
     drawn = plots.weights_figure(sample.x, weights, title, seen.grid, seen.fit.mean, query)
-    return Shown(drawn, python, [f"The query is at x = {query:.2f}.", comparison])
+    return Shown(drawn, python, notes)
 
 
 @torch.no_grad()
@@ -287,7 +365,8 @@ def attention(model: str, spec: SignalSpec, layer: int | None, head: int, query:
     )
     title = "attention weight"
     drawn = plots.weights_figure(sample.x, {"attention": weights}, title, _GRID, mean, query)
-    return Shown(drawn, python, [f"Head {head} of {hook}; its weights sum to {weights.sum():.2f}."])
+    note = f"Head {head} of {hook}; its weights sum to {weights.sum():z.2f}."
+    return Shown(drawn, python, [note], subject=f"{hook} head {head}")
 
 
 def architecture(model: str, site: str, layer: int | None, head: int) -> Shown:
@@ -329,7 +408,7 @@ def _rows(
 @torch.no_grad()
 def activation(model: str, spec: SignalSpec, site: str, layer: int | None, head: int) -> Shown:
     pfn, sample = loaded(model), build(spec)
-    hook = pfn.hook_at(site, clamp_layer(pfn, layer))
+    hook = pfn.hook_at(site, clamp_layer(pfn, layer) if layers_with(pfn, site) else None)
     inputs = sample.x[None], sample.y[None], sample.x[None]
     values, note = pfn.run_with_cache(*inputs, names_filter=hook)[1][hook], hook
     if pfn.ignores_y(hook):
@@ -349,7 +428,7 @@ def activation(model: str, spec: SignalSpec, site: str, layer: int | None, head:
         "values = cache[hook]",
         showing(f"workbench.plot({matrix})"),
     )
-    return Shown(drawn, python, [f"{note}."])
+    return Shown(drawn, python, [f"{note}."], subject=hook)
 
 
 @torch.no_grad()
@@ -377,26 +456,64 @@ def _reading_tasks(model: Hooked) -> TaskSet:
     return _READING_TASKS.replace(spacing="even") if model.is_forecaster else _READING_TASKS
 
 
+def _probed_hooks(model: Hooked) -> list[str]:
+    """A model with a frequency stream keeps little of the frequency in H."""
+    stream = model.layer_hooks("spectrum") if "spectrum" in model.sites else []
+    return [model.hook_at("h"), *stream]
+
+
 @memoised(16)
 def _frequency_probe(model: str, progress: Progress) -> probes.Score:
-    found = collect(loaded(model), _reading_tasks(loaded(model)), "h", progress=progress)
-    return probes.evaluate(found["h"], found.labels["frequency"])
+    pfn = loaded(model)
+    hooks = _probed_hooks(pfn)
+    found = collect(pfn, _reading_tasks(pfn), hooks, progress=progress)
+    return probes.evaluate(np.hstack([found[hook] for hook in hooks]), found.labels["frequency"])
+
+
+def _mean_frequency(kernel: Stationary) -> float:
+    edges = np.arange(0, _MAX_TRUE_HZ, 0.01)
+    return float(np.average(edges[:-1] + 0.005, weights=spectral_density(kernel, edges)))
 
 
 def probe_reading(model: str, spec: SignalSpec, progress: Progress) -> Shown:
-    pfn, sample, score = loaded(model), build(spec), _frequency_probe(model, progress=progress)
-    x, y, frequencies = sample.x[None], sample.y[None], np.linspace(0, 6, 121)
-    (pooled,) = read_columns(pfn, x, y, [(pfn.hook_at("h"), "mean")]).values()
+    pfn, sample = loaded(model), build(spec)
+    hooks, score = _probed_hooks(pfn), _frequency_probe(model, progress=progress)
+    x, y, marks = sample.x[None], sample.y[None], {}
     python = lines(
         _setting_up(model, sample),
         rebuilding(_reading_tasks(pfn)).assigned("tasks"),
-        "found = workbench.collect(model, tasks, 'h')",
-        "score = probes.evaluate(found['h'], found.labels['frequency'])",
-        "hook = model.hook_at('h')",
-        "_, cache = model.run_with_cache(x, y, x, names_filter=hook)",
-        POOLED_LINE,
-        "print(pd.DataFrame({'frequency': score.probe.predict(pooled)}))",
+        f"hooks = {hooks!r}",
+        "found = workbench.collect(model, tasks, hooks)",
+        "features = np.hstack([found[hook] for hook in hooks])",
+        "score = probes.evaluate(features, found.labels['frequency'])",
+        "print(score)",
     )
-    power, reading = periodogram(x, y, frequencies)[0], score.probe.predict(pooled)[0]
-    note = f"On held-out sums of sinusoids, its R² is {score}."
-    return Shown(plots.reading_figure(frequencies, power, reading), python, [note])
+    if score.low >= _MIN_PROBE_R2:
+        pooled = read_columns(pfn, x, y, [(hook, "mean") for hook in hooks])
+        features = np.hstack([pooled[hook, "mean"] for hook in hooks])
+        marks["probe"] = float(score.probe.predict(features)[0])
+        notes = [f"The probe reads {marks['probe']:z.2f} Hz."]
+        python = lines(
+            python,
+            "_, cache = model.run_with_cache(x, y, x, names_filter=hooks)",
+            "means = []",
+            "for hook in hooks:",
+            f"    {POOLED_LINE}",
+            "    means.append(pooled)",
+            "print(pd.DataFrame({'frequency': score.probe.predict(np.hstack(means))}))",
+        )
+    else:
+        notes = ["The probe is too weak to give a reading."]
+    if isinstance(sample.kernel, Stationary):
+        marks["true mean"] = _mean_frequency(sample.kernel)
+        notes.append(f"The true mean is {marks['true mean']:.2f} Hz.")
+    notes.append(f"On held-out sums of sinusoids, the probe's R² is {score}.")
+    power = periodogram(x, y, _READING_HZ)[0]
+    drawn = plots.reading_figure(_READING_HZ, power, marks)
+    python = lines(
+        python,
+        f"waves = np.exp(2j * np.pi * np.outer(np.linspace(0, 6, {len(_READING_HZ)}), x))",
+        "power = np.abs(waves @ (y - y.mean()) / y.std() / len(y)) ** 2",
+        pandas_plot(f"pd.Series(power, index=np.linspace(0, 6, {len(_READING_HZ)}), name='power')"),
+    )
+    return Shown(drawn, python, notes)
