@@ -44,7 +44,7 @@ _MAPPED_TASKS = 64
 _PRUNED_SHARES = (0.03, 0.06, 0.1, 0.15, 0.25, 0.5)
 
 
-def _check_kind(kind: str, pairs: Pairs) -> None:
+def check_kind(kind: str, pairs: Pairs) -> None:
     """A model sees y without its level and scale, so bases that differ in those are one task."""
     if kind not in ABLATIONS:
         raise unknown("ablation", kind, ABLATIONS)
@@ -95,7 +95,7 @@ def ablation_map(
     model = as_model(model)
     hooks = model.layer_hooks("z")
     tasks = held_out(model, pairs, _MAPPED_TASKS)
-    _check_kind(kind, tasks)
+    check_kind(kind, tasks)
 
     def rises(network: Hooked, label: str) -> Array:
         """[place, (rise, low, high)]"""
@@ -154,7 +154,7 @@ def ablate(
     every = every_head(model)
     names = [head_name(at, h) for at, own in named_heads(model, heads).items() for h in own]
     pairs = held_out(model, tasks, n_tasks, seed)
-    _check_kind(kind, pairs)
+    check_kind(kind, pairs)
     others, rng = [name for name in every if name not in names], np.random.default_rng(seed)
     pool = others if len(others) >= len(names) else every
     drawn = [rng.choice(pool, len(names), replace=False).tolist() for _ in range(_N_RANDOM)]
@@ -241,7 +241,7 @@ def prune_heads(
     else:
         named_heads(model, order)
         pairs = held_out(model, tasks, n_tasks, seed)
-    _check_kind(kind, pairs)
+    check_kind(kind, pairs)
     names = _in_order(model, ranked_on, order, kind) if isinstance(order, str) else list(order)
     usual = {min(max(int(share * len(every)), 1), len(names)) for share in _PRUNED_SHARES}
     counts = sorted(usual if sizes is None else set(sizes))
