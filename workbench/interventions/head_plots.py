@@ -1,0 +1,65 @@
+"""Figures of heads at work on one task."""
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from workbench.core.plotting.data import with_note, with_table
+from workbench.core.plotting.theme import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    RED,
+    Trace,
+    axis,
+    dots,
+    figure,
+    line,
+)
+from workbench.core.statistics import SMALLEST_DIVISOR
+
+_HEIGHT = 340
+_SMALLEST_DOT, _LARGEST_DOT = 3, 12
+
+
+def _by_series(table: pd.DataFrame) -> dict[object, pd.DataFrame]:
+    return dict(list(table.groupby("series")))
+
+
+def attention_figure(table: pd.DataFrame, x_title: str, note: str) -> go.Figure:
+    """A held-out point's custom data is its number as a query."""
+    rows = _by_series(table)
+    context, query, held = rows["context"], rows["query"], table[table["series"] == "held out"]
+    share = context["weight"].abs() / max(context["weight"].abs().max(), SMALLEST_DIVISOR)
+    sizes = _SMALLEST_DOT + (_LARGEST_DOT - _SMALLEST_DOT) * share.to_numpy()
+    crosses: Trace = {"marker": {"symbol": "x-thin-open"}, "customdata": held["query"].tolist()}
+    filled: Trace = {"yaxis": "y2", "fill": "tozeroy", "width": 1, "showlegend": False}
+    traces = [
+        dots(context.position, context.y, "context", BLUE, marker={"size": sizes}),
+        dots(held.position, held.y, "held out", GREY, 6, **crosses),
+        dots(query.position, query.y, "query", RED, 11, marker={"symbol": "diamond"}),
+        line(context.position, context.weight, "weight", BLUE, **filled),
+    ]
+    at = query["position"].iloc[0]
+    upright = {"type": "line", "x0": at, "x1": at, "yref": "paper", "y0": 0, "y1": 1}
+    layout: Trace = {
+        "yaxis2": axis("weight", domain=[0, 0.32], rangemode="tozero"),
+        "shapes": [upright | {"line": {"color": RED, "width": 1, "dash": "dot"}}],
+        "hovermode": "closest",
+    }
+    x, y = axis(x_title, anchor="y2"), axis("y", domain=[0.38, 1])
+    return with_note(with_table(figure(traces, x, y, _HEIGHT, **layout), table), note)
+
+
+def prediction_figure(table: pd.DataFrame, x_title: str, y_title: str, note: str) -> go.Figure:
+    rows = _by_series(table)
+    points = {"context": (GREY, 4), "held out": (INK, 5)}
+    traces = [
+        dots(rows[name].position, rows[name].y, name, *look)
+        for name, look in points.items()
+        if name in rows
+    ]
+    curves = {"intact": ("all heads on", GREEN), "ablated": ("switched off", ORANGE, "dash")}
+    traces += [line(rows[name].position, rows[name].y, *look) for name, look in curves.items()]
+    return with_note(with_table(figure(traces, x_title, y_title, _HEIGHT), table), note)
