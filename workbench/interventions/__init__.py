@@ -10,6 +10,7 @@ from workbench.interventions.circuits.messages import carried
 from workbench.interventions.circuits.search import find_circuit
 from workbench.interventions.editing import steer_frequency
 from workbench.interventions.erasing import erasure, erasure_effect, steering
+from workbench.interventions.head_examples import ablated_prediction, head_attention
 from workbench.interventions.heads import head_scores, knockout
 from workbench.interventions.layers import layer_surgery
 from workbench.interventions.lenses import frequency_responses, layer_lens, solver_lens
@@ -30,6 +31,7 @@ __all__ = [
     "Effect",
     "Pairs",
     "ablate",
+    "ablated_prediction",
     "ablation_map",
     "attribution_map",
     "carried",
@@ -42,6 +44,7 @@ __all__ = [
     "find_circuit",
     "find_directions",
     "frequency_responses",
+    "head_attention",
     "head_scores",
     "kernel_alignment",
     "knockout",
