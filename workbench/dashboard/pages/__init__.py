@@ -11,7 +11,9 @@ from workbench.dashboard.pages import (
     explore,
     features,
     geometry,
+    heads,
     intervene,
+    layers,
     probing,
     sweeps,
 )
@@ -24,6 +26,8 @@ _TABS = (
     features,
     decode,
     intervene,
+    heads,
+    layers,
     circuits,
     attention,
     sweeps,

@@ -1,5 +1,6 @@
 """Circuits: the few connections that carry one computation."""
 
+from bisect import bisect
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,19 +8,41 @@ import numpy as np
 
 from workbench import interventions
 from workbench.core.calls import Call
+from workbench.core.errors import InputError
+from workbench.core.memo import memoised
 from workbench.core.progress import Progress, silent
 from workbench.dashboard.catalogue import Catalogue, loaded
-from workbench.dashboard.controls import Button, Choice, Hidden, Settings, Slider
+from workbench.dashboard.controls import (
+    Button,
+    Choice,
+    Hidden,
+    Options,
+    Settings,
+    Slider,
+    plain,
+    quoted,
+)
 from workbench.dashboard.page import Click, Download, Group, Page, Shown, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.python import drawn, loading, plotted, result_of
 from workbench.interventions.circuits.circuit import Circuit
+from workbench.interventions.circuits.names import INPUT, OUTPUT
+from workbench.interventions.circuits.plots import MAX_READABLE_EDGES
+from workbench.interventions.metrics import NUMBER_METRICS
 from workbench.interventions.pairs import usual_metric
+from workbench.interventions.runs import PatchRun
 from workbench.models.checkpoints import PRETRAINED, fingerprint, shipped
 from workbench.sweeps.analyses import CircuitSearch
 
 _N_SHOWN_PAIRS, _N_SHOWN_CONTEXT, _N_SHOWN_QUERIES = 6, 64, 62
 """Other pairs than the search saw, with enough queries to draw a curve."""
+_USUAL = "usual"
+_METRICS = {"mean": "Mean", "log_std": "Log deviation", "nll": "NLL of held-out points"}
+_READABLE = -0.5
+_SIZE_HELP = (
+    f"−1 is one edge, −0.5 at most {MAX_READABLE_EDGES}, 0 the circuit that the search found, and "
+    "1 the whole graph."
+)
 SHIPPED_CIRCUITS = PRETRAINED / "circuits"
 """MODEL-VARY-METRIC.json holds what the search finds, so that the page opens at once.
 
@@ -52,20 +75,29 @@ class _Search:
         return result_of(self.call, progress, self._stored)
 
     def sized(self, size: float, progress: Progress) -> Call:
-        """From −1, the fewest edges that were scored, through 0, the circuit found, to 1, all."""
+        """`size` is on the scale of `_SIZE_HELP`."""
         found = self.found(progress)
         sizes = found.sizes
-        place = np.interp(size, [-1, 0, 1], [0, sizes.index(found.size), len(sizes) - 1])
-        return Call(Circuit.at, self.call, sizes[round(float(place))]) if size else self.call
+        readable = max(bisect(sizes, min(found.size, MAX_READABLE_EDGES)) - 1, 0)
+        stops = {-1: 0, _READABLE: readable, 0: sizes.index(found.size), 1: len(sizes) - 1}
+        kept = sizes[round(float(np.interp(size, list(stops), list(stops.values()))))]
+        return self.call if kept == found.size else Call(Circuit.at, self.call, kept)
 
-    def strongest_edge(self, progress: Progress) -> str:
-        found = self.found(progress)
-        return found.ranking[int(np.abs(found.effects).argmax())].name
+    def circuit(self, size: float, progress: Progress) -> Circuit:
+        return result_of(self.sized(size, progress), progress)
+
+
+def _marked(circuit: Circuit, part: str | None) -> str:
+    """The clicked node or edge, for as long as the circuit holds it."""
+    held = {INPUT, OUTPUT, *(name for edge in circuit.edges for name in (edge.name, *edge[:2]))}
+    return part if part and part in held else circuit.strongest_edge
 
 
 def _graph(search: _Search, size: float, part: str | None, progress: Progress) -> Shown:
-    marked = part or search.strongest_edge(progress)
-    return drawn(Call(Circuit.plot, search.sized(size, progress), marked=marked), progress)
+    found, circuit = search.found(progress), search.circuit(size, progress)
+    plot = Call(Circuit.plot, search.sized(size, progress), marked=_marked(circuit, part))
+    whole = f"The search kept {found.size:,} edges, which carry {found.faithfulness.value:.0%}."
+    return drawn(plot, progress, [whole] if circuit.size != found.size else [])
 
 
 def _curve(search: _Search, size: float, progress: Progress) -> Shown:
@@ -73,17 +105,52 @@ def _curve(search: _Search, size: float, progress: Progress) -> Shown:
 
 
 def _circuit_json(search: _Search, size: float) -> str:
-    return result_of(search.sized(size, silent)).to_json()
+    return search.circuit(size, silent).to_json()
 
 
-def _carried(search: _Search, part: str | None, pair: int, progress: Progress) -> Shown:
+def _carried(
+    search: _Search, size: float, part: str | None, pair: int, progress: Progress
+) -> Shown:
     """`pair` counts from 1."""
     sizes = {"n_pairs": _N_SHOWN_PAIRS, "n_context": _N_SHOWN_CONTEXT, "n_query": _N_SHOWN_QUERIES}
     pairs = Call(interventions.make_pairs, vary=search.vary, **sizes, seed=1)
-    name = part or search.strongest_edge(progress)
+    circuit = search.circuit(size, progress)
+    name = _marked(circuit, part)
     options = {"metric": search.metric, "pair": pair - 1}
     call = Call(interventions.carried, loading(search.model), pairs, name, **options)
-    return plotted(call, progress)
+    notes = [f"This circuit does not hold {quoted(part)}."] if part and part != name else []
+    if name != part:
+        notes.append(f"In the search, {name} was the strongest of these {circuit.size:,} edges.")
+    return plotted(call, progress, notes)
+
+
+@memoised(256)
+def _can_score(model: str, vary: str, metric: str) -> bool:
+    """Tried on two pairs, since only its output shows whether a model has, say, a deviation."""
+    try:
+        pairs = interventions.make_pairs(vary=vary, n_pairs=2, n_context=_N_SHOWN_CONTEXT)
+        PatchRun(loaded(model), pairs, [], metric)
+    except InputError:
+        return False
+    return True
+
+
+def _unfit_variations(settings: Settings) -> list[str]:
+    def is_fit(vary: str) -> bool:
+        return any(_can_score(settings["model"], vary, metric) for metric in NUMBER_METRICS)
+
+    return [vary for vary in shared.VARIED if not is_fit(vary)]
+
+
+def _metrics(settings: Settings) -> Options:
+    usual = _METRICS[usual_metric(settings["vary"])]
+    return {_USUAL: f"{usual} (usual here)", **{name: _METRICS[name] for name in NUMBER_METRICS}}
+
+
+def _unfit_metrics(settings: Settings) -> list[str]:
+    model, vary = settings["model"], settings["vary"]
+    meant = {_USUAL: usual_metric(vary), **plain(*NUMBER_METRICS)}
+    return [option for option, metric in meant.items() if not _can_score(model, vary, metric)]
 
 
 def _choose_part(click: Click, settings: Settings) -> dict[str, Any]:
@@ -96,9 +163,24 @@ def page(catalogue: Catalogue) -> Page:
     model = replace(shared.model_choices(catalogue)[0], resets=anew)
     sidebar = [
         model,
-        Choice("vary", "Pairs differ in", "frequency", shared.VARIED, resets=anew),
-        replace(shared.metric_choice(), resets=anew),
-        Slider("size", "Size (−1 fewest, 0 as found, 1 all)", 0.0, -1, 1, 0.1),
+        Choice(
+            "vary",
+            "The two tasks differ in",
+            "frequency",
+            shared.VARIED,
+            lacking=_unfit_variations,
+            resets=anew,
+        ),
+        Choice(
+            "metric",
+            "Output to explain",
+            _USUAL,
+            _metrics,
+            lacking=_unfit_metrics,
+            convert=lambda metric: None if metric == _USUAL else metric,
+            resets=anew,
+        ),
+        Slider("size", "Size of the circuit", _READABLE, -1, 1, 0.1, help=_SIZE_HELP),
         "What it carries",
         Slider("pair", "Pair to show", 1, 1, _N_SHOWN_PAIRS, 1),
         Hidden("part", "Clicked node or edge", "", convert=lambda part: part or None),
@@ -111,15 +193,9 @@ def page(catalogue: Catalogue) -> Page:
             "Every edge that is not drawn carries the base's value. Thicker edges matter more. "
             "Click a node, or the dot on an edge.",
             _graph,
+            is_wide=True,
             on_click=_choose_part,
             downloads=(Download("JSON", "circuit.json", _circuit_json),),
-        ),
-        View(
-            "curve",
-            "Its faithfulness",
-            "The normalised effect of these edges alone, on fresh pairs. Random edges, and the "
-            "same edges in the untrained twin, are the controls.",
-            _curve,
         ),
         View(
             "carried",
@@ -127,7 +203,13 @@ def page(catalogue: Catalogue) -> Page:
             "The chosen node or edge: its message in the base and in the donor, and the donor's "
             "output when that message alone is the base's.",
             _carried,
-            is_wide=True,
+        ),
+        View(
+            "curve",
+            "Its faithfulness",
+            "The normalised effect of these edges alone, on fresh pairs. Random edges, and the "
+            "same edges in the untrained twin, are the controls.",
+            _curve,
         ),
     ]
     intro = (

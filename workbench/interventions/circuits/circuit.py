@@ -60,6 +60,11 @@ class Circuit(Result):
         return self.ranking[: self.size]
 
     @property
+    def strongest_edge(self) -> str:
+        """The name of the one among its `edges` whose effect is largest in size."""
+        return self.edges[int(np.abs(self.effects[: self.size]).argmax())].name
+
+    @property
     def n_edges(self) -> int:
         """Of the whole graph."""
         return len(self.ranking)

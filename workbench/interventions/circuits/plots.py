@@ -40,6 +40,8 @@ from workbench.interventions.plots import bars, effect_axis
 
 _MAX_EDGES_DRAWN = 400
 _MAX_TICKS = 8
+MAX_READABLE_EDGES = 24
+"""Up to so many, every head is named and every edge has a dot that is easy to hit."""
 
 
 class _Stroke(NamedTuple):
@@ -137,10 +139,11 @@ def _edge_traces(table: pd.DataFrame, arcs: list[np.ndarray]) -> list[Trace]:
         "hoverinfo": "text",
         "showlegend": False,
     }
-    return [*traces, dots(x, y, "edges", GREY, 4, marker={"opacity": 0.35}, **handles)]
+    size, opacity = (7, 0.8) if len(table) <= MAX_READABLE_EDGES else (4, 0.35)
+    return [*traces, dots(x, y, "edges", GREY, size, marker={"opacity": opacity}, **handles)]
 
 
-def _node_traces(places: dict[Node, tuple[float, float]]) -> list[Trace]:
+def _node_traces(places: dict[Node, tuple[float, float]], names_heads: bool) -> list[Trace]:
     traces = []
     for kind in dict.fromkeys(node.kind for node in places):
         nodes = [node for node in places if node.kind == kind]
@@ -154,7 +157,7 @@ def _node_traces(places: dict[Node, tuple[float, float]]) -> list[Trace]:
             "showlegend": kind not in (INPUT, OUTPUT),
         }
         traces.append(dots(x, y, text(kind), colour, 11, **options))
-        if kind != "head":  # the axes name a head
+        if kind != "head" or names_heads:  # the axes name a head too
             place = _LABEL_PLACES.get(kind, "top center")
             traces[-1] |= {"mode": "markers+text", "textposition": place, "cliponaxis": False}
     return traces
@@ -175,7 +178,10 @@ def graph_figure(
     every = [node_of(name) for name in dict.fromkeys(edge.target for edge in whole_graph)]
     n_layers = 1 + max(node.layer or 0 for node in every)
     n_heads = 1 + max(node.head or 0 for node in every)
-    shown = table.head(_MAX_EDGES_DRAWN)
+    is_marked = [marked in (edge.name, *edge[:2]) for edge in _edges_in(table)]
+    is_drawn = table.index < _MAX_EDGES_DRAWN
+    is_drawn[np.argmax(is_marked)] = True  # however late in the ranking it comes
+    shown = table[is_drawn].reset_index(drop=True)
     edges = _edges_in(shown)
     names = {INPUT, OUTPUT, *(name for edge in edges for name in edge[:2])}
     places = {node: _place(node, n_layers, n_heads) for node in map(node_of, sorted(names))}
@@ -193,7 +199,7 @@ def graph_figure(
     x = axis("layer", tickvals=list(range(n_layers)), range=[-1.2, n_layers + 0.5], showgrid=False)
     heads = list(range(0, n_heads, -(-n_heads // _MAX_TICKS))) if n_heads > 1 else []
     y = axis("head" if heads else "", tickvals=heads, showgrid=False)
-    traces += _node_traces(places)
+    traces += _node_traces(places, len(edges) <= MAX_READABLE_EDGES)
     spots = {node.name: place for node, place in places.items()}
     spots |= {edge.name: tuple(arc(edge)[_MIDDLE]) for edge in edges if edge.name == marked}
     if marked in spots:
@@ -201,7 +207,7 @@ def graph_figure(
         ring |= {"hoverinfo": "skip", "showlegend": False}
         traces.append(dots([spots[marked][0]], [spots[marked][1]], "chosen", INK, 20, **ring))
     drawn = figure(traces, x, y, 460, hovermode="closest")
-    omitted = f" The first {len(edges)} are drawn." if len(edges) < len(table) else ""
+    omitted = f" Only {len(edges)} are drawn." if len(edges) < len(table) else ""
     return with_note(with_table(drawn, table), note + omitted)
 
 
