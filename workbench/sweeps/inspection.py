@@ -105,7 +105,7 @@ class Report(Result):
         return "\n".join([*lines, *(f"Left out: {t}. {why}" for t, why in self.skipped.items())])
 
 
-def _in_order() -> list[tuple[str, type[Analysis]]]:
+def in_order() -> list[tuple[str, type[Analysis]]]:
     def place(entry: tuple[str, type[Analysis]]) -> tuple[bool, int]:
         name, kind = entry
         known = [*QUESTIONS, kind.question]
@@ -173,7 +173,7 @@ def _sections(
     subject: _Subject, folder: Path, progress: Progress
 ) -> Iterator[Section | tuple[str, str]]:
     """Each section, or its title and why there is none."""
-    entries, is_explicable = _in_order(), False
+    entries, is_explicable = in_order(), False
     for done, (name, kind) in enumerate(entries):
 
         def inner(*_: Any, done: int = done, title: str = kind.title) -> None:
@@ -241,7 +241,7 @@ def inspect(
                 sections.append(found)
             else:
                 skipped[found[0] + (f", of {subject.name}" if other is not None else "")] = found[1]
-    order = [name for name, _ in _in_order()]
+    order = [name for name, _ in in_order()]
     sections.sort(key=lambda section: order.index(section.analysis))
     names = tuple(subject.name for subject in subjects)
     report = Report(names, _in_words(subjects[0].tasks), tuple(sections), skipped)
