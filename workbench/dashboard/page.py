@@ -106,7 +106,7 @@ class View:
     is_compared: bool = True
     fixed: Mapping[str, Any] = field(default_factory=dict)
     renamed: Mapping[str, str] = field(default_factory=dict)
-    """Arguments that take a control of another name."""
+    """Arguments that take a control of another name, which "compare" never replaces."""
     keywords: tuple[str, ...] = ()
     """The controls that its function takes as `**keywords`."""
     on_click: Callable[[Click, Settings], Changes] | None = None
@@ -200,7 +200,8 @@ class Page:
         values = {key: settings[key] for key in self.keys_of(view)}
         each = [view.arguments(values)]
         if self.compared and self.compares(view) and values[COMPARE]:
-            each.append(view.arguments(values | {self.compared: values[COMPARE]}))
+            kept = {name: each[0][name] for name in view.renamed}
+            each.append(view.arguments(values | {self.compared: values[COMPARE]}) | kept)
         return each
 
     def names(self, view: View, settings: Settings) -> list[str]:
