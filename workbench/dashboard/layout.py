@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import dash_mantine_components as dmc
 from dash import Dash, Input, Output, State, dcc, html, no_update, page_container
@@ -14,22 +14,27 @@ from workbench.dashboard.page import Group, Page, View
 from workbench.dashboard.uploads import MAX_UPLOAD_BYTES, too_large
 
 ANALYSES_PATH = "/analyses"
+_ANALYSES_INTRO = "Each analysis that a sweep or the command runs has a page with all its settings."
 _MAX_UNKNOWN_KEYS = 5
 
 
-def shell(pages: list[Page]) -> Any:
+def _tab(name: str, path: str, intro: str, active: Literal["exact", "partial"] = "exact") -> Any:
+    """Its tooltip says what the page is for."""
+    return html.Div(dmc.NavLink(label=name, href=path, active=active, className="tab"), title=intro)
+
+
+def _navigation(pages: list[Page]) -> Any:
     groups = []
     for group in Group:
-        links = [
-            dmc.NavLink(label=page.name, href=page.path, active="exact", className="tab")
-            for page in pages
-            if page.group is group
-        ]
+        tabs = [_tab(page.name, page.path, page.intro) for page in pages if page.group is group]
         if group is Group.COMPARE:
-            look = {"active": "partial", "className": "tab"}
-            links.append(dmc.NavLink(label="Analyses", href=ANALYSES_PATH, **look))
-        groups.append(html.Div([html.Span(group.value), html.Div(links)], className="group"))
-    header = html.Header([html.H1("PFN Workbench"), html.Nav(groups)])
+            tabs.append(_tab("Analyses", ANALYSES_PATH, _ANALYSES_INTRO, "partial"))
+        groups.append(html.Div([html.Span(group.value), html.Div(tabs)], className="group"))
+    return html.Nav(groups)
+
+
+def shell(pages: list[Page]) -> Any:
+    header = html.Header([html.H1("PFN Workbench"), _navigation(pages)])
     saving = [
         dcc.Store(id="file-request"),
         dcc.Download(id="file"),
@@ -53,8 +58,7 @@ def index(pages: list[Page]) -> Any:
         for page in pages
         if page.group is None
     ]
-    intro = "Each analysis that a sweep or the command can run has a page with all of its settings."
-    return html.Div([html.P(intro, className="intro"), *links], className="index")
+    return html.Div([html.P(_ANALYSES_INTRO, className="intro"), *links], className="index")
 
 
 def _view_description(page: Page, view: View) -> dict[str, Any]:

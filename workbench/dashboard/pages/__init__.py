@@ -15,12 +15,14 @@ from workbench.dashboard.pages import (
     intervene,
     layers,
     probing,
+    report,
     sweeps,
 )
 
 _TABS = (
     explore,
     discover,
+    report,
     geometry,
     probing,
     features,
