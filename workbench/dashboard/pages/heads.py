@@ -32,19 +32,17 @@ from workbench.interventions.circuits.names import head_name, node_of
 from workbench.interventions.head_examples import AblatedPrediction, HeadAttention
 from workbench.interventions.held_out import held_out as held_out_pairs
 
-_BEST = "best"
+_NEEDED = "needed"
 _KINDS = {"mean": "Its mean over the tasks", "zero": "Zero"}
 _ORDERS = {"needed": "The most needed first", "idle": "The most idle first"}
 
 
-def _best_head(trial: Trial, progress: Progress) -> str:
-    """The one whose score lies most clearly above its null."""
+def _most_needed(trial: Trial, progress: Progress) -> str:
+    first_to_go = trial.call(interventions.prune_heads, sizes=[1], controls=False)
     try:
-        table = result_of(trial.call(interventions.head_scores), progress).table()
-    except MissingPart:  # its attention is hidden, but its heads may still be switched off
+        return result_of(first_to_go, progress).order[0]
+    except MissingPart:  # a model without gradients still shows its attention
         return head_name(0, 0)
-    best = table.loc[table.filter(like="_low").max(axis=1).idxmax()]
-    return head_name(best["layer"], best["head"])
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class _Chosen(Trial):
     head: str | None
 
     def name(self, progress: Progress) -> str:
-        return self.head or _best_head(self, progress)
+        return self.head or _most_needed(self, progress)
 
     def with_others(self, off: tuple[str, ...], progress: Progress) -> list[str]:
         return list(dict.fromkeys([*off, self.name(progress)]))
@@ -143,9 +141,9 @@ def page(catalogue: Catalogue) -> Page:
         Choice(
             "head",
             "Head (or click one)",
-            _BEST,
-            lambda settings: {_BEST: "The clearest on the map", **_heads(settings)},
-            convert=lambda name: None if name == _BEST else name,
+            _NEEDED,
+            lambda settings: {_NEEDED: "The most needed", **_heads(settings)},
+            convert=lambda name: None if name == _NEEDED else name,
             unused=_without_heads,
         ),
         Slider("task", "Task to show", 1, 1, 32, 1, limits=lambda own: (1, own["n_tasks"])),

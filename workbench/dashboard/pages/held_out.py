@@ -14,11 +14,12 @@ from workbench.tasks import TaskSet
 
 _USUAL = "usual"
 _SERIES = {"seasons": "Seasons, to forecast", "motifs": "Repeated motifs, to forecast"}
-_N_STEPS_AHEAD = 32
+_N_STEPS_AHEAD = 16
 _N_QUERIES = 48
 """Enough to draw a curve through."""
-_LONGEST = "256"
-"""Only for a model of patches: every head's pattern is kept, and grows as its rows squared."""
+_LENGTHS = (64, 128, 256)
+_MIN_ROWS, _MAX_ROWS = 8, 128
+"""Of a context, in points or patches. Every head's pattern is kept, and grows as their square."""
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,16 @@ def _unfit_priors(settings: Settings) -> list[str]:
 
 
 def _unfit_lengths(settings: Settings) -> list[str]:
-    has_patches = all(model.patch_size > 1 for model in shared.chosen_models(settings))
-    return [] if has_patches else [_LONGEST]
+    patches = [model.patch_size for model in shared.chosen_models(settings)]
+    longest = _MAX_ROWS * min(patches)
+    shortest = min(_MIN_ROWS * max(patches), longest, _LENGTHS[-1])
+    return [str(length) for length in _LENGTHS if not shortest <= length <= longest]
 
 
 def controls() -> list[Choice]:
-    lengths = plain(64, 128, _LONGEST)
+    lengths = plain(*_LENGTHS)
     return [
         Choice("prior", "Tasks", _USUAL, _priors, lacking=_unfit_priors),
-        Choice("n_context", "Context points", "128", lengths, lacking=_unfit_lengths, convert=int),
+        Choice("n_context", "Context points", "64", lengths, lacking=_unfit_lengths, convert=int),
         Choice("n_tasks", "Number of tasks", "16", plain(8, 16, 32), convert=int),
     ]
