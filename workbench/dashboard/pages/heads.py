@@ -8,7 +8,6 @@ import plotly.graph_objects as go
 from workbench import interventions
 from workbench.core.calls import Call
 from workbench.core.errors import MissingPart
-from workbench.core.memo import memoised
 from workbench.core.plotting.data import with_table
 from workbench.core.plotting.theme import INK
 from workbench.core.progress import Progress, silent
@@ -30,7 +29,6 @@ from workbench.dashboard.pages.held_out import Trial, trial_of
 from workbench.dashboard.python import drawn, plotted, result_of
 from workbench.interventions.circuits.names import head_name, node_of
 from workbench.interventions.head_examples import AblatedPrediction, HeadAttention
-from workbench.interventions.held_out import held_out as held_out_pairs
 
 _NEEDED = "needed"
 _KINDS = {"mean": "Its mean over the tasks", "zero": "Zero"}
@@ -113,12 +111,6 @@ def _without_heads(settings: Settings) -> str | None:
     return None if _heads(settings) else "This model shows no heads."
 
 
-@memoised(16)
-def _n_queries(trial: Trial) -> int:
-    """A forecaster may answer fewer than the tasks have."""
-    return held_out_pairs(loaded(trial.model), trial.tasks, 2).queries.shape[1]
-
-
 def _choose_head(click: Click, settings: Settings) -> Changes:
     name = head_name(click.y, click.x)
     return {"head": name} if name in _heads(settings) else {}
@@ -147,7 +139,7 @@ def page(catalogue: Catalogue) -> Page:
             unused=_without_heads,
         ),
         Slider("task", "Task to show", 1, 1, 32, 1, limits=lambda own: (1, own["n_tasks"])),
-        Slider("query", "Query", 1, 1, 48, 1, limits=lambda own: (1, _n_queries(trial_of(own)))),
+        Slider("query", "Query", 1, 1, 48, 1, limits=lambda own: (1, trial_of(own).tasks.n_query)),
         "Switching off",
         Button("keep", "Keep this head off", _keep_off, is_main=True),
         Choices("off", "Heads kept off", (), _heads, unused=_without_heads),

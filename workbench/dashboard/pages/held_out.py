@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from workbench.core.calls import Call, rebuilding
 from workbench.dashboard.catalogue import loaded
 from workbench.dashboard.controls import Choice, Options, Settings, plain
@@ -33,10 +35,12 @@ class Trial:
 
     @property
     def tasks(self) -> TaskSet:
-        if self.prior in _SERIES:
-            sizes = {"n_context": self.n_context, "n_query": _N_STEPS_AHEAD}
-            return TaskSet.parse({"prior": self.prior, "spacing": "ahead", **sizes})
-        return usual_tasks(loaded(self.model)).replace(n_context=self.n_context, n_query=_N_QUERIES)
+        model, n_steps = loaded(self.model), _N_STEPS_AHEAD
+        if self.prior == _USUAL:
+            return usual_tasks(model).replace(n_context=self.n_context, n_query=_N_QUERIES)
+        if model.is_forecaster:
+            n_steps = min(n_steps, len(model.forecast_points(np.arange(self.n_context))))
+        return TaskSet(prior=self.prior, n_context=self.n_context, n_query=n_steps, spacing="ahead")
 
     def call(self, analysis: Callable[..., Any], **options: Any) -> Call:
         options = {"n_tasks": self.n_tasks, **options}
