@@ -121,7 +121,7 @@ def page_layout(page: Page, query: Mapping[str, Any]) -> Any:
             id, props = page.id(entry.key), states[entry.key]["props"]
             component = entry.component(id, settings.value(entry.key), props)
             if entry.help:
-                component = [component, html.Div(entry.help, className="help")]
+                component = [html.Div(component), html.Div(entry.help, className="help")]
             return html.Div(component, id=f"{id}-box", className="control")
         return html.H2(entry) if isinstance(entry, str) else _button(page, entry)
 
