@@ -65,6 +65,7 @@ WITHOUT_NUMBERS = {"explore-map", "discover-findings", "discover-preview"}
 OF_THE_STREAM = {"stream", "forecast", "kernel"}
 OF_ANY_MODEL = ("explore", "geometry", "probes", "intervene")
 TABS = [*OF_ANY_MODEL, "discover", "features", "decode", "circuits", "attention", "sweeps"]
+TABS += ["heads", "layers"]
 
 
 @pytest.fixture(scope="module")
@@ -160,7 +161,7 @@ def test_each_cards_python_gives_its_numbers(pages, name):
 
 
 def test_every_page_is_tested(pages):
-    assert set(pages) == {*TABS, *(f"analyses-{name}" for name in ANALYSES)}
+    assert set(pages) == {*TABS, "report", *(f"analyses-{name}" for name in ANALYSES)}
 
 
 @pytest.mark.parametrize("name", ANALYSES)
