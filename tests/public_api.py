@@ -14,6 +14,7 @@ from workbench.interventions.circuits.direct import DirectEffects
 from workbench.interventions.circuits.messages import Carried
 from workbench.interventions.editing import Steered
 from workbench.interventions.erasing import ErasureEffect
+from workbench.interventions.head_examples import AblatedPrediction, HeadAttention
 from workbench.interventions.lenses import FrequencyResponses, SolverLens
 from workbench.interventions.weights import EffectiveWeights, KernelAlignment, WeightLens
 from workbench.kernels.decoded import DecodedKernel
@@ -35,6 +36,7 @@ from workbench.series.result import Discovery
 from workbench.tasks import Batch
 
 RETURNED = [
+    AblatedPrediction,
     Activations,
     Autoencoder,
     Batch,
@@ -54,6 +56,7 @@ RETURNED = [
     Feature,
     FeatureReport,
     FrequencyResponses,
+    HeadAttention,
     HookedPFN,
     KernelAlignment,
     LayerSimilarity,
