@@ -203,6 +203,7 @@ def page(catalogue: Catalogue) -> Page:
             "The chosen node or edge: its message in the base and in the donor, and the donor's "
             "output when that message alone is the base's.",
             _carried,
+            is_wide=True,
         ),
         View(
             "curve",
@@ -210,6 +211,7 @@ def page(catalogue: Catalogue) -> Page:
             "The normalised effect of these edges alone, on fresh pairs. Random edges, and the "
             "same edges in the untrained twin, are the controls.",
             _curve,
+            is_wide=True,
         ),
     ]
     intro = (

@@ -31,6 +31,8 @@ from workbench.interventions.circuits.names import head_name, node_of
 from workbench.interventions.head_examples import AblatedPrediction, HeadAttention
 
 _NEEDED = "needed"
+_MAP_HEIGHT = 270
+"""Low, so that the cards which a click changes are in view below it."""
 _KINDS = {"mean": "Its mean over the tasks", "zero": "Zero"}
 _ORDERS = {"needed": "The most needed first", "idle": "The most idle first"}
 
@@ -67,6 +69,7 @@ def _frame(name: str, panel: int, dash: str) -> dict[str, Any]:
 def _map(chosen: _Chosen, off: tuple[str, ...], progress: Progress) -> Shown:
     shown = plotted(chosen.call(interventions.head_scores), progress)
     figure = go.Figure(shown.content)  # a copy, since the plain one is remembered
+    figure.layout.height = _MAP_HEIGHT
     dashes = dict.fromkeys(off, "dot") | {chosen.name(progress): "solid"}
     panels = range(len(figure.data))
     figure.layout.shapes = [_frame(name, at, dashes[name]) for name in dashes for at in panels]

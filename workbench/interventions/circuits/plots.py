@@ -61,11 +61,14 @@ _NODE_LOOKS = {
     "head": (BLUE, "circle"),
     "MLP": (GREEN, "square"),
     FREQUENCY_STREAM: (PINK, "diamond"),
+    "self-attention": (ORANGE, "pentagon"),
+    "attention between series": (SKY, "hexagon"),
+    "encoder's output": (INK, "diamond"),
     INPUT: (INK, "triangle-right"),
     OUTPUT: (INK, "triangle-right"),
 }
 _OTHER_LOOK = (ORANGE, "hexagon")
-_LABEL_PLACES = {FREQUENCY_STREAM: "bottom center", INPUT: "bottom center", OUTPUT: "bottom center"}
+_NAMED_ABOVE = ("head", "MLP")
 _BOW = 0.12
 """How far an edge bends from the straight line, so that edges along one row do not coincide."""
 _ALONG_AN_EDGE = np.linspace(0, 1, 11)
@@ -82,22 +85,27 @@ def _place(node: Node, n_layers: int, n_heads: int) -> tuple[float, float]:
     if node.head is not None:
         return node.layer, node.head
     offsets = {
-        "MLP": (0.45, n_heads - 1 + gap),
+        "MLP": (0.55, n_heads - 1 + gap),
         FREQUENCY_STREAM: (0.0, -gap),
-        "attention": (0.25, middle),
-        "layer": (0.65, middle),
-        "attention between series": (0.35, -gap),
-        "self-attention": (-0.3, -gap),
-        "encoder's output": (0.6, -gap),
+        "attention": (0.35, middle),
+        "layer": (0.7, middle),
+        "attention between series": (0.45, -gap),
+        "self-attention": (-0.15, -gap),
+        "encoder's output": (0.65, -gap),
         INPUT: (-0.5, middle),
     }
     shift, height = offsets.get(node.kind, (0.0, middle))
     return node.layer + shift, height
 
 
-def _arc(start: tuple[float, float], end: tuple[float, float], via: str) -> np.ndarray:
-    """[point, (x, y)]. A head's inputs bend by different amounts, so each can be clicked."""
-    bow = _BOW * (end[0] - start[0]) * {"q": 2, "k": -1}.get(via, 1)
+def _arc(
+    start: tuple[float, float], end: tuple[float, float], via: str, slope: float
+) -> np.ndarray:
+    """[point, (x, y)]. A head's inputs bend by different amounts, so each can be clicked.
+
+    `slope` is that of the figure's diagonal, so that a bend looks the same for any number of heads.
+    """
+    bow = _BOW * slope * (end[0] - start[0]) * {"q": 2, "k": -1}.get(via, 1)
     t = _ALONG_AN_EDGE[:, None]
     bend = (0.2, 0) if start[0] == end[0] else (0, bow)
     return (1 - t) * start + t * np.array(end) + 4 * t * (1 - t) * np.array(bend)
@@ -119,6 +127,9 @@ def _edge_traces(table: pd.DataFrame, arcs: list[np.ndarray]) -> list[Trace]:
     size = table["effect"].abs().to_numpy()
     strength = size / max(size.max(), SMALLEST_SCALE)
     stroke = np.argmax(strength[:, None] >= [own.least for own in _STROKES], axis=1)
+    is_readable = len(table) <= MAX_READABLE_EDGES
+    if is_readable:  # the faintest stroke only serves to thin out a crowd
+        stroke = stroke.clip(max=len(_STROKES) - 2)
     kinds = [table["effect"] < 0, ~table["is_exact"]]
     traces = []
     for (opposes, is_estimate), own in table.assign(stroke=stroke).groupby(kinds):
@@ -139,7 +150,7 @@ def _edge_traces(table: pd.DataFrame, arcs: list[np.ndarray]) -> list[Trace]:
         "hoverinfo": "text",
         "showlegend": False,
     }
-    size, opacity = (7, 0.8) if len(table) <= MAX_READABLE_EDGES else (4, 0.35)
+    size, opacity = (7, 0.8) if is_readable else (4, 0.35)
     return [*traces, dots(x, y, "edges", GREY, size, marker={"opacity": opacity}, **handles)]
 
 
@@ -158,7 +169,7 @@ def _node_traces(places: dict[Node, tuple[float, float]], names_heads: bool) -> 
         }
         traces.append(dots(x, y, text(kind), colour, 11, **options))
         if kind != "head" or names_heads:  # the axes name a head too
-            place = _LABEL_PLACES.get(kind, "top center")
+            place = "top center" if kind in _NAMED_ABOVE else "bottom center"
             traces[-1] |= {"mode": "markers+text", "textposition": place, "cliponaxis": False}
     return traces
 
@@ -175,7 +186,7 @@ def graph_figure(
     note: str,
 ) -> go.Figure:
     """The table's edges, with each node where it lies in the whole graph."""
-    every = [node_of(name) for name in dict.fromkeys(edge.target for edge in whole_graph)]
+    every = [node_of(name) for name in {name for edge in whole_graph for name in edge[:2]}]
     n_layers = 1 + max(node.layer or 0 for node in every)
     n_heads = 1 + max(node.head or 0 for node in every)
     is_marked = [marked in (edge.name, *edge[:2]) for edge in _edges_in(table)]
@@ -188,7 +199,7 @@ def graph_figure(
 
     def arc(edge: Edge) -> np.ndarray:
         start, end = (_place(node_of(name), n_layers, n_heads) for name in edge[:2])
-        return _arc(start, end, edge.via)
+        return _arc(start, end, edge.via, (n_heads + 2) / (n_layers + 2))
 
     traces = []
     if any(node.kind == FREQUENCY_STREAM for node in places):

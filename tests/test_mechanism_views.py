@@ -1,0 +1,101 @@
+"""What the cards of Circuits, Heads and Report hold, without a browser."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import Transformer, long_table, stirred, tiny_model
+from test_dashboard_python import assert_python_gives_the_card, pages_by_name, shown_by
+
+import workbench
+from workbench.core.errors import MissingPart
+from workbench.dashboard.catalogue import Catalogue
+from workbench.interventions.circuits.names import Edge
+from workbench.interventions.circuits.plots import graph_figure
+from workbench.models.checkpoints import save_model
+
+
+@pytest.fixture(scope="module")
+def pages():
+    return pages_by_name(Catalogue())
+
+
+def places_in(figure):
+    """Of each node and edge that can be clicked."""
+    marks = [trace for trace in figure.data if trace.customdata is not None]
+    return {
+        name: (x, y)
+        for own in marks
+        for (name,), x, y in zip(own.customdata, own.x, own.y, strict=True)
+    }
+
+
+@pytest.mark.parametrize("raw", [{}, {"model": "dva", "vary": "noise"}])
+def test_at_every_size_the_ring_is_on_the_strongest_edge_of_the_circuit(pages, raw):
+    page, sizes = pages["circuits"], []
+    for size in np.linspace(-1, 1, 21):
+        shown = shown_by(page, page.view("graph"), raw | {"size": size})
+        table, ring = shown.table(), shown.content.data[-1]
+        strongest = Edge(*table.loc[table["effect"].abs().idxmax()][:3])
+        assert places_in(shown.content)[strongest.name] == (ring.x[0], ring.y[0])
+        sizes.append(len(table))
+    assert sizes == sorted(sizes)
+    assert 12 <= len(shown_by(page, page.view("graph"), raw).table()) <= 24
+
+
+def test_a_part_that_shrinking_cut_gives_way_to_one_that_is_left(pages):
+    page, raw = pages["circuits"], {"model": "dva", "vary": "noise", "size": -1, "part": "M1"}
+    (only,) = shown_by(page, page.view("graph"), raw).table().to_numpy()
+    shown = shown_by(page, page.view("carried"), raw)
+    assert shown.content.layout.meta.startswith(f"Giving {Edge(*only[:3]).name} ")
+    assert "This circuit does not hold “M1”." in shown.notes
+
+
+@pytest.mark.parametrize("owner", ["A", "L"])
+def test_inner_heads_stand_apart_in_a_column_below_their_mlp(owner):
+    inner = [Edge(f"L{at}H{head}", f"{owner}{at}") for at in range(2) for head in range(4)]
+    last = Edge("M1", "L1" if owner == "L" else "output")
+    edges = [*inner, Edge("input", f"{owner}0"), Edge(f"{owner}0", f"{owner}1"), last]
+    table = pd.DataFrame(edges).assign(effect=1.0, is_exact=True)
+    places = places_in(graph_figure(table, edges, [], None, ""))
+    assert places["L1H0"][1] < places[f"{owner}1"][1] < places["L1H3"][1] < places["M1"][1]
+    assert min(np.hypot(*np.subtract(a, b)) for a, b in combinations(places.values(), 2)) > 0.1
+
+
+def test_circuits_offers_no_metric_that_the_model_cannot_give():
+    workbench.register_model("mine", lambda: workbench.attach(Transformer()))
+    page = pages_by_name(Catalogue())["circuits"]
+    settings = page.settings({"model": "mine", "vary": "noise"})
+    offered = page.controls["metric"].props(settings)["data"]
+    assert [own["value"] for own in offered if not own["disabled"]] == ["mean"]
+    assert len(shown_by(page, page.view("carried"), settings).table())
+
+
+def test_two_models_get_the_same_tasks(pages):
+    page = pages["layers"]
+    for other in ("dva", "dva-series", "dva-table"):
+        first, second = page.arguments(page.view("skip"), {"compare": other})
+        assert first["trial"].tasks == second["trial"].tasks
+
+
+@pytest.mark.slow
+def test_a_report_on_a_served_file_has_a_card_and_python_for_each_section(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_model(stirred(tiny_model()), tmp_path / "tiny")
+    long_table(48).to_csv("long.csv", index=False)
+    page = pages_by_name(Catalogue(tmp_path, data=[tmp_path / "long.csv"]))["report"]
+    raw = {"model": "yours/tiny", "source": "yours/long.csv"}
+    findings, *sections = page.views
+    summary = shown_by(page, findings, raw)
+    said = summary.table().set_index("analysis")["finding"].to_dict()
+    for view in sections:
+        if view.title not in said:
+            with pytest.raises(MissingPart) as refusal:
+                shown_by(page, view, raw)
+            assert f"Left out: {view.title}. {refusal.value}" in summary.notes
+            continue
+        shown = shown_by(page, view, raw)
+        assert shown.notes[0] == said.pop(view.title)
+        assert_python_gives_the_card(shown, view.key)
+    assert not said
