@@ -7,7 +7,9 @@ from typing import NoReturn
 
 from workbench.decoders.base import Decoder
 from workbench.decoders.series import SeriesSpectrum
+from workbench.interventions.ablation import Ablation, Pruning
 from workbench.interventions.bands import Stream
+from workbench.interventions.behaviour import RuleComparison
 from workbench.interventions.circuits.attribution import EdgeEffects
 from workbench.interventions.circuits.circuit import Circuit
 from workbench.interventions.circuits.direct import DirectEffects
@@ -15,7 +17,11 @@ from workbench.interventions.circuits.messages import Carried
 from workbench.interventions.editing import Steered
 from workbench.interventions.erasing import ErasureEffect
 from workbench.interventions.head_examples import AblatedPrediction, HeadAttention
+from workbench.interventions.heads import HeadScores, Knockout
+from workbench.interventions.layers import LayerSurgery
 from workbench.interventions.lenses import FrequencyResponses, SolverLens
+from workbench.interventions.tones import ToneSweep
+from workbench.interventions.tuned_lens import TunedLens
 from workbench.interventions.weights import EffectiveWeights, KernelAlignment, WeightLens
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.exact import Prediction
@@ -33,10 +39,21 @@ from workbench.series.explanation import Explanation
 from workbench.series.methods import Choice
 from workbench.series.periods import Period
 from workbench.series.result import Discovery
+from workbench.sweeps.inspection import Report, Section
 from workbench.tasks import Batch
 
 RETURNED = [
     AblatedPrediction,
+    Ablation,
+    HeadScores,
+    Knockout,
+    LayerSurgery,
+    Pruning,
+    Report,
+    RuleComparison,
+    Section,
+    ToneSweep,
+    TunedLens,
     Activations,
     Autoencoder,
     Batch,
