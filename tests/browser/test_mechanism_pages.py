@@ -145,7 +145,7 @@ def test_layers_sets_a_forecaster_beside_another_model_on_the_same_tasks(tab):
     expect(tab.locator(".notices")).to_contain_text("so it is “Seasons, to forecast”")
     choose(tab, "layers-prior", "Repeated motifs, to forecast")
     expect(tab).to_have_url(re.compile("prior=motifs"))
-    for key in ("lens", "swap", "stages", "tones", "skip"):
+    for key in ("lens", "swap", "rules", "tones", "skip"):
         expect(show(tab, f"layers-{key}").locator(".js-plotly-plot:visible")).to_have_count(2)
     table = pd.read_csv(download(tab, "layers-skip-view-csv")).query("source == 'model'")
     assert table.groupby("model").size().to_dict() == {"yours/2": 2, "forecaster": 4}

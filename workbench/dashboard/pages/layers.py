@@ -7,7 +7,7 @@ from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.page import Group, Page, Shown, View
 from workbench.dashboard.pages import held_out, shared
 from workbench.dashboard.pages.held_out import Trial
-from workbench.dashboard.python import drawn, loading, plotted
+from workbench.dashboard.python import drawn, loading, plotted, result_of
 from workbench.interventions.behaviour import RuleComparison
 
 _LENS_TASKS_PER_TASK = 4
@@ -23,13 +23,10 @@ def _lens(trial: Trial, progress: Progress) -> Shown:
     return plotted(trial.call(interventions.tuned_lens, n_tasks=n_tasks), progress)
 
 
-def _rules(trial: Trial, progress: Progress) -> Shown:
-    return plotted(trial.call(interventions.compare_rules), progress)
-
-
 def _rules_by_layer(trial: Trial, progress: Progress) -> Shown:
     comparison = trial.call(interventions.compare_rules)
-    return drawn(Call(RuleComparison.plot_layers, comparison), progress)
+    notes = [f"The whole model: {result_of(comparison, progress).sentence}"]
+    return drawn(Call(RuleComparison.plot_layers, comparison), progress, notes)
 
 
 def _tones(model: str, n_context: int, progress: Progress) -> Shown:
@@ -56,14 +53,6 @@ def page(catalogue: Catalogue) -> Page:
         _surgery_view("swap", "Swap two layers", "a layer changes places with the next"),
         View(
             "rules",
-            "Beside simple rules",
-            "Each rule's loss, how much of the model's prediction it gives (agreement), and "
-            "whether the two move alike when y is nudged (response).",
-            _rules,
-            is_wide=True,
-        ),
-        View(
-            "stages",
             "Which rule each layer follows",
             "How much of the prediction that is read from each layer a simple rule gives.",
             _rules_by_layer,
