@@ -22,7 +22,9 @@ from browser.driving import (
     visit,
 )
 from workbench import interventions
+from workbench.core.errors import MissingPart
 from workbench.sweeps import inspection
+from workbench.sweeps.analyses import ANALYSES
 
 
 def marks(tab, name, trace):
@@ -85,6 +87,7 @@ def test_circuits(tab):
     expect(card(tab, "circuits-graph")).not_to_contain_text(f"of {found.n_edges:,} edges")
 
 
+@pytest.mark.slow
 def test_a_foreign_graphs_inner_nodes_and_edges_can_be_clicked(tab):
     visit(tab, "/circuits?model=forecaster&metric=nll")
     expect(tab.locator(".notices")).to_contain_text("Output to explain cannot be “nll”")
@@ -109,7 +112,9 @@ def click_on_a_head(tab, layer, head, n_layers):
     expect(tab).to_have_url(re.compile(f"head=L{layer}H{head}"))
 
 
-@pytest.mark.parametrize(("model", "n_layers"), [("yours/2", 2), ("forecaster", 4)])
+@pytest.mark.parametrize(
+    ("model", "n_layers"), [("yours/2", 2), pytest.param("forecaster", 4, marks=pytest.mark.slow)]
+)
 def test_heads_are_clicked_and_switched_off(tab, model, n_layers):
     def prediction():
         show(tab, "heads-prediction")
@@ -152,7 +157,12 @@ def test_layers_sets_a_forecaster_beside_another_model_on_the_same_tasks(tab):
     expect(note(tab, "layers-skip", 1)).to_contain_text("Skipping")
 
 
-def test_a_report_shows_its_progress_and_its_sections_and_is_saved(tab, hold):
+def test_a_report_shows_its_progress_and_its_sections_and_is_saved(tab, hold, monkeypatch):
+    def refuse(model, tasks):
+        raise MissingPart("Too slow for a test.")
+
+    for name in ANALYSES.keys() - {"rules", "tones"}:
+        monkeypatch.setattr(ANALYSES[name], "check_inspected", refuse)
     hold(inspection._Subject, "run")
     go_to(tab, "/report?model=yours/tiny&compare=forecaster")
     expect(tab.locator("#report-findings-view-doing")).to_contain_text("Beside simple rules")
@@ -167,6 +177,7 @@ def test_a_report_shows_its_progress_and_its_sections_and_is_saved(tab, hold):
         expect(note(tab, "report-rules", slot)).to_contain_text(finding)
     assert findings["finding"][0] != findings["finding"][1]
     expect(show(tab, "report-tones")).to_contain_text("It is for forecasters.")
+    expect(card(tab, "report-findings")).to_contain_text("Circuit, of forecaster. Too slow")
 
 
 @pytest.mark.parametrize("width", [1161, 800, 360])
