@@ -48,7 +48,7 @@ def _layer_outputs(model: Hooked, batch: Batch) -> list[Any]:
     """The output head applied to each layer's H."""
     task, hooks = (batch.x, batch.y, batch.x_query), lens_hooks(model).values()
     streams = recorded(model, Inputs(*task, batch.periods, batch.n_classes), hooks)[1]
-    return [model.output_from(streams[hook], *task) for hook in hooks]
+    return [model.output_from(streams[hook], *task, batch.n_classes) for hook in hooks]
 
 
 def _layer_means(model: Hooked, batch: Batch) -> Array:
@@ -89,7 +89,7 @@ def layer_lens(
     tasks = LENS_TASKS if tasks is None and is_like_a_gp else tasks
     column, measure = "mse", "MSE to the exact GP's mean"
     if is_like_a_gp and (not isinstance(tasks, TaskSet) or tasks.batch(0, 1).kernels[0]):
-        batch, kernels = tasks_with_kernels(tasks, n_tasks, seed)
+        batch, kernels = tasks_with_kernels(tasks or LENS_TASKS, n_tasks, seed)
         exact = _exact_means(batch, kernels)[:, None]
 
         def errors(network: Hooked) -> Array:
