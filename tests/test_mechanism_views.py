@@ -1,9 +1,11 @@
 """What the cards of Circuits, Heads and Report hold, without a browser."""
 
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import peers
 import pytest
 from conftest import Transformer, long_table, stirred, tiny_model
 from test_dashboard_python import numbers_in, outputs_of, pages_by_name, shown_by
@@ -80,6 +82,19 @@ def test_two_models_get_the_same_tasks(pages):
     for other in ("dva", "dva-series", "dva-table"):
         first, second = page.arguments(page.view("skip"), {"compare": other})
         assert first["trial"].tasks == second["trial"].tasks
+
+
+@pytest.mark.slow
+def test_a_classifier_has_heads_and_layers_but_no_tones_and_no_curves(tmp_path):
+    model = peers.write("tabicl", tmp_path, n_classes=3)
+    pages, raw = pages_by_name(Catalogue(Path(model))), {"model": model, "n_tasks": "8"}
+    for name, key in (("heads", "attention"), ("heads", "prediction"), ("layers", "skip")):
+        assert pages[name].settings(raw | {"prior": "motifs"})["prior"] == "usual"
+        shown = shown_by(pages[name], pages[name].view(key), raw)
+        assert key == "attention" or "log loss" in shown.content.layout.meta
+    with pytest.raises(MissingPart, match="no forecast"):
+        shown_by(pages["layers"], pages["layers"].view("tones"), raw)
+    assert pages["circuits"].settings(raw)["model"] == "dva-spectral"
 
 
 @pytest.mark.slow

@@ -159,8 +159,14 @@ def _choose_part(click: Click, settings: Settings) -> dict[str, Any]:
 
 
 def page(catalogue: Catalogue) -> Page:
-    anew = ("size", "part")
-    model = replace(shared.model_choices(catalogue)[0], resets=anew)
+    anew, ours = ("size", "part"), shipped("model")
+
+    def classifiers(settings: Settings) -> list[str]:
+        """These pairs are curves. Every network of our own predicts a number."""
+        adapted = (name for name, source in catalogue.models.items() if name == source)
+        return [own for own in adapted if own not in ours and not loaded(own).regresses]
+
+    model = replace(shared.model_choices(catalogue)[0], resets=anew, lacking=classifiers)
     sidebar = [
         model,
         Choice(

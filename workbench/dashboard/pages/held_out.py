@@ -4,19 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from workbench.core.calls import Call, rebuilding
 from workbench.dashboard.catalogue import loaded
 from workbench.dashboard.controls import Choice, Options, Settings, plain
 from workbench.dashboard.pages import shared
 from workbench.dashboard.python import loading
-from workbench.interventions.held_out import usual_tasks
+from workbench.interventions.held_out import tasks_for, usual_tasks
 from workbench.tasks import TaskSet
 
 _USUAL = "usual"
 _SERIES = {"seasons": "Seasons, to forecast", "motifs": "Repeated motifs, to forecast"}
-_N_STEPS_AHEAD = 16
 _N_QUERIES = 48
 """Enough to draw a curve through."""
 _LENGTHS = (64, 128, 256)
@@ -35,12 +32,10 @@ class Trial:
 
     @property
     def tasks(self) -> TaskSet:
-        model, n_steps = loaded(self.model), _N_STEPS_AHEAD
+        model = loaded(self.model)
         if self.prior == _USUAL:
             return usual_tasks(model).replace(n_context=self.n_context, n_query=_N_QUERIES)
-        if model.is_forecaster:
-            n_steps = min(n_steps, len(model.forecast_points(np.arange(self.n_context))))
-        return TaskSet(prior=self.prior, n_context=self.n_context, n_query=n_steps, spacing="ahead")
+        return tasks_for(model, TaskSet(prior=self.prior, n_context=self.n_context))
 
     def call(self, analysis: Callable[..., Any], **options: Any) -> Call:
         options = {"n_tasks": self.n_tasks, **options}

@@ -95,6 +95,6 @@ def page(catalogue: Catalogue) -> Page:
     ]
     intro = (
         "How well a model predicts, what its layers hold, which layers and heads it needs, and its "
-        "smallest circuit. A small model takes about a minute; a run that is stopped resumes."
+        "smallest circuit. A large model takes minutes, and a stopped run goes on where it was."
     )
     return Page("Report", "/report", Group.START, intro, sidebar, [findings, *sections], "model")
