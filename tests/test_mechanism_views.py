@@ -59,6 +59,7 @@ def test_inner_heads_stand_apart_in_a_column_below_their_mlp(owner):
     inner = [Edge(f"L{at}H{head}", f"{owner}{at}") for at in range(2) for head in range(4)]
     last = Edge("M1", "L1" if owner == "L" else "output")
     edges = [*inner, Edge("input", f"{owner}0"), Edge(f"{owner}0", f"{owner}1"), last]
+    edges += [Edge("A0", "M1"), Edge("M0", "A1")] if owner == "A" else []  # which cross
     table = pd.DataFrame(edges).assign(effect=1.0, is_exact=True)
     places = places_in(graph_figure(table, edges, [], None, ""))
     assert places["L1H0"][1] < places[f"{owner}1"][1] < places["L1H3"][1] < places["M1"][1]

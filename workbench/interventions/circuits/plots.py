@@ -72,7 +72,8 @@ _NAMED_ABOVE = ("head", "MLP")
 _BOW = 0.12
 """How far an edge bends from the straight line, so that edges along one row do not coincide."""
 _ALONG_AN_EDGE = np.linspace(0, 1, 11)
-_MIDDLE = len(_ALONG_AN_EDGE) // 2
+_DOT = 4
+"""The point of an edge that is clicked: not its middle, where two that cross often meet."""
 _NEGLIGIBLE = 1e-5
 _RUN_LOOKS = {"base": (GREY, "solid"), "donor": (BLUE, "solid")}
 
@@ -141,7 +142,7 @@ def _edge_traces(table: pd.DataFrame, arcs: list[np.ndarray]) -> list[Trace]:
             look["showlegend"] = bool(index == own["stroke"].min())
             drawn = [arcs[at] for at in own.index[own["stroke"] == index]]
             traces.append(_joined(drawn, name, colour, **look))
-    x, y = np.array([arc[_MIDDLE] for arc in arcs]).T
+    x, y = np.array([arc[_DOT] for arc in arcs]).T
     names = [edge.name for edge in _edges_in(table)]
     effects = _marked(table, [f"{effect:+.3f}" for effect in table["effect"]])
     handles: Trace = {
@@ -212,7 +213,7 @@ def graph_figure(
     y = axis("head" if heads else "", tickvals=heads, showgrid=False)
     traces += _node_traces(places, len(edges) <= MAX_READABLE_EDGES)
     spots = {node.name: place for node, place in places.items()}
-    spots |= {edge.name: tuple(arc(edge)[_MIDDLE]) for edge in edges if edge.name == marked}
+    spots |= {edge.name: tuple(arc(edge)[_DOT]) for edge in edges if edge.name == marked}
     if marked in spots:
         ring: Trace = {"marker": {"symbol": "circle-open", "line": {"width": 2}}}
         ring |= {"hoverinfo": "skip", "showlegend": False}
