@@ -18,6 +18,7 @@ from workbench.interventions.editing import Steered
 from workbench.interventions.erasing import ErasureEffect
 from workbench.interventions.explaining.evaluation import TableEvaluation
 from workbench.interventions.explaining.explanation import PredictionExplanation
+from workbench.interventions.head_examples import AblatedPrediction, HeadAttention
 from workbench.interventions.heads import HeadScores, Knockout
 from workbench.interventions.layers import LayerSurgery
 from workbench.interventions.lenses import FrequencyResponses, SolverLens
@@ -44,6 +45,7 @@ from workbench.sweeps.inspection import Report, Section
 from workbench.tasks import Batch
 
 RETURNED = [
+    AblatedPrediction,
     Ablation,
     HeadScores,
     Knockout,
@@ -73,6 +75,7 @@ RETURNED = [
     Feature,
     FeatureReport,
     FrequencyResponses,
+    HeadAttention,
     HookedPFN,
     KernelAlignment,
     LayerSimilarity,

@@ -65,16 +65,8 @@ WITHOUT_NUMBERS = {"explore-map", "discover-findings", "discover-preview"}
 """A drawing of the network, and tables of text."""
 OF_THE_STREAM = {"stream", "rows", "forecast", "kernel"}
 OF_ANY_MODEL = ("explore", "geometry", "probes", "intervene")
-TABS = [
-    *OF_ANY_MODEL,
-    "discover",
-    "tables",
-    "features",
-    "decode",
-    "circuits",
-    "attention",
-    "sweeps",
-]
+TABS = [*OF_ANY_MODEL, "discover", "features", "decode", "circuits", "attention", "sweeps"]
+TABS += ["tables", "heads", "layers"]
 
 
 @pytest.fixture(scope="module")
@@ -170,7 +162,7 @@ def test_each_cards_python_gives_its_numbers(pages, name):
 
 
 def test_every_page_is_tested(pages):
-    assert set(pages) == {*TABS, *(f"analyses-{name}" for name in ANALYSES)}
+    assert set(pages) == {*TABS, "report", *(f"analyses-{name}" for name in ANALYSES)}
 
 
 @pytest.mark.parametrize("name", ANALYSES)

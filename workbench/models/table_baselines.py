@@ -17,7 +17,6 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 from sklearn.impute import SimpleImputer
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
-from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -28,25 +27,21 @@ from workbench.models.table_estimators import TableClassifier, TableRegressor
 OURS, FOREST, GP = "dva-table", "random forest", "fitted GP"
 MAX_SCORED = 500
 _MAX_CONTEXT_SHARE = 0.8
-_MAX_GP_ROWS = 400
+_MAX_GP_ROWS = 256
+_N_DRAWS = 2000
 _MIN_PROBABILITY = 1e-3
 """Or one class without a vote would make a forest's log loss infinite."""
 
 
 class _FittedGP(BaseEstimator):
-    """A Matérn GP with a lengthscale for each input, which are fitted on the first 400 rows."""
-
-    def _make(self, **settings: Any) -> Any:
-        return gaussian_process.GaussianProcessRegressor(normalize_y=True, **settings)
-
-    def _kernel(self, n_inputs: int) -> Any:
-        return ConstantKernel() * Matern(np.full(n_inputs, n_inputs**0.5), nu=2.5) + WhiteKernel(
-            0.1
-        )
+    """A Matérn GP with a lengthscale for each input, which are fitted on the first 256 rows."""
 
     def fit(self, x: Array, y: Array) -> Self:
-        tuned = self._make(kernel=self._kernel(x.shape[1])).fit(x[:_MAX_GP_ROWS], y[:_MAX_GP_ROWS])
-        self.gp_ = self._make(kernel=tuned.kernel_, optimizer=None).fit(x, y)
+        gp = partial(gaussian_process.GaussianProcessRegressor, normalize_y=True)
+        matern = Matern(np.full(x.shape[1], x.shape[1] ** 0.5), nu=2.5)
+        tuned = gp(ConstantKernel() * matern + WhiteKernel(0.1))
+        tuned.fit(x[:_MAX_GP_ROWS], y[:_MAX_GP_ROWS])
+        self.gp_ = gp(tuned.kernel_, optimizer=None).fit(x, y)
         return self
 
     def predict(self, x: Array, **options: Any) -> Any:
@@ -54,14 +49,16 @@ class _FittedGP(BaseEstimator):
 
 
 class _FittedGPClassifier(ClassifierMixin, _FittedGP):
-    def _make(self, **settings: Any) -> Any:
-        return gaussian_process.GaussianProcessClassifier(**settings)
+    """It regresses each class's indicator, and a class wins if its draw is the largest."""
 
-    def _kernel(self, n_inputs: int) -> Any:
-        return super()._kernel(n_inputs).k1
+    def fit(self, x: Array, y: Array) -> Self:
+        self.classes_ = np.unique(y)
+        return super().fit(x, 1.0 * (y[:, None] == self.classes_))
 
     def predict_proba(self, x: Array) -> Array:
-        return self.gp_.predict_proba(x)
+        mean, std = self.gp_.predict(x, return_std=True)
+        draws = mean + std * np.random.default_rng(0).standard_normal((_N_DRAWS, 1, mean.shape[1]))
+        return (draws == draws.max(2, keepdims=True)).mean(0)
 
 
 BASELINES: dict[str, tuple[Callable[[], Any], Callable[[], Any]]] = {
@@ -77,7 +74,7 @@ BASELINES: dict[str, tuple[Callable[[], Any], Callable[[], Any]]] = {
         partial(linear_model.RidgeCV, np.logspace(-3, 3, 13)),
         partial(linear_model.LogisticRegression, max_iter=1000),
     ),
-    GP: (_FittedGP, lambda: OneVsRestClassifier(_FittedGPClassifier())),
+    GP: (_FittedGP, _FittedGPClassifier),
 }
 """A regressor and a classifier of each kind."""
 
