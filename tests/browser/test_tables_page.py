@@ -1,7 +1,5 @@
 """The Tables page, from an upload to the reasons for a clicked row."""
 
-import re
-
 import numpy as np
 import pandas as pd
 from playwright.sync_api import expect
@@ -25,7 +23,7 @@ def test_a_clicked_row_of_an_upload_is_explained_under_the_files_own_names(tab, 
     points = show(tab, "tables-held-out").locator(".scatterlayer .trace").first.locator(".point")
     line = plotted(tab, "tables-held-out", "graph.data[0].customdata[3]")
     click_on(tab, points.nth(3))
-    expect(tab).to_have_url(re.compile(rf"row={line}\b"))
+    expect(tab.locator("#tables-row")).to_have_value(line)
     expect(note(tab, "tables-columns")).to_contain_text(f"For row {line}, the probability of")
     expect(show(tab, "tables-columns")).to_contain_text(f"<b>dose</b> = {dose[int(line) - 2]:g}")
     expect(show(tab, "tables-rows")).to_contain_text("y = well")

@@ -10,7 +10,7 @@ from workbench.dashboard.catalogue import Catalogue
 from workbench.dashboard.controls import Changes, Choice, Options, Settings, UploadButton, plain
 from workbench.dashboard.page import Click, Group, Page, Shown, View
 from workbench.dashboard.pages.own_tasks import File
-from workbench.dashboard.python import drawn, lines, notes_of, result_of
+from workbench.dashboard.python import drawn, lines, result_of
 from workbench.interventions.explaining.evaluation import (
     DEFAULT_CONTEXT,
     EXAMPLE,
@@ -82,7 +82,8 @@ def scores(spec: TableSpec, progress: Progress) -> Shown:
     call = spec.evaluation()
     evaluation = result_of(call, progress)
     python = lines(call.assigned("evaluation"), "print(evaluation.table())")
-    return Shown(evaluation.table(), python, notes_of(evaluation))
+    table = evaluation.table().set_index("method").map(lambda score: float(f"{score:.5g}"))
+    return Shown(table.reset_index(), python, [evaluation.sentence])
 
 
 def held_out(spec: TableSpec, row: str | None, progress: Progress) -> Shown:

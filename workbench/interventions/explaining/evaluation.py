@@ -103,6 +103,18 @@ class TableEvaluation(Result):
     y_held_out: pd.Series
     notes: tuple[str, ...] = ()
 
+    @property
+    def sentence(self) -> str:
+        """What is predicted, and from how many rows."""
+        kind = "class" if isinstance(self.estimator, TableClassifier) else "number"
+        return (
+            f"{self.y.name!r} is predicted as a {kind}. Every method is fitted to "
+            f"{len(self.y):,} rows, and scored on {len(self.y_held_out):,} others."
+        )
+
+    def _caption(self) -> str:
+        return self.sentence
+
     @cached_property
     def _scores(self) -> pd.DataFrame:
         has_classes = isinstance(self.estimator, TableClassifier)
@@ -190,8 +202,4 @@ def evaluate_table(
         raise InputError(f"{name!r} has too few different values to both fit and test a model.")
     parts = [own.iloc[rows] for rows in (context, held_out) for own in (X, values)]
     estimator = (TableClassifier if has_classes else TableRegressor)().fit(*parts[:2])
-    note = (
-        f"{name!r} is predicted as a {TARGETS[has_classes]}. Of {len(whole):,} rows, "
-        f"{len(context):,} train every method and {len(held_out):,} are held out."
-    )
-    return TableEvaluation(estimator, *parts, (note, *table.notes))  # type: ignore[call-arg, arg-type]
+    return TableEvaluation(estimator, *parts, tuple(table.notes))  # type: ignore[call-arg, arg-type]
