@@ -35,7 +35,6 @@ SMALL = {"n_context": 16, "n_pairs": 4, "n_tasks": 2}
 OWN_SETTINGS = {
     **{name: {"n_tasks": 30} for name in ("probe", "transfer", "similarity")},
     "erasure": {"n_tasks": 30},
-    "tones": {"n_context": 24},
     "tuned-lens": {"n_tasks": 8, "task": "seasons"},
     **{name: {"task": "seasons"} for name in ("rules", "surgery", "prune", "ablate", "knockout")},
     "head-scores": {"task": "seasons"},

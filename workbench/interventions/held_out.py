@@ -19,7 +19,7 @@ from workbench.tasks import TaskSet, as_tasks
 Tasks = TaskSet | Pairs | str | None
 """A task set or a prior's name; the bases of some pairs; or None for tasks that suit the model."""
 DEFAULT_TASKS = 32
-_SERIES = TaskSet(prior="seasons", n_context=128, n_query=16, spacing="ahead")
+_SERIES = TaskSet(prior="seasons", n_context=96, n_query=16, spacing="ahead")
 _CURVES = TaskSet(
     prior="spectral-mixture",
     options={"noise": (0.1, 0.1)},

@@ -108,6 +108,8 @@ def tone_sweep(
     require_within_limits(len(tones) * n_phases, max(n_context, n_query), "tones")
     if not (model.takes(1) and model.regresses):
         raise MissingPart("This model has no forecast of a series with one input.")
+    if model.is_forecaster:
+        n_query = min(n_query, len(model.forecast_points(np.arange(n_context))))
     rng, steps = np.random.default_rng(seed), np.arange(n_context + n_query)
     phases = (np.arange(n_phases) + rng.random((len(tones), 1))) / n_phases
     waves = np.sin(2 * np.pi * (tones[:, None, None] * steps + phases[..., None]))

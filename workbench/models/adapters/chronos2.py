@@ -136,6 +136,7 @@ class Chronos2(PatchForecaster):
         n_tasks, n_cells, _ = series.values.shape
         if x[..., 0].equal(x_query[..., 0]):  # these queries say nothing about the future
             x_query = x_query[:, :0]
+        future = self._future(series, x_query).flatten(0, 1)
         with ExitStack() as undo:
             for block, heads in zip(self.module.encoder.block, self._group_heads, strict=True):
                 attention = block.layer[1].self_attention
@@ -144,7 +145,8 @@ class Chronos2(PatchForecaster):
             quantiles = self.module(
                 context=series.values.flatten(0, 1),
                 group_ids=torch.arange(n_tasks, device=self.device).repeat_interleave(n_cells),
-                future_covariates=self._future(series, x_query).flatten(0, 1),
+                future_covariates=future.nan_to_num(0),  # NaN would reach the gradient of y
+                future_covariates_mask=(~future.isnan()).to(future),
                 num_output_patches=self._n_patches(series),
             ).quantile_preds
         return self._at_queries(quantiles[n_cells - 1 :: n_cells].mT, series)
