@@ -212,7 +212,7 @@ class PredictionExplanation(Result):
         size = len(table) // len(self._outputs)
         own, measure = table.iloc[position * size :][:size], self._measure(position)
         if kind == "columns":
-            return plots.columns_figure(own, measure, self._headline(position))
+            return plots.columns_figure(own, self._headline(position))
         return (plots.rows_figure if kind == "rows" else plots.layers_figure)(own, measure)
 
 

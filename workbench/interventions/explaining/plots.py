@@ -30,31 +30,31 @@ def _largest(table: pd.DataFrame) -> pd.DataFrame:
     return table.iloc[np.argsort(-table["contribution"].abs().to_numpy(), kind="stable")[:MAX_BARS]]
 
 
-def _contribution_bars(shown: pd.DataFrame, labels: list[str], measure: str) -> go.Figure:
+def _contribution_bars(shown: pd.DataFrame, labels: list[str]) -> go.Figure:
     """The bars stand at numbers, so that two with one label stay apart."""
     places, values = np.arange(len(shown)), shown["contribution"].to_numpy()
     names = [text(label) for label in labels]
     options: dict[str, Any] = {"orientation": "h", "showlegend": False, "hoverinfo": "x+text"}
     colours = np.where(values < 0, BLUE, RED).tolist()
     traces = [bars(values, places, "contribution", colours, hovertext=names, **options)]
-    x = axis(f"change in the {text(measure)}", zeroline=True, zerolinecolor=GREY)
+    x = axis("contribution", zeroline=True, zerolinecolor=GREY)
     y = axis("", tickvals=places, ticktext=names, autorange="reversed", showgrid=False)
     return figure(traces, x, y, margin={"t": 12})
 
 
-def columns_figure(table: pd.DataFrame, measure: str, headline: str) -> go.Figure:
+def columns_figure(table: pd.DataFrame, headline: str) -> go.Figure:
     shown = _largest(table)
     pairs = zip(shown["column"], shown["value"], strict=True)
     labels = [f"{_short(name)} = {_short(value)}" for name, value in pairs]
-    return with_note(with_table(_contribution_bars(shown, labels, measure), table), headline)
+    return with_note(with_table(_contribution_bars(shown, labels), table), headline)
 
 
 def rows_figure(table: pd.DataFrame, measure: str) -> go.Figure:
     shown = _largest(table)
     pairs = zip(shown["row"], shown["y"], strict=True)
     labels = [f"row {_short(row)}, y = {_short(y)}" for row, y in pairs]
-    note = f"The {len(shown)} largest of {len(table):,} rows' contributions."
-    return with_note(with_table(_contribution_bars(shown, labels, measure), table), note)
+    note = f"The {len(shown)} largest of {len(table):,} rows' contributions to the {measure}."
+    return with_note(with_table(_contribution_bars(shown, labels), table), note)
 
 
 def layers_figure(table: pd.DataFrame, measure: str) -> go.Figure:
