@@ -213,11 +213,10 @@ TABLES = {
     "tables-log-loss": Layout(_TABLE_FILES, f"{_TABLE_METHOD}: mean log loss", "Log loss", ".3f"),
     "tables-coverage": Layout(_TABLE_FILES, f"{_TABLE_METHOD}: inside .+", "Coverage", ".1f"),
     "tables-time": Layout(_TABLE_FILES, f"{_TABLE_METHOD}: fit and .+", "Median time"),
-<<<<<<< ours
     "tables-kernels": Layout("tables-kernels", "(?P<row>.+): (?P<column>me.+)", "Kernel", ".2f"),
     "tables-kernels-against-fit": Layout(
         "tables-kernels", "(?P<row>.+): (?P<column>.+ the fit's)", "Kernel", ".2f", True
-=======
+    ),
     "explanations": Layout(
         "tables-explanations",
         "(?P<row>.+): (?P<column>CPU .+|deletion area)",
@@ -230,7 +229,6 @@ TABLES = {
     ),
     "row-explanations": Layout(
         "tables-row-explanations", "(?P<row>.+): (?P<column>correlation .+)", "Table", ".2f", True
->>>>>>> theirs
     ),
     "batched-decoding": Layout(
         "speed-batched-decoding", "(?P<column>.+), (?P<row>.+): over GPyTorch", "Over GPyTorch"

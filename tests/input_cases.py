@@ -184,6 +184,15 @@ CASES = {
         lambda y: workbench.TableClassifier(tiny_table()).fit(H, y).predict_proba(H),
         {"y": LABEL // 60},
     ),
+    "explain": Case(
+        lambda y: (
+            interventions.explain(tiny_table(), H, y, H[:1], n_background=1)
+            .table()["contribution"]
+            .to_numpy()
+        ),
+        {"y": LABEL},
+        {"y": size},
+    ),
     "discover": Case(discover, SERIES, {"x": same, "y": same}, 1e-3),
     "discover with errors": Case(
         lambda error: discover(DAYS, WAVES[0], error=error), {"error": 3 + DAYS % 3}
@@ -321,5 +330,8 @@ TAKE_NO_ARRAY = {
     *("erasure_effect", "load_circuit", "kernel_alignment", "steer_frequency", "subspace_study"),
     *("solver_lens", "weight_lens", "train_autoencoder", "load_results"),
     *("layer_similarity", "probe_transfer", "ClassScore"),
+    *("inspect", "head_scores", "head_attention", "knockout", "ablate", "ablated_prediction"),
+    *("prune_heads", "layer_surgery", "tuned_lens", "compare_rules", "evaluate_table"),
+    "tone_sweep",  # its frequencies are settings, and no whole numbers
     *("InputError", "Effect", "PhaseInvariance", "Score", "Split"),
 }

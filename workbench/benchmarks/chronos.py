@@ -45,7 +45,7 @@ _NOISE_STD = 0.1
 
 
 def _scores(name: str, settings: Settings) -> Any:
-    """Bolt copies only whole patches, so its heads are ranked where it can."""
+    """Bolt's heads are ranked on the easier motifs, whose periods are whole patches."""
     tasks = _SERIES["motifs" if name == "Chronos-2" else "aligned motifs"]
     model = loaded(_MODELS[name])
     return interventions.head_scores(model, tasks, settings.size(32, 2), controls=False)

@@ -242,7 +242,9 @@ class TaskSet(Spec):
             return self
         is_series = self.spacing == "even" and self.n_inputs == 1
         spacing = "ahead" if is_series and (are_ahead or not self.n_query) else self.spacing
-        return self.replace(spacing=spacing, n_query=self.n_query or _DEFAULT_QUERIES)
+        # Half a context ahead is as far as a network's own output holds.
+        usual = int(np.clip(np.min(self.n_context) // 2, 1, _DEFAULT_QUERIES))
+        return self.replace(spacing=spacing, n_query=self.n_query or usual)
 
     @property
     def has_classes(self) -> bool:
