@@ -314,6 +314,8 @@ def test_the_contract_covers_every_public_intervention():
     in_the_table = {kind().call(None).function.__name__ for kind in ANALYSES.values()}
     within_others = {"make_pairs", "find_directions", "patch_subspace", "Effect", "Pairs"}
     within_others |= {"subspace_study", "steer_frequency"}  # they only choose what the rest run on
+    within_others |= {"head_attention", "ablated_prediction"}  # single tasks of two analyses
+    within_others.add("explain")  # it takes a table; test_explanations.py tries each kind of model
     within_others.add("load_circuit")  # it takes no model
     within_others.add("explain")  # it takes a table, as in test_explanations.py
     assert set(interventions.__all__) - within_others <= in_the_table | set(CHECKS)

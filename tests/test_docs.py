@@ -104,7 +104,7 @@ def test_the_api_reference_lists_what_the_functions_return():
         if kind.__module__.startswith(("workbench.", "probes."))
     }
     unlisted = {kind.__name__ for kind in ours - {*exported(), *RETURNED}}
-    assert unlisted == {"Hooked", "Attached"}  # their members are listed as HookedPFN's
+    assert unlisted == {"Hooked"}  # its members are listed as HookedPFN's
 
 
 def test_a_passing_mention_documents_nothing():

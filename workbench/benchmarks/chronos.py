@@ -83,7 +83,7 @@ def copying(settings: Settings) -> Iterator[Measurement]:
 
 def _hourly_tasks(settings: Settings) -> TaskSet:
     pasts = m4_sets(settings)[0].pasts
-    return TaskSet.from_series(pasts, periods=[24], n_context=256, n_query=16)
+    return TaskSet.from_series(pasts, periods=(24,), n_context=256, n_query=16)
 
 
 def hourly(settings: Settings) -> Iterator[Measurement]:

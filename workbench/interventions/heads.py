@@ -34,7 +34,7 @@ TARGETS = {
     "like_labels": "to points with a like label",
 }
 """What a head may attend to, with its words."""
-NO_ROLE, NULL = "nothing in particular", "null"
+NO_ROLE, NULL = "nothing in particular", "its null"
 MIN_EXCESS = 0.03
 """Of attention, over the null. Among a hundred heads, some pass zero by chance."""
 _TARGET_SHARE = 0.1
