@@ -123,9 +123,15 @@ def outputs_of(python):
     return outputs
 
 
+def values_of(trace):
+    if trace.type == "heatmap":
+        return trace.z
+    return trace.x if trace.type == "bar" and trace.orientation == "h" else trace.y
+
+
 def numbers_in(thing):
     if isinstance(thing, go.Figure):
-        arrays = [trace.z if trace.type == "heatmap" else trace.y for trace in thing.data]
+        arrays = list(map(values_of, thing.data))
         arrays = [pd.to_numeric(np.ravel(array), errors="coerce") for array in arrays]
     else:
         arrays = (
@@ -267,7 +273,7 @@ def test_a_shipped_circuit_is_of_its_models_graph_and_opens_with_no_search(
     each = [{"model": name, "vary": vary, "size": size} for size in (-1, 0, 1)]
     counts = [len(figure_data(shown_by(page, page.view("graph"), raw).content)) for raw in each]
     assert counts == [1, stored.size, stored.n_edges]
-    assert not forward_passes
+    assert set(forward_passes) <= {2}  # only the trial of which controls can work
     assert set(stored.ranking) == set(Graph(model).edges)
 
 

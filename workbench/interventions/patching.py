@@ -233,7 +233,7 @@ def attribution_map(
     is_exact.flat[np.argsort(-np.abs(effects), axis=None)[:n_checked]] = True
     runs, masks = BaseRuns(model, pairs, run.original), _row_masks(run, None, None)
     for layer in np.flatnonzero(is_exact.any(1)).tolist():
-        hook, own = hooks[layer], np.flatnonzero(is_exact[layer])
+        hook, own = hooks[layer], np.flatnonzero(is_exact[layer]).tolist()
         edits = [_setter(model, hook, heads[at], masks[hook], _donor(run)) for at in own]
         outputs = runs.each(hook, layer, edits)
         effects[layer, own] = [run.metric.normalised_effect(out).item() for out in outputs]

@@ -321,7 +321,7 @@ def pruning_figure(table: pd.DataFrame, measure: str, note: str) -> go.Figure:
 def head_scores_figure(table: pd.DataFrame, targets: list[str], note: str) -> go.Figure:
     excess = {target: table[target] - table[f"{target}_null"] for target in targets}
     reach = max(np.abs([*excess.values()]).max(), 0.1)
-    cells = {}
+    cells: dict[str, list[Trace]] = {}
     for target, values in excess.items():
         grid = table.assign(excess=values).pivot(index="layer", columns="head", values="excess")
         scale = {"zmin": -reach, "zmax": reach, "showscale": not cells}
@@ -357,8 +357,8 @@ def rules_figure(table: pd.DataFrame, measure: str, note: str) -> go.Figure:
         look: Trace = {"orientation": "h", "error_x": spread, "showlegend": False}
         cells[title] = [bars(table[column], table["source"], title, colours, **look)]
     drawn = panels(cells, 3, "", "", 110 + 26 * len(table), shared_yaxes=True)
-    for column, unit in enumerate(("held out", "R²", "r"), 1):
-        drawn.update_xaxes(title_text=unit, col=column)
+    for panel, unit in enumerate(("held out", "R²", "r"), 1):
+        drawn.update_xaxes(title_text=unit, col=panel)
     trained = table[table["source"] != "untrained twin"]
     drawn.update_xaxes(range=[-0.1, 1.05], tickvals=[0, 1])
     drawn.update_xaxes(range=[0, 1.1 * trained["loss_high"].max()], tickvals=None, col=1)
