@@ -38,7 +38,7 @@ _OF_ANY_MODEL = "rules"
 
 
 @dataclass(frozen=True)
-class Section:
+class Section(Result):
     """One analysis of one model."""
 
     analysis: str
@@ -49,19 +49,17 @@ class Section:
     control: str
     python: str
     """The call that made it."""
-    notes: tuple[str, ...]
     is_explicable: bool
     """Whether the model predicts well enough for a claim about how it does."""
     figure_json: str
     table_json: str
+    notes: tuple[str, ...] = ()
 
     def table(self) -> pd.DataFrame:
         """The numbers in the figure."""
         return pd.read_json(StringIO(self.table_json), orient="split", convert_dates=False)
 
-    @property
-    def figure(self) -> Any:
-        """A Plotly figure."""
+    def plot(self) -> Any:
         from workbench.sweeps import report_page
 
         return report_page.stored_figure(self.figure_json, self.table())
@@ -85,7 +83,7 @@ class Report(Result):
 
     def plot(self) -> Any:
         """The first section's figure: the model beside simple rules."""
-        return self.sections[0].figure
+        return self.sections[0].plot()
 
     def to_html(self) -> str:
         """One page that needs no network."""

@@ -71,7 +71,7 @@ def page(
         links.append(f'<li><a href="#q{number}">{escape(question)}</a></li>')
         body.append(f'<h2 id="q{number}">{escape(question)}</h2>')
         for name, group in groupby(answers, attrgetter("title")):
-            figures = {own: own.figure for own in group}
+            figures = {own: own.plot() for own in group}
             _on_one_scale([*figures.values()])
             cards = "".join(_card(own, drawn, len(models) > 1) for own, drawn in figures.items())
             body.append(f'<h3>{escape(name)}</h3><div class="side-by-side">{cards}</div>')

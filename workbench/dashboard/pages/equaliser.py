@@ -199,7 +199,8 @@ def kernel(model: str, spec: _Edit) -> Shown:
     heights = steady_range(_GAIN_STEP, *gains.values())
     traces = [_shaded(*spec.band, heights, "band"), *_lines(frequencies, gains)]
     if spec.shift:
-        traces.append(_shaded(*np.add(spec.band, spec.shift), heights, "moved band"))
+        low, high = np.add(spec.band, spec.shift)
+        traces.append(_shaded(low, high, heights, "moved band"))
     traces += _lines(_LAGS, kernels, xaxis="x2", yaxis="y2", showlegend=False)
     drawn = sketch(
         traces,

@@ -138,7 +138,7 @@ def layers_figure(
 ) -> Drawing:
     """A map of [layer, frequency], from 0 to 1, under a spectrum. Its scales never move."""
     ends = [float(frequencies[0]), float(frequencies[-1])]
-    columns = np.linspace(*ends, max(_N_COLUMNS, 2 * len(frequencies)) - 1)
+    columns = np.linspace(ends[0], ends[1], max(_N_COLUMNS, 2 * len(frequencies)) - 1)
     nearest = np.abs(columns[:, None] - frequencies).argmin(1)
     cells = heatmap(values[:, nearest], title, x=columns, zmin=0, zmax=1)
     cells["colorbar"] |= {"y": 0.37, "len": 0.8}

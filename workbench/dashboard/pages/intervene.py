@@ -24,7 +24,7 @@ _VARIED = {**shared.VARIED, _UNRELATED: "Everything"}
 _TARGETS = {"donor": "The model on the donor", "gp": "The exact GP"}
 _MAX_STEERING_HZ = 4.0
 _ABLATIONS = {"mean": "Its mean", "zero": "Zero"}
-_NO_GP_TARGET = {
+_NO_GP_TARGET: dict[str | None, str] = {
     None: "The exact GP needs pairs that differ in one thing.",
     **dict.fromkeys(("phase", "outlier"), "These pairs share one kernel, and so one exact GP."),
     **dict.fromkeys(("period", "shape"), "A repeating pattern has no exact GP."),

@@ -60,7 +60,7 @@ def _section(
     for section in report.sections:
         if (section.title, section.model) == (title, name):
             python = lines(tasks.reading, showing(section.python))
-            return Shown(section.figure, python, [section.sentence, *section.notes])
+            return Shown(section.plot(), python, [section.sentence, *section.notes])
     raise MissingPart(report.skipped[f"{title}, of {name}" if compare else title])
 
 

@@ -302,7 +302,7 @@ class EnsemblePredictor(Predictor):
             return clone(self._unfitted).fit(self._as_given(self._table[kept]), self._labels[kept])
 
     def _predicts_like(self, other: Any) -> bool:
-        if self.n_classes and not np.array_equal(other.classes_, self.classes):
+        if self.classes is not None and not np.array_equal(other.classes_, self.classes):
             return False
         own, its = (self._asked(one, self.queries) for one in (self.estimator, other))
         return np.allclose(own, its, rtol=0, atol=1e-4 * self.y.std())
