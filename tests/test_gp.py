@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.signal import find_peaks
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
@@ -17,7 +18,7 @@ from workbench.kernels.exact import draw_exact, draw_features, log_marginal_like
 from workbench.kernels.families import ARD, RBF, ZERO, Matern, Periodic, SpectralMixture
 from workbench.kernels.gpytorch_export import mixture_kernel
 from workbench.kernels.linear_time import Covariance, posterior_mean
-from workbench.kernels.spectra import wasserstein
+from workbench.kernels.spectra import peaks_of, wasserstein
 from workbench.tasks import TaskSet, prior_names
 
 PAIRS = [
@@ -257,3 +258,11 @@ def test_the_filter_runs_where_nothing_can_be_cached(monkeypatch):
     with pytest.raises(RuntimeError, match="no locator"):
         numba.njit(cache=True)(double)
     assert kalman._compiled(double)(21) == 42
+
+
+@pytest.mark.parametrize("distance", [1, 2, 4])
+def test_peaks_are_scipys(distance, rng):
+    for length in [*range(6), *rng.integers(6, 60, 200)]:
+        values = rng.normal(size=length).repeat(rng.integers(1, 4, length))  # with flat tops
+        expected = find_peaks(values, height=-0.3, distance=distance)[0]
+        assert peaks_of(values, -0.3, distance).tolist() == expected.tolist()

@@ -9,9 +9,10 @@ import pytest
 import torch
 from conftest import stirred, tiny_model
 from torch.nn.modules import module as torch_modules
-from transformer_lens import ActivationCache
 
 from workbench import InputError
+from workbench.models.named_hooks import NamedHooks
+from workbench.models.points import HookPoint
 
 RULES = ["cross", "strict", "stationary", "vanilla", "relevance", "spectral"]
 X = torch.linspace(-1, 1, 10).expand(3, -1)
@@ -149,11 +150,14 @@ def test_scores_are_the_logits_of_the_pattern(model, cache):
 
 
 def test_every_other_method_of_a_cache_works_or_says_what_to_use():
+    from transformer_lens import ActivationCache
+
     cache = tiny_model().run_with_cache(*TASK)[1]
     given = {"activation_name": "z", "layer": 1, "device": "cpu", "batch_slice": 0, "tokens": 0}
     refused = {}
     for name, method in inspect.getmembers(ActivationCache, inspect.isfunction):
-        if not name.startswith("_") and name not in ("toggle_autodiff", "remove_batch_dim"):
+        is_apart = "ssm" in name or name in ("toggle_autodiff", "remove_batch_dim")
+        if not (name.startswith("_") or is_apart):
             listed = list(inspect.signature(method).parameters.values())[1:]
             needed = [p for p in listed if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
             try:
@@ -162,6 +166,88 @@ def test_every_other_method_of_a_cache_works_or_says_what_to_use():
                 refused[name] = str(error)
     assert "logit_attrs" in refused
     assert all("Use " in advice for advice in refused.values())
+
+
+def chain(root, point):
+    """x → a → ×3 → b, from either package's parts."""
+
+    class Chain(root):
+        def __init__(self):
+            super().__init__()
+            self.blocks = torch.nn.ModuleList([point(), point()])
+            self.setup()
+
+        def forward(self, x):
+            return self.blocks[1](3 * self.blocks[0](x))
+
+    return Chain()
+
+
+def hooked_history(model, seed):
+    """The output and the gradient after each of some random ways to add and remove hooks."""
+    rng, history = np.random.default_rng(seed), []
+
+    def record():
+        x = torch.ones(1, requires_grad=True)
+        out = model(x)
+        counts = {name: len(hooks) for name, hooks in model.list_hooks().items()}
+        history.append((out.item(), torch.autograd.grad(out, x)[0].item(), counts))
+
+    def act(depth):
+        name, dir = f"blocks.{rng.integers(2)}", str(rng.choice(["fwd", "bwd"]))
+        shift, choice, flag = rng.integers(9), rng.integers(5), rng.random() < 0.3
+
+        def hook(value, hook):
+            hook.ctx["calls"] = hook.ctx.get("calls", 0) + 1
+            return 0.5 * value + shift + hook.layer() + hook.ctx["calls"]
+
+        if choice == 0:
+            model.add_hook(name, hook, dir, is_permanent=flag, prepend=shift < 4)
+        elif choice == 1:
+            model.reset_hooks(shift < 4, dir, including_permanent=flag)
+        elif choice == 2:
+            every = [(lambda name: True, hook)]
+            history.append(model.run_with_hooks(torch.ones(1), fwd_hooks=every).item())
+        elif depth < 3:
+            given = {f"{dir}_hooks": [(name, hook)]}
+            with model.hooks(**given, reset_hooks_end=not flag, clear_contexts=shift < 4):
+                act(depth + 1)
+        record()
+
+    for _ in range(12):
+        act(0)
+    return history
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_hooks_are_added_ordered_and_removed_as_in_transformer_lens(seed):
+    import transformer_lens as theirs
+
+    expected = hooked_history(chain(theirs.HookedRootModule, theirs.hook_points.HookPoint), seed)
+    assert hooked_history(chain(NamedHooks, HookPoint), seed) == expected
+
+
+@pytest.mark.parametrize(
+    "given", [None, -1, np.int64(1), (2,), (0, 4, 2), slice(-2, None), [0, 3], torch.tensor([1, 2])]
+)
+def test_positions_are_sliced_as_in_transformer_lens(given):
+    from transformer_lens.utilities import Slice
+
+    model = tiny_model()
+    whole = model.run_with_cache(*TASK)[1]
+    sliced = model.run_with_cache(*TASK, pos_slice=given)[1]
+    assert torch.equal(sliced["h"], Slice.unwrap(given).apply(whole["h"], 1))
+    expected = Slice(given).apply(whole.decompose_resid(), 2)
+    assert torch.equal(whole.decompose_resid(pos_slice=given), expected)
+
+
+def test_caching_hooks_stay_until_they_are_reset():
+    model = tiny_model()
+    entries = model.add_caching_hooks("h", incl_bwd=True)
+    model(*TASK).sum().backward()
+    assert set(entries) == {"blocks.1.hook_h", "blocks.1.hook_h_grad"}
+    model.reset_hooks()
+    assert not model.list_hooks()
 
 
 def test_threads_that_share_a_model_never_see_each_others_hooks():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import grimp
+import pytest
 from conftest import ROOT
 
 LOAD_BY_NAME = {
@@ -43,3 +44,19 @@ print("none")
 """
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert ran.stdout == "none\n", ran.stderr
+
+
+@pytest.mark.parametrize(
+    "command, slow",
+    [
+        (["--help"], {"torch", "pandas"}),
+        (["discover", "co2"], {"sklearn", "scipy.stats", "scipy.signal", "plotly"}),
+        (["probe", "--n-tasks", "30", "--n-context", "20"], {"scipy.signal", "numba", "plotly"}),
+    ],
+)
+def test_a_command_imports_nothing_slow_that_it_does_not_need(command, slow):
+    run = [sys.executable, "-X", "importtime", "-m", "workbench", *command]
+    lines = subprocess.run(run, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert "typer" in imported
+    assert not imported & {*slow, "transformers", "transformer_lens"}

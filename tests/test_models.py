@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 from conftest import stirred, tiny_model
-from transformer_lens import HookedRootModule
 
 import workbench
 from workbench.models.checkpoints import fingerprint, save_checkpoint, save_model, shipped
@@ -29,7 +28,6 @@ def task(rng):
 
 def test_the_papers_four_and_every_layers_hooks_are_cached(dva, task):
     _, cache = dva.run_with_cache(*task)
-    assert isinstance(dva, HookedRootModule)
     assert [cache[site].shape for site in "qkvh"] == [(3, n, 64) for n in (7, 20, 20, 7)]
     assert torch.equal(cache["h"], cache["blocks.5.hook_resid_post"])
     assert set(cache) == set(dva.hook_dict)

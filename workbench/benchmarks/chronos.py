@@ -148,7 +148,7 @@ def _nll_of(kernels: list[Any], noises: Any, batch: Any) -> list[float]:
 
 def decoder(settings: Settings) -> Iterator[Measurement]:
     """96 even points of the paper's prior, and the next 48. No decoder is told the noise."""
-    n_tasks = settings.size(80, 2)
+    n_tasks = settings.size(300, 2)
     shown = list(_DECODERS.items())[-settings.size(3, 1) :]
     decoders = {label: load_decoder(name).ignoring_fast_cycles() for label, name in shown}
     for peaks, target in _GAP_TARGETS.items():

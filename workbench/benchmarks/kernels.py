@@ -47,7 +47,10 @@ def _decoded(x: Array, y: Array, x_query: Array, decoder: str | None = None) -> 
     return decode(x, y, decoder=decoder).predict(x, y, x_query)
 
 
-_DECODED: dict[str, Callable[..., Prediction]] = {"lengthscales": partial(_decoded, decoder="lengthscales"), "decode": _decoded}
+_DECODED: dict[str, Callable[..., Prediction]] = {
+    "lengthscales": partial(_decoded, decoder="lengthscales"),
+    "decode": _decoded,
+}
 _METHODS: dict[str, Callable[[Array, Array, Array], Prediction]] = {_FITTED: _fitted, **_DECODED}
 
 

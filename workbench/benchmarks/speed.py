@@ -156,8 +156,9 @@ def matrix_share(settings: Settings) -> Iterator[Measurement]:
 
 def start_up(settings: Settings) -> Iterator[Measurement]:
     commands = {
-        "importing torch and TransformerLens": ["-c", "import torch, transformer_lens"],
+        "importing torch": ["-c", "import torch"],
         "workbench discover co2": ["-m", "workbench", "discover", "co2"],
+        "workbench probe, on 60 tasks": ["-m", "workbench", "probe", "--n-tasks", "60"],
         "workbench --help": ["-m", "workbench", "--help"],
     }
     run = partial(subprocess.run, check=True, capture_output=True)
@@ -165,7 +166,6 @@ def start_up(settings: Settings) -> Iterator[Measurement]:
     seconds = _median_seconds(works, settings.size(5, 1))
     for name, value in zip(commands, seconds, strict=True):
         yield measured(name, value, "s")
-    yield measured("discover over the import", seconds[1] / seconds[0], "×", at_most=1.5)
 
 
 PARTS = {

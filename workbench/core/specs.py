@@ -19,7 +19,8 @@ OneOrMore = Annotated[tuple[_Item, ...], Field(min_length=1)]
 class Spec(BaseModel):
     """Plain values, checked on construction; an unknown key is an error."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # Building every validator on import would cost each command a tenth of a second.
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @classmethod
     def parse(cls, values: Any, source: object = "settings") -> Self:

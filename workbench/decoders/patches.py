@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.linear_model import Ridge
 from torch import Tensor
 
 from workbench.core.arrays import Array
@@ -105,6 +104,8 @@ class PatchDecoder(DensityDecoder):
         return Stored(tasks, [self._features(x, y, found["patch-rows"])], found["patches-targets"])
 
     def _fit_read_back(self, tasks: TaskSet, progress: Progress) -> None:
+        from sklearn.linear_model import Ridge  # too slow to import for `discover`
+
         found, size = self._stored_rows(tasks, progress), self.model.patch_size
         n_whole = found["window-y"].shape[1] // size  # the first patch may be short
         points = standardise(found["window-y"])[:, -n_whole * size :].reshape(-1, size)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.signal import find_peaks
 from torch import Tensor, nn
 
 from probes.results import Result
@@ -17,7 +16,7 @@ from workbench.core.progress import Progress, silent
 from workbench.core.threads import one_thread
 from workbench.decoders.base import Decoder, DecoderConfig, Loss, Stored, pick
 from workbench.decoders.streams import StreamReader
-from workbench.kernels.spectra import standardise
+from workbench.kernels.spectra import peaks_of, standardise
 from workbench.models.activations.collection import collect_columns
 from workbench.models.pfn.model import HookedPFN
 from workbench.models.pfn.series import SeriesPFN
@@ -111,7 +110,7 @@ class SeriesSpectrum(Result):
         """Columns frequency, period and probability; the likeliest first."""
         mass = np.convolve(self.peak_probability, np.ones(3), "same")
         moment = np.convolve(self.peak_probability * self.frequencies, np.ones(3), "same")
-        rows = find_peaks(np.append(mass, 0), height=_MIN_PROBABILITY, distance=2)[0]
+        rows = peaks_of(np.append(mass, 0), _MIN_PROBABILITY)
         rows = rows[np.argsort(-mass[rows], kind="stable")]
         frequency = moment[rows] / mass[rows]
         columns = {"period": 1 / frequency, "probability": mass[rows].clip(max=1)}

@@ -22,6 +22,26 @@ def periodogram(x: Array, y: Array, frequencies: Array) -> Array:
     return ((z @ np.cos(angles)) ** 2 + (z @ np.sin(angles)) ** 2)[:, 0]
 
 
+def peaks_of(values: Array, height: float, distance: int = 1) -> Array:
+    """The places of the local maxima that reach `height`, as `scipy.signal.find_peaks` gives them.
+
+    That module takes a third of a second to import. Of two peaks under `distance` apart, the
+    higher stays.
+    """
+    changes = np.flatnonzero(np.diff(values))
+    rises = values[changes + 1] > values[changes]
+    is_top = rises[:-1] & ~rises[1:]
+    peaks = (changes[:-1][is_top] + 1 + changes[1:][is_top]) // 2  # a flat top's middle
+    peaks = peaks[values[peaks] >= height]
+    if distance == 1:
+        return peaks
+    kept: list[int] = []
+    for peak in peaks[np.argsort(values[peaks])[::-1]]:
+        if all(abs(peak - higher) >= distance for higher in kept):
+            kept.append(peak)
+    return np.sort(kept).astype(int)
+
+
 def interpolation(wanted: Array, frequencies: Array, above: float | None = None) -> Array:
     """[wanted, frequencies]: the matrix that interpolates linearly between rows.
 

@@ -1,27 +1,46 @@
-"""TransformerLens's `ActivationCache`, for models whose rows are points.
+"""One run's activations, with the methods of TransformerLens's `ActivationCache`.
 
 A layer may drop rows that no later layer reads, as our last one drops the context. So whatever
 stacks several layers keeps the rows that they share, which are the last ones.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from numbers import Integral
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from einops import einsum, rearrange
 from torch import Tensor, nn
-from transformer_lens import ActivationCache
-from transformer_lens.utilities import Slice
 
 from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.models.sites import row_axis
 
 Parts = dict[str, Tensor]
 """Batch-first tensors by their labels."""
+Index = int | slice | list[int]
+EVERY = slice(None)
 _USE_THE_LENS = "Use interventions.layer_lens, or model.unembed on the rows of accumulated_resid."
 _USE_NEURONS = "Use cache['post', layer] for the hidden units, and decompose_resid for their sum."
 _USE_THE_PARTS = "Use decompose_resid for layers, and stack_head_results for heads."
+
+
+def as_index(given: Any, keeps_axis: bool = False) -> Index:
+    """From None for all, a number, a slice or a tuple of its arguments, or a list or an array."""
+    if given is None:
+        return EVERY
+    if isinstance(given, tuple):
+        return slice(*given)
+    if isinstance(given, slice):
+        return given
+    numbers = given.tolist() if isinstance(given, Tensor | np.ndarray) else given
+    if isinstance(numbers, Integral):
+        return [int(numbers)] if keeps_axis else int(numbers)
+    return list(numbers)
+
+
+def indexed(tensor: Tensor, index: Index, axis: int) -> Tensor:
+    return tensor[(*[EVERY] * (axis % tensor.ndim), index)]
 
 
 def without_batch(activation: Tensor) -> Tensor:
@@ -37,10 +56,11 @@ def _instead(advice: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def _counts_from_the_end(positions: Slice) -> bool:
-    if positions.mode != "slice":
-        return positions.mode == "identity" or bool(np.all(np.asarray(positions.slice) < 0))
-    chosen: Any = positions.slice
+def _counts_from_the_end(chosen: Index) -> bool:
+    if not isinstance(chosen, slice):
+        return bool(np.all(np.asarray(chosen) < 0))
+    if chosen == EVERY:
+        return True
     return (chosen.start or 0) < 0 and (chosen.stop or -1) < 0 and (chosen.step or 1) > 0
 
 
@@ -65,20 +85,27 @@ def through_norm(parts: Parts, norm: Any, label: str) -> Parts:
     return parts
 
 
-class Cache(ActivationCache):
+class Cache(Mapping[str, Tensor]):
     """Activations by full hook name, by a short one such as "h", or by (site, layer)."""
-
-    model: Any
 
     def __init__(
         self,
         cache_dict: dict[str, Tensor],
         model: Any,
         has_batch_dim: bool = True,
-        positions: Slice | None = None,
+        positions: Index = EVERY,
     ) -> None:
-        super().__init__(cache_dict, model, has_batch_dim)
-        self._positions = positions or Slice(None)
+        self.cache_dict, self.model, self.has_batch_dim = cache_dict, model, has_batch_dim
+        self._positions = positions
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.cache_dict)
+
+    def __len__(self) -> int:
+        return len(self.cache_dict)
+
+    def __repr__(self) -> str:
+        return f"Cache of {list(self)}"
 
     def _name(self, key: Any) -> str:
         if isinstance(key, str):
@@ -98,7 +125,12 @@ class Cache(ActivationCache):
         except (InputError, TypeError):
             return False
 
-    def remove_batch_dim(self, batch_size: int | None = None) -> "Cache":
+    def to(self, device: str | torch.device) -> "Cache":
+        """Move every entry, in place."""
+        self.cache_dict = {name: value.to(device) for name, value in self.items()}
+        return self
+
+    def remove_batch_dim(self) -> "Cache":
         """Drop the batch axis of a cache of one task, in place."""
         if self.has_batch_dim:
             self.cache_dict = {name: without_batch(value) for name, value in self.items()}
@@ -107,8 +139,11 @@ class Cache(ActivationCache):
 
     def apply_slice_to_batch_dim(self, batch_slice: Any) -> "Cache":
         """A cache of some of the tasks."""
-        sliced = super().apply_slice_to_batch_dim(batch_slice)
-        return Cache(sliced.cache_dict, self.model, sliced.has_batch_dim, self._positions)
+        if not self.has_batch_dim:
+            raise InputError("This cache has no batch axis to take tasks from.")
+        tasks = as_index(batch_slice)
+        entries = {name: value[tasks] for name, value in self.items()}
+        return Cache(entries, self.model, not isinstance(tasks, int), self._positions)
 
     def _at(self, site: str, layer: int) -> Tensor:
         return self[site, layer] if self.has_batch_dim else self[site, layer][None]
@@ -141,8 +176,8 @@ class Cache(ActivationCache):
                 "This cache's pos_slice counts from the start, where layers have different rows. "
                 "Cache every position, and give pos_slice to this method instead."
             )
-        positions = pos_slice if isinstance(pos_slice, Slice) else Slice(pos_slice)
-        kept = [positions.apply(part, axis) for part in _last_rows(parts, axis).values()]
+        positions = as_index(pos_slice)
+        kept = [indexed(part, positions, axis) for part in _last_rows(parts, axis).values()]
         stack = torch.stack(kept) if self.has_batch_dim else torch.cat(kept)
         return (stack, list(parts)) if return_labels else stack
 
@@ -265,6 +300,3 @@ class Cache(ActivationCache):
     logit_lens = logit_attrs = apply_ln_to_stack = _instead(_USE_THE_LENS)
     get_neuron_results = stack_neuron_results = _instead(_USE_NEURONS)
     get_full_resid_decomposition = _instead(_USE_THE_PARTS)
-    ssm_layers = compute_ssm_effective_attention = compute_ssm_state = _instead(
-        "Use cache['pattern', layer]."
-    )

@@ -109,9 +109,6 @@ class Foreign(Hooked):
         self.module = module
         self.points = nn.ModuleList()
         self.taps: list[Tap] = []
-        self.aliases = {}
-        self.hook_dict = {}
-        self.mod_dict = {}
         self._rows: dict[str, RowKind] = {}
 
     @property
@@ -163,7 +160,7 @@ class Foreign(Hooked):
         point = HookPoint()
         point.name = name
         self.points.append(point)
-        self.hook_dict[name] = self.mod_dict[name] = point
+        self.hook_dict[name] = point
         self._rows[name] = rows
         return point
 

@@ -1,30 +1,54 @@
-"""TransformerLens's hooks, with short names and no silent misspelling."""
+"""Hooks by name, with the methods and arguments that users know from TransformerLens.
+
+That package is not imported, since it takes over a second to load its tools for language models.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from threading import RLock
-from typing import Any
+from typing import Any, Self
 
 import torch
-from torch import Tensor
-from transformer_lens import HookedRootModule
-from transformer_lens.hook_points import HookPoint
-from transformer_lens.utilities import Slice
+from torch import Tensor, nn
 
 from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.core.threads import one_thread
-from workbench.models.cache import Cache, without_batch
-from workbench.models.points import has_edited_part, lock_of
+from workbench.models.cache import EVERY, Cache, Index, as_index, indexed, without_batch
+from workbench.models.points import (
+    AddedHook,
+    Direction,
+    Directions,
+    Hook,
+    HookPoint,
+    has_edited_part,
+    lock_of,
+)
 from workbench.models.sites import RowKind, row_axis
 
 Names = str | Iterable[str] | Callable[[str], bool] | None
+Hooks = Iterable[tuple[Names, Hook]]
 
 
-class NamedHooks(HookedRootModule):
+class NamedHooks(nn.Module):
     """A module whose hook points can be cached and patched by name."""
 
-    aliases: dict[str, str]
+    def __init__(self) -> None:
+        super().__init__()
+        self.hook_dict: dict[str, HookPoint] = {}
+        self.aliases: dict[str, str] = {}
+        self.context_level = 0
+
+    def setup(self) -> None:
+        """Name each hook point by its path. A subclass calls this once it has all its parts."""
+        parts = self.named_modules()
+        self.hook_dict = {name: part for name, part in parts if isinstance(part, HookPoint)}
+        for name, point in self.hook_dict.items():
+            point.name = name
+
+    def hook_points(self) -> Iterable[HookPoint]:
+        """Every hook point. `hook_dict` has them by name."""
+        return self.hook_dict.values()
 
     @property
     def lock(self) -> RLock:
@@ -48,12 +72,6 @@ class NamedHooks(HookedRootModule):
             )
         with self.lock:
             return super().__call__(*inputs, **options)
-
-    @contextmanager
-    def hooks(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        """As in TransformerLens. Other threads wait for the model until the block ends."""
-        with self.lock, super().hooks(*args, **kwargs):
-            yield self
 
     def rows(self, name: str) -> RowKind:
         raise NotImplementedError
@@ -92,35 +110,104 @@ class NamedHooks(HookedRootModule):
             raise InputError(f"The filter matches no hook. Valid: {', '.join(self.hook_dict)}.")
         return list(dict.fromkeys(chosen))
 
-    def _enable_hook(self, name: Any, hook: Any, dir: Any) -> None:
+    def add_hook(
+        self,
+        name: Names,
+        hook: Hook,
+        dir: Direction = "fwd",
+        is_permanent: bool = False,
+        level: int | None = None,
+        prepend: bool = False,
+    ) -> None:
+        """Call `hook(activation, hook=point)` in every pass, until `reset_hooks`.
+
+        What it returns replaces the activation, or with `dir="bwd"` its gradient. `name` is a full
+        or a short name, a list of them, or a function that picks full names.
+        """
         for full in self._select(name):
-            super()._enable_hook(full, hook, dir)
+            self.hook_dict[full].add_hook(hook, dir, is_permanent, level, prepend)
+
+    def add_perma_hook(self, name: Names, hook: Hook, dir: Direction = "fwd") -> None:
+        """As `add_hook`, but only `reset_hooks(including_permanent=True)` removes it."""
+        self.add_hook(name, hook, dir, is_permanent=True)
+
+    def list_hooks(
+        self, name_filter: Names = None, dir: Directions = "both", including_permanent: bool = True
+    ) -> dict[str, list[AddedHook]]:
+        """The hooks that have been added, for each point that has any."""
+        points = (self.hook_dict[name] for name in self._select(name_filter))
+        found = {point.name: point.added_hooks(dir, including_permanent) for point in points}
+        return {name: hooks for name, hooks in found.items() if hooks}
 
     def remove_all_hook_fns(
-        self, direction: Any = "both", including_permanent: bool = False, level: int | None = None
+        self,
+        direction: Directions = "both",
+        including_permanent: bool = False,
+        level: int | None = None,
     ) -> None:
-        """As in TransformerLens."""
-        # Visiting only the points in use saves a tenth of a small forward pass.
+        """Remove the hooks, and keep each point's `ctx`."""
         for point in self.hook_points():
-            if point.fwd_hooks or point.bwd_hooks:
+            if point.added:  # a call for every point would cost a tenth of a small pass
                 point.remove_hooks(direction, including_permanent, level)
 
-    def add_hook(self, name: Any, hook: Any, *args: Any, **kwargs: Any) -> None:
-        """As in TransformerLens; `name` may be short, and a misspelt one is an error."""
-        for full in self._select(name):
-            super().add_hook(full, hook, *args, **kwargs)
+    def reset_hooks(
+        self,
+        clear_contexts: bool = True,
+        direction: Directions = "both",
+        including_permanent: bool = False,
+        level: int | None = None,
+    ) -> None:
+        """Remove the hooks, and empty each point's `ctx`."""
+        self.remove_all_hook_fns(direction, including_permanent, level)
+        if clear_contexts:
+            for point in self.hook_points():
+                point.ctx = {}
 
-    def list_hooks(self, name_filter: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As in TransformerLens, with the names that `add_hook` takes."""
-        return super().list_hooks(self._select(name_filter), *args, **kwargs)
+    @contextmanager
+    def hooks(
+        self,
+        fwd_hooks: Hooks = (),
+        bwd_hooks: Hooks = (),
+        reset_hooks_end: bool = True,
+        clear_contexts: bool = False,
+    ) -> Iterator[Self]:
+        """Add these (name, hook) pairs for the length of a `with` block, however it ends.
 
-    def _sliced(self, name: str, activation: Tensor, positions: Slice) -> Tensor:
+        Other threads wait for the model until then.
+        """
+        with self.lock:
+            self.context_level += 1
+            try:
+                for name, hook in fwd_hooks:
+                    self.add_hook(name, hook, "fwd", level=self.context_level)
+                for name, hook in bwd_hooks:
+                    self.add_hook(name, hook, "bwd", level=self.context_level)
+                yield self
+            finally:
+                if reset_hooks_end:
+                    self.reset_hooks(clear_contexts, level=self.context_level)
+                self.context_level -= 1
+
+    def run_with_hooks(
+        self,
+        *inputs: Any,
+        fwd_hooks: Hooks = (),
+        bwd_hooks: Hooks = (),
+        reset_hooks_end: bool = True,
+        clear_contexts: bool = False,
+        **options: Any,
+    ) -> Any:
+        """The output of one pass with these (name, hook) pairs."""
+        with self.hooks(fwd_hooks, bwd_hooks, reset_hooks_end, clear_contexts):
+            return self(*inputs, **options)
+
+    def _sliced(self, name: str, activation: Tensor, positions: Index) -> Tensor:
         """Frequencies and inputs are no positions, so their rows all stay."""
-        if positions.mode == "identity" or self.rows(name) in ("frequencies", "inputs"):
+        if positions is EVERY or self.rows(name) in ("frequencies", "inputs"):
             return activation
         if activation.ndim < 3 and self.rows(name) == "other":
             raise MissingPart(f"{name} has no positions to slice; leave it out of names_filter.")
-        return positions.apply(activation, row_axis(name))
+        return indexed(activation, positions, row_axis(name))
 
     def get_caching_hooks(
         self,
@@ -133,21 +220,24 @@ class NamedHooks(HookedRootModule):
     ) -> tuple[dict[str, Tensor], list[Any], list[Any]]:
         """A dictionary, and the forward and backward hooks that fill it."""
         entries = {} if cache is None else cache
-        chosen, positions = self._select(names_filter), Slice.unwrap(pos_slice)
+        chosen, positions = self._select(names_filter), as_index(pos_slice, keeps_axis=True)
 
         def save(activation: Tensor, hook: HookPoint, suffix: str = "") -> None:
-            name = str(hook.name)
-            kept = self._sliced(name, activation.detach().to(device), positions)
-            entries[name + suffix] = without_batch(kept) if remove_batch_dim else kept
+            kept = self._sliced(hook.name, activation.detach().to(device), positions)
+            entries[hook.name + suffix] = without_batch(kept) if remove_batch_dim else kept
 
-        self.is_caching = True
         forward = [(name, save) for name in chosen]
         backward = [(name, partial(save, suffix="_grad")) for name in chosen if incl_bwd]
         return entries, forward, backward
 
-    def add_caching_hooks(self, names_filter: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As in TransformerLens, with the names that `add_hook` takes."""
-        return super().add_caching_hooks(self._select(names_filter), *args, **kwargs)
+    def add_caching_hooks(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        """Add the hooks of `get_caching_hooks`, and return the dictionary that each pass fills."""
+        entries, forward, backward = self.get_caching_hooks(*args, **kwargs)
+        for name, hook in forward:
+            self.add_hook(name, hook)
+        for name, hook in backward:
+            self.add_hook(name, hook, "bwd")
+        return entries
 
     @one_thread()
     def run_with_cache(
@@ -181,4 +271,4 @@ class NamedHooks(HookedRootModule):
                 if not total.requires_grad:
                     raise InputError("The output does not depend on any of the cached hooks.")
                 total.backward()
-        return out, Cache(entries, self, not remove_batch_dim, Slice.unwrap(pos_slice))
+        return out, Cache(entries, self, not remove_batch_dim, as_index(pos_slice))

@@ -1,13 +1,23 @@
 """Hook points, which cost next to nothing while no hook is attached, and their lock."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from threading import RLock
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_modules
-from transformer_lens import hook_points
+from torch.utils.hooks import RemovableHandle
+
+from workbench.core.errors import unknown
+
+Hook = Callable[..., Tensor | None]
+"""Called as `hook(activation, hook=point)`. What it returns replaces the activation."""
+Direction = Literal["fwd", "bwd"]
+Directions = Literal["fwd", "bwd", "both"]
 
 _FOR_ALL_FORWARD = torch_modules._global_forward_hooks, torch_modules._global_forward_pre_hooks
 _FOR_ALL_BACKWARD = torch_modules._global_backward_hooks, torch_modules._global_backward_pre_hooks
@@ -62,7 +72,75 @@ def has_edited_part(module: nn.Module) -> bool:
     return False
 
 
-class HookPoint(hook_points.HookPoint):
+@dataclass(frozen=True)
+class AddedHook:
+    handle: RemovableHandle
+    dir: Direction
+    is_permanent: bool
+    level: int | None
+    """How deep the `with model.hooks(...)` block that added it lies."""
+
+
+class HookPoint(nn.Module):
+    """The identity, as a named place at which an activation or its gradient is read or changed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.name = ""
+        self.ctx: dict[str, Any] = {}  # for hooks to keep things in
+        self.added: list[AddedHook] = []
+
+    def layer(self) -> int:
+        """The L of a name that starts with blocks.L."""
+        return int(self.name.split(".")[1])
+
+    def add_hook(
+        self,
+        hook: Hook,
+        dir: Direction = "fwd",
+        is_permanent: bool = False,
+        level: int | None = None,
+        prepend: bool = False,
+    ) -> None:
+        def on_activation(point: nn.Module, inputs: Any, activation: Tensor) -> Tensor | None:
+            return hook(activation, hook=point)
+
+        def on_gradient(point: nn.Module, inputs: Any, gradients: Any) -> Any:
+            changed = hook(gradients[0], hook=point)
+            return (changed,) if isinstance(changed, Tensor) else changed
+
+        if dir == "fwd":
+            handle = self.register_forward_hook(on_activation, prepend=prepend)
+        elif dir == "bwd":
+            handle = self.register_full_backward_hook(on_gradient, prepend=prepend)
+        else:
+            raise unknown("direction", dir, ("fwd", "bwd"))
+        self.added.append(AddedHook(handle, dir, is_permanent, level))
+
+    def added_hooks(
+        self, dir: Directions = "both", including_permanent: bool = True, level: int | None = None
+    ) -> list[AddedHook]:
+        return [
+            one
+            for one in self.added
+            if dir in (one.dir, "both")
+            and level in (one.level, None)
+            and (including_permanent or not one.is_permanent)
+        ]
+
+    def has_hooks(self, dir: Directions = "both", including_permanent: bool = True) -> bool:
+        return bool(self.added_hooks(dir, including_permanent))
+
+    def remove_hooks(
+        self, dir: Directions = "fwd", including_permanent: bool = False, level: int | None = None
+    ) -> None:
+        for one in self.added_hooks(dir, including_permanent, level):
+            one.handle.remove()
+            self.added.remove(one)
+
+    def forward(self, activation: Tensor) -> Tensor:
+        return activation
+
     def __call__(self, activation: Tensor) -> Tensor:
         has_forward = self._forward_hooks or self._forward_pre_hooks
         if not (has_forward or self._backward_hooks or self._backward_pre_hooks or any(_FOR_ALL)):

@@ -14,7 +14,6 @@ from probes.results import Result
 from workbench.core.arrays import Array
 from workbench.core.errors import unknown
 from workbench.core.memory import POINTS_IN_CACHE
-from workbench.interventions import effective_weights
 from workbench.models.pfn.series import SeriesPFN
 from workbench.series.events import Event
 from workbench.series.fit import Fit
@@ -157,6 +156,8 @@ def season_rows(cycles: Array, period: float, span: float) -> Array:
 
 
 def explain_pfn(history: History, steps: int, seasons: Seasons, device: str | None) -> Explanation:
+    from workbench.interventions import effective_weights  # too slow to import for `discover`
+
     recent, calendar = recent_of(history), history.calendar
     model = forecaster(device).with_periods(*calendar.periods)
     x, y = recent.steps.astype(float), recent.y[0]

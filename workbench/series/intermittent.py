@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from scipy.signal import lfilter
 
 from workbench.core.arrays import Array
 from workbench.series.anomalies import count_leading_zeros, strongest_lag
@@ -51,6 +50,8 @@ class Weighting:
 
 def _faded_sums(values: Array, lag: int, kept: float) -> Array:
     """s[t] = kept · (s[t − lag] + values[t − lag])"""
+    from scipy.signal import lfilter  # slow to import, and most series are not intermittent
+
     delayed = np.append(np.zeros(lag), kept)
     return lfilter(delayed, np.append(1, -delayed[1:]), values)
 

@@ -5,12 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.signal import find_peaks
 
 from workbench.core.arrays import Array
 from workbench.decoders.loading import as_decoder
 from workbench.decoders.peaks import PEAK_FREQUENCIES, PeakDecoder
 from workbench.decoders.series import SeriesDecoder, SeriesSpectrum
+from workbench.kernels.spectra import peaks_of
 from workbench.series.sampling import Sampling
 from workbench.series.series import MIN_ROWS, Series
 
@@ -160,7 +160,7 @@ def _uneven_proposals(series: Series, device: str | None) -> list[Proposal]:
         if (reading := _read_scale(decoder, series, width)) is None:
             continue
         mass = np.convolve(reading, np.ones(_BINS_A_PEAK), "same")
-        peaks, _ = find_peaks(np.pad(mass, 1), height=_MIN_PROBABILITY, distance=_BINS_A_PEAK - 1)
+        peaks = peaks_of(np.pad(mass, 1), _MIN_PROBABILITY, distance=_BINS_A_PEAK - 1)
         for peak in peaks - 1:  # padded, so that either end can be a peak
             hertz = PEAK_FREQUENCIES[peak]
             margin = max(_UNEVEN_MARGIN * hertz, _MIN_MARGIN_HZ)

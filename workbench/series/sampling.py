@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy import fft
-from scipy.signal import find_peaks
 
 from workbench.core.arrays import Array
+from workbench.kernels.spectra import peaks_of
 
 MIN_CYCLES = 1.5
 _OVERSAMPLING = 4
@@ -133,5 +133,5 @@ class Sampling:
         frequencies, power = _gridded_power(
             self.t, np.ones((len(self.t), 1)), self.top, per_cycle=4
         )
-        peaks, _ = find_peaks(np.sqrt(power) / len(self.t), height=_MIN_WINDOW_PEAK)
+        peaks = peaks_of(np.sqrt(power) / len(self.t), _MIN_WINDOW_PEAK)
         return frequencies[peaks[np.argsort(-power[peaks])[:_MAX_WINDOW_PEAKS]]]

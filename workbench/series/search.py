@@ -6,10 +6,10 @@ Frequencies are in cycles per span, and gains are in nats of log likelihood.
 from dataclasses import replace
 
 import numpy as np
-from scipy.signal import find_peaks
 
 from workbench.core.arrays import Array
 from workbench.core.progress import Progress
+from workbench.kernels.spectra import peaks_of
 from workbench.series.fitting import FULL_FIT, Fitter
 from workbench.series.harmonics import add_harmonics
 from workbench.series.periods import Contrast
@@ -190,7 +190,7 @@ class Search:
     def _promising_frequencies(self) -> Array:
         """The periodogram's peaks that are free and untried, best first."""
         frequencies, power = self._residual_periodogram()
-        peaks = find_peaks(np.pad(power, 1), height=1.0)[0] - 1
+        peaks = peaks_of(np.pad(power, 1), height=1.0) - 1
         peaks = peaks[self.state.in_band(frequencies[peaks])]
         n_realisations = self.series.z.shape[1]
         promise = n_realisations * (power[peaks] - 1) - np.log(frequencies[peaks])

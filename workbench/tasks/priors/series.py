@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.signal import lfilter
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
@@ -36,6 +35,8 @@ def _has(rng: Rng, trait: str) -> bool:
 
 def _ar1(shocks: Array, memory: complex) -> Array:
     """An AR(1) process as large as its shocks, from its first step on."""
+    from scipy.signal import lfilter  # slow to import, and most commands draw no such series
+
     renewed = (1 - abs(memory) ** 2) ** 0.5 * shocks
     renewed[..., 0] = shocks[..., 0]
     return lfilter([1], [1, -memory], renewed)
