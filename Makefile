@@ -33,10 +33,10 @@ docs: install
 tutorials: install chromium
 	PLOTLY_RENDERER=png $(BIN)/python .ci/run_tutorials.py
 
-# Renews the docs' tables on the papers, and leaves the figures in runs/figures.
+# Renews the docs' tables on the papers and the findings, and leaves the figures in runs/figures.
 reproduction: install
 	$(BIN)/workbench figures --out runs/figures
-	$(BIN)/python .ci/renew_tables.py docs runs/figures
+	$(BIN)/python .ci/renew_tables.py runs/figures
 
 install: .venv/installed
 

@@ -49,6 +49,7 @@ _ROW_AND_COLUMN = "(?P<row>.+?): (?P<column>.+)"
 _TEST = r"(?P<column>forecast|sparse), sm\d"
 _CROWDED = "(?P<row>.+), (?:median|90th percentile) NLL: (?P<column>.+)"
 _BOTH_TESTS = "decoders-forecast decoders-sparse"
+_MAIN_DECODERS = "spectral|spectral on .+|Lomb-Scargle, refined|GPyTorch"
 _FEATURES = "(?P<row>[^:]+): (?P<column>variance .+|NLL rise when .+|best R² for (?:{}))"
 _TABLE_FILES = "tables-short tables-long"
 _TABLE_METHOD = "(?P<row>.+ rows), (?!.+ on )(?P<column>.+)"
@@ -100,8 +101,14 @@ TABLES = {
         "dva-spectral",
     ),
     "planted-features": Layout("features-planted"),
+    "gap-closed-by-others": Layout(
+        _BOTH_TESTS,
+        f"{_TEST}: (?!(?:{_MAIN_DECODERS}), NLL)(?P<row>.+), NLL gap closed",
+        "Gap closed",
+        ",.0f",
+    ),
     "gap-closed": Layout(
-        _BOTH_TESTS, f"{_TEST}: (?P<row>.+), NLL gap closed", "Gap closed", ",.0f"
+        _BOTH_TESTS, f"{_TEST}: (?P<row>{_MAIN_DECODERS}), NLL gap closed", "Gap closed", ",.0f"
     ),
     "coverage": Layout(
         _BOTH_TESTS,
@@ -139,7 +146,7 @@ TABLES = {
     ),
     "competitions": Layout(
         "forecasts-competitions",
-        "(?P<column>(?!AutoETS).+): (?P<row>MASE .+|interval .+)",
+        "(?P<column>(?!AutoETS).+): (?P<row>MASE on .+)",
         "Over AutoETS's",
         ".2f",
         has_intervals=True,
@@ -153,6 +160,16 @@ TABLES = {
         "Set",
         ".2f",
         has_intervals=True,
+    ),
+    "rivals-overall": Layout(
+        "forecasts-rivals", "(?P<row>real sets): (?P<column>MASE over .+)", "", ".2f", True
+    ),
+    "competitions-overall": Layout(
+        "forecasts-competitions",
+        "(?!AutoETS)(?P<row>.+): (?P<column>.+ over AutoETS's)",
+        "",
+        ".2f",
+        True,
     ),
     "rivals-coverage": Layout(
         "forecasts-rivals", "(?P<row>.+): (?P<column>coverage.*)", "Set", ".1f"
@@ -228,22 +245,26 @@ TABLES = {
         "tables-explanations", "(?P<row>.+): (?P<column>its .+|explain's .+)", "Method", ".3g", True
     ),
     "row-explanations": Layout(
-        "tables-row-explanations", "(?P<row>.+): (?P<column>correlation .+)", "Table", ".2f", True
+        "tables-row-explanations", "(?P<row>all .+): (?P<column>correlation .+)", "", ".2f", True
     ),
     "batched-decoding": Layout(
         "speed-batched-decoding", "(?P<column>.+), (?P<row>.+): over GPyTorch", "Over GPyTorch"
     ),
     "one-series": Layout("decoders-speed", "(?P<row>GPyTorch fit|.+: speed-up .+)"),
     "threads": Layout(
-        "speed-threads", "(?P<row>.+): (?P<column>.+), default over that", "Over one thread", ".2f"
+        "speed-threads",
+        "(?P<row>worst call): (?P<column>.+), default over that",
+        "Over one thread",
+        ".2f",
     ),
     "long-series": Layout("speed-long-series", "(?P<row>[^,]+), (?P<column>.+ points)", "Time"),
     "hooks": Layout("speed-hooks", "(?P<row>.+): (?P<column>.+), over plain", "Time", ".2f"),
     "matrix-share": Layout("speed-matrix-share"),
+    "inspect": Layout("speed-inspect", corner="workbench inspect"),
     "start-up": Layout("speed-start-up"),
     "sliders": Layout("dashboard-all", "(?P<row>.+): (?P<column>.+), 95th percentile", "Slider"),
     "pages": Layout("dashboard-all", "(?P<column>.+): (?P<row>first screen drawn)"),
     "server": Layout(
-        "dashboard-all dashboard-large-uploads", "(?P<row>(?:clients|.+ uploads: ).+)"
+        "dashboard-all dashboard-large-uploads", "(?P<row>.+ uploads): (?P<column>size.+|growth)"
     ),
 }

@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from api_tables import MODULES
 from nbconvert import MarkdownExporter
 from pydantic import BaseModel
 
@@ -32,7 +33,6 @@ LINKED = (
     "workbench/pretrained/**/*.toml",
     "workbench/pretrained/results/**/*.csv",
 )
-MODULES = ("workbench", "workbench.interventions", "workbench.kernels", "probes")
 SETTINGS = {
     "workbench.models.training": ["ModelRecipe", "Objective"],
     "workbench.models.pfn.config": ["ModelConfig"],
@@ -117,7 +117,7 @@ def config_keys() -> list[str]:
 
 
 def reference() -> str:
-    return "\n".join([*public_names(), *returned_objects(), *config_keys()])
+    return "\n".join(["# Signatures\n", *public_names(), *returned_objects(), *config_keys()])
 
 
 def main() -> None:
@@ -125,8 +125,7 @@ def main() -> None:
         pages = Path(folder) / "pages"
         copy_pages(pages)
         convert_tutorials(pages)
-        with (pages / "docs/api.md").open("a", encoding="utf-8") as page:
-            page.write("\n" + reference())
+        (pages / "docs/reference/signatures.md").write_text(reference(), "utf-8")
         config = shutil.copy(ROOT / ".ci/mkdocs.yml", folder)
         command = [sys.executable, "-m", "mkdocs", "build", "-f", config, "-d", ROOT / "site"]
         sys.exit(subprocess.call(command, env=os.environ | {"PROJECT_ROOT": str(ROOT)}))

@@ -1,21 +1,12 @@
 """The manual's tables of the shipped sweeps and experiments."""
 
 import pandas as pd
-from table_cells import grid, shipped
+from table_cells import grid, shipped, with_intervals, written
 
 from workbench.paper.attention.plots import BACKBONES
-from workbench.paper.tables import interval, number
+from workbench.paper.tables import number
 
 _ROUNDING = 1e-6
-
-
-def _written(values: pd.Series, style: str = ".2g") -> pd.Series:
-    return values.map(lambda value: number(value, style))
-
-
-def _with_intervals(data: pd.DataFrame, name: str, style: str) -> list[str]:
-    bounds = data[[name, f"{name}_low", f"{name}_high"]].itertuples(index=False, name=None)
-    return [interval(figures, style) for figures in bounds]
 
 
 def probes() -> pd.DataFrame:
@@ -30,14 +21,14 @@ def probes() -> pd.DataFrame:
             periodogram.assign(column="Periodogram"),
         ]
     )
-    return grid(cells.assign(row=cells["task"], cell=_written(cells["r2"], ".3f")), "Task")
+    return grid(cells.assign(row=cells["task"], cell=written(cells["r2"], ".3f")), "Task")
 
 
 def m3() -> pd.DataFrame:
     data = shipped("m3/results").query("quantity == 'auc'")
     data["name"] = data["model"].replace("chronos:amazon/chronos-bolt-tiny", "Chronos-Bolt tiny")
     is_network = data["source"].isin(["model", "untrained twin"])
-    networks = data[is_network]
+    networks = data[is_network & data["layer"].isin([1, 3, 5])]
     layers = networks.assign(
         row=networks["name"] + ", layer " + networks["layer"].astype(str),
         column=networks["target"]
@@ -45,19 +36,19 @@ def m3() -> pd.DataFrame:
     )
     others = data[~is_network].drop_duplicates(["source", "target"])
     cells = pd.concat([layers, others.assign(row=others["source"], column=others["target"])])
-    bounds = cells[["value", "low", "high"]].itertuples(index=False, name=None)
-    return grid(cells.assign(cell=[interval(own, ".2f") for own in bounds]), "Features").fillna("")
+    scores = with_intervals(cells, "value", "low", "high")
+    return grid(cells.assign(cell=scores), "Features").fillna("")
 
 
 def scaling() -> pd.DataFrame:
     runs = shipped("attention/scores").query("study == 'scaling' and n_context == 100")
     means = runs.groupby(["rule", "n_inputs"])[["excess_mse", "nll", "gp_nll"]].mean()
     rows = {
-        "Excess MSE: DVA": _written(means["excess_mse"]["strict"]),
-        "Excess MSE: vanilla": _written(means["excess_mse"]["vanilla"]),
-        "NLL: DVA": _written(means["nll"]["strict"], ".2f"),
-        "NLL: vanilla": _written(means["nll"]["vanilla"], ".2f"),
-        "NLL: exact GP": _written(means["gp_nll"]["strict"], ".2f"),
+        "Excess MSE: DVA": written(means["excess_mse"]["strict"]),
+        "Excess MSE: vanilla": written(means["excess_mse"]["vanilla"]),
+        "NLL: DVA": written(means["nll"]["strict"], ".2f"),
+        "NLL: vanilla": written(means["nll"]["vanilla"], ".2f"),
+        "NLL: exact GP": written(means["gp_nll"]["strict"], ".2f"),
     }
     return pd.DataFrame(rows).T.reset_index(names="Inputs")
 
@@ -77,7 +68,7 @@ def regimes() -> pd.DataFrame:
 def theorem() -> pd.DataFrame:
     data = shipped("attention/theorem")
     cells = data.assign(row=data["n_inputs"], column=data["formula"])
-    return grid(cells.assign(cell=_written(data["error"], ".2f")), "Inputs")
+    return grid(cells.assign(cell=written(data["error"], ".2f")), "Inputs")
 
 
 def backbones() -> pd.DataFrame:
@@ -99,11 +90,11 @@ def power_flow() -> pd.DataFrame:
     return pd.DataFrame(
         {
             "Method": data["method"],
-            "MAE, per unit": _written(data["mae"]),
-            "95% intervals cover, %": _written(100 * data["coverage"], ".1f"),
-            "Fit and query, ms": _written(1000 * (data["fit_seconds"] + data["query_seconds"])),
-            "Times faster than the GPs": _written(data["speed_up"]),
-            "Querying alone": _written(data["query_speed_up"]),
+            "MAE, per unit": written(data["mae"]),
+            "95% intervals cover, %": written(100 * data["coverage"], ".1f"),
+            "Fit and query, ms": written(1000 * (data["fit_seconds"] + data["query_seconds"])),
+            "Times faster than the GPs": written(data["speed_up"]),
+            "Querying alone": written(data["query_speed_up"]),
         }
     )
 
@@ -111,9 +102,9 @@ def power_flow() -> pd.DataFrame:
 def any_dimension() -> pd.DataFrame:
     data = shipped("any-dimension/reference").set_index("n_inputs")
     rows = {
-        "dva-nd": _written(data["mse"], ".3g"),
-        "GP with the true kernel": _written(data["gp_mse"], ".3g"),
-        "Ratio": _written(data["ratio"], ".2f"),
+        "dva-nd": written(data["mse"], ".3g"),
+        "GP with the true kernel": written(data["gp_mse"], ".3g"),
+        "Ratio": written(data["ratio"], ".2f"),
     }
     return pd.DataFrame(rows).T.reset_index(names="Inputs")
 
@@ -121,7 +112,7 @@ def any_dimension() -> pd.DataFrame:
 def real_tables() -> pd.DataFrame:
     data = shipped("any-dimension/tables")
     cells = data.assign(row=data["table"], column=data["method"])
-    return grid(cells.assign(cell=_with_intervals(data, "rmse", ".2f")), "RMSE")
+    return grid(cells.assign(cell=with_intervals(data, "rmse", "rmse_low", "rmse_high")), "RMSE")
 
 
 TABLES = {

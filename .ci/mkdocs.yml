@@ -38,41 +38,46 @@ plugins:
             filters: ["!^_"]
 nav:
   - Start: README.md
-  - Concepts: docs/concepts.md
+  - Concepts:
+      - docs/concepts.md
+      - docs/transformer-lens.md
   - Tutorials:
       - docs/tutorials/1-signal-to-circuit.md
       - docs/tutorials/2-your-prior-and-model.md
       - docs/tutorials/3-your-csv.md
-  - Your data:
-      - docs/your-data.md
-      - docs/forecasts.md
-      - docs/tables.md
-      - docs/explanations.md
-      - docs/decoders.md
-  - Looking inside:
-      - docs/inspect.md
-      - docs/dashboard.md
-      - docs/notebooks.md
-      - docs/probing.md
-      - docs/own-tasks.md
-      - docs/m3.md
-      - docs/heads.md
-      - docs/circuits.md
-      - docs/features.md
-      - docs/figures.md
-  - Models:
-      - docs/models.md
-      - docs/spectral.md
-      - docs/other-models.md
-      - docs/chronos.md
-      - docs/attention.md
-  - Results:
+      - docs/tutorials/4-how-chronos-continues-a-season.md
+      - docs/tutorials/5-explain-a-table.md
+  - Open a model:
+      - docs/how-to/open-a-model.md
+      - docs/how-to/other-models.md
+      - docs/how-to/train.md
+      - docs/how-to/dashboard.md
+  - Bring your data:
+      - docs/how-to/read-a-file.md
+      - docs/how-to/own-tasks.md
+  - Find a mechanism:
+      - docs/how-to/probes.md
+      - docs/how-to/heads.md
+      - docs/how-to/patching.md
+      - docs/how-to/features.md
+  - Get a kernel or a forecast:
+      - docs/how-to/kernels.md
+      - docs/how-to/forecasts.md
+  - Explain a table:
+      - docs/how-to/tables.md
+  - Make a paper's figure:
+      - docs/how-to/sweeps.md
+      - docs/how-to/figures.md
+  - Findings:
       - docs/findings.md
+      - docs/findings/attention.md
+      - docs/findings/m3.md
+      - docs/findings/reproduction.md
       - docs/benchmarks.md
-      - docs/reproduction.md
   - Reference:
-      - docs/api.md
-      - docs/formats.md
+      - docs/reference/api.md
+      - docs/reference/signatures.md
+      - docs/reference/models.md
+      - docs/reference/formats.md
       - docs/contributing.md
-      - docs/architecture.md
       - CHANGELOG.md

@@ -3,12 +3,22 @@
 import pandas as pd
 
 from workbench.models.checkpoints import PRETRAINED
+from workbench.paper.tables import interval, number
 
 RESULTS = PRETRAINED / "results"
 
 
 def shipped(name: str) -> pd.DataFrame:
     return pd.read_csv(RESULTS / f"{name}.csv")
+
+
+def written(values: pd.Series, style: str = ".2g") -> pd.Series:
+    return values.map(lambda value: number(value, style))
+
+
+def with_intervals(data: pd.DataFrame, value: str, low: str, high: str) -> list[str]:
+    bounds = data[[value, low, high]].itertuples(index=False, name=None)
+    return [interval(figures, ".2f") for figures in bounds]
 
 
 def grid(cells: pd.DataFrame, corner: str) -> pd.DataFrame:

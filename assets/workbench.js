@@ -1,4 +1,12 @@
 // The entry point, and what the other scripts share. Dash loads them all.
+//
+// Dash lays out the pages, runs the controls and saves the files. These scripts replace four things:
+// - `dcc.Graph` and a callback. A card knows which settings its figure was drawn from, so it can dim
+//   a stale one, skip those out of view, and draw only the traces of a figure with fixed axes.
+// - `dcc.Upload`, which sends a file as text inside JSON, and silently ignores one that is too large.
+// - A callback for each click. Dash drops an answer when the same callback starts again.
+// - Plotly's camera button, whose picture would lose its model's name and its notes.
+// `workbench bench dashboard --part plain-dash` times the first two beside Dash's own.
 
 const REQUEST_TIMEOUT_MS = 120_000;
 const UNREACHABLE = "The server cannot be reached.";

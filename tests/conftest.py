@@ -1,5 +1,6 @@
 import os
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run in two processes
@@ -16,6 +17,7 @@ from probes.seeding import seeded
 from workbench.cli import main
 from workbench.models import registry
 from workbench.models.activations import identity
+from workbench.models.adapters.files import DownloadFailed
 from workbench.models.checkpoints import build
 from workbench.models.pfn.config import ModelConfig
 from workbench.models.pfn.model import HookedPFN
@@ -42,6 +44,14 @@ def rng():
 @pytest.fixture(scope="session")
 def dva():
     return workbench.load("dva")
+
+
+@contextmanager
+def skipped_without_the_hub():
+    try:
+        yield
+    except DownloadFailed as error:
+        pytest.skip(str(error))
 
 
 def tiny_model(attention="stationary", **changes):

@@ -99,6 +99,7 @@ INTERNAL = {
     *("Circuit.exact_edges", "Circuit.search_hash"),
     *("HookedPFN.run_batch", "SeriesPFN.run_batch", "SeriesPFN.rows_in_steps"),
     *("HookedPFN.run_task", "SeriesPFN.run_task", "HookedPFN.told", "SeriesPFN.told"),
+    *("HookedPFN.replicas", "SeriesPFN.replicas"),
     *("Batch.joined", "Batch.signals"),
     *("Discovery.history", "Discovery.single_history"),
     *("Autoencoder.sparse", "Autoencoder.of_twin", "FeatureReport.sample"),

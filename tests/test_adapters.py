@@ -13,6 +13,7 @@ import numpy as np
 import peers
 import pytest
 import torch
+from conftest import skipped_without_the_hub
 
 import workbench
 from workbench.models.adapters import files
@@ -220,10 +221,8 @@ def test_a_model_that_pfns_trained_has_learnt_its_prior(tmp_path):
 def test_chronos_with_its_real_weights_continues_a_sine():
     pytest.importorskip("chronos")
     hub_name = "amazon/chronos-bolt-tiny"
-    try:
+    with skipped_without_the_hub():
         model = workbench.load(f"chronos:{hub_name}")
-    except files.DownloadFailed as error:
-        pytest.skip(str(error))
     x = np.arange(240.0)
     y, ahead = np.sin(2 * np.pi * x / 24), np.arange(240.0, 310)
     with pytest.warns(UserWarning, match="prediction length"):

@@ -194,12 +194,12 @@ def test_a_folders_snapshot_is_named_by_its_step(tmp_path, dva):
 
 
 def test_the_docs_add_a_model_in_under_thirty_lines(tmp_path, cli):
-    page = (ROOT / "docs/other-models.md").read_text("utf-8")
-    code = re.findall(r"(?s)```python\n(.*?)```", page)[0]
+    page = (ROOT / "docs/how-to/other-models.md").read_text("utf-8")
+    code = re.findall(r"(?s)```python\n# mine.py\n(.*?)```", page)[0]
     assert len(code.splitlines()) < 30
     (tmp_path / "mine.py").write_text(code)
     small = "--n-tasks", 30, "--n-context", 12
     status, out, _ = cli("probe", "--plugin", tmp_path / "mine.py", "--model", "mine", *small)
-    assert (status, out.count("untrained twin")) == (0, 2)
+    assert (status, out.count("untrained twin")) == (0, 1)
     assert len(interventions.patching_map("mine", PAIRS)) == 3 * 2
     assert len(interventions.layer_lens("mine", 2)) == 3

@@ -7,12 +7,12 @@ import pandas as pd
 import peers
 import pytest
 import torch
+from conftest import skipped_without_the_hub
 from numpy.testing import assert_allclose
 
 import workbench
 from workbench import interventions
 from workbench.benchmarks.plain_chronos import plain_map
-from workbench.models.adapters.files import DownloadFailed
 
 pytestmark = pytest.mark.slow
 rng = np.random.default_rng(0)
@@ -34,10 +34,8 @@ def model(name):
 @pytest.fixture(scope="module")
 def published():
     pytest.importorskip("chronos")
-    try:
+    with skipped_without_the_hub():
         return workbench.load("chronos:amazon/chronos-2")
-    except DownloadFailed as error:
-        pytest.skip(str(error))
 
 
 def by_the_package(location, inputs, n_steps):

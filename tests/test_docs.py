@@ -1,68 +1,126 @@
 import inspect
 import re
 import shlex
-import tomllib
+import shutil
+import subprocess
+import sys
 
+import numpy as np
 import pandas as pd
 import pytest
+import renew_tables
 import typer
-from conftest import ROOT
+from conftest import ROOT, long_table, skipped_without_the_hub
+from peers import TRAINED_TABPFN
 from public_api import RETURNED, members
+from renew_tables import CARDS, PAGES
 from table_cells import RESULTS
 
 import probes
 import workbench
 from workbench import interventions, kernels
 from workbench.cli import app
-from workbench.models.adapters.files import DownloadFailed
-from workbench.models.training import ModelRecipe
 from workbench.paper.tables import number
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LANGUAGES = {"python", "sh", "toml"}
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-DOWNLOAD_A_MODEL = {"chronos.md", "m3.md"}
-WITH_PYTHON = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in DOWNLOAD_A_MODEL))
-    for page in PAGES
-    if blocks(page, "python")
-]
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
-@pytest.mark.parametrize("page", WITH_PYTHON)
-def test_the_python_in_the_docs_runs_and_prints(page, tmp_path, monkeypatch, capsys):
+def with_python(page):
+    """Slow if it needs another package's model."""
+    is_slow = re.search("chronos:|botorch", "".join(blocks(page, "python")))
+    return pytest.param(page, id=name_of(page), marks=[pytest.mark.slow] * bool(is_slow))
+
+
+@pytest.fixture
+def folder(page, tmp_path, monkeypatch, rng):
+    """With the files that the page shows, and with the kinds of data that it speaks of."""
     monkeypatch.chdir(tmp_path)
-    for spec in blocks(page, "toml"):  # its first line names the file
-        sample = "n_tasks = 150\n" * (page.name == "m3.md")
-        (tmp_path / spec.split()[1]).write_text(spec + sample)
-    try:
+    for block in blocks(page, "(?:toml|python)"):
+        if named := re.match(r"# (\w+\.(?:toml|py))\n", block):
+            sample = "n_tasks = 150\n" * (named[1] == "m3.toml")
+            (tmp_path / named[1]).write_text(block + sample)
+    t = np.arange(400)
+    y = 10 + np.sin(2 * np.pi * t / 7) + rng.normal(0, 0.1, 400)
+    dates = pd.date_range("2024-01-01", periods=400)
+    pd.DataFrame({"date": dates, "sales": y}).to_csv("sales.csv", index=False)
+    stars = {"mjd": t + rng.random(400), "mag": y, "magerr": 0.1, "band": ["g", "r"] * 200}
+    pd.DataFrame(stars).to_csv("stars.csv", index=False)
+    shops = long_table(48).drop(columns="odd")
+    shops.columns = ["shop", "t", "sales", "region"]
+    shops.assign(chain=shops["shop"] + "x").to_csv("shops.csv", index=False)
+    houses = pd.DataFrame({"rooms": rng.integers(1, 7, 400), "age": t})
+    houses.assign(price=y + 3 * houses["rooms"]).to_csv("houses.csv", index=False)
+    shutil.copy(TRAINED_TABPFN, "classifier.ckpt")
+
+
+@pytest.mark.parametrize("page", PAGES + CARDS, ids=name_of)
+def test_every_block_is_of_a_kind_that_is_run(page):
+    text = page.read_text("utf-8").partition("\n## Config\n")[0]  # a card's config was run
+    assert set(re.findall(r"(?m)^ *```(.*)", text)[::2]) <= (LANGUAGES if page in PAGES else set())
+    for spec in blocks(page, "toml") * (page in PAGES):
+        assert spec.split()[1] in "".join(blocks(page, "(?:sh|python)"))
+
+
+@pytest.mark.parametrize("page", [with_python(page) for page in PAGES if blocks(page, "python")])
+def test_the_python_in_the_docs_runs_and_prints(page, folder, capsys):
+    with skipped_without_the_hub():
         exec("\n".join(blocks(page, "python")), {"__name__": "docs"})
-    except DownloadFailed as error:
-        pytest.skip(str(error))
     printed = capsys.readouterr().out
     assert printed
     assert not re.search(r"\bnan\b", printed)
 
 
-def test_the_commands_and_the_training_config_in_the_docs_parse():
+def serves(*words):
+    command = [sys.executable, "-m", "workbench", *words, "--port", "0", "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        first_line = server.stdout.readline()
+        server.terminate()
+    return "http://" in first_line
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=name_of)
+def test_the_commands_in_the_docs_run(page, folder, cli):
+    for line in "".join(blocks(page, "sh")).splitlines():
+        program, *words = shlex.split(line, comments=True)
+        if program == "make":  # the real thing would run these tests again
+            subprocess.run(["make", "--dry-run", *words], cwd=ROOT, check=True)
+        elif words[0] == "serve":
+            assert serves(*words)
+        else:
+            status, _, error = cli(*words)
+            assert (program, status) == ("workbench", 0), f"{line}: {error}"
+
+
+@pytest.mark.parametrize("page", PAGES + CARDS, ids=name_of)
+def test_a_command_in_a_sentence_exists_with_its_flags(page):
     commands = typer.main.get_command(app).commands
-    lines = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", " ")
-    calls = [shlex.split(line, comments=True) for line in re.findall(r"(?m)^workbench (.*)", lines)]
-    assert {name for name, *_ in calls} >= {"discover", "sweep", "train", "figures", "experiment"}
-    for name, *words in calls:
-        commands[name].make_context(name, words)
-    (config,) = blocks(ROOT / "docs/models.md", "toml")
-    assert ModelRecipe.parse(tomllib.loads(config)).name == "mine"
+    for name, rest in re.findall(r"`workbench ([a-z]+)([^`]*)`", page.read_text("utf-8")):
+        flags = {flag for own in commands[name].params for flag in own.opts}
+        assert set(re.findall(r"--[\w-]+", rest)) <= {*flags, "--help"}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+@pytest.mark.parametrize("page", PAGES + CARDS, ids=name_of)
+def test_links_lead_somewhere_and_tables_are_the_shipped_results(page):
+    text = page.read_text("utf-8")
+    targets = re.findall(r"\]\((?!http)([^)#]+)", text)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert renew_tables.rendered(text) == text
+
+
+def test_a_stale_table_is_rewritten():
+    stale = "Text\n<!-- Generated: benchmarks/sweep-speed -->\n| 240× |\n<!-- End -->\nMore\n"
+    fresh = renew_tables.rendered(stale)
+    assert "240×" not in fresh
+    assert re.fullmatch(r"(?s)Text\n.*\| speed-up \| [\d.]+× \|.*\nMore\n", fresh)
 
 
 def is_shown(module, name, text):
@@ -121,17 +179,21 @@ def test_the_readmes_headline_figures_are_the_shipped_benchmarks():
         names = [f"forecast, sm{peaks}: {method}, NLL gap closed" for peaks in (1, 2, 4)]
         return "{}, {} and {}%".format(*(number(values[name], ".0f") for name in names))
 
-    muted = 100 * values["its band muted: the tone's amplitude"]
-    saved = 100 * (1 - values["discover: MASE over AutoETS's"])
+    def figure(name, style=".2f"):
+        return number(values[name], style)
+
+    shap = "KernelSHAP with {} background rows: its time over explain's"
+    rmse = "up to 256 rows, {}: RMSE over the forest's, geometric mean"
     expected = [
-        *map(gaps, ["dva-spectral", "dva", "spectral", "Lomb-Scargle, refined"]),
-        f"leaves {muted:.1f}% of it",
-        f"is {saved:.0f}% below",
-        f"hold {values['discover: coverage']:.0f}% of what came",
-        f"AutoETS's hold {values['AutoETS: coverage']:.0f}%",
-        f"finds {values['discover: found of 27 known']:.0f} of 27",
-        f"a period in {values['discover: false alarms in 200 series']:.0f}% of series",
-        f"does in {values['Lomb-Scargle at its 5% level: false alarms']:.0f}%",
+        f"{figure('Chronos-2, motifs: chosen', '.1f')} times as large",
+        f"make it {figure('Chronos-2, motifs: random heads', '.1f')} times",
+        f"{figure('exact: speed-up', '.1f')} times as fast",
+        f"{figure('screened: speed-up', '.0f')} times as fast",
+        *map(gaps, ["spectral", "Lomb-Scargle, refined"]),
+        f"""{figure("real sets: MASE over Chronos-2's")} of Chronos-2's""",
+        f"{figure(rmse.format('dva-table'))} of a random forest's",
+        f"reaches {figure(rmse.format('fitted GP'))}",
+        f"{figure(shap.format(10), '.0f')} times as fast",
     ]
-    readme = (ROOT / "README.md").read_text("utf-8")
+    readme = " ".join((ROOT / "README.md").read_text("utf-8").split())
     assert [phrase for phrase in expected if phrase not in readme] == []

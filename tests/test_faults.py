@@ -7,7 +7,6 @@ import multiprocessing
 import os
 import resource
 import signal
-import subprocess
 import sys
 import time
 
@@ -245,18 +244,6 @@ def test_any_bytes_are_a_spec_or_a_clear_error(tmp_path_factory, content):
     path.write_bytes(content)
     with contextlib.suppress(InputError):
         assert SweepSpec.parse(read_toml(path)).model_names
-
-
-def test_help_and_probes_load_nothing_heavy():
-    code = (
-        "import sys, contextlib, probes; from workbench.cli import main\n"
-        "probes.RidgeProbe, probes.embed\n"
-        "with contextlib.suppress(SystemExit): main(['--help'])\n"
-        "print(sorted({'torch', 'umap', 'dash'} & set(sys.modules)))"
-    )
-    shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert "discover" in shown.stdout
-    assert shown.stdout.endswith("[]\n")
 
 
 @pytest.mark.parametrize(

@@ -166,23 +166,10 @@ def test_verdicts_can_go_each_way_and_the_docs_have_every_claim(out):
     assert [at_least(ours, 0.9) for ours in (0.88, 0.8, 0.5)] == each
     assert [at_most(ours, 0.2) for ours in (0.0, 0.3, 0.5)] == each
     assert [error_within(ours, 1) for ours in (2, 5, 20)] == each
-    page = (ROOT / "docs/reproduction.md").read_text("utf-8")
+    page = (ROOT / "docs/findings/reproduction.md").read_text("utf-8")
     rows = (out / "reproduction.md").read_text("utf-8").splitlines()
     for row in (row for row in rows if row.startswith("| ")):
         assert (row if row.startswith("| Slides") else row.split(" | ")[0]) in page
-
-
-@pytest.mark.parametrize("page", sorted((ROOT / "docs").glob("*.md")), ids=lambda page: page.name)
-def test_the_docs_generated_tables_are_the_shipped_results(page):
-    written = page.read_text("utf-8")
-    assert renew_tables.rendered(written) == written
-
-
-def test_a_stale_table_is_rewritten():
-    stale = "Text\n<!-- Generated: benchmarks/sweep-speed -->\n| 240× |\n<!-- End -->\nMore\n"
-    fresh = renew_tables.rendered(stale)
-    assert "240×" not in fresh
-    assert re.fullmatch(r"(?s)Text\n.*\| speed-up \| [\d.]+× \|.*\nMore\n", fresh)
 
 
 def test_shipped_verdicts_have_enough_tasks_and_failures_have_causes():

@@ -2,6 +2,7 @@
 
 import graphlib
 import re
+import shlex
 import subprocess
 import sys
 
@@ -46,17 +47,18 @@ print("none")
     assert ran.stdout == "none\n", ran.stderr
 
 
-@pytest.mark.parametrize(
-    "command, slow",
-    [
-        (["--help"], {"torch", "pandas"}),
-        (["discover", "co2"], {"sklearn", "scipy.stats", "scipy.signal", "plotly"}),
-        (["probe", "--n-tasks", "30", "--n-context", "20"], {"scipy.signal", "numba", "plotly"}),
-    ],
-)
+SLOW_AND_NOT_NEEDED = {
+    "-c 'import probes; probes.RidgeProbe, probes.embed'": "torch umap",
+    "-m workbench --help": "torch pandas dash",
+    "-m workbench discover nile": "sklearn scipy.stats scipy.signal plotly",
+    "-m workbench probe --n-tasks 30 --n-context 20": "scipy.signal sklearn.linear_model numba",
+}
+
+
+@pytest.mark.parametrize(("command", "slow"), SLOW_AND_NOT_NEEDED.items())
 def test_a_command_imports_nothing_slow_that_it_does_not_need(command, slow):
-    run = [sys.executable, "-X", "importtime", "-m", "workbench", *command]
+    run = [sys.executable, "-X", "importtime", *shlex.split(command)]
     lines = subprocess.run(run, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
-    assert "typer" in imported
-    assert not imported & {*slow, "transformers", "transformer_lens"}
+    assert imported & {"probes", "workbench"}
+    assert not imported & {*slow.split(), "transformers", "transformer_lens"}

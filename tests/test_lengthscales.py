@@ -190,12 +190,12 @@ def test_the_decoder_trains_from_the_store(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::botorch.exceptions.InputDataWarning")
-def test_the_docs_botorch_model_is_the_kernels_gp_and_proposes_a_peak():
-    page = (ROOT / "docs/decoders.md").read_text("utf-8")
-    section = page.partition("\n## Several inputs")[2].partition("\n## ")[0]
-    names = {"np": np, "torch": torch, "workbench": workbench, "rng": np.random.default_rng(0)}
+def test_the_docs_botorch_model_is_the_kernels_gp_and_proposes_a_peak(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/how-to/kernels.md").read_text("utf-8")
+    names = {}
     with seeded(0):
-        exec("\n".join(re.findall(r"(?s)```py(?:thon)?\n(.*?)```", section)), names)
+        exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)), names)
     ours = names["joint"].predict(names["inputs"], names["output"], X_QUERY).mean
     theirs = names["surrogate"].posterior(torch.tensor(X_QUERY)).mean.detach().numpy()[:, 0]
     np.testing.assert_allclose(theirs + names["output"].mean(), ours, atol=0.02)

@@ -70,12 +70,12 @@ def test_circuits_offers_no_metric_that_the_model_cannot_give():
     def mean_alone(network, *task):
         return network(*task).mean
 
-    workbench.register_model("mine", lambda: workbench.attach(Transformer(), call=mean_alone))
+    workbench.register_model("mean-alone", lambda: workbench.attach(Transformer(), call=mean_alone))
     page = pages_by_name(Catalogue())["circuits"]
-    settings = page.settings({"model": "mine", "vary": "noise"})
+    settings = page.settings({"model": "mean-alone", "vary": "noise"})
     offered = page.controls["metric"].props(settings)["data"]
-    assert [own["value"] for own in offered if not own["disabled"]] == ["mean"]
-    assert settings["metric"] == "mean"
+    labels = [own["label"] for own in offered if not own["disabled"]]
+    assert labels == ["Default: Predicted mean", "Predicted mean"]
 
 
 def test_two_models_get_the_same_tasks(pages):

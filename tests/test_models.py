@@ -4,7 +4,8 @@ import tomllib
 import numpy as np
 import pytest
 import torch
-from conftest import stirred, tiny_model
+from conftest import skipped_without_the_hub, stirred, tiny_model
+from peers import slow_if_adapted
 
 import workbench
 from workbench.models.checkpoints import fingerprint, save_checkpoint, save_model, shipped
@@ -127,11 +128,18 @@ def test_shipped_models_regress(name, most):
     assert np.median(evaluate(workbench.load(name), tasks)[0]) < most
 
 
-def test_every_shipped_checkpoint_loads_and_has_a_card():
-    for kind, load in (("model", workbench.load), ("decoder", workbench.load_decoder)):
-        for name, folder in shipped(kind).items():
-            load(name)
-            assert "@" in name or json.loads((folder / "card.json").read_text())["validation"]
+@pytest.mark.parametrize("name", shipped("model"))
+def test_a_shipped_model_loads_and_has_a_card(name):
+    workbench.load(name)
+    card = shipped("model")[name] / "card.json"
+    assert "@" in name or json.loads(card.read_text())["validation"]
+
+
+@pytest.mark.parametrize("name", slow_if_adapted(shipped("decoder")))
+def test_a_shipped_decoder_loads_and_has_a_card(name):
+    with skipped_without_the_hub():
+        workbench.load_decoder(name)
+    assert json.loads((shipped("decoder")[name] / "card.json").read_text())["validation"]
 
 
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, cli):

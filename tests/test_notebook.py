@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 import pytest
-from conftest import ROOT, stirred, tiny_model
+from conftest import ROOT, skipped_without_the_hub, stirred, tiny_model
 from public_api import RETURNED
 
 import probes
@@ -25,7 +25,10 @@ TASKS = workbench.TaskSet(prior="frequency", n_tasks=30, n_context=16)
 FEATURES = np.random.default_rng(0).normal(size=(60, 4))
 PAIRS = interventions.make_pairs("frequency", 4, 16)
 TUTORIALS = sorted((ROOT / "docs/tutorials").glob("*.ipynb"))
-SMALL = "N_TASKS, N_PAIRS, N_STEPS, N_DAYS, HORIZON = 30, 4, 20, 100, 7"
+SMALL = """
+N_TASKS, N_PAIRS, N_STEPS = 30, 4, 20
+N_DAYS, HORIZON, N_SERIES, N_ROWS = 100, 7, 3, 60
+"""
 
 RESULTS = {
     "probe": lambda m: workbench.probe(m, TASKS),
@@ -182,6 +185,9 @@ def test_a_tutorial_runs_and_keeps_its_pictures(path, tmp_path):
     import nbformat
 
     notebook = nbformat.read(path, as_version=4)
+    if "chronos" in path.stem:
+        with skipped_without_the_hub():
+            workbench.load("chronos:amazon/chronos-2")
     n_pictures = json.dumps(notebook).count('"image/png"')
     (sizes,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
     sizes.source = SMALL

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import torch
-from conftest import Transformer, tiny_model
+from conftest import Transformer, stirred, tiny_model
 from threadpoolctl import OpenBLASController, get_cached_controller, threadpool_limits
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -18,6 +18,7 @@ import workbench
 from workbench.benchmarks.threads import everyday_calls
 from workbench.core import threads
 from workbench.core.threads import MIN_OPERATIONS_FOR_THREADS, one_thread, threads_for
+from workbench.models.activations.store import Store
 
 USERS = 3
 
@@ -136,3 +137,27 @@ def test_training_and_large_passes_keep_the_users_threads(monkeypatch):
     model.predict(*large)
     model.train().requires_grad_()(*small)
     assert seen == [{1}, {USERS}, {USERS}]
+
+
+@pytest.mark.parametrize("rule", ["stationary", "spectral"])
+def test_a_long_collection_is_shared_among_threads_and_changes_no_number(
+    rule, tmp_path, monkeypatch
+):
+    model, seen = stirred(tiny_model(rule)), set()
+    tasks = workbench.TaskSet(prior="noise", n_tasks=27, n_context=12, batch_size=2)
+    forward = type(model).forward
+
+    def noting(self, *task):
+        seen.add((id(self), *sizes()))
+        return forward(self, *task)
+
+    monkeypatch.setattr(type(model), "forward", noting)
+    with model.lock:
+        shared = workbench.collect(model, tasks, "h", store=Store(tmp_path / "shared"))
+    assert [size for own, size in seen if own != id(model)] == [1] * USERS
+    assert sizes() == in_a_new_thread(sizes) == {USERS}
+    torch.set_num_threads(1)
+    seen.clear()
+    alone = workbench.collect(model, tasks, "h", store=Store(tmp_path / "alone"))
+    assert seen == {(id(model), 1)}
+    assert np.array_equal(shared["h"], alone["h"])

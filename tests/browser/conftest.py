@@ -15,7 +15,7 @@ from workbench.dashboard.server import create_app
 from workbench.models import registry
 from workbench.models.checkpoints import save_model
 
-PATIENCE_MS = 150_000
+PATIENCE_MS = 90_000
 WIDE = {"width": 1280, "height": 620}
 """Low, so that only a page's first cards are computed until a test scrolls to others."""
 expect.set_options(timeout=PATIENCE_MS)

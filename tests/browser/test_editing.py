@@ -51,6 +51,7 @@ def test_steering_is_described_truly_at_the_sliders_ends(tab):
     expect(tab.locator(".notices")).to_contain_text("cannot be “-4” here, so it is “-1.5”")
     expect(show(tab, "intervene-steered")).to_contain_text("edited, it is flat")
     press(tab, "Signal's frequency (Hz)", "End")
+    expect(tab.get_by_role("slider", name="Steer by (Hz)")).to_have_attribute("aria-valuemin", "-4")
     press(tab, "Steer by (Hz)", "End")
     expect(note(tab, "intervene-steered")).to_contain_text("The probe has seen only 0.5 to 5 Hz")
     expect(tab.locator("#intervene-steered-view-code")).to_contain_text("by=4.0")

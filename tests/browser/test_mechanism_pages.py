@@ -90,7 +90,7 @@ def test_circuits(tab):
 @pytest.mark.slow
 def test_a_foreign_graphs_inner_nodes_and_edges_can_be_clicked(tab):
     visit(tab, "/circuits?model=forecaster&metric=nll")
-    expect(tab.locator(".notices")).to_contain_text("Output to explain cannot be “nll”")
+    expect(tab.locator(".notices")).to_contain_text("Output to explain cannot be")
     edges = pd.read_csv(download(tab, "circuits-graph-view-csv"))
     inner = edges[edges["source"].str.fullmatch(r"L\dH\d")].iloc[0]
     click_on(tab, marks(tab, "circuits-graph", "edges").nth(int(inner.name)))
@@ -198,8 +198,8 @@ def test_an_analysis_of_the_table_is_found_from_its_tab_and_follows_its_settings
     tab.get_by_role("link", name="Analyses").click()
     tab.get_by_role("link", name="Attribution patching").click()
     choose(tab, "analyses-attribution-model", "yours/2")
-    tab.get_by_label("n_pairs").fill("4")
-    tab.get_by_label("n_pairs").press("Enter")
+    tab.get_by_label("Number of pairs").fill("4")
+    tab.get_by_label("Number of pairs").press("Enter")
     expect(tab).to_have_url(re.compile(r"/analyses/attribution\?model=yours%2F2&n_pairs=4$"))
     expect(tab.locator("#analyses-attribution-result-view-code")).to_contain_text("n_pairs=4")
     is_in_state(tab, "analyses-attribution-result", "ready")

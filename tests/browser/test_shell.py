@@ -192,7 +192,9 @@ def test_compared_maps_have_names_and_one_scale_and_rounding_has_no_colour(tab):
     )
     assert plotted(tab, "intervene-patching", "graph.data[0].zmax") >= 0.1
     choose(tab, "intervene-site", "V")
-    expect(note(tab, "intervene-patching")).to_contain_text(re.compile("The largest.*own v"))
+    expect(note(tab, "intervene-patching")).to_contain_text(
+        re.compile("The largest.*“V” is patched in each layer")
+    )
     first, second = (plotted(tab, "intervene-patching", "graph.data[0].zmax", i) for i in (0, 1))
     table = pd.read_csv(download(tab, "intervene-patching-view-csv"))
     reaches = table["effect"].abs().groupby(table["model"]).max()

@@ -11,6 +11,7 @@ from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.forecasts import m4_sets
 from workbench.benchmarks.plain_chronos import speed
 from workbench.core.statistics import mean_interval
+from workbench.core.words import counted
 from workbench.decoders.loading import load_decoder
 from workbench.interventions.losses import MODEL, LossRises
 from workbench.kernels.exact import Prediction, posterior
@@ -167,7 +168,7 @@ def decoder(settings: Settings) -> Iterator[Measurement]:
         nll["Chronos-2's own forecast"] = np.mean(own.nll(batch.y_query), axis=1)
         for label in nll.columns[2:]:
             least = target if label == next(iter(_DECODERS)) else None
-            yield measured(f"{label}: {peaks} peak(s)", gap_closed(nll, label), "%", least)
+            yield measured(f"{label}: {counted(peaks, 'peak')}", gap_closed(nll, label), "%", least)
 
 
 PARTS = {

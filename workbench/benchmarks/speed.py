@@ -1,5 +1,6 @@
 """The cost of hooks, batched decoding, use of the CPU, and starting up."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from workbench.benchmarks import Measurement, Settings, measured
+from workbench.benchmarks.chronos import CHRONOS_2
 from workbench.benchmarks.decoders import gpytorch_seconds
 from workbench.benchmarks.plain import PlainTwin
 from workbench.benchmarks.resources import timed
@@ -34,6 +36,7 @@ from workbench.paper.evaluation.suites import forecast_test
 from workbench.tasks import TaskSet
 
 _Work = Callable[[], Any]
+_SMALL_PROBE = "probe --n-tasks 30 --n-context 32"
 
 
 def _median_seconds(works: list[_Work], repeats: int) -> list[float]:
@@ -158,7 +161,7 @@ def start_up(settings: Settings) -> Iterator[Measurement]:
     commands = {
         "importing torch": ["-c", "import torch"],
         "workbench discover co2": ["-m", "workbench", "discover", "co2"],
-        "workbench probe, on 60 tasks": ["-m", "workbench", "probe", "--n-tasks", "60"],
+        "workbench probe, on 30 short tasks": ["-m", "workbench", *_SMALL_PROBE.split()],
         "workbench --help": ["-m", "workbench", "--help"],
     }
     run = partial(subprocess.run, check=True, capture_output=True)
@@ -168,11 +171,24 @@ def start_up(settings: Settings) -> Iterator[Measurement]:
         yield measured(name, value, "s")
 
 
+def inspecting(settings: Settings) -> Iterator[Measurement]:
+    """The whole command, with an empty activation store."""
+    shipped = ("dva", "dva-spectral", "dva-series", "dva-table")
+    limits = dict.fromkeys(shipped, 60) | {CHRONOS_2: 900}
+    for name in list(limits)[: settings.size(len(limits), 1)]:
+        with TemporaryDirectory() as folder:
+            command = [sys.executable, "-m", "workbench", "inspect", name]
+            environment = os.environ | {"WORKBENCH_CACHE": folder}
+            run = partial(subprocess.run, check=True, capture_output=True, env=environment)
+            yield measured(name, timed(run, command)[1], "s", at_most=limits[name])
+
+
 PARTS = {
     "hooks": hooks,
     "batched-decoding": batched_decoding,
     "long-series": long_series,
     "matrix-share": matrix_share,
     "start-up": start_up,
+    "inspect": inspecting,
     "threads": default_threads,
 }

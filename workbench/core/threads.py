@@ -6,14 +6,18 @@ take the cores from each other, and every operation waits for a thread that has 
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import NamedTuple
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 from threadpoolctl import OpenBLASController, get_cached_controller
 
 MIN_OPERATIONS_FOR_THREADS = 1e10
 """A few tenths of a second on one core. Below it, one busy core costs more than threads save."""
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 class _Pool(NamedTuple):
@@ -46,6 +50,10 @@ class _Limit:
     @property
     def is_held(self) -> bool:
         return threading.get_ident() in self._holders
+
+    def users_size(self, name: str) -> int:
+        with self._lock:
+            return self._found.get(name) or {pool.name: pool.size for pool in _pools()}[name]
 
     def hold(self) -> None:
         with self._lock:
@@ -100,3 +108,25 @@ def threads_for(operations: float) -> Iterator[None]:
         return
     _LIMIT.release()
     yield
+
+
+def n_threads() -> int:
+    """How many threads the user lets torch have, even inside `one_thread`."""
+    return _LIMIT.users_size("torch")
+
+
+def side_by_side(
+    workers: Sequence[Callable[[_Item], _Result]], items: Iterable[_Item]
+) -> Iterator[_Result]:
+    """A result for each item, in order. Each worker takes one item at a time, on one thread.
+
+    This suits many small pieces of work: no operation waits for another thread, so a busy core
+    takes only its own share.
+    """
+    if len(workers) == 1:
+        yield from map(workers[0], items)
+        return
+    waiting = iter(items)
+    with ThreadPoolExecutor(len(workers)) as pool:
+        while taken := list(islice(waiting, len(workers))):
+            yield from pool.map(lambda work, item: one_thread()(work)(item), workers, taken)

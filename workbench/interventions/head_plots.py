@@ -27,6 +27,15 @@ def _by_series(table: pd.DataFrame) -> dict[object, pd.DataFrame]:
     return dict(list(table.groupby("series")))
 
 
+def _joined(rows: dict[object, pd.DataFrame]) -> list[Trace]:
+    """A line through a forecast's past, whose pattern the dots alone do not show."""
+    context, held = rows.get("context"), rows.get("held out")
+    if context is None or held is None or held["position"].min() <= context["position"].max():
+        return []
+    context, unlisted = context.sort_values("position"), {"showlegend": False, "hoverinfo": "skip"}
+    return [line(context.position, context.y, "context", GREY, width=0.5) | unlisted]
+
+
 def attention_figure(table: pd.DataFrame, x_title: str, note: str) -> go.Figure:
     """A held-out point's custom data is its number as a query."""
     rows = _by_series(table)
@@ -40,6 +49,7 @@ def attention_figure(table: pd.DataFrame, x_title: str, note: str) -> go.Figure:
         dots(held.position, held.y, "held out", GREY, 6, **crosses),
         dots(query.position, query.y, "query", RED, 11, marker={"symbol": "diamond"}),
         line(context.position, context.weight, "weight", BLUE, **filled),
+        *_joined(rows),
     ]
     at = query["position"].iloc[0]
     upright = {"type": "line", "x0": at, "x1": at, "yref": "paper", "y0": 0, "y1": 1}
@@ -62,4 +72,5 @@ def prediction_figure(table: pd.DataFrame, x_title: str, y_title: str, note: str
     ]
     curves = {"intact": ("all heads on", GREEN), "ablated": ("switched off", ORANGE, "dash")}
     traces += [line(rows[name].position, rows[name].y, *look) for name, look in curves.items()]
+    traces += _joined(rows)
     return with_note(with_table(figure(traces, x_title, y_title, _HEIGHT), table), note)

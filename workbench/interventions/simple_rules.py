@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
-from sklearn.linear_model import RidgeCV
 
 from workbench.core.arrays import Array
 from workbench.core.statistics import SMALLEST_SCALE
@@ -111,6 +110,8 @@ def _class_mean(task: Task) -> Array:
 
 
 def _linear(task: Task) -> Array:
+    from sklearn.linear_model import RidgeCV  # too slow to import for every analysis
+
     x, x_query = task.standardised()
     return RidgeCV(_PENALTIES).fit(x, task.z).predict(x_query).reshape(len(x_query), -1)
 

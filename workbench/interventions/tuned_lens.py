@@ -11,9 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.linear_model import RidgeCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from probes.arrays import plain_array
 from probes.results import Result
@@ -114,6 +111,10 @@ def _stored_h(model: Hooked, tasks: TaskSet, progress: Progress) -> Array:
 
 def _translated(fitted_on: Array, h: Array) -> Array:
     """Each layer's H, plus what the later layers are expected to add."""
+    from sklearn.linear_model import RidgeCV  # too slow to import for every analysis
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
     width, translated = h.shape[-1], np.array(h)
     last = fitted_on[:, -1].reshape(-1, width)
     for layer in range(h.shape[1] - 1):

@@ -98,6 +98,10 @@ class Hooked(NamedHooks):
         """The same network without its training: the control for every analysis."""
         raise MissingPart("This model has no untrained twin.")
 
+    def replicas(self, count: int) -> Sequence["Hooked"]:
+        """Up to `count` equal models that threads may run at once. A foreign one is not copied."""
+        return [self]
+
     # Places
 
     @property

@@ -11,29 +11,53 @@ from workbench.dashboard.layout import ANALYSES_PATH
 from workbench.dashboard.page import Page, Shown, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.python import loading, plotted, result_of
-from workbench.interventions.metrics import NUMBER_METRICS
 from workbench.sweeps.analyses import ANALYSES
 from workbench.sweeps.analysis import DATA_FIELDS, Analysis
 
-_INTRO = "Each control is the keyword of the same name, and a blank one keeps its default."
+_INTRO = "A blank control keeps its default. The card's Python shows each one's keyword."
+_LABELS = {
+    "against": "An effect of 1 is the change of",
+    "alpha": "Ridge penalty",
+    "controls": "Run the controls too",
+    "faithfulness": "Faithfulness to reach",
+    "k": "Active features in a row",
+    "kind": "Replace a head by",
+    "max_epochs": "Most epochs",
+    "n_checked": "How many to patch exactly",
+    "n_context": "Points in a task",
+    "n_features": "Number of features",
+    "n_inputs": "Number of inputs",
+    "n_pairs": "Number of pairs",
+    "n_tasks": "Number of tasks",
+    "order": "Remove heads in the order",
+    "other": "Second model",
+    "reverse": "Swap base and donor",
+    "steps": "Training steps",
+    "target": "Block attention to",
+    "targets": "Labels to read",
+    "task": "Prior",
+    "vary": "The two tasks differ in",
+}
+"""Any other field's name is its label."""
 
 
 def _control(catalogue: Catalogue, analysis: type[Analysis], name: str) -> Control:
     default = analysis.model_fields[name].default
+    label = _LABELS.get(name, name.replace("_", " ").capitalize())
     if name == "site":
         is_on_pairs = "vary" in analysis.model_fields
         sites = shared.PATCHED_SITES if is_on_pairs else shared.SITES | shared.PATCHED_SITES
-        return shared.site_choice(catalogue, name, default, sites)
+        return shared.site_choice(catalogue, label, default, sites)
     if name == "metric":  # this page draws its pairs from priors, whose y is a number
-        return Choice(name, name, default, plain(*NUMBER_METRICS))
+        return Choice(name, label, default, shared.METRIC_NAMES)
     if name == "other":
-        return Choice(name, name, None, plain(*catalogue.models), convert=catalogue.models.get)
+        return Choice(name, label, None, plain(*catalogue.models), convert=catalogue.models.get)
     if choices := analysis.choices(name):
-        return Choice(name, name, default, plain(*choices))
+        return Choice(name, label, default, plain(*choices))
     if isinstance(default, bool):
-        return Toggle(name, name, default)
+        return Toggle(name, label, default)
     typed = ",".join(map(str, default)) if isinstance(default, tuple) else str(default)
-    return Text(name, name, None, "" if default is None else typed)
+    return Text(name, label, None, "" if default is None else typed)
 
 
 def _page(catalogue: Catalogue, name: str, analysis: type[Analysis]) -> Page:

@@ -16,10 +16,8 @@ from workbench.dashboard.controls import (
     Button,
     Choice,
     Hidden,
-    Options,
     Settings,
     Slider,
-    plain,
     quoted,
 )
 from workbench.dashboard.page import Click, Download, Group, Page, Shown, View
@@ -28,16 +26,12 @@ from workbench.dashboard.python import drawn, loading, plotted, result_of
 from workbench.interventions.circuits.circuit import Circuit
 from workbench.interventions.circuits.names import INPUT, OUTPUT
 from workbench.interventions.circuits.plots import MAX_READABLE_EDGES
-from workbench.interventions.metrics import NUMBER_METRICS
-from workbench.interventions.pairs import usual_metric
 from workbench.interventions.runs import PatchRun
 from workbench.models.checkpoints import PRETRAINED, fingerprint, shipped
 from workbench.sweeps.analyses import CircuitSearch
 
 _N_SHOWN_PAIRS, _N_SHOWN_CONTEXT, _N_SHOWN_QUERIES = 6, 64, 62
 """Other pairs than the search saw, with enough queries to draw a curve."""
-_USUAL = "usual"
-_METRICS = {"mean": "Mean", "log_std": "Log deviation", "nll": "NLL of held-out points"}
 _READABLE = -0.5
 _SIZE_HELP = (
     f"−1 is one edge, −0.5 at most {MAX_READABLE_EDGES}, 0 the circuit that the search found, and "
@@ -58,7 +52,7 @@ class _Search:
 
     @property
     def _metric(self) -> str:
-        return self.metric or usual_metric(self.vary)
+        return self.metric or shared.default_metric(self.vary, shared.readable_metrics(self.model))
 
     @property
     def call(self) -> Call:
@@ -125,32 +119,18 @@ def _carried(
 
 
 @memoised(256)
-def _can_score(model: str, vary: str, metric: str) -> bool:
-    """Tried on two pairs, since only its output shows whether a model has, say, a deviation."""
+def _can_run(model: str, vary: str) -> bool:
+    """Tried on two pairs, since only a pass shows whether a model takes them."""
     try:
         pairs = interventions.make_pairs(vary=vary, n_pairs=2, n_context=_N_SHOWN_CONTEXT)
-        PatchRun(loaded(model), pairs, [], metric)
+        PatchRun(loaded(model), pairs, [])
     except InputError:
         return False
     return True
 
 
 def _unfit_variations(settings: Settings) -> list[str]:
-    def is_fit(vary: str) -> bool:
-        return any(_can_score(settings["model"], vary, metric) for metric in NUMBER_METRICS)
-
-    return [vary for vary in shared.VARIED if not is_fit(vary)]
-
-
-def _metrics(settings: Settings) -> Options:
-    usual = _METRICS[usual_metric(settings["vary"])]
-    return {_USUAL: f"{usual} (usual here)", **{name: _METRICS[name] for name in NUMBER_METRICS}}
-
-
-def _unfit_metrics(settings: Settings) -> list[str]:
-    model, vary = settings["model"], settings["vary"]
-    meant = {_USUAL: usual_metric(vary), **plain(*NUMBER_METRICS)}
-    return [option for option, metric in meant.items() if not _can_score(model, vary, metric)]
+    return [vary for vary in shared.VARIED if not _can_run(settings["model"], vary)]
 
 
 def _choose_part(click: Click, settings: Settings) -> dict[str, Any]:
@@ -177,15 +157,7 @@ def page(catalogue: Catalogue) -> Page:
             lacking=_unfit_variations,
             resets=anew,
         ),
-        Choice(
-            "metric",
-            "Output to explain",
-            _USUAL,
-            _metrics,
-            lacking=_unfit_metrics,
-            convert=lambda metric: None if metric == _USUAL else metric,
-            resets=anew,
-        ),
+        replace(shared.metric_choice(), label="Output to explain", resets=anew),
         Slider("size", "Size of the circuit", _READABLE, -1, 1, 0.1, help=_SIZE_HELP),
         "What it carries",
         Slider("pair", "Pair to show", 1, 1, _N_SHOWN_PAIRS, 1),

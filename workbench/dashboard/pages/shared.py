@@ -1,6 +1,7 @@
 """What several pages have: controls that offer only what the chosen models have, and names."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 
 import numpy as np
@@ -66,7 +67,7 @@ VARIED = {
     "period": "A pattern's period",
     "shape": "A pattern's shape",
 }
-_METRIC_NAMES = {
+METRIC_NAMES = {
     "mean": "Predicted mean",
     "log_std": "Log of the predicted deviation",
     "nll": "NLL of held-out points",
@@ -122,7 +123,7 @@ def model_choices(catalogue: Catalogue, default: str = DEFAULT_MODEL) -> list[Ch
 
 @memoised(16)
 @torch.no_grad()
-def _readable_metrics(name: str) -> frozenset[str]:
+def readable_metrics(name: str) -> frozenset[str]:
     """A model may predict a mean with no deviation, or both with no density."""
     model, x, found = loaded(name), np.linspace(-1, 1, 32)[None], set()
     y, queries = np.sin(3 * x), model.forecast_points(x[0])[None, :1] if model.is_forecaster else x
@@ -135,18 +136,20 @@ def _readable_metrics(name: str) -> frozenset[str]:
     return frozenset(found)
 
 
+def default_metric(vary: str | None, readable: Collection[str]) -> str:
+    return next((own for own in (usual_metric(vary), "mean") if own in readable), "")
+
+
 def metric_choice() -> Choice:
     """For pairs of numbers, which are all that the pages make."""
 
     def readable(settings: Settings) -> set[str]:
         names = filter(None, (settings["model"], settings.get(COMPARE)))
-        return {metric for name in names for metric in _readable_metrics(name)}
+        return {metric for name in names for metric in readable_metrics(name)}
 
     def options(settings: Settings) -> Options:
-        held = readable(settings)
-        usual = next((own for own in (usual_metric(settings["vary"]), "mean") if own in held), "")
-        named = f"Default: {_METRIC_NAMES.get(usual, 'Raw output')}"
-        return {_DEFAULT_METRIC: named} | {own: _METRIC_NAMES[own] for own in NUMBER_METRICS}
+        usual = default_metric(settings["vary"], readable(settings))
+        return {_DEFAULT_METRIC: f"Default: {METRIC_NAMES.get(usual, 'Raw output')}"} | METRIC_NAMES
 
     def lacking(settings: Settings) -> set[str]:
         without_held_out = set() if settings["vary"] else {"nll"}

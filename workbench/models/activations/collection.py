@@ -19,7 +19,7 @@ from workbench.core.errors import InputError, MissingPart, Setting, unknown
 from workbench.core.files import replacing
 from workbench.core.memory import POINTS_IN_CACHE
 from workbench.core.progress import Progress, in_notebook
-from workbench.core.threads import one_thread
+from workbench.core.threads import n_threads, one_thread, side_by_side
 from workbench.models.activations.identity import store_key
 from workbench.models.activations.power import POWER, PowerPooling
 from workbench.models.activations.store import ColumnBatches, Store
@@ -32,6 +32,8 @@ from workbench.tasks.questions import by_query, query_labels
 UNPOOLED = "none"
 QUERIES = "queries"
 """In place of a pooling: the row of each held-out query."""
+_MIN_BATCHES_FOR_A_THREAD = 4
+"""Fewer would not repay copying the model."""
 _POOLINGS = (*POOLINGS, POWER, UNPOOLED, QUERIES)
 Column = tuple[str, str]
 """A hook name and a pooling."""
@@ -136,12 +138,14 @@ def _run(
     return {column: np.concatenate(values) for column, values in parts.items()}
 
 
-def _read_batch(model: Hooked, batch: Batch, columns: list[Column]) -> dict[Column, Array]:
+def _read_batch(
+    model: Hooked, columns: list[Column], batch: Batch
+) -> tuple[Batch, dict[Column, Array]]:
     pooled = [column for column in columns if column[1] != QUERIES]
     found = read_columns(model, batch.x, batch.y, pooled, batch.periods, batch.n_classes)
     if hooks := [hook for hook, pooling in columns if pooling == QUERIES]:
         found |= {(h, QUERIES): rows for h, rows in _read_queries(model, hooks, batch).items()}
-    return found
+    return batch, found
 
 
 def _unshared(store: Store, *request: Any) -> dict[str, Array]:
@@ -189,8 +193,9 @@ def collect_columns(
     def compute(missing: list[str]) -> ColumnBatches:
         needed = {name: wanted[name] for name in missing if name in wanted}
         n_batches = tasks.n_batches
-        for index, batch in enumerate(tasks.batches()):
-            found = _read_batch(model, batch, list(needed.values()))
+        replicas = model.replicas(min(n_threads(), n_batches // _MIN_BATCHES_FOR_A_THREAD))
+        readers = [partial(_read_batch, one, list(needed.values())) for one in replicas]
+        for index, (batch, found) in enumerate(side_by_side(readers, tasks.batches())):
             rows = {name: extras[name](batch) for name in missing if name not in wanted}
             rows |= {name: found[column] for name, column in needed.items()}
             if group > 1:

@@ -1,5 +1,6 @@
 """The hooked Prior-data Fitted Network."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -101,6 +102,12 @@ class HookedPFN(HeadWeights, Hooked):
     def untrained_twin(self) -> "HookedPFN":
         """This network as it was before its first training step."""
         return self._alike(type(self)(self.cfg))
+
+    def replicas(self, count: int) -> Sequence[Hooked]:
+        with self.lock:
+            if count < 2 or self.is_edited or self.device.type != "cpu":
+                return [self]
+            return [copy.deepcopy(self) for _ in range(count)]
 
     def _alike(self, other: "HookedPFN") -> "HookedPFN":
         other.domain = self.domain
