@@ -34,6 +34,7 @@ function wordsOf({ notes = [], warnings = [], table }) {
 class Slot {
   shown = null;
   #outline = null;
+  #numbers = [];
   #width = 0;
   #frameWidth = 0; // remembered, since asking for it makes the browser lay the page out
   #lastPress = null;
@@ -63,9 +64,12 @@ class Slot {
     this.#frameWidth ||= this.frame.clientWidth;
     this.#width = this.#fittingWidth();
     const outline = outlineOf({ data, layout: { ...layout, width: this.#width } });
-    const isSameFrame = hadFigure && outline === this.#outline && hasFixedScales(shown.figure);
-    this.#outline = outline;
-    if (isSameFrame) return redrawTraces(this.graph, data);
+    const isSameFrame = hadFigure && outline === this.#outline;
+    const numbers = data.map((trace) => JSON.stringify(trace));
+    const isUnchanged = numbers.map((own, index) => own === this.#numbers[index]);
+    [this.#outline, this.#numbers] = [outline, numbers];
+    if (isSameFrame && !isUnchanged.includes(false)) return;
+    if (isSameFrame && hasFixedScales(shown.figure)) return redrawTraces(this.graph, data, isUnchanged);
     const sized = { ...layout, width: this.#width, uirevision: this.card.page.zoomRevision };
     Plotly.react(this.graph, data, sized, GRAPH_CONFIG);
     if (!hadFigure && this.card.view.isClickable) {
@@ -123,13 +127,14 @@ class Slot {
 // Drawing a figure whose axes, legend and colour bars stay as they are. Plotly's `react` would draw
 // all of those again, which takes most of the time of a slider's move.
 
-const NUMBERS = ["x", "y", "z"];
+const NUMBERS = ["x", "y", "z", "customdata"];
 const AT_ONCE = { mode: "immediate", transition: { duration: 0 }, frame: { duration: 0, redraw: false } };
 
 // All of a figure but the numbers of its traces, as text. Take it before Plotly adds to the figure.
 function outlineOf({ data, layout }) {
   const traces = data.map((trace) => Object.entries(trace).filter(([key]) => !NUMBERS.includes(key)));
-  return JSON.stringify([traces, layout]);
+  const isSizeOfEach = (key, value) => key === "size" && typeof value === "object";
+  return JSON.stringify([traces, layout], (key, value) => (isSizeOfEach(key, value) ? null : value));
 }
 
 function hasFixedScales({ data, layout }) {
@@ -143,9 +148,13 @@ function hasFixedScales({ data, layout }) {
 
 // `animate` takes in every trace's new numbers, but draws only those that it is given, and no heat
 // map. Setting a range draws every trace.
-async function redrawTraces(graph, data) {
+async function redrawTraces(graph, data, isUnchanged) {
   const map = data.findIndex((trace) => trace.type === "heatmap");
-  if (map < 0) return Plotly.animate(graph, { data }, AT_ONCE);
+  if (map < 0) {
+    // A line may bound another's fill, so only dots are left as they are.
+    const traces = [...data.keys()].filter((index) => !(isUnchanged[index] && data[index].mode === "markers"));
+    return Plotly.animate(graph, { data: traces.map((index) => data[index]), traces }, AT_ONCE);
+  }
   data.forEach((trace, index) => NUMBERS.forEach((key) => key in trace && (graph.data[index][key] = trace[key])));
   await Plotly.animate(graph, { data: [{}], traces: [map] }, AT_ONCE);
   await Plotly.relayout(graph, { "yaxis.range": [...graph.layout.yaxis.range] });

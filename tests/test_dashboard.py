@@ -11,6 +11,7 @@ import weakref
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import ROOT, stirred, tiny_model
 from hypothesis import assume, given, settings
@@ -162,6 +163,16 @@ def test_uploads_and_browser_sweeps_are_private():
         for lookup in (catalogue.file, catalogue.sweep_folder):
             with pytest.raises(InputError):
                 lookup(guess)
+
+
+def test_an_upload_frees_the_cycles_that_earlier_work_left():
+    column = pd.Series(["a"])
+    column.attrs["cycle"] = column
+    left = weakref.ref(column)
+    gc.collect()  # which makes it old, as a table that was remembered is
+    del column
+    uploads.Uploads().receive("a.csv", b"1\n2", "")
+    assert left() is None
 
 
 def test_a_form_on_another_site_can_send_nothing(app):

@@ -304,3 +304,11 @@ def test_a_finished_sweep_says_what_it_left_out_and_joins_a_list_that_drops_none
     with pytest.raises(InputError) as refusal:
         start(page.settings(raw | {"tasks": []}))
     assert page.worded(refusal.value) == "Choose at least one of the “Tasks”."
+
+
+def test_a_pivot_shows_no_negative_zero():
+    page = sweeps.page(Catalogue())
+    (slot,) = answers.draw(page, page.view("pivot"), page.settings({}))["slots"]
+    cells = {cell for row in slot["table"]["rows"] for cell in row}
+    assert "0.0" in cells
+    assert "-0.0" not in cells

@@ -24,8 +24,8 @@ def test_it_reports_the_planted_heads_and_nothing_of_an_untrained_model(tmp_path
     workbench.register_model("<b>planted", planted_model)
     report = workbench.inspect("<b>planted", CURVES, other=tiny_model(), out=tmp_path / "r.html")
     said = report.table().set_index(["model", "title"])["sentence"]
-    assert said["<b>planted", "Circuit"].endswith("2 head(s): L0H1, L1H0.")
-    assert "Removing 1 head(s), L0H1, raises" in said["<b>planted", "Pruning heads"]
+    assert said["<b>planted", "Circuit"].endswith("2 heads: L0H1, L1H0.")
+    assert "Removing 1 head, L0H1, raises" in said["<b>planted", "Pruning heads"]
     assert "no clear gain" in said["other"].iloc[0]
     assert set(said["other"].iloc[1:]) == {inspection.NO_CLAIM}
     page = (tmp_path / "r.html").read_text()

@@ -135,7 +135,7 @@ def test_heads_are_clicked_and_switched_off(tab, model, n_layers):
     assert same.tolist() == intact.tolist() != without_one.tolist() != without_two.tolist()
     expect(show(tab, "heads-loss")).to_contain_text(f"Removing {first}, L0H1 ")
     expect(show(tab, "heads-knockout")).to_contain_text("Blocking attention")
-    expect(show(tab, "heads-pruning")).to_contain_text("head(s)")
+    expect(show(tab, "heads-pruning")).to_contain_text("Removing")
 
     show(tab, "heads-attention")
     click_on(tab, marks(tab, "heads-attention", "held out").last)

@@ -38,6 +38,8 @@ class Move:
     high: float
     views: list[str]
     """Those that it changes among the cards in a window of `_WINDOW`'s size."""
+    n_steps: int = 30
+    """How far it is moved in the browser, and then back."""
 
     def values(self, seed: int, count: int) -> list[float]:
         """Each is new, so that no answer is a remembered one."""
@@ -49,6 +51,14 @@ MOVES = (
     Move("intervene", "/intervene", "centre", 0.5, 5, ["forecast", "kernel"]),
     Move("intervene", "/intervene", "steer", -1.5, 4, ["steered"]),
 )
+_OF_OTHER_PAGES = (
+    Move("discover", "/discover?level=0.6", "level", 0.5, 0.99, ["forecast"]),
+    Move("geometry", "/geometry", "index", 0, 1999, ["embeddings"]),
+    Move("features", "/features", "factor", 0, 4, ["steering"]),
+    Move("decode", "/decode", "noise", 0.01, 0.5, ["spectra"]),
+    Move("heads", "/heads", "task", 1, 16, ["attention", "prediction"], n_steps=15),
+    Move("circuits", "/circuits?size=-1", "size", -1, 0, ["graph"], n_steps=10),
+)
 _WINDOW = {"width": 1280, "height": 800}
 _WARMING_MOVES = 3
 _PATIENCE_MS = 300_000
@@ -59,9 +69,8 @@ _PAINTED = "await new Promise((done) => requestAnimationFrame(() => setTimeout(d
 _TIME_A_KEY_PRESS = f"""async ([id, key, views]) => {{
     const cards = views.map((view) => document.getElementById(view));
     const thumb = document.querySelector(`#${{id}}-box [role=slider]`);
-    const before = cards.map((card) => card.querySelector("pre").textContent);
-    const isDrawn = (card, i) =>
-        card.matches(".ready") && card.querySelector("pre").textContent !== before[i];
+    const before = workbench.page.controls.values;
+    const isDrawn = (card) => card.matches(".ready") && workbench.page.controls.values !== before;
     const start = performance.now();
     await new Promise((done) => {{
         const watch = new MutationObserver(() => cards.every(isDrawn) && done(watch.disconnect()));
@@ -106,11 +115,15 @@ def _at_the_server(address: str, settings: Settings) -> Iterator[Measurement]:
 
 def _to_the_figure(tab: Any, address: str, settings: Settings) -> Iterator[Measurement]:
     """From a key press on the slider until every figure in view that it changes is painted."""
-    for move in MOVES:
+    for move in MOVES + _OF_OTHER_PAGES:
         tab.goto(address + move.path)
-        tab.wait_for_function(PAGE_IS_READY)
         cards = [f"{move.page}-{view}-view" for view in move.views]
-        keys = (["ArrowRight"] * 30 + ["ArrowLeft"] * 30)[: settings.size(60, 2)]
+        tab.locator(f"#{cards[0]}").scroll_into_view_if_needed()
+        for card in cards:
+            tab.wait_for_selector(f"#{card}.ready", timeout=_PATIENCE_MS)
+        tab.wait_for_function(PAGE_IS_READY, timeout=_PATIENCE_MS)
+        n_steps = settings.size(move.n_steps, 1)
+        keys = ["ArrowRight"] * n_steps + ["ArrowLeft"] * n_steps
         slider = f"{move.page}-{move.key}"
         times = [tab.evaluate(_TIME_A_KEY_PRESS, [slider, key, cards]) for key in keys]
         yield from _spread(f"{move.page}, {move.key}: to the drawn figures", times, 150)

@@ -1,6 +1,7 @@
 """Refusing what cannot fit in memory, and sparing a forward pass its page faults."""
 
 import ctypes
+import gc
 from contextlib import suppress
 
 import numpy as np
@@ -34,6 +35,11 @@ def reuse_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """glibc keeps what each thread has freed, so a server would grow with every thread it uses."""
+    """For a server, after it has read a table.
+
+    pandas leaves cycles of references to large columns, which Python collects by their number and
+    not by their size. And glibc keeps whatever has been freed.
+    """
+    gc.collect()
     with suppress(AttributeError, OSError, TypeError):  # another C library
         ctypes.CDLL(None).malloc_trim(0)

@@ -16,7 +16,7 @@ from plotly.io.json import to_json_plotly
 
 from workbench.core.calls import with_imports
 from workbench.core.errors import InputError, Message, MissingPart
-from workbench.core.plotting.theme import Sketch
+from workbench.core.plotting.theme import Sketch, sketch_of
 from workbench.core.progress import Progress, silent
 from workbench.core.tables import to_csv
 from workbench.core.threads import one_thread
@@ -30,6 +30,8 @@ Answer = dict[str, Any]
 CSV = "CSV"
 _PATIENCE_SECONDS = 0.25
 """How long a request waits for background work before it reports progress instead."""
+_GRACE_SECONDS = 0.03
+"""How much longer it waits once one card is ready, so that a slow card holds up no other."""
 _MAX_TABLE_ROWS = 200
 _MAX_STEM_BYTES = 180
 """File systems take 255 for a whole name."""
@@ -60,9 +62,7 @@ def _sketch_of(content: go.Figure | Drawing) -> Sketch:
     if isinstance(content, Drawing):
         traces, layout = map(dict, content.sketch["data"]), dict(content.sketch["layout"])
         return {"data": list(traces), "layout": layout}
-    layout = content.layout.to_plotly_json()
-    layout.pop("meta", None)
-    return {"data": [trace.to_plotly_json() for trace in content.data], "layout": layout}
+    return sketch_of(content)
 
 
 def _notes(page: Page, shown: Shown) -> list[str]:
@@ -184,6 +184,7 @@ def answer_views(
         if job.finished.wait(max(deadline - time.monotonic(), 0)) and not job.is_cancelled:
             answers[key] = job.result or {"state": "failed", "message": job.error}
             jobs.leave((tab, key))
+            deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
         else:
             answers[key] = _progress_of(job)
     return answers

@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.arrays import Array
-from workbench.core.plotting.theme import Sketch, Trace
-
-_MARGIN = 0.06
-"""Beyond the data at each end of an axis, as a share of their span."""
+from workbench.core.plotting.theme import Sketch, Trace, padded_range
 
 
 def _colour_range(trace: Trace) -> tuple[float, float]:
@@ -52,13 +49,13 @@ def _reached(trace: Trace, letter: str) -> Array:
     return np.concatenate([values, values + above, values - below, foot])
 
 
-def _range(figure: Sketch, axis: str, traces: list[Trace]) -> tuple[float, float] | None:
+def _range(figure: Sketch, axis: str, traces: list[Trace]) -> list[float] | None:
     """None unless the axis is of numbers that ascend, each drawn at its own height."""
     layout = figure["layout"]
     look = layout.get(_key(axis), {})
     if "range" in look:
         low, high = look["range"]
-        return (low, high) if None not in (low, high) and low < high else None
+        return [low, high] if None not in (low, high) and low < high else None
     is_plain = look.get("type", "linear") in ("linear", "log") and "autorange" not in look
     is_stacked = layout.get("barmode") in ("stack", "relative")
     kinds = {trace.get("type", "scatter") for trace in traces}
@@ -75,10 +72,7 @@ def _range(figure: Sketch, axis: str, traces: list[Trace]) -> tuple[float, float
     elif look.get("rangemode") == "tozero":
         values = np.append(values, 0)
     values = values[np.isfinite(values)]
-    if not values.size:
-        return None
-    margin = _MARGIN * np.ptp(values)
-    return values.min() - margin, values.max() + margin
+    return padded_range(values) if values.size else None
 
 
 def _share_axis(figures: list[Sketch], axis: str, traces: list[list[Trace]]) -> None:

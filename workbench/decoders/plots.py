@@ -24,6 +24,7 @@ from workbench.core.plotting.theme import (
     line,
     log_axis,
     panels,
+    steady_range,
     text,
 )
 from workbench.core.statistics import NORMAL_95
@@ -49,24 +50,28 @@ def spectra_figure(
     traces = [line(centres, spectra["true"].density, "true", BLUE, fill="tozeroy")]
     for colour, name in zip(COLOURS[1:], decoded, strict=False):
         traces.append(line(centres, spectra[name].density, text(name), colour, width=1.5))
-    drawn = figure(traces, "frequency (Hz)", "spectral density (y² per Hz)", 300)
+    densities = [own.density for own in spectra.values()]
+    heights = steady_range(spectra["true"].density.max() / 2 or 1, *densities)
+    x = axis("frequency (Hz)", range=centres[[0, -1]].tolist())
+    drawn = figure(traces, x, axis("spectral density (y² per Hz)", range=heights), 300)
     return with_table(drawn, stacked(spectra, "kernel"))
 
 
 def matrices_figure(truth: Stationary, decoded: Stationary) -> go.Figure:
     x = np.linspace(-1, 1, 80)
-    limit = max(truth.total_variance, decoded.total_variance)
+    variances = truth.total_variance, decoded.total_variance
+    limit = steady_range(truth.total_variance / 3 or 1, *variances)[1]
     shared = {"x": x, "y": x, "zmin": -limit, "zmax": limit}
     grams = {"true": truth(x), "decoded": decoded(x)}
     traces = [
         heatmap(grams["true"], "covariance", True, **shared) | {"name": "true"},
         heatmap(grams["decoded"], "decoded", True, xaxis="x2", showscale=False, **shared),
     ]
-    right = axis("x: decoded", domain=[0.54, 1], anchor="y", dtick=1)
+    right = axis("x: decoded", domain=[0.54, 1], anchor="y", dtick=1, range=[-1, 1])
     drawn = figure(
         traces,
-        axis("x: true", domain=[0, 0.46], dtick=1),
-        axis("x′", autorange="reversed"),
+        axis("x: true", domain=[0, 0.46], dtick=1, range=[-1, 1]),
+        axis("x′", range=[1, -1]),
         300,
         xaxis2=right,
     )

@@ -15,6 +15,7 @@ from workbench.core.errors import InputError, Setting, unknown
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.statistics import mean_interval
 from workbench.core.threads import one_thread
+from workbench.core.words import counted
 from workbench.interventions.circuits.names import head_name
 from workbench.interventions.heads import TARGETS, head_scores
 from workbench.interventions.held_out import (
@@ -206,7 +207,7 @@ class Pruning(LossRises):
         doubling = [size for size in sizes if is_clear(size) and self.ratio(size)[0] >= 2]
         size = next(iter(doubling or filter(is_clear, sizes)), sizes[-1])
         first = ", ".join(self.order[: min(size, 3)]) + (" and others" if size > 3 else "")
-        return f"Removing {size} head(s), {first}, {self._beside(size, RANDOM_HEADS)}."
+        return f"Removing {counted(size, 'head')}, {first}, {self._beside(size, RANDOM_HEADS)}."
 
     def plot(self) -> Any:
         from workbench.interventions import plots

@@ -18,6 +18,7 @@ from probes.results import Result
 from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError
 from workbench.core.threads import one_thread
+from workbench.core.words import counted
 from workbench.interventions.places import rows_in_band
 from workbench.interventions.runs import Hook
 from workbench.kernels.spectra import interpolation
@@ -98,7 +99,7 @@ class Stream(Result):
 
     def __repr__(self) -> str:
         layers, tasks, rows, _ = self.rows.shape
-        return f"Stream({layers} layers, {tasks} task(s), {rows} frequencies)"
+        return f"Stream({layers} layers, {counted(tasks, 'task')}, {rows} frequencies)"
 
 
 def _require_same_task(values: Tensor, activation: Tensor, hook: Any) -> Tensor:

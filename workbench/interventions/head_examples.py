@@ -36,6 +36,14 @@ def _has_one_input(pairs: Pairs) -> bool:
     return pairs.x[0, 0].size == 1
 
 
+def _drawn_along_x(pairs: Pairs, *predictions: Array) -> dict[str, Array]:
+    """Every task's x and y, as [task, value]; none if the tasks have several inputs."""
+    if not _has_one_input(pairs):
+        return {}
+    x = np.concatenate([pairs.x, pairs.queries], axis=1)
+    return {"x": x, "y": np.hstack([pairs.base, np.asarray(pairs.base_query), *predictions])}
+
+
 def _series(name: str, position: Array, y: Array, **more: Any) -> pd.DataFrame:
     rows = pd.DataFrame({"series": name, "position": position.ravel(), "y": y, **more})
     return rows.sort_values("position", kind="stable")
@@ -95,7 +103,9 @@ class HeadAttention(Result):
 
         x_title = "x" if _has_one_input(self.pairs) else "distance from the query"
         table, note = self.table(task, query), self.describe(task, query)
-        return head_plots.attention_figure(table, x_title, note)
+        weights = np.pad(self.weights[:, query], ((0, 0), (1, 0)))  # the fill starts at zero
+        ranges = head_plots.shared_ranges(task, weight=weights, **_drawn_along_x(self.pairs))
+        return head_plots.attention_figure(table, x_title, ranges, note)
 
     def _caption(self) -> str:
         return self.describe()
@@ -170,7 +180,9 @@ class AblatedPrediction(Result):
 
         x_title = "x" if self._is_along_x else "held-out rows, in order"
         y_title = "probability of the true class" if self.pairs.n_classes else "y"
-        return head_plots.prediction_figure(self.table(task), x_title, y_title, self.describe(task))
+        drawn = _drawn_along_x(self.pairs, *self.predicted) if self._is_along_x else {}
+        table, ranges = self.table(task), head_plots.shared_ranges(task, **drawn)
+        return head_plots.prediction_figure(table, x_title, y_title, ranges, self.describe(task))
 
     def _caption(self) -> str:
         return self.describe()

@@ -9,6 +9,7 @@ from workbench.core.errors import MissingPart, unknown
 from workbench.core.progress import Progress, in_notebook
 from workbench.core.statistics import mean_interval
 from workbench.core.threads import one_thread
+from workbench.core.words import numbered
 from workbench.interventions.held_out import DEFAULT_TASKS, Tasks, held_out, losses_with
 from workbench.interventions.losses import MODEL, Edited, LossRises
 from workbench.interventions.pairs import Inputs
@@ -88,8 +89,8 @@ class LayerSurgery(LossRises):
             return f"{verb} any one layer adds no clear tenth to the {self.measure}."
         worst = max(costly, key=lows.__getitem__)
         return (
-            f"{verb} a layer adds over a tenth to the {self.measure} at layer(s) "
-            f"{', '.join(map(str, costly))}; at layer {worst} it {self._beside(worst, '')}."
+            f"{verb} a layer adds over a tenth to the {self.measure} at "
+            f"{numbered('layer', costly)}; at layer {worst} it {self._beside(worst, '')}."
         )
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, MissingPart
+from workbench.core.words import counted
 from workbench.series.diagnostics import MAX_SHOWN
 from workbench.series.forecasting import bounds_table, direct_bounds, gaussian_bounds
 from workbench.series.history import History
@@ -47,8 +48,9 @@ class BackTest:
         is_worse = self.error > self.naive_error
         verdict = " Here it does worse than that simple rule." if is_worse else ""
         return (
-            f"From {self.n_origins} earlier origin(s), the same method forecast the next "
-            f"{self.n_points} point(s) with a mean absolute error of {self.error:.3g}, against "
+            f"From {counted(self.n_origins, 'earlier origin')}, the same method forecast the next "
+            f"{counted(self.n_points, 'point')} with a mean absolute error of {self.error:.3g}, "
+            "against "
             f"{self.naive_error:.3g} for {naive}.{verdict} "
             f"Its {100 * level:g}% band held {self.coverage:.0%} of them."
         )

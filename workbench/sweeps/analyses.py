@@ -11,6 +11,7 @@ from probes.splits import MIN_TASKS
 from workbench import interventions
 from workbench.core.calls import Call
 from workbench.core.errors import InputError
+from workbench.core.words import counted, numbered
 from workbench.interventions.circuits.circuit import CIRCUIT
 from workbench.interventions.circuits.circuit import RANDOM as RANDOM_EDGES
 from workbench.interventions.circuits.names import Edge
@@ -156,8 +157,8 @@ class Transfer(_OfLabels):
             return "No layer holds the tasks' labels clearly beyond the untrained twin."
         best, name = clear.loc[clear[score].idxmax()], score.upper().replace("2", "²")
         return (
-            f"A linear probe reads the tasks' labels clearly beyond the twin at layer(s) "
-            f"{', '.join(map(str, clear['layer']))}; best at layer {best['layer']}, "
+            "A linear probe reads the tasks' labels clearly beyond the twin at "
+            f"{numbered('layer', clear['layer'])}; best at layer {best['layer']}, "
             f"with an {name} of {best[score]:.2f}."
         )
 
@@ -358,7 +359,7 @@ class CircuitSearch(_OfAMetric):
             f"{result.size:,} of {result.n_edges:,} edges carry {found.value:.0%} "
             f"[{found.low:.0%}, {found.high:.0%}] of what shuffling the context's y changes, where "
             f"as many random ones carry {result.random:z.0%}. "
-            f"They pass through {len(heads)} head(s){names}."
+            f"They pass through {counted(len(heads), 'head')}{names}."
         )
 
     def call(self, model: Hooked | Call) -> Call:

@@ -20,6 +20,8 @@ RED = "#D55E00"
 INK, DARK_GREY, GREY = "#212529", "#495057", "#868e96"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY)
 SEQUENTIAL, DIVERGING = "Viridis", "RdBu_r"
+_MARGIN = 0.06
+"""Beyond the data at each end of an axis, as a share of their span."""
 _AXIS = {
     "gridcolor": "#f1f3f5",
     "linecolor": "#adb5bd",
@@ -70,6 +72,13 @@ def steady_range(step: float, *values: Any) -> list[float]:
     return [float(low * step), float(high * step)]
 
 
+def padded_range(*values: Any) -> list[float]:
+    """A fixed range that holds them all. A page redraws a figure with fixed axes much faster."""
+    every = np.concatenate([*map(np.ravel, values)])
+    margin = _MARGIN * (np.ptp(every) or 1)
+    return [float(every.min() - margin), float(every.max() + margin)]
+
+
 def log_axis(title: str, **options: Any) -> dict[str, Any]:
     return axis(title, type="log", minorloglabels="none", **options)
 
@@ -82,6 +91,12 @@ def sketch(traces: list[Trace], x: Any, y: Any, height: int = 320, **layout: Any
 
 def figure(traces: list[Trace], x: Any, y: Any, height: int = 320, **layout: Any) -> go.Figure:
     return Figure(sketch(traces, x, y, height, **layout))
+
+
+def sketch_of(drawn: go.Figure) -> Sketch:
+    layout = drawn.layout.to_plotly_json()
+    layout.pop("meta", None)
+    return {"data": [trace.to_plotly_json() for trace in drawn.data], "layout": layout}
 
 
 def panels(

@@ -24,7 +24,7 @@ _LABELS = {
     "kind": "Replace a head by",
     "max_epochs": "Most epochs",
     "n_checked": "How many to patch exactly",
-    "n_context": "Points in a task",
+    "n_context": "Context points",
     "n_features": "Number of features",
     "n_inputs": "Number of inputs",
     "n_pairs": "Number of pairs",

@@ -14,6 +14,7 @@ from workbench.core.errors import InputError, Message, MissingPart, Setting
 from workbench.core.memo import Memo
 from workbench.core.progress import Progress, silent
 from workbench.core.tables import to_csv
+from workbench.core.words import counted
 from workbench.dashboard.controls import MAX_TEXT, distinct
 from workbench.dashboard.page import Shown
 from workbench.dashboard.python import lines, notes_of, showing
@@ -230,7 +231,7 @@ def preview(
 ) -> Shown:
     table = table_of(file, decimal, sheet)
     head = table.preview(_PREVIEW_ROWS).iloc[:, :_PREVIEW_COLUMNS]
-    note = f"{len(table.lines):,} rows and {len(table.names)} column(s)."
+    note = f"{len(table.lines):,} rows and {counted(len(table.names), 'column')}."
     reading = _discovering(SeriesSpec(file, decimal=decimal, sheet=sheet))
     python = lines(reading, f"print(found.x[:{_PREVIEW_ROWS}], found.y[:{_PREVIEW_ROWS}])")
     return Shown(head, python, [note], subject=_subject(SeriesSpec(file)))

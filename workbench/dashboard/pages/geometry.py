@@ -15,10 +15,12 @@ from workbench.core.arrays import Array
 from workbench.core.calls import Call
 from workbench.core.errors import MissingPart
 from workbench.core.memo import memoised
+from workbench.core.plotting.data import figure_data
+from workbench.core.plotting.theme import sketch_of
 from workbench.core.progress import Progress
 from workbench.dashboard.catalogue import Catalogue, loaded
 from workbench.dashboard.controls import Choice, Options, Settings, Slider, plain
-from workbench.dashboard.page import COMPARE, Group, Link, Page, Shown, View
+from workbench.dashboard.page import COMPARE, Drawing, Group, Link, Page, Shown, View
 from workbench.dashboard.pages import own_tasks, shared
 from workbench.dashboard.pages.own_tasks import N_CONTEXT, File, Reading
 from workbench.dashboard.pages.signals import SignalSpec, address_in_explore, build
@@ -96,6 +98,16 @@ def _embedded(
     return layouts.embeddings(loaded(model), tasks, method, sites, embed, progress)
 
 
+@memoised(16)
+def _unmarked(
+    found: layouts.Embeddings, colour: str, names: tuple[tuple[str, str], ...]
+) -> Drawing:
+    """Remembered, so that choosing another task only moves its rings."""
+    titles = dict(names)
+    figure = plots.embeddings_figure(found, colour, list(titles), len(titles), titles)
+    return Drawing(sketch_of(figure), partial(figure_data, figure))
+
+
 def _embeddings(
     model: str,
     task: str | File,
@@ -110,7 +122,9 @@ def _embeddings(
     names = _panels(loaded(model), panels)
     found = _embedded(model, task, reading, method, n_tasks, tuple(names), progress=progress)
     varying = [site for site in names if found.points[site].any()] or list(names)
-    figure = plots.embeddings_figure(found, colour, varying, len(varying), names, index)
+    plain_dots = _unmarked(found, colour, tuple((site, names[site]) for site in varying))
+    traces = [*plain_dots.sketch["data"], *plots.rings(found, varying, index)]
+    figure = plain_dots._replace(sketch=plain_dots.sketch | {"data": traces})
     tasks = reading.tasks(task, n_tasks)
     python = lines(
         model_line(model),

@@ -167,7 +167,7 @@ def pivot(spec: PivotSpec) -> Shown:
     wide = means.table.pivot_table("value", rows, spec.columns, sort=False)
     # The source "model" may head a column beside the column of models.
     wide = wide.rename(columns={axis: f"{spec.columns} = {axis}" for axis in rows})
-    table = wide.round(3).rename_axis(columns=None).reset_index()
+    table = (wide.round(3) + 0.0).rename_axis(columns=None).reset_index()  # −0.0 + 0.0 is 0.0
     return means.shown(table, "print(means.unstack().round(3))")
 
 

@@ -24,6 +24,7 @@ from workbench.core.plotting.theme import (
     figure,
     line,
     log_axis,
+    padded_range,
     panels,
     text,
 )
@@ -234,7 +235,8 @@ def curve_figure(table: pd.DataFrame, size: int, n_edges: int, note: str) -> go.
     found = table[(table["source"] == "circuit") & (table["size"] == size)]
     traces.append(dots(found["size"], found["faithfulness"], "this circuit", INK, 9))
     y = effect_axis(table["faithfulness"].clip(-0.5, 2), "faithfulness")
-    drawn = figure(traces, log_axis(f"edges kept, of {n_edges:,}"), y)
+    x = log_axis(f"edges kept, of {n_edges:,}", range=padded_range(0, np.log10(n_edges)))
+    drawn = figure(traces, x, y)
     return with_note(with_table(drawn, table), note)
 
 

@@ -18,7 +18,7 @@ PHASE_FREQUENCIES = np.linspace(0.7, 4.9, 7)
 _PHASES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Embeddings:
     method: str
     points: dict[str, Array]

@@ -1,14 +1,13 @@
 """Figures of embeddings and of phase invariance."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
 from probes import PhaseInvariance
-from workbench.core.arrays import Array
 from workbench.core.plotting import theme
 from workbench.core.plotting.data import stacked, with_table
 from workbench.core.plotting.theme import (
@@ -26,30 +25,14 @@ from workbench.probing.plots import with_unit
 _METHOD_NAMES = {"pca": "PCA", "tsne": "t-SNE", "umap": "UMAP"}
 
 
-def _scatter(
-    points: Array, values: Array | None, marked: int | None, is_first: bool
-) -> list[Trace]:
-    traces = labelled_dots(points, values, in_legend=is_first)
-    if marked is not None and marked < len(points):
-        ring = {"symbol": "circle-open", "line": {"width": 3}}
-        across, up = points[[marked]].T
-        traces.append(
-            dots(
-                across, up, "chosen", theme.RED, 16, marker=ring, hoverinfo="skip", showlegend=False
-            )
-        )
-    return traces
-
-
 def embeddings_figure(
     found: Embeddings,
     label: str | None,
-    sites: Iterable[str] = "qkvh",
+    sites: Sequence[str] = "qkvh",
     columns: int = 4,
     names: Mapping[str, str] | None = None,
-    marked: int | None = None,
 ) -> go.Figure:
-    """`names` are the sites' titles, and the task `marked` gets a ring."""
+    """`names` are the sites' titles."""
     values = found.labels.get(label or "")
     cells: dict[str, list[Trace]] = {}
     tables = {}
@@ -60,7 +43,7 @@ def embeddings_figure(
         finding = (
             "one point" if not points.any() else "no label" if rho is None else f"ρ = {rho:z.2f}"
         )
-        cells[f"{theme.text(name)}: {finding}"] = _scatter(points, values, marked, not cells)
+        cells[f"{theme.text(name)}: {finding}"] = labelled_dots(points, values, not cells)
         coordinates = {"task": range(len(points)), "x": points[:, 0], "y": points[:, 1]}
         scores = {f"true_{label}": values, "rho": rho if points.any() else None}
         tables[name if names else site] = pd.DataFrame(coordinates | scores)
@@ -68,9 +51,22 @@ def embeddings_figure(
     height = 100 + 200 * math.ceil(len(cells) / columns)
     grid = theme.panels(cells, columns, f"{method} 1", f"{method} 2", height)
     coloured_by(grid, with_unit(label or "") if found.has_units else theme.text(label), values)
-    for update in (grid.update_xaxes, grid.update_yaxes):
-        update(showticklabels=False, ticks="")
+    for x, y, site in zip(grid.select_xaxes(), grid.select_yaxes(), sites, strict=False):
+        for own, drawn in zip((x, y), found.points[site].T, strict=True):
+            own.update(showticklabels=False, ticks="", range=theme.padded_range(drawn))
     return with_table(grid, stacked(tables, "site"))
+
+
+def rings(found: Embeddings, sites: Sequence[str], task: int) -> list[Trace]:
+    """Around one task, in each panel of `embeddings_figure`."""
+    look: Trace = {"marker": {"symbol": "circle-open", "line": {"width": 3}}, "hoverinfo": "skip"}
+    traces = []
+    for panel, site in enumerate(sites, 1):
+        across, up = found.points[site][task : task + 1].T
+        number = panel if panel > 1 else ""
+        axes: Trace = {"xaxis": f"x{number}", "yaxis": f"y{number}", "showlegend": False}
+        traces.append(dots(across, up, "chosen", theme.RED, 16, **look, **axes))
+    return traces
 
 
 def signal_figure(table: pd.DataFrame) -> go.Figure:
