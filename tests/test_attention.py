@@ -160,6 +160,7 @@ def test_a_comparison_of_a_rule_that_the_slides_lack_is_drawn_under_its_own_name
         assert [trace.name for trace in figure.data][:2] == ["DVA", "relevance"]
 
 
+@pytest.mark.slow
 def test_the_feeder_has_its_published_lowest_voltage_and_is_learned():
     pytest.importorskip("pandapower")
     nominal = power_flow.solve_feeder(np.zeros((1, 64)), 0.5).voltages[:, 0]
@@ -171,6 +172,7 @@ def test_the_feeder_has_its_published_lowest_voltage_and_is_learned():
     assert np.abs(found.mean - flows.voltages[:, 200:]).mean() < 1e-3
 
 
+@pytest.mark.slow
 def test_the_power_flow_experiment_scores_every_method(tmp_path):
     pytest.importorskip("pandapower")
     spec = power_flow.PowerFlow(n_context=12, n_query=3, models=["dva-64d-cnn"])

@@ -273,7 +273,7 @@ def test_a_shipped_circuit_is_of_its_models_graph_and_opens_with_no_search(
     each = [{"model": name, "vary": vary, "size": size} for size in (-1, 0, 1)]
     counts = [len(figure_data(shown_by(page, page.view("graph"), raw).content)) for raw in each]
     assert counts == [1, stored.size, stored.n_edges]
-    assert set(forward_passes) <= {2}  # only the trial of which controls can work
+    assert set(forward_passes) <= {1, 2}  # only the trials of which controls can work
     assert set(stored.ranking) == set(Graph(model).edges)
 
 

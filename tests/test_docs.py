@@ -33,12 +33,6 @@ def name_of(page):
     return page.relative_to(ROOT).as_posix()
 
 
-def with_python(page):
-    """Slow if it needs another package's model."""
-    is_slow = re.search("chronos:|botorch", "".join(blocks(page, "python")))
-    return pytest.param(page, id=name_of(page), marks=[pytest.mark.slow] * bool(is_slow))
-
-
 @pytest.fixture
 def folder(page, tmp_path, monkeypatch, rng):
     """With the files that the page shows, and with the kinds of data that it speaks of."""
@@ -69,7 +63,8 @@ def test_every_block_is_of_a_kind_that_is_run(page):
         assert spec.split()[1] in "".join(blocks(page, "(?:sh|python)"))
 
 
-@pytest.mark.parametrize("page", [with_python(page) for page in PAGES if blocks(page, "python")])
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name_of)
 def test_the_python_in_the_docs_runs_and_prints(page, folder, capsys):
     with skipped_without_the_hub():
         exec("\n".join(blocks(page, "python")), {"__name__": "docs"})

@@ -84,6 +84,7 @@ def restored_cache(monkeypatch):
 
 
 @pytest.mark.parametrize("job", [training, collection, sweeping])
+@pytest.mark.slow
 def test_kills_and_a_full_disk_change_no_answer(job, processes, tmp_path, rng):
     job(tmp_path / "warm")
     start = time.monotonic()

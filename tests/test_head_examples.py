@@ -22,7 +22,7 @@ def test_the_weights_are_the_patterns_row_and_the_sentence_names_their_peak(mode
     pattern = model.run_with_cache(pairs.x, pairs.base, pairs.x_query)[1]["pattern", 1]
     for task, query in np.ndindex(3, 5):
         figure, row = found.plot(task, query), pattern[task, 0, query - 5, :20].detach().numpy()
-        _, _, chosen, weights = figure.data
+        chosen, weights = figure.data[2:4]
         assert weights.y == pytest.approx(row[pairs.x[task].argsort()], abs=1e-6)
         assert chosen.x == pairs.x_query[task, query]
         assert f"at x = {pairs.x[task, row.argmax()]:z.2f}." in figure.layout.meta

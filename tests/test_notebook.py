@@ -152,6 +152,7 @@ def test_the_layer_lens_takes_a_users_tasks(model, monkeypatch):
 
 
 @pytest.mark.skipif(not find_chromium(), reason="needs Chromium")
+@pytest.mark.slow
 def test_a_sweep_over_snapshots_is_drawn_by_step_at_a_columns_width(cli, tmp_path):
     spec = {"models": ["dva@30", "dva@300"], "n_tasks": 20, "n_context": 12, "sites": ["h"]}
     table = workbench.sweep(spec | {"controls": ["shuffled labels"]}, tmp_path / "sweep")

@@ -237,7 +237,7 @@ def test_features_files_name_the_autoencoder_and_the_feature(pages):
 def test_geometrys_csvs_hold_its_scores(pages):
     shown = shown_by(pages.geometry, "embeddings", model="yours/tiny", n_tasks="100")
     scores = shown.table().groupby("site", sort=False)["rho"].first()
-    titles = [own.text for own in shown.content.layout.annotations]
+    titles = [own["text"] for own in shown.content.sketch["layout"]["annotations"]]
     assert titles == [f"{site}: ρ = {rho:z.2f}" for site, rho in scores.items()]
     shown = shown_by(pages.geometry, "phase", model="yours/tiny")
     ratio = shown.table()["variance_ratio"].iloc[-1]

@@ -71,6 +71,7 @@ def test_a_misspelt_spec_fails_before_any_work(line, tmp_path, cli):
     assert (status, error.count("\n"), (tmp_path / "out").exists()) == (2, 1, False)
 
 
+@pytest.mark.slow
 def test_processes_and_a_dask_cluster_give_equal_results_for_a_users_task(
     spec, tmp_path, monkeypatch
 ):

@@ -11,6 +11,8 @@ from playwright.sync_api import expect
 
 from browser.driving import card, download, show, visit
 
+pytestmark = pytest.mark.slow
+
 _DROP = """(text) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([text], "dropped.csv"));
@@ -44,7 +46,6 @@ def test_a_file_has_the_length_that_was_typed_just_before_the_click(tab):
     assert "Points to forecast: 9" in download(tab, "discover-forecast-view-svg").read_text()
 
 
-@pytest.mark.slow
 def test_a_sweeps_download_for_a_paper_is_a_page_wide(tab):
     visit(tab, "/sweeps")
     show(tab, "sweeps-bars")

@@ -224,7 +224,7 @@ def test_geometry(tab):
 def test_geometry_takes_an_upload_and_a_point_opens_its_series(tab, tmp_path):
     visit(tab, "/geometry?model=yours/tiny&n_tasks=100")
     table = long_table(30).replace("slow", "<b>slow</b>")
-    upload(tab, tmp_path / "long.csv", table.to_csv(index=False).encode(), "Read", "geometry")
+    upload(tab, tmp_path / "long.csv", table.to_csv(index=False).encode(), "rows from", "geometry")
     plot = tab.locator("#geometry-embeddings-view-graph0")
     expect(plot.locator(".legend")).to_contain_text("<b>slow</b>")
     click_on(tab, plot.locator(".scatterlayer .trace").nth(1).locator(".point").last)

@@ -3,6 +3,7 @@
 import re
 
 import pandas as pd
+import pytest
 from playwright.sync_api import expect
 
 from browser.driving import (
@@ -21,6 +22,8 @@ from browser.driving import (
 from workbench.core.errors import InputError, Setting
 from workbench.dashboard import answers
 from workbench.dashboard.pages import probing
+
+pytestmark = pytest.mark.slow
 
 PRESSING_RETRY_ASKS_AT_ONCE = """async () => {
     const send = window.fetch;

@@ -11,6 +11,8 @@ from browser.driving import card, choose, download, plotted, show, visit
 from workbench.core.paths import cache_root
 from workbench.sweeps.cells import Cell
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_sweep_shows_its_progress_and_resumes_after_a_newer_one(tab, hold):
     visit(tab, "/sweeps?models=yours/tiny&tasks=frequency&sites=h&n_tasks=100&layers=true")

@@ -26,7 +26,7 @@ def test_settings_stay_with_their_file_and_the_file_with_its_tab(tab, tmp_path):
         tab,
         tmp_path / "first.csv",
         first.to_csv(index=False, sep=";", decimal=",").encode(),
-        "Read",
+        "rows from",
     )
     choose(tab, "discover-date_order", "dmy")
     choose(tab, "discover-decimal", "comma")
@@ -47,7 +47,7 @@ def test_settings_stay_with_their_file_and_the_file_with_its_tab(tab, tmp_path):
     expect(tab.locator("#discover-decimal")).to_have_value("comma")
 
     second = pd.DataFrame({"date": dates.strftime("%Y-%m-%d"), "y": wave(6).round(3)})
-    upload(tab, tmp_path / "second.csv", second.to_csv(index=False).encode(), "Read")
+    upload(tab, tmp_path / "second.csv", second.to_csv(index=False).encode(), "rows from")
     expect(findings).to_contain_text("repeats every half year")
     for setting in ("where", "date_order", "decimal"):
         expect(code).not_to_contain_text(f"{setting}=")

@@ -124,7 +124,7 @@ def _embeddings(
     varying = [site for site in names if found.points[site].any()] or list(names)
     plain_dots = _unmarked(found, colour, tuple((site, names[site]) for site in varying))
     traces = [*plain_dots.sketch["data"], *plots.rings(found, varying, index)]
-    figure = plain_dots._replace(sketch=plain_dots.sketch | {"data": traces})
+    figure = Drawing(plain_dots.sketch | {"data": traces}, plain_dots.table)
     tasks = reading.tasks(task, n_tasks)
     python = lines(
         model_line(model),
