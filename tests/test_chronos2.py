@@ -114,7 +114,7 @@ def test_resumed_and_screened_maps_equal_plain_hooks_on_the_package(model):
 
 
 def test_skipping_repeating_and_swapping_equal_a_rearranged_network(name, model):
-    tasks = workbench.TaskSet(prior="seasons", n_context=24)
+    tasks = workbench.TaskSet(prior="seasons", n_context=32)
     blocks = model.module.encoder.block
     for surgery, order in (("skip", [1]), ("repeat", [0, 0, 1]), ("swap", [1, 0])):
         found = interventions.layer_surgery(model, tasks, surgery, n_tasks=3, controls=False)

@@ -192,7 +192,7 @@ def layer_lens(model):
 
 def effective_weights(model):
     weights = interventions.effective_weights(model, X, Y, AHEAD, controls=False).weights
-    step = 0.01 * np.cos(7 * X)
+    step = 0.002 * np.cos(7 * X)  # a longer one crosses a ReLU's kink
     above, below = (model.predict(X, Y + sign * step, AHEAD).mean for sign in (1, -1))
     assert_allclose(2 * weights @ step, above - below, rtol=0.1, atol=1e-5)
 

@@ -307,7 +307,7 @@ LACKING = {
     "mine": {"spectrum"},
     "bare": {"map", "attention", "similarity", "layers", "steered", "spectrum"}
     | {"patching", "ablation", "responses", "lens"},
-    "chronos": {"sites", "attention", "steered", "spectrum", "ablation", "responses", "lens"},
+    "chronos": {"sites", "attention", "steered", "spectrum", "ablation", "responses"},
     "tabpfn": {"spectrum"},
 }
 

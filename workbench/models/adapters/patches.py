@@ -51,6 +51,8 @@ class PatchForecaster(Adapter):
         settings = module.chronos_config
         self.n_heads = module.config.num_heads
         self.quantiles: list[float] = list(settings.quantiles)
+        if not all(0 < level < 1 for level in self.quantiles):
+            raise ValueError("its quantiles must lie between 0 and 1.")
         self.patch_size = settings.input_patch_size
         self._context_length: int = settings.context_length
         self._max_steps = self._context_length
