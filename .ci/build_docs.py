@@ -41,7 +41,6 @@ SETTINGS = {
     "workbench.decoders.base": ["DecoderConfig"],
     "workbench.probing.features.recipe": ["AutoencoderRecipe"],
     "workbench.sweeps.spec": ["SweepSpec"],
-    "workbench.sweeps.analyses": [kind.__name__ for kind in ANALYSES.values()],
 }
 """The classes whose fields are the keys of users' TOML files."""
 
@@ -109,11 +108,12 @@ def is_inherited_from(listed: list[type], kind: type, member: str) -> bool:
 
 def config_keys() -> list[str]:
     parts = ["## Keys of config files\n", "A table of `tasks` is a `TaskSet`, above.\n"]
-    for module, names in SETTINGS.items():
-        for name in names:
-            spec = pkgutil.resolve_name(f"{module}.{name}")
-            parts.append(entry(spec, members=list(spec.model_fields)))
-    return parts
+    specs = [
+        pkgutil.resolve_name(f"{module}.{name}") for module in SETTINGS for name in SETTINGS[module]
+    ]
+    return parts + [
+        entry(spec, members=list(spec.model_fields)) for spec in [*specs, *ANALYSES.values()]
+    ]
 
 
 def reference() -> str:

@@ -159,7 +159,7 @@ def _checksum(body: dict[str, Any]) -> str:
 
 def package_versions() -> dict[str, str]:
     """What a stored result records of the software that made it."""
-    packages = ("pfn-workbench", "torch", "transformer-lens", "numpy", "scikit-learn")
+    packages = ("pfn-workbench", "torch", "numpy", "scikit-learn")
     return {package: metadata.version(package) for package in packages}
 
 
