@@ -300,7 +300,7 @@ def test_a_chronos_config_cannot_name_code(tmp_path):
 def test_a_chronos_config_that_cannot_run_is_refused_on_loading(tmp_path):
     name, path = peers.write("chronos", tmp_path), tmp_path / "chronos/config.json"
     path.write_text(path.read_text().replace("0.9", "9"))
-    with pytest.raises(workbench.InputError, match="no Chronos checkpoint.*quantiles"):
+    with pytest.raises(workbench.InputError, match=r"no Chronos checkpoint.*quantiles"):
         workbench.load(name)
 
 

@@ -45,7 +45,7 @@ def test_a_plain_install_has_whatever_is_imported_outside_an_extra():
         for name in imported - sys.stdlib_module_names
         if not plain & {owner.lower().replace("_", "-") for owner in owners.get(name, [])}
     }
-    assert missing == OF_EXTRAS | {"flask", "werkzeug"}  # Dash's own
+    assert missing == OF_EXTRAS | {"flask", "werkzeug", "pydantic_core"}  # which Dash brings
 
 
 def test_only_lazy_names_adapters_and_plugins_load_by_string():
