@@ -35,3 +35,18 @@ class Result:
         caption = "<br>".join(map(escape, [*self._caption().splitlines(), *self.notes]))
         # The classes keep Jupyter from reading a user's dollar signs as LaTeX.
         return f'<div class="tex2jax_ignore mathjax_ignore"><p>{caption}</p>{table}</div>'
+
+
+class Finding(Result):
+    """A result that can be said in a sentence, which is how it prints."""
+
+    @property
+    def sentence(self) -> str:
+        """The finding in words."""
+        raise NotImplementedError
+
+    def _caption(self) -> str:
+        return self.sentence
+
+    def __repr__(self) -> str:
+        return "\n".join([self.sentence, *self.notes])

@@ -9,10 +9,11 @@ import pandas as pd
 from workbench import interventions
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.forecasts import m4_sets
-from workbench.benchmarks.plain_chronos import speed
+from workbench.benchmarks.plain_chronos import CHRONOS_2, speed
 from workbench.core.statistics import mean_interval
 from workbench.core.words import counted
 from workbench.decoders.loading import load_decoder
+from workbench.interventions.circuits.names import head_name
 from workbench.interventions.losses import MODEL, LossRises
 from workbench.kernels.exact import Prediction, posterior
 from workbench.models.hooked import Hooked
@@ -21,7 +22,6 @@ from workbench.paper.evaluation.comparison import BLIND, TRUE, gap_closed
 from workbench.tasks import TaskSet
 from workbench.tasks.priors.gaussian import blind_kernel
 
-CHRONOS_2 = "chronos:amazon/chronos-2"
 _MODELS = {
     "Chronos-2": CHRONOS_2,
     "Bolt-small": "chronos:amazon/chronos-bolt-small",
@@ -70,7 +70,7 @@ def copying(settings: Settings) -> Iterator[Measurement]:
     for name in list(_MODELS)[-settings.size(3, 1) :]:
         model, scores = loaded(_MODELS[name]), _scores(name, settings)
         heads, table = _top_heads(scores), scores.table()
-        table.index = "L" + table["layer"].astype(str) + "H" + table["head"].astype(str)
+        table.index = list(map(head_name, table["layer"], table["head"]))
         for head, row in table.loc[heads[:_N_NAMED]].iterrows():
             excess = row.copying - row.copying_null, row.copying_low, row.copying_high
             yield measured(f"{name}: {head}, copying over its null", excess)

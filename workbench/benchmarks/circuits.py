@@ -3,10 +3,8 @@
 Times are CPU times, and the controls are off on both sides of each comparison.
 """
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import product
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +12,7 @@ import torch
 from workbench import interventions
 from workbench.benchmarks import Measurement, Settings, measured
 from workbench.benchmarks.planted import PLANTED, planted_model
+from workbench.benchmarks.resources import cpu_timed
 from workbench.core.arrays import Array
 from workbench.interventions.circuits.edges import EdgeRuns
 from workbench.interventions.runs import PatchRun
@@ -25,11 +24,6 @@ _MAX_SHARE_OF_EDGES = 0.15
 _MAX_PATCHED = 1500
 """Of a larger graph, the strongest third of this many are patched, and the rest drawn at random."""
 _SEED = 1
-
-
-def _cpu_timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
-    start = time.process_time()
-    return function(*arguments, **options), max(time.process_time() - start, 1e-9)
 
 
 def planted(settings: Settings) -> Iterator[Measurement]:
@@ -83,10 +77,10 @@ def _edges(settings: Settings, name: str, vary: str, reverse: bool) -> Iterator[
     runs = EdgeRuns(model, pairs, None, reverse)
     plain = runs.gradient()  # it also warms autograd up
     options = {"reverse": reverse, "controls": False}
-    found, quick = _cpu_timed(interventions.edge_attribution, model, pairs, **options)
+    found, quick = cpu_timed(interventions.edge_attribution, model, pairs, **options)
     table = found.table()
     edges, weights = _sample(table["estimate"].to_numpy(), settings.size(_MAX_PATCHED, 12))
-    exact, slow = _cpu_timed(lambda: np.array([runs.exact(edge) for edge in edges]))
+    exact, slow = cpu_timed(lambda: np.array([runs.exact(edge) for edge in edges]))
 
     question = f"{name}, {vary}, reversed" if reverse else f"{name}, {vary}"
     label = f"{question}, {len(edges)} of {len(table)} edges patched"
@@ -130,8 +124,8 @@ def maps(settings: Settings) -> Iterator[Measurement]:
     for name in ("dva", "dva-paper", "dva-spectral")[: settings.size(3, 1)]:
         model = load(name)
         interventions.patch(model, pairs, controls=False)  # warms up
-        full, slow = _cpu_timed(_by_full_passes, model, pairs)
-        table, quick = _cpu_timed(interventions.patching_map, model, pairs, controls=False)
+        full, slow = cpu_timed(_by_full_passes, model, pairs)
+        table, quick = cpu_timed(interventions.patching_map, model, pairs, controls=False)
         yield measured(f"{name}: speed-up of a map of heads", slow / quick, "×", 3)
         difference = (table["effect"] - full).abs().max()
         yield measured(f"{name}: largest difference in effect", difference, at_most=1e-5)

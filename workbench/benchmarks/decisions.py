@@ -6,6 +6,7 @@ import pandas as pd
 
 from workbench import interventions
 from workbench.benchmarks import Measurement, Settings, measured
+from workbench.benchmarks.explanations import Tables
 from workbench.core.statistics import mean_interval
 from workbench.interventions.losses import MODEL
 from workbench.interventions.simple_rules import MEAN
@@ -13,9 +14,7 @@ from workbench.models.registry import load
 from workbench.tasks import TaskSet
 
 
-def decisions(
-    settings: Settings, tables: list[tuple[str, pd.DataFrame, bool]]
-) -> Iterator[Measurement]:
+def decisions(settings: Settings, tables: Tables) -> Iterator[Measurement]:
     """The intervals resample the tables."""
     model, n_tasks, rows = load("dva-table"), settings.size(6, 2), []
     for index, (name, table, has_classes) in enumerate(tables):

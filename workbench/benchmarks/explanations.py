@@ -3,8 +3,7 @@
 Every method gets the table as numbers, and the same fitted model with up to 256 rows.
 """
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import pandas as pd
 import torch
 
 from workbench.benchmarks import Measurement, Settings, measured
+from workbench.benchmarks.resources import cpu_timed
 from workbench.core.arrays import Array
 from workbench.core.errors import missing_extra
 from workbench.core.statistics import mean_interval
@@ -45,11 +45,6 @@ def _fitted(settings: Settings, tables: Tables) -> Iterator[tuple[str, Any, Held
         x, x_query = (pd.DataFrame(reader(part)) for part in (split.x, split.x_query))
         numbers = HeldOutSplit(x, x_query[:_N_EXPLAINED], split.y, split.y_query, has_classes)
         yield name, estimator.fit(x, split.y), numbers
-
-
-def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    start = time.process_time()
-    return function(*arguments), time.process_time() - start
 
 
 def _ours(estimator: Any, split: HeldOutSplit, n_rows: int) -> Array:
@@ -104,11 +99,11 @@ def columns(settings: Settings, tables: Tables) -> Iterator[Measurement]:
         for name, estimator, split in _fitted(settings, tables):
             if not times:  # no method pays for an import
                 _kernel_shap(estimator, split, 1, 1)
-            shares, seconds = _timed(_ours, estimator, split, _N_EXPLAINED)
+            shares, seconds = cpu_timed(_ours, estimator, split, _N_EXPLAINED)
             found, own = {"explain": shares}, {"explain": seconds / len(shares)}
-            own["explain, one row alone"] = _timed(_ours, estimator, split, 1)[1]
+            own["explain, one row alone"] = cpu_timed(_ours, estimator, split, 1)[1]
             for rival, (size, n_rows) in rivals.items():
-                found[rival], seconds = _timed(_kernel_shap, estimator, split, size, n_rows)
+                found[rival], seconds = cpu_timed(_kernel_shap, estimator, split, size, n_rows)
                 own[rival] = seconds / n_rows
             times[name] = own
             areas.append(_deletion_areas(estimator, split, found))

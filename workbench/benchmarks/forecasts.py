@@ -5,7 +5,6 @@ were shaped on the other half, and on other seeds.
 """
 
 import hashlib
-import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ import torch
 
 from workbench.benchmarks import Measurement, Settings, awkward, measured
 from workbench.benchmarks.discovery import Known, known_series
+from workbench.benchmarks.resources import cpu_timed
 from workbench.core.arrays import Array
 from workbench.core.dates import dates_to_days
 from workbench.core.errors import InputError, missing_extra
@@ -145,9 +145,7 @@ def _seconds_of_the_pfn(data: _Set) -> float:
     histories = [History(x, y[:, None], calendar) for x, y in each]
     histories = [history.before(len(history.x)) for history in histories]
     assert all(history.recent for history in histories)
-    start = time.process_time()
-    pfn_bounds(histories, data.futures.shape[1], _LEVEL)
-    return time.process_time() - start
+    return cpu_timed(pfn_bounds, histories, data.futures.shape[1], _LEVEL)[1]
 
 
 def _by_statsforecast(name: str) -> Method:
@@ -256,10 +254,9 @@ def competitions(settings: Settings) -> Iterator[Measurement]:
         forecast(sets[2].take(np.arange(1)))
         for number, data in enumerate(sets):
             settings.progress(f"{method}, {data.name}", number, len(sets))
-            start = time.process_time()
-            bounds = forecast(data)
+            bounds, seconds = cpu_timed(forecast, data)
             if data.period == 12:
-                monthly_seconds[method] += time.process_time() - start
+                monthly_seconds[method] += seconds
             found[method].append(_scored(data, bounds))
     for method, by_set in found.items():
         yield from _summary(method, sets, by_set, found[_REFERENCE])

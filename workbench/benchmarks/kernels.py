@@ -1,6 +1,5 @@
 """The decoded kernel with a lengthscale for each input, beside scikit-learn's fitted one."""
 
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from workbench.benchmarks import Measurement, Settings, measured
+from workbench.benchmarks.resources import cpu_timed
 from workbench.core.arrays import Array
 from workbench.core.statistics import bootstrap, mean_interval
 from workbench.core.threads import one_thread
@@ -71,9 +71,7 @@ def _scores(tasks: TaskSet, settings: Settings) -> pd.DataFrame:
         for name, method in _METHODS.items():
             if not index:
                 method(*task)  # loads the decoders
-            start = time.process_time()
-            found = method(*task)
-            seconds = time.process_time() - start
+            found, seconds = cpu_timed(method, *task)
             rows.append({"method": name, "nll": found.nll(y_query).mean(), "seconds": seconds})
     return pd.DataFrame(rows)
 

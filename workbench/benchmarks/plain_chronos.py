@@ -15,6 +15,7 @@ from workbench.benchmarks.resources import in_fresh_process
 from workbench.core.arrays import Array
 from workbench.interventions.pairs import Pairs
 
+CHRONOS_2 = "chronos:amazon/chronos-2"
 _N_TOP = 10
 _RUN = """
 import time
@@ -81,7 +82,7 @@ def _top(effects: Any) -> set[int]:
 
 def speed(settings: Settings) -> Iterator[Measurement]:
     """Each method has a process of its own, with the default threads."""
-    sizes = {"name": "chronos:amazon/chronos-2", "n_pairs": settings.size(8, 1)}
+    sizes = {"name": CHRONOS_2, "n_pairs": settings.size(8, 1)}
     methods = list(MAPS)[-settings.size(3, 1) :]
     runs: Any = {name: in_fresh_process(_RUN.format(method=name, **sizes)) for name in methods}
     for name, run in runs.items():

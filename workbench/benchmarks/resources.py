@@ -27,6 +27,15 @@ def timed(
     return result, time.perf_counter() - start
 
 
+def cpu_timed(
+    function: Callable[..., _Result], *arguments: Any, **options: Any
+) -> tuple[_Result, float]:
+    """A busy machine distorts CPU time far less than the clock's. It is never zero."""
+    start = time.process_time()
+    result = function(*arguments, **options)
+    return result, max(time.process_time() - start, 1e-9)
+
+
 def in_fresh_process(code: str) -> dict[str, float]:
     """Run `code`, which may fill the dict `result`; returns that and `peak_bytes`."""
     command = [sys.executable, "-c", f"result = {{}}\n{code}\n{_REPORT_PEAK}"]

@@ -44,7 +44,7 @@ X_LAWS: dict[str, Callable[[Rng, int], Array]] = {
 }
 """Lognormal; half in one clump; seven observing seasons; twelve distinct values."""
 Predict = Callable[[Array, Array, Array], Prediction]
-_MOST_EXCESS_NLL = 0.35
+_MAX_EXCESS_NLL = 0.35
 _N_CROWDED, _N_QUERY, _NOISE_STD = 100, 50, 0.1
 _QUERY_PLACES = {"near the data": slice(_N_QUERY), "anywhere": slice(_N_QUERY, None)}
 
@@ -132,7 +132,7 @@ def crowded_x(settings: Settings) -> Iterator[Measurement]:
     for law, place, level, nll in _percentiles(methods, settings.size(200, 2), settings):
         most = nll["dva"]
         if level != "median" and law != "tied":
-            most = min(most, nll["true GP"] + _MOST_EXCESS_NLL)
+            most = min(most, nll["true GP"] + _MAX_EXCESS_NLL)
         for name, value in nll.items():
             label = f"{law} x, queries {place}, {level} NLL: {name}"
             yield measured(label, value, "nats", at_most=most if name == FLAGSHIP else None)

@@ -1,11 +1,11 @@
 """A sweep's speed against the plain way, and collection's memory."""
 
 import os
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from tempfile import TemporaryDirectory
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from probes import split_tasks
 from probes.ridge import ALPHAS
 from workbench.benchmarks import Measurement, Settings, measured
-from workbench.benchmarks.resources import in_fresh_process
+from workbench.benchmarks.resources import cpu_timed, in_fresh_process
 from workbench.core.arrays import Array
 from workbench.models.checkpoints import load
 from workbench.models.pfn.model import HookedPFN
@@ -77,19 +77,17 @@ def _race(settings: Settings, sites: tuple[str, ...]) -> Iterator[Measurement]:
     spec = {"tasks": names, "sites": sites, "layers": layers, "controls": [], **size}
     hooks = {cell: model.hook_at(*cell) for cell in product(sites, layers)}
 
-    start = time.process_time()
-    plain = {
-        task: plain_scores(model, TaskSet.parse({"prior": task, **size}), list(hooks.values()))
-        for task in names
-    }
-    plain_seconds = time.process_time() - start
+    def plain_loop() -> dict[str, Any]:
+        sets = {task: TaskSet.parse({"prior": task, **size}) for task in names}
+        return {task: plain_scores(model, own, [*hooks.values()]) for task, own in sets.items()}
+
+    plain, plain_seconds = cpu_timed(plain_loop)
 
     seconds = []
     with TemporaryDirectory() as folder, patch.dict(os.environ, WORKBENCH_CACHE=folder):
         for out in ("first", "again"):
-            start = time.process_time()
-            table = sweep(spec, f"{folder}/{out}", progress=settings.progress)
-            seconds.append(time.process_time() - start)
+            table, taken = cpu_timed(sweep, spec, f"{folder}/{out}", progress=settings.progress)
+            seconds.append(taken)
 
     gaps = [
         abs(row.r2 - plain[row.task][hooks[row.site, row.layer]])

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.benchmarks import Measurement, Settings, decisions, explanations, measured
+from workbench.benchmarks.explanations import Tables
 from workbench.benchmarks.kernels import kernels
 from workbench.core.errors import InputError, Setting
 from workbench.core.files import read_text
@@ -30,7 +31,7 @@ from workbench.tasks import TaskSet
 _TASKS = ("regression", "classification")
 
 
-def _tables(settings: Settings) -> list[tuple[str, pd.DataFrame, bool]]:
+def _tables(settings: Settings) -> Tables:
     if settings.data is None:
         raise InputError("Name a folder of tables, with an index.json, in ", Setting("data"))
     folder = settings.data / "tables" if (settings.data / "tables").is_dir() else settings.data

@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 
 _FILES = ("circuit.json", "edges.csv", "curve.csv", "graph.html", "curve.html")
 _MAX_EDGES_SHOWN = 15
+_METRIC = (
+    "mean, log_std or nll; for classes, logit_diff or log_loss. By default log_std for noise, "
+    "bandwidth and outliers, and otherwise the mean or the logit difference."
+)
 _OTHER_ANALYSES = "Or another of those that `workbench analyse` lists."
 
 
@@ -99,13 +103,12 @@ def circuit(
         str | None,
         typer.Option(
             help="What a pair differs in: frequency (the default), noise, bandwidth, phase, "
-            "outlier or relevance. With --data: a label, a column, window or labels (the default)."
+            "outlier, relevance, period or shape. With --data: a label, a column, window or labels "
+            "(the default)."
         ),
     ] = None,
     task: Annotated[str | None, typer.Option(help="The prior; by default one that suits.")] = None,
-    metric: Annotated[
-        str | None, typer.Option(help="mean, log_std or nll; by default what --vary moves most.")
-    ] = None,
+    metric: Annotated[str | None, typer.Option(help=_METRIC)] = None,
     analysis: Annotated[str, typer.Option(help=_OTHER_ANALYSES)] = "circuit",
     faithfulness: Annotated[
         float, typer.Option(help="The share of the effect that a circuit must carry.")

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from itertools import chain, count
-from typing import Any
+from typing import Any, TypeVar
 
 import dash_mantine_components as dmc
 from dash import dcc, html
@@ -18,6 +18,7 @@ Options = Mapping[str, str]
 Changes = dict[str, Any]
 """New values of controls, by key."""
 Props = dict[str, Any]
+_Record = TypeVar("_Record")
 MAX_TEXT = 200
 _MAX_CHOSEN = 40
 _MAX_QUOTED = 40
@@ -80,6 +81,10 @@ class Settings:
     def get(self, key: str) -> Any:
         """None if the page has no such control."""
         return self[key] if key in self.controls else None
+
+    def as_a(self, kind: type[_Record]) -> _Record:
+        """A dataclass whose fields are named after controls."""
+        return kind(**{own.name: self[own.name] for own in fields(kind)})  # type: ignore[arg-type]
 
     def changed(self, changes: Changes) -> "Settings":
         return Settings(self.controls, {**self.raw, **changes})

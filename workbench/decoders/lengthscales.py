@@ -11,6 +11,7 @@ from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.core.progress import Progress, silent
 from workbench.decoders.base import MAX_POINTS, Decoder, DecoderConfig, Loss, Stored, pick
+from workbench.decoders.streams import layers_read
 from workbench.decoders.windows import MAX_POINTS_TO_FACTOR, thin
 from workbench.kernels.decoded import DecodedKernel
 from workbench.kernels.families import ARD, ZERO, SpectralMixture
@@ -19,7 +20,6 @@ from workbench.models.activations.collection import collect_columns
 from workbench.models.hooked import Hooked
 from workbench.tasks import Batch, TaskSet
 
-_LAYERS_READ = 3
 _TASKS_PER_STEP = 96
 _IDLE_OVER_NOISE = 5.0
 """An idle input's lengthscale is learned as one whose effect is this far below the noise."""
@@ -50,8 +50,7 @@ class LengthscaleDecoder(Decoder):
         if cfg.features == "periodogram":
             raise InputError("The architecture 'lengthscales' has no periodogram control.")
         hooks = self.model.layer_hooks("inputs")
-        ends = {math.ceil(len(hooks) * (end + 1) / _LAYERS_READ) for end in range(_LAYERS_READ)}
-        self.hooks = [hooks[end - 1] for end in sorted(ends)]
+        self.hooks = [hooks[layer] for layer in layers_read(len(hooks))]
         n_features, width = len(self.hooks) * self.model.cfg.d_model + 2, cfg.width
         self.register_buffer("feature_mean", torch.zeros(n_features))
         self.register_buffer("feature_std", torch.ones(n_features))

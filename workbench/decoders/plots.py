@@ -17,6 +17,7 @@ from workbench.core.plotting.theme import (
     Trace,
     axis,
     band,
+    bars,
     dots,
     error_bars,
     figure,
@@ -124,13 +125,8 @@ def gap_figure(table: pd.DataFrame) -> go.Figure:
     """Columns peaks, method, value, low and high."""
     traces = []
     for method, own in table.groupby("method", sort=False):
-        bars = {
-            "type": "bar",
-            "name": text(method),
-            "x": own.peaks.tolist(),
-            "y": own.value.to_numpy(),
-        }
-        traces.append(bars | {"error_y": error_bars(own.value, own.low, own.high)})
+        spread = error_bars(own.value, own.low, own.high)
+        traces.append(bars(own.peaks, own.value, text(method), error_y=spread))
     y = axis("NLL gap closed (%)", zeroline=True, zerolinecolor=INK, zerolinewidth=1)
     return with_table(figure(traces, axis("spectral peaks", type="category"), y), table)
 

@@ -21,14 +21,18 @@ _OFFSETS_HZ = (-0.05, 0.0, 0.05)
 _ABOVE_BAND_HZ = np.arange(20, 48, 0.5)
 
 
+def layers_read(n_layers: int) -> list[int]:
+    """The last layer, and two others spread before it."""
+    ends = range(1, _LAYERS_READ + 1)
+    return sorted({math.ceil(n_layers * end / _LAYERS_READ) - 1 for end in ends})
+
+
 class StreamReader:
-    """The frequency stream after the last layer, and after two others spread before it."""
+    """The frequency stream after each of `layers_read`."""
 
     def __init__(self, model: HookedPFN) -> None:
         self.model = model
-        count = model.cfg.n_layers
-        ends = range(1, _LAYERS_READ + 1)
-        self.layers = sorted({math.ceil(count * end / _LAYERS_READ) - 1 for end in ends})
+        self.layers = layers_read(model.n_layers)
         self.hooks = [model.hook_at("spectrum", layer) for layer in self.layers]
         self.width = len(self.layers) * model.cfg.d_spectrum
         self.column = "spectrum-" + "-".join(map(str, self.layers))

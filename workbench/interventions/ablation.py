@@ -31,7 +31,7 @@ from workbench.interventions.held_out import (
 from workbench.interventions.losses import MODEL, Edited, LossRises
 from workbench.interventions.pairs import Pairs
 from workbench.interventions.patching import place_table
-from workbench.interventions.places import Heads, head_mask, named_heads
+from workbench.interventions.places import Heads, checked_heads, head_mask, named_heads
 from workbench.interventions.runs import BaseRuns, Edit, Edits, on_twin, recorded_with_graph
 from workbench.kernels.spectra import standardise
 from workbench.models.hooked import Hooked
@@ -153,7 +153,7 @@ def ablate(
     """
     model = as_model(model)
     every = every_head(model)
-    names = [head_name(at, h) for at, own in named_heads(model, heads).items() for h in own]
+    names = checked_heads(model, heads)
     pairs = held_out(model, tasks, n_tasks, seed)
     check_kind(kind, pairs)
     others, rng = [name for name in every if name not in names], np.random.default_rng(seed)
@@ -240,7 +240,7 @@ def prune_heads(
             raise unknown("order", order, ORDERS)
         ranked_on, pairs = in_two_parts(model, tasks, n_tasks, seed)
     else:
-        named_heads(model, order)
+        checked_heads(model, order)
         pairs = held_out(model, tasks, n_tasks, seed)
     check_kind(kind, pairs)
     names = _in_order(model, ranked_on, order, kind) if isinstance(order, str) else list(order)

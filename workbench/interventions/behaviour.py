@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from probes.results import Result
+from probes.results import Finding
 from workbench.core.arrays import Array
 from workbench.core.errors import MissingPart, unknown
 from workbench.core.progress import Progress, in_notebook
@@ -53,7 +53,7 @@ def _correlation(both: Array, first: Array, second: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RuleComparison(Result):
+class RuleComparison(Finding):
     """A model's predictions beside those of simple rules. Each array is [task, query, channel]."""
 
     measure: str
@@ -174,12 +174,6 @@ class RuleComparison(Result):
         if not self.by_layer:
             raise MissingPart("This model has no output head to apply to an earlier layer.")
         return plots.rules_by_layer_figure(self.layers())
-
-    def _caption(self) -> str:
-        return self.sentence
-
-    def __repr__(self) -> str:
-        return "\n".join([self.sentence, *self.notes])
 
 
 def _nudged(pairs: Pairs, seed: int) -> Array:

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 import probes
-from probes.results import Result
+from probes.results import Finding
 from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, MissingPart, unknown
 from workbench.core.memo import memoised
@@ -96,7 +96,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Steered(Result):
+class Steered(Finding):
     """One signal through the model, as it is and edited."""
 
     before: Outcome
@@ -136,9 +136,6 @@ class Steered(Result):
         if self.before.spectrum is None or self.after.spectrum is None:
             raise MissingPart("The density decoder reads dva alone; choose that model to see this.")
         return plots.steered_spectrum_figure(self.before.spectrum, self.after.spectrum)
-
-    def __repr__(self) -> str:
-        return "\n".join([self.sentence, *self.notes])
 
 
 class FrequencyEditor:

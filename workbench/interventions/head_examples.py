@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from probes.arrays import plain_array
-from probes.results import Result
+from probes.results import Finding
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Setting
 from workbench.core.statistics import SMALLEST_SCALE
@@ -19,7 +19,7 @@ from workbench.interventions.circuits.names import head_name
 from workbench.interventions.heads import attention_on_points
 from workbench.interventions.held_out import DEFAULT_TASKS, Tasks, held_out, loss_name, losses
 from workbench.interventions.pairs import Pairs
-from workbench.interventions.places import named_heads
+from workbench.interventions.places import checked_heads, named_heads
 from workbench.interventions.runs import Edits, run_edited
 from workbench.models.registry import Model, as_model
 
@@ -50,7 +50,7 @@ def _series(name: str, position: Array, y: Array, **more: Any) -> pd.DataFrame:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HeadAttention(Result):
+class HeadAttention(Finding):
     """One head's attention from each held-out point to each point of its task's context."""
 
     head: str
@@ -107,10 +107,9 @@ class HeadAttention(Result):
         ranges = head_plots.shared_ranges(task, weight=weights, **_drawn_along_x(self.pairs))
         return head_plots.attention_figure(table, x_title, ranges, note)
 
-    def _caption(self) -> str:
-        return self.describe()
-
-    def __repr__(self) -> str:
+    @property
+    def sentence(self) -> str:
+        """`describe`, of the first task."""
         return self.describe()
 
 
@@ -128,7 +127,7 @@ def head_attention(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AblatedPrediction(Result):
+class AblatedPrediction(Finding):
     """Each task's prediction as it is, and without some heads."""
 
     heads: tuple[str, ...]
@@ -184,10 +183,9 @@ class AblatedPrediction(Result):
         table, ranges = self.table(task), head_plots.shared_ranges(task, **drawn)
         return head_plots.prediction_figure(table, x_title, y_title, ranges, self.describe(task))
 
-    def _caption(self) -> str:
-        return self.describe()
-
-    def __repr__(self) -> str:
+    @property
+    def sentence(self) -> str:
+        """`describe`, of the first task."""
         return self.describe()
 
 
@@ -204,7 +202,7 @@ def ablated_prediction(
 ) -> AblatedPrediction:
     """The predictions that `ablate` scores with the same arguments, to look at one by one."""
     model = as_model(model)
-    names = [head_name(at, h) for at, own in named_heads(model, heads).items() for h in own]
+    names = checked_heads(model, heads)
     pairs = held_out(model, tasks, n_tasks, seed)
     check_kind(kind, pairs)
 

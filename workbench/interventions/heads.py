@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from probes.arrays import plain_array
-from probes.results import Result
+from probes.results import Finding
 from workbench.core.arrays import Array
 from workbench.core.errors import MissingPart, unknown
 from workbench.core.statistics import SMALLEST_SCALE, mean_interval
@@ -160,7 +160,7 @@ def attention_on_points(model: Hooked, pairs: Pairs, layer: int, head: int) -> A
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HeadScores(Result):
+class HeadScores(Finding):
     """How much of each head's attention goes to each target, beyond what even attention gives."""
 
     scores: dict[tuple[str, str], Array]
@@ -225,12 +225,6 @@ class HeadScores(Result):
         from workbench.interventions import plots
 
         return plots.head_scores_figure(self.table(), self.targets, self.sentence)
-
-    def _caption(self) -> str:
-        return self.sentence
-
-    def __repr__(self) -> str:
-        return "\n".join([self.sentence, *self.notes])
 
 
 @one_thread()

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from probes.results import Result
+from probes.results import Finding
 from workbench.core.arrays import Array
 from workbench.core.statistics import bootstrap, mean_interval
 from workbench.interventions.held_out import loss_name, losses_with
@@ -21,7 +21,7 @@ Edited = dict[tuple[str, Any], Array]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LossRises(Result):
+class LossRises(Finding):
     """A subclass says what its edits are, and reads them in a sentence."""
 
     edit: ClassVar[str]
@@ -85,18 +85,7 @@ class LossRises(Result):
         how = "clearly more than" if low > 0 else "less than" if high < 0 else "not clearly unlike"
         return f"{words}, which is {how} the {other.mean():.3g} of {control}"
 
-    @property
-    def sentence(self) -> str:
-        """The finding in words."""
-        raise NotImplementedError
-
     def plot(self) -> Any:
         from workbench.interventions import plots
 
         return plots.rises_figure(self.table(), self.edit, self.measure, self.sentence)
-
-    def _caption(self) -> str:
-        return self.sentence
-
-    def __repr__(self) -> str:
-        return "\n".join([self.sentence, *self.notes])

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, MissingPart, unknown
+from workbench.interventions.circuits.names import head_name
 from workbench.interventions.pairs import Pairs
 from workbench.models.hooked import Hooked
 from workbench.models.sites import row_axis
@@ -113,6 +114,12 @@ def named_heads(model: Hooked, names: Sequence[str]) -> dict[int, list[int]]:
     if not by_layer:
         raise InputError("The list of heads is empty.")
     return by_layer
+
+
+def checked_heads(model: Hooked, names: Sequence[str]) -> list[str]:
+    """Each once, by layer."""
+    by_layer = named_heads(model, names)
+    return [head_name(layer, head) for layer, heads in by_layer.items() for head in heads]
 
 
 def head_mask(model: Hooked, hook: str, heads: Heads, activation: Tensor) -> Tensor:

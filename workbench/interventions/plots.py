@@ -17,6 +17,7 @@ from workbench.core.plotting.theme import (
     ORANGE,
     Trace,
     axis,
+    bars,
     dots,
     error_bars,
     figure,
@@ -43,11 +44,6 @@ _METHOD_COLOURS = {"model": BLUE, "twin": GREY, "Richardson": ORANGE, "conjugate
 _SHOWN_POWER, _MARGIN = 0.98, 1.3
 """The frequency axis ends this factor beyond the frequency that has this share below it."""
 _MIN_SHOWN_HZ = 6
-
-
-def bars(x: Any, y: Any, name: str, colour: Any, **options: Any) -> Trace:
-    data = {"x": np.asarray(x), "y": np.asarray(y), "name": name}
-    return {"type": "bar", "marker": {"color": colour}, **data, **options}
 
 
 def effect_axis(values: Any, title: str = "normalised effect") -> dict[str, Any]:

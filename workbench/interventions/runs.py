@@ -156,9 +156,8 @@ class PatchRun:
         self.model, self.pairs = model, pairs_for(model, pairs)
         donor_out, self.donated = recorded(model, self.pairs.donor_inputs, hooks)
         record = recorded_with_graph if with_graph else recorded
-        streams = [
-            hook.replace("attn.hook_z", "hook_resid_pre") for hook in hooks
-        ]  # to resume from
+        # Edited runs resume from the stream before each layer.
+        streams = [hook.replace("attn.hook_z", "hook_resid_pre") for hook in hooks]
         wanted = dict.fromkeys([*hooks, *filter(model.has_hook, streams)])
         self.base_out, self._traced = record(model, self.pairs.base_inputs, wanted)
         self.original = {hook: value.detach() for hook, value in self._traced.items()}

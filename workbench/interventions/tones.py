@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from probes.arrays import plain_array
-from probes.results import Result
+from probes.results import Finding
 from workbench.core.arrays import Array, as_finite
 from workbench.core.errors import InputError, MissingPart, Setting
 from workbench.core.statistics import mean_interval
@@ -28,7 +28,7 @@ _MAX_LISTED = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ToneSweep(Result):
+class ToneSweep(Finding):
     """The amplitude that a forecast keeps of each tone: 1 if all, and 0 if none."""
 
     frequencies: Array
@@ -68,12 +68,6 @@ class ToneSweep(Result):
         from workbench.interventions import plots
 
         return plots.tones_figure(self.table(), self.patch_size, self.sentence)
-
-    def _caption(self) -> str:
-        return self.sentence
-
-    def __repr__(self) -> str:
-        return "\n".join([self.sentence, *self.notes])
 
 
 def _strongest(forecasts: Array) -> Array:

@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 
 from probes.arrays import plain_array
-from probes.results import Result
+from probes.results import Finding
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Setting
 from workbench.core.progress import Progress, in_notebook
@@ -39,7 +39,7 @@ _MAX_SHARE_OF_THE_MEAN = 0.95
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TunedLens(Result):
+class TunedLens(Finding):
     """The loss of the prediction that each layer would give, on tasks that no lens has seen."""
 
     measure: str
@@ -87,12 +87,6 @@ class TunedLens(Result):
 
         return plots.tuned_lens_figure(self.table(), self.measure, self.sentence)
 
-    def _caption(self) -> str:
-        return self.sentence
-
-    def __repr__(self) -> str:
-        return "\n".join([self.sentence, *self.notes])
-
 
 @torch.no_grad()
 def _each_h(model: Hooked, batch: Batch) -> Array:
@@ -104,9 +98,8 @@ def _each_h(model: Hooked, batch: Batch) -> Array:
 def _stored_h(model: Hooked, tasks: TaskSet, progress: Progress) -> Array:
     """[task, layer, row, ..., d_model]"""
     name = "h-of-each-layer.held-out"
-    return collect_columns(model, tasks, [], {name: partial(_each_h, model)}, None, progress)[0][
-        name
-    ]
+    found, _ = collect_columns(model, tasks, [], {name: partial(_each_h, model)}, None, progress)
+    return found[name]
 
 
 def _translated(fitted_on: Array, h: Array) -> Array:

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from workbench.core.columns import ColumnNames
 from workbench.core.plotting.data import stacked, with_table
-from workbench.core.plotting.theme import COLOURS, axis, band, figure, line, text
+from workbench.core.plotting.theme import COLOURS, axis, band, bars, figure, line, text
 from workbench.kernels.families import SpectralMixture
 from workbench.kernels.spectra import density
 
@@ -44,16 +44,11 @@ def kernel_figure(
 
 def lengthscales_figure(table: pd.DataFrame, names: ColumnNames | None) -> go.Figure:
     """A bar of relevance for each input, since lengthscales in different units do not compare."""
-    bars = {
-        "type": "bar",
-        "x": table.input,
-        "y": table.relevance,
-        "text": [f"ℓ = {lengthscale:.3g}" for lengthscale in table.lengthscale],
-        "marker": {"color": COLOURS[0]},
-    }
+    lengthscales = [f"ℓ = {lengthscale:.3g}" for lengthscale in table.lengthscale]
+    trace = bars(table.input, table.relevance, "relevance", COLOURS[0], text=lengthscales)
     labels = [text(name) for name in names or table.input]
     inputs = axis("input", tickvals=table.input, ticktext=labels)
-    return with_table(figure([bars], inputs, "share of the variance"), table)
+    return with_table(figure([trace], inputs, "share of the variance"), table)
 
 
 def prediction_figure(table: pd.DataFrame) -> go.Figure:

@@ -101,9 +101,8 @@ def _estimator(method: str, has_classes: bool) -> Any:
 def held_out_scores(method: str, split: HeldOutSplit) -> dict[str, float]:
     start, truth = time.perf_counter(), split.y_query
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", ConvergenceWarning
-        )  # an idle input's lengthscale has no end
+        # An idle input's lengthscale grows without end.
+        warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "Found unknown categories")
         fitted = _estimator(method, split.has_classes).fit(split.x, split.y)
         if split.has_classes:

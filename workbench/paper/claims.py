@@ -37,7 +37,7 @@ def _with_causes(claims: Iterable[Claim]) -> list[dict[str, object]]:
 @item("reproduction", "What reproduces")
 def reproduction(run: Run) -> Table:
     """Each quantitative claim of the kernel paper and the slides. Square brackets hold 95%
-    intervals, and verdicts follow fixed rules, which the manual's Reproduction page gives."""
+    intervals, and verdicts follow fixed rules, which the manual's "What reproduces" gives."""
     papers = [*probe_claims(run), *decoder_claims(run)]
     # The causes were worked out for the shipped models, which the slides' rows always use.
     rows = list(map(asdict, papers)) if run.options.model else _with_causes(papers)

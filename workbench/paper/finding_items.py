@@ -15,6 +15,7 @@ from workbench.core.plotting.theme import (
     PINK,
     Trace,
     axis,
+    bars,
     error_bars,
     figure,
     line,
@@ -22,7 +23,7 @@ from workbench.core.plotting.theme import (
     text,
 )
 from workbench.interventions.erasing import NOTHING
-from workbench.interventions.plots import bars, effect_axis, head_map_figure
+from workbench.interventions.plots import effect_axis, head_map_figure
 from workbench.models.hooked import Hooked
 from workbench.paper import finding_results as results
 from workbench.paper.finding_results import SPECTRAL

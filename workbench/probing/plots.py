@@ -131,9 +131,8 @@ def score_bars_figure(table: pd.DataFrame, along: str, by: str) -> go.Figure:
     traces = []
     for name, own in table.groupby(by, sort=False):
         scores = _scores(own)[0]
-        bars = _interval(own, scores)
-        data = {"x": [theme.text(v) for v in own[along]], "y": scores.to_numpy(), "error_y": bars}
-        traces.append({"type": "bar", "name": theme.text(name), **data})
+        labels = [theme.text(value) for value in own[along]]
+        traces.append(theme.bars(labels, scores, theme.text(name), error_y=_interval(own, scores)))
     drawn = figure(traces, axis(along, type="category"), _scores(table)[1], showlegend=True)
     return with_table(drawn, table)
 

@@ -16,12 +16,12 @@ from workbench.core.plotting.theme import (
     INK,
     ORANGE,
     band,
+    bars,
     dots,
     figure,
     line,
     log_axis,
 )
-from workbench.interventions.plots import bars
 from workbench.series.diagnostics import MAX_SHOWN, shown_rows
 
 _MAX_DOTS = 1000

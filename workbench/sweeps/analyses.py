@@ -241,7 +241,9 @@ class Ablation(_OnPairs):
 
 class _OfAMetric(_OnPairs):
     metric: str | None = None
-    """What is read from the output; by default, what the pairs' difference moves most."""
+    """What is read from the output. By default the deviation for noise, bandwidth and outliers,
+    and otherwise the mean, or for classes the logit difference.
+    """
 
     def on_pairs(self, function: Callable[..., Any], model: Hooked | Call, **more: Any) -> Call:
         options = given(**more, metric=self.metric, controls=self.controls)
@@ -319,10 +321,7 @@ class Paths(_OfAMetric):
     """The effect of the donor's value at one node, when it may travel along one path alone."""
 
     title = "Path patching"
-    path: Annotated[Names, Field(min_length=2)] = (
-        "M0",
-        "output",
-    )
+    path: Annotated[Names, Field(min_length=2)] = ("M0", "output")
     """Nodes with commas between them, as in L0H1,M2,output."""
 
     def call(self, model: Hooked | Call) -> Call:

@@ -8,7 +8,17 @@ import plotly.graph_objects as go
 from workbench.core.errors import InputError
 from workbench.core.plotting.data import with_note, with_table
 from workbench.core.plotting.layout import combine
-from workbench.core.plotting.theme import COLOURS, INK, Trace, axis, error_bars, figure, line, text
+from workbench.core.plotting.theme import (
+    COLOURS,
+    INK,
+    Trace,
+    axis,
+    bars,
+    error_bars,
+    figure,
+    line,
+    text,
+)
 from workbench.probing.plots import r2_axis
 from workbench.sweeps.scores import (
     DEFAULT,
@@ -52,8 +62,7 @@ def bars_figure(table: pd.DataFrame, along: list[str], by: str, title: str) -> g
     lines = pd.DataFrame({setting: _labels(table, [setting]) for setting in along})
     ticks, traces = lines.agg("<br>".join, axis=1), []
     for name, own in table.groupby(_labels(table, [by]), sort=False):
-        data = {"x": ticks[own.index].tolist(), "y": own["value"].to_numpy()}
-        traces.append({"type": "bar", "name": name, **data, "error_y": _interval(own)})
+        traces.append(bars(ticks[own.index], own["value"], name, error_y=_interval(own)))
     x = axis(", ".join(along), type="category")
     return with_table(figure(traces, x, _value_axis(title, table), showlegend=True), table)
 
@@ -62,8 +71,8 @@ def _rows_figure(table: pd.DataFrame, along: list[str], by: str, title: str) -> 
     """The same bars lying down, where any number of long labels fit in one column of a paper."""
     ticks, traces = _labels(table, along), []
     for name, own in table.groupby(_labels(table, [by]), sort=False):
-        data = {"y": ticks[own.index].tolist(), "x": own["value"].to_numpy(), "orientation": "h"}
-        traces.append({"type": "bar", "name": name, **data, "error_x": _interval(own)})
+        lying: Trace = {"orientation": "h", "error_x": _interval(own)}
+        traces.append(bars(own["value"], ticks[own.index], name, **lying))
     y = axis("", type="category", autorange="reversed", dtick=1)
     height = _AXIS_PX + ticks.nunique() * max(_BAR_PX * len(traces), _ROW_PX)
     drawn = figure(traces, _value_axis(title, table), y, height, showlegend=len(traces) > 1)

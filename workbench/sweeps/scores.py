@@ -62,9 +62,8 @@ class Scores:
         if "target" not in self.table:
             return self.table
         is_summed_up = self.table["target"].isin(["all", DEFAULT])
-        has_sum = is_summed_up.groupby([self.table["analysis"], self.table["task"]]).transform(
-            "any"
-        )
+        by_task = is_summed_up.groupby([self.table["analysis"], self.table["task"]])
+        has_sum = by_task.transform("any")
         return self.table[is_summed_up | ~has_sum]
 
     def varying(self, table: pd.DataFrame, without: Sequence[str]) -> list[str]:

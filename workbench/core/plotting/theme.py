@@ -124,6 +124,13 @@ def dots(x: Any, y: Any, name: str, colour: Any = INK, size: float = 5, **option
     return {"type": "scatter", "mode": "markers", "marker": marker, **data, **options}
 
 
+def bars(x: Any, y: Any, name: str, colour: Any = None, **options: Any) -> Trace:
+    """Without a colour, it takes the next of the theme's."""
+    data = {"x": np.asarray(x), "y": np.asarray(y), "name": name}
+    marker = {} if colour is None else {"marker": {"color": colour}}
+    return {"type": "bar", **marker, **data, **options}
+
+
 def band(x: Any, low: Any, high: Any, name: str, colour: str) -> list[Trace]:
     quiet: Trace = {"width": 0, "showlegend": False, "hoverinfo": "skip", "legendgroup": name}
     fill: Trace = {

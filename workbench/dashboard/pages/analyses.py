@@ -12,7 +12,7 @@ from workbench.dashboard.page import Page, Shown, View
 from workbench.dashboard.pages import shared
 from workbench.dashboard.python import loading, plotted, result_of
 from workbench.sweeps.analyses import ANALYSES
-from workbench.sweeps.analysis import DATA_FIELDS, Analysis
+from workbench.sweeps.analysis import DATA_FIELDS, Analysis, given
 
 _INTRO = "A blank control keeps its default. The card's Python shows each one's keyword."
 _LABELS = {
@@ -21,7 +21,7 @@ _LABELS = {
     "controls": "Run the controls too",
     "faithfulness": "Faithfulness to reach",
     "k": "Active features in a row",
-    "kind": "Replace a head by",
+    "kind": "Replace a head's output by",
     "max_epochs": "Most epochs",
     "n_checked": "How many to patch exactly",
     "n_context": "Context points",
@@ -62,8 +62,7 @@ def _control(catalogue: Catalogue, analysis: type[Analysis], name: str) -> Contr
 
 def _page(catalogue: Catalogue, name: str, analysis: type[Analysis]) -> Page:
     def card(model: str, progress: Progress, **settings: Any) -> Shown:
-        given = {key: value for key, value in settings.items() if value is not None}
-        call = analysis.parse(given, analysis.title).call(loading(model))
+        call = analysis.parse(given(**settings), analysis.title).call(loading(model))
         return plotted(call, progress, [getattr(result_of(call, progress), "sentence", "")])
 
     # A browser never names a path: its own files go to the pages that take uploads.

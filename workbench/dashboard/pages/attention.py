@@ -97,7 +97,7 @@ def page(catalogue: Catalogue) -> Page:
             "localisation",
             "Attention against distance",
             "A local rule starts high and falls. These small models began with equal Q and K, "
-            "which makes either rule local; the manual's Attention page has the other start too.",
+            "which makes either rule local; the manual's findings have the other start too.",
             _shipped("attention", "localisation"),
             keywords=("n_inputs", "layer"),
         ),

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -67,10 +67,6 @@ class _Conditions(Text):
         return " ".join("'" + own.replace("'", "'\"'\"'") + "'" for own in conditions)
 
 
-def _spec(settings: Settings) -> series.SeriesSpec:
-    return series.SeriesSpec(**{own.name: settings[own.name] for own in fields(series.SeriesSpec)})
-
-
 def _files(catalogue: Catalogue, settings: Settings) -> Options:
     return {**EXAMPLES, **catalogue.upload_names(settings, "file")}
 
@@ -87,7 +83,7 @@ def _time_parts(settings: Settings) -> Options:
 def _members(settings: Settings) -> Options:
     if not settings["group"]:
         return {}
-    return plain(*series.members_of(_spec(settings.changed({"member": None}))))
+    return plain(*series.members_of(settings.changed({"member": None}).as_a(series.SeriesSpec)))
 
 
 def _unused(*reasons: tuple[str, bool, str]) -> Callable[[Settings], str | None]:
@@ -155,7 +151,7 @@ def _reading_controls() -> list[object]:
 
 def _in_explore(catalogue: Catalogue, settings: Settings) -> str | None:
     """The series as it was analysed: with its rows combined, and as logarithms if so modelled."""
-    found = series.discovery_of(_spec(settings))
+    found = series.discovery_of(settings.as_a(series.SeriesSpec))
     if found.fit is None:
         return None
     return address_in_explore(catalogue, found.x, found.y[0] if found.y.ndim > 1 else found.y)

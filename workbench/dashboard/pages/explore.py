@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import fields
 from functools import partial
 
 from workbench.dashboard.catalogue import Catalogue
@@ -44,7 +43,7 @@ _NEW_POINTS = ("edits",)
 
 
 def _edit(click: Click, settings: Settings) -> Changes:
-    spec = SignalSpec(**{own.name: settings[own.name] for own in fields(SignalSpec)})
+    spec = settings.as_a(SignalSpec)
     return {"edits": spell(edits_after_click(spec, click.x, click.y, click.trace == "context"))}
 
 

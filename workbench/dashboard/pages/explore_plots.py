@@ -8,7 +8,18 @@ import pandas as pd
 from workbench.core.arrays import Array
 from workbench.core.plotting import theme
 from workbench.core.plotting.data import grid_table, stacked
-from workbench.core.plotting.theme import BLUE, GREY, INK, ORANGE, axis, dots, heatmap, line, sketch
+from workbench.core.plotting.theme import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    axis,
+    bars,
+    dots,
+    heatmap,
+    line,
+    sketch,
+)
 from workbench.dashboard.page import Drawing
 from workbench.dashboard.pages.signals import MIN_POINTS
 
@@ -113,8 +124,7 @@ def weights_figure(
     """Bars for the first set of weights and markers for the rest, under the prediction."""
     (name, own), *references = weights.items()
     at_query = np.interp(query, grid, mean)
-    bars = {"type": "bar", "x": x, "y": own, "name": name, "width": 0.018}
-    traces = [bars | {"marker": {"color": ORANGE}, "hoverinfo": "skip"}]
+    traces = [bars(x, own, name, ORANGE, width=0.018, hoverinfo="skip")]
     for (label, values), symbol in zip(references, ("circle-open", "x-thin-open"), strict=False):
         traces.append(dots(x, values, label, INK, 6, marker={"symbol": symbol}, hoverinfo="skip"))
     traces += [

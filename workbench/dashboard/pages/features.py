@@ -108,7 +108,7 @@ def _fidelity(chosen: _Chosen, progress: Progress) -> Shown:
 
 
 def _own_report(settings: Settings) -> _Chosen:
-    return _Chosen(**vars(Reading.of(settings)), autoencoder=settings["autoencoder"], source=None)
+    return _Chosen(**vars(settings.as_a(Reading)), autoencoder=settings["autoencoder"], source=None)
 
 
 def _features(settings: Settings) -> Options:

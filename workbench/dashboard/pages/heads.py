@@ -25,7 +25,7 @@ from workbench.dashboard.controls import (
 )
 from workbench.dashboard.page import Click, Group, Page, Shown, View
 from workbench.dashboard.pages import held_out, shared
-from workbench.dashboard.pages.held_out import Trial, trial_of
+from workbench.dashboard.pages.held_out import Trial
 from workbench.dashboard.python import drawn, plotted, result_of
 from workbench.interventions.circuits.names import head_name, node_of
 from workbench.interventions.head_examples import AblatedPrediction, HeadAttention
@@ -33,7 +33,6 @@ from workbench.interventions.head_examples import AblatedPrediction, HeadAttenti
 _NEEDED = "needed"
 _MAP_HEIGHT = 270
 """Low, so that the cards which a click changes are in view below it."""
-_KINDS = {"mean": "Its mean over the tasks", "zero": "Zero"}
 _ORDERS = {"needed": "The most needed first", "idle": "The most idle first"}
 
 
@@ -126,7 +125,7 @@ def _choose_query(click: Click, settings: Settings) -> Changes:
 def _keep_off(settings: Settings) -> Changes:
     if _without_heads(settings):
         return {}
-    chosen = _Chosen(**vars(trial_of(settings)), head=settings["head"])
+    chosen = settings.as_a(_Chosen)
     return {"off": chosen.with_others(settings["off"], silent)}
 
 
@@ -142,12 +141,14 @@ def page(catalogue: Catalogue) -> Page:
             unused=_without_heads,
         ),
         Slider("task", "Task to show", 1, 1, 32, 1, limits=lambda own: (1, own["n_tasks"])),
-        Slider("query", "Query", 1, 1, 48, 1, limits=lambda own: (1, trial_of(own).tasks.n_query)),
+        Slider(
+            "query", "Query", 1, 1, 48, 1, limits=lambda own: (1, own.as_a(Trial).tasks.n_query)
+        ),
         "Switching off",
         Button("keep", "Keep this head off", _keep_off, is_main=True),
         Choices("off", "Heads kept off", (), _heads, unused=_without_heads),
         Button("restore", "Switch those on again", lambda settings: {"off": []}),
-        Choice("kind", "Replace a head's output by", "mean", _KINDS),
+        shared.ablation_choice(),
         Choice("order", "Order of pruning", "needed", _ORDERS),
         Toggle("everywhere", "Block attention in every head", True),
         "Measured on",

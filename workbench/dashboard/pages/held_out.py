@@ -42,10 +42,6 @@ class Trial:
         return Call(analysis, loading(self.model), rebuilding(self.tasks), **options)
 
 
-def trial_of(settings: Settings) -> Trial:
-    return Trial(*(settings[key] for key in ("model", "prior", "n_context", "n_tasks")))
-
-
 def _priors(settings: Settings) -> Options:
     is_table = usual_tasks(loaded(settings["model"])).prior == "table"
     return {_USUAL: "Tables" if is_table else "Noisy curves", **_SERIES}

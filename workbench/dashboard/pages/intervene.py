@@ -23,7 +23,6 @@ _UNRELATED = "unrelated"
 _VARIED = {**shared.VARIED, _UNRELATED: "Everything"}
 _TARGETS = {"donor": "The model on the donor", "gp": "The exact GP"}
 _MAX_STEERING_HZ = 4.0
-_ABLATIONS = {"mean": "Its mean", "zero": "Zero"}
 _NO_GP_TARGET: dict[str | None, str] = {
     None: "The exact GP needs pairs that differ in one thing.",
     **dict.fromkeys(("phase", "outlier"), "These pairs share one kernel, and so one exact GP."),
@@ -193,7 +192,7 @@ def page(catalogue: Catalogue) -> Page:
         Toggle("erase", "Erase frequency (LEACE)", False, unused=_steering_unused),
         "Ablation, subspaces, unrelated pairs",
         shared.task_choice("frequency"),
-        Choice("kind", "Replace a head by", "mean", _ABLATIONS),
+        shared.ablation_choice(),
         Toggle("learned", "Add learned subspaces (slow)", False),
     ]
     views = [

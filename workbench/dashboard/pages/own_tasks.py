@@ -49,10 +49,6 @@ class Reading:
     group: str | None
     window: int | None
 
-    @classmethod
-    def of(cls, settings: Settings) -> "Reading":
-        return cls(**{own.name: settings[own.name] for own in fields(cls)})
-
     def probing(self, task: str | File, n_tasks: int | None, **settings: Any) -> Probe:
         if not isinstance(task, File):
             return Probe.parse(
@@ -74,7 +70,7 @@ class Reading:
 
 def tasks_of(settings: Settings) -> TaskSet:
     """Those of a page whose controls are `task` and `n_tasks`."""
-    return result_of(Reading.of(settings).tasks(settings["task"], settings["n_tasks"]))
+    return result_of(settings.as_a(Reading).tasks(settings["task"], settings["n_tasks"]))
 
 
 def _source(catalogue: Catalogue, key: str | None) -> str | File | None:

@@ -233,5 +233,10 @@ def task_choice(default: str) -> Choice:
     return Choice("task", "Task", default, priors())
 
 
+def ablation_choice() -> Choice:
+    kinds = {"mean": "Its mean over the tasks", "zero": "Zero"}
+    return Choice("kind", "Replace a head's output by", "mean", kinds)
+
+
 def size_choice() -> Choice:
     return Choice("n_tasks", "Number of tasks", "300", plain(100, 300, 1000, 2000), convert=int)

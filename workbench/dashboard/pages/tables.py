@@ -1,6 +1,6 @@
 """Tables: held-out scores on a user's table, and the reasons for one row's prediction."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -58,10 +58,6 @@ class TableSpec:
     target: str | None
     n_context: int
 
-    @classmethod
-    def of(cls, settings: Settings) -> "TableSpec":
-        return cls(**{own.name: settings[own.name] for own in fields(cls)})
-
     def evaluation(self) -> Call:
         chosen = given(y=self.y, target=self.target, n_context=self.n_context)
         return Call(evaluate_table, _data(self.table), **chosen)
@@ -113,7 +109,7 @@ def page(catalogue: Catalogue) -> Page:
         return plain(*read_cases(_data(settings["table"])).names)
 
     def rows(settings: Settings) -> Options:
-        return plain(*TableSpec.of(settings).held_out())
+        return plain(*settings.as_a(TableSpec).held_out())
 
     of_the_file = ("y", "target", "row")
     sidebar = [

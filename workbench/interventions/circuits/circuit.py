@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import PositiveInt, model_validator
 
-from probes.results import Result
+from probes.results import Finding
 from workbench.core.errors import InputError, unknown
 from workbench.core.files import read_versioned, versioned_json, write_versioned
 from workbench.core.specs import Spec
@@ -35,7 +35,7 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Circuit(Result):
+class Circuit(Finding):
     """The first `size` edges of a ranking of the whole graph."""
 
     size: int
@@ -170,12 +170,6 @@ class Circuit(Result):
     def save(self, path: str | Path) -> None:
         """Write a JSON file that `load_circuit` opens."""
         write_versioned(Path(path), _KIND, self._body(), _VERSION)
-
-    def _caption(self) -> str:
-        return self.sentence
-
-    def __repr__(self) -> str:
-        return "\n".join([self.sentence, *self.notes])
 
     @property
     def sentence(self) -> str:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from probes.arrays import plain_array
-from probes.results import Result
+from probes.results import Finding
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.core.threads import one_thread
@@ -27,7 +27,7 @@ _CUT = "donor, with it cut"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Carried(Result):
+class Carried(Finding):
     """What one node or edge passes on, for the base and for the donor."""
 
     name: str
@@ -57,9 +57,6 @@ class Carried(Result):
         from workbench.interventions.circuits import plots
 
         return plots.carried_figure(self.table(), self.name, self.metric, self.sentence)
-
-    def __repr__(self) -> str:
-        return self.sentence
 
 
 def _edges_of(graph: Graph, name: str) -> list[int]:

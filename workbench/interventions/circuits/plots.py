@@ -20,6 +20,7 @@ from workbench.core.plotting.theme import (
     Trace,
     axis,
     band,
+    bars,
     dots,
     figure,
     line,
@@ -37,7 +38,7 @@ from workbench.interventions.circuits.names import (
     Node,
     node_of,
 )
-from workbench.interventions.plots import bars, effect_axis
+from workbench.interventions.plots import effect_axis
 
 _MAX_EDGES_DRAWN = 400
 _MAX_TICKS = 8

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupShuffleSplit
 
-from probes.results import Result
+from probes.results import Finding
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError, Setting, unknown
 from workbench.core.threads import one_thread
@@ -93,7 +93,7 @@ def _for_baselines(X: pd.DataFrame, like: pd.DataFrame) -> pd.DataFrame:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TableEvaluation(Result):
+class TableEvaluation(Finding):
     """A table's training rows and held-out rows, with the estimator that is fitted to the first."""
 
     estimator: TableRegressor | TableClassifier
@@ -111,9 +111,6 @@ class TableEvaluation(Result):
             f"{self.y.name!r} is predicted as a {kind}. Every method is fitted to "
             f"{len(self.y):,} rows, and scored on {len(self.y_held_out):,} others."
         )
-
-    def _caption(self) -> str:
-        return self.sentence
 
     @cached_property
     def _scores(self) -> pd.DataFrame:
@@ -157,13 +154,15 @@ class TableEvaluation(Result):
 def _has_classes(y: pd.Series, target: str | None) -> bool:
     is_number = y.dtype.kind == "f"
     if y.dtype.kind == "M" or (target == "number" and not is_number):
-        raise InputError(f"{y.name!r} holds no numbers to predict. Choose another ", Setting("y"))
+        raise InputError(
+            f"{y.name!r} holds no numbers to predict. Choose another ", Setting("y"), "."
+        )
     # A file does not tell integers from floats.
     values = pd.to_numeric(y, downcast="integer") if is_number else y
     has_classes = target == "class" if target else holds_classes(values.to_numpy())
     if has_classes and (n_classes := y.nunique()) > MAX_CLASSES:
         limit = f"{y.name!r} has {n_classes:,} classes; the limit is {MAX_CLASSES}."
-        raise InputError(f"{limit} Choose another ", Setting("y"))
+        raise InputError(f"{limit} Choose another ", Setting("y"), ".")
     return has_classes
 
 

@@ -9,8 +9,18 @@ import plotly.graph_objects as go
 
 from workbench.core.plotting.data import with_note, with_table
 from workbench.core.plotting.layout import combine
-from workbench.core.plotting.theme import BLUE, GREY, RED, axis, band, dots, figure, line, text
-from workbench.interventions.plots import bars
+from workbench.core.plotting.theme import (
+    BLUE,
+    GREY,
+    RED,
+    axis,
+    band,
+    bars,
+    dots,
+    figure,
+    line,
+    text,
+)
 
 OVERVIEW = ("columns", "rows", "column deletion", "row deletion")
 MAX_BARS = 12

@@ -315,9 +315,9 @@ def collect_rows(
 ) -> Array:
     """[task, row, width], memory-mapped. A second call reads them from the store."""
     name = f"{hook}.held-out"
-    return collect_columns(
-        model, tasks, [], {name: partial(_held_out_rows, model, hook)}, store, progress
-    )[0][name]
+    derived = {name: partial(_held_out_rows, model, hook)}
+    found, _ = collect_columns(model, tasks, [], derived, store, progress)
+    return found[name]
 
 
 def all_rows(model: Hooked, tasks: TaskSet, hook: str, progress: Progress = in_notebook) -> Array:

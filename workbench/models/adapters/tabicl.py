@@ -119,9 +119,8 @@ class _TabICLPreprocessing(Preprocessing):
         return sum(map(len, self.copy.ensemble_generator_.ensemble_configs_.values()))
 
     def class_numbers(self) -> Array:
-        return np.concatenate([*self.copy.ensemble_generator_.class_shuffles_.values()])[
-            self.member
-        ]
+        shuffles = self.copy.ensemble_generator_.class_shuffles_.values()
+        return np.concatenate([*shuffles])[self.member]
 
     def sources(self) -> list[int]:
         """A DataFrame's categories come first, and its dates are dropped."""

@@ -19,6 +19,7 @@ from workbench.core.plotting.theme import (
     SKY,
     Trace,
     axis,
+    bars,
     dots,
     error_bars,
     figure,
@@ -83,7 +84,7 @@ def localisation_figure(
 def theorem_figure(table: pd.DataFrame) -> go.Figure:
     labels = table["n_inputs"].astype(str) + "-D<br>" + table["weights"]
     traces = [
-        {"type": "bar", "name": name, "x": labels[own.index].tolist(), "y": own["error"].to_numpy()}
+        bars(labels[own.index], own["error"], name)
         for name, own in table.groupby("formula", sort=False)
     ]
     drawn = figure(traces, axis("inputs, and weights", type="category"), "total variation")
@@ -138,16 +139,11 @@ def backbones_figure(scores: pd.DataFrame, column: str, title: str) -> go.Figure
     traces = []
     for rule, own in scores.groupby("rule", sort=False):
         sizes = zip(own["backbone"], own["parameters"], strict=True)
-        bars = {
-            "type": "bar",
-            "name": rule_name(rule),
-            "x": [f"{BACKBONES[backbone]}<br>{count / 1000:.0f}k" for backbone, count in sizes],
-            "y": own[column].to_numpy(),
-            "marker": {"color": _rule_colour(rule)},
-        }
+        labels = [f"{BACKBONES[backbone]}<br>{count / 1000:.0f}k" for backbone, count in sizes]
+        trace = bars(labels, own[column], rule_name(rule), _rule_colour(rule))
         if f"{column}_low" in own:
-            bars["error_y"] = error_bars(own[column], own[f"{column}_low"], own[f"{column}_high"])
-        traces.append(bars)
+            trace["error_y"] = error_bars(own[column], own[f"{column}_low"], own[f"{column}_high"])
+        traces.append(trace)
     drawn = figure(traces, axis("backbone, and its parameters", tickangle=0), title)
     return with_table(drawn, scores)
 
@@ -172,9 +168,9 @@ def accuracy_figure(scores: pd.DataFrame) -> go.Figure:
     symbols = np.resize(["x", "diamond", "circle", "square", "triangle-up", "star"], len(scores))
     for symbol, (method, own) in zip(symbols, scores.groupby("method", sort=False), strict=True):
         seconds, colour = own.fit_seconds + own.query_seconds, str(colours.get(method, GREY))
-        bars = error_bars(own.mae, own.mae_low, own.mae_high)
+        ends = error_bars(own.mae, own.mae_low, own.mae_high)
         marker = {"symbol": str(symbol)}
-        traces.append(dots(seconds, own.mae, text(method), colour, 10, error_y=bars, marker=marker))
+        traces.append(dots(seconds, own.mae, text(method), colour, 10, error_y=ends, marker=marker))
     drawn = figure(traces, log_axis("time to fit and query (s)"), log_axis("MAE (per unit)"))
     return with_table(drawn, scores)
 
@@ -196,7 +192,7 @@ def density_figure(densities: pd.DataFrame) -> go.Figure:
 
 def times_figure(table: pd.DataFrame) -> go.Figure:
     traces = [
-        {"type": "bar", "name": text(method), "x": own.row.tolist(), "y": own.seconds.to_numpy()}
+        bars(own.row, own.seconds, text(method))
         for method, own in table.groupby("method", sort=False)
     ]
     return with_table(figure(traces, "kernel", log_axis("seconds")), table)

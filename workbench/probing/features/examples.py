@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probes.results import Result
+from probes.results import Finding, Result
 from workbench.core.arrays import Array
 from workbench.core.errors import InputError
 from workbench.kernels.exact import Prediction
@@ -50,7 +50,7 @@ def report_task(report: FeatureReport, index: int, model: Hooked) -> Task:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Example(Result):
+class Example(Finding):
     """One task, predicted as it is and with a feature steered.
 
     Of a classifier, a "mean" is the probability of the class that it predicts when unsteered.
@@ -108,9 +108,6 @@ class Example(Result):
 
         x_title = "x" if self.task.x.ndim == 1 else "point"
         return plots.example_figure(self.table(), self.factor, x_title, self.along, self.sentence)
-
-    def __repr__(self) -> str:
-        return self.sentence
 
 
 @dataclass(frozen=True, eq=False)

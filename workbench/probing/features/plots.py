@@ -71,8 +71,8 @@ def comparison_figure(table: pd.DataFrame) -> go.Figure:
     quantities = [text(column.removeprefix("match_")) for column in matches]
     colours = (BLUE, ORANGE, theme.GREEN, GREY)
     bars = [
-        {"type": "bar", "name": name, "x": quantities, "y": row.to_numpy(), "marker": {"color": c}}
-        for (name, row), c in zip(matches.iterrows(), colours, strict=False)
+        theme.bars(quantities, row, name, colour)
+        for (name, row), colour in zip(matches.iterrows(), colours, strict=False)
     ]
     drawn = theme.figure(bars, "true quantity", axis("R² of the best unit", zeroline=True))
     return with_table(drawn, table)

@@ -98,13 +98,7 @@ def phase_variance_figure(found: dict[str, PhaseInvariance]) -> go.Figure:
     rows = [(site, own.phase_variance, own.frequency_variance) for site, own in found.items()]
     table = pd.DataFrame(rows, columns=["site", "phase_variance", "frequency_variance"])
     traces = [
-        {
-            "type": "bar",
-            "name": f"over {source}",
-            "x": table["site"].str.upper().tolist(),
-            "y": table[f"{source}_variance"].to_numpy(),
-            "marker": {"color": colour},
-        }
+        theme.bars(table["site"].str.upper(), table[f"{source}_variance"], f"over {source}", colour)
         for source, colour in (("phase", theme.GREEN), ("frequency", theme.PINK))
     ]
     return with_table(figure(traces, "site", log_axis("variance of the pooled site")), table)
