@@ -158,6 +158,7 @@ def assert_python_gives_the_card(shown, name):
     assert (nearest <= 1e-4 * np.abs(given) + 1e-5 * np.abs(given).max()).all(), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in TABS if name != "features"])
 def test_each_cards_python_gives_its_numbers(pages, name):
     page = pages[name]

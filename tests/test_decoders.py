@@ -134,9 +134,13 @@ def test_dates_are_decoded_in_days():
         np.testing.assert_allclose(kernel(dates), expected(days), atol=1e-5)
 
 
-def test_the_regressor_predicts_and_keeps_scikit_learns_contract(data):
+def test_the_regressor_predicts(data):
     x, y = data[0][:, None], data[1][0] + 40
     assert workbench.SpectralRegressor().fit(x[:70], y[:70]).score(x[70:], y[70:]) > 0.9
+
+
+@pytest.mark.slow
+def test_the_regressor_keeps_scikit_learns_contract():
     check_estimator(workbench.SpectralRegressor(), on_skip=None)
 
 

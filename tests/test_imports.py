@@ -77,6 +77,7 @@ SLOW_AND_NOT_NEEDED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "slow"), SLOW_AND_NOT_NEEDED.items())
 def test_a_command_imports_nothing_slow_that_it_does_not_need(command, slow):
     run = [sys.executable, "-X", "importtime", *shlex.split(command)]
