@@ -108,6 +108,13 @@ def test_a_pass_with_hooks_is_compared_with_one_without(monkeypatch):
     assert changes == pytest.approx([0.25] * 4, abs=1e-3)
 
 
+@pytest.mark.slow
+def test_timing_inspect_leaves_the_users_folder_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert list(values("speed", "inspect")) == ["dva"]
+    assert not list(tmp_path.iterdir())
+
+
 def test_one_pfn_is_near_the_exact_gp_and_not_ahead_of_it():
     assert 1 < values("attention", "any-dimension")["5 inputs: MSE over the exact GP's"] < 1.6
 

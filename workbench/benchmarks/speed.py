@@ -16,9 +16,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from workbench.benchmarks import Measurement, Settings, measured
-from workbench.benchmarks.chronos import CHRONOS_2
 from workbench.benchmarks.decoders import gpytorch_seconds
 from workbench.benchmarks.plain import PlainTwin
+from workbench.benchmarks.plain_chronos import CHRONOS_2
 from workbench.benchmarks.resources import timed
 from workbench.benchmarks.threads import default_threads, worker
 from workbench.core.specs import read_toml
@@ -157,6 +157,11 @@ def matrix_share(settings: Settings) -> Iterator[Measurement]:
         yield from pool.submit(_listed_shares, settings.quick).result()
 
 
+def _python(*words: str, **variables: str) -> None:
+    environment = os.environ | variables
+    subprocess.run([sys.executable, *words], check=True, capture_output=True, env=environment)
+
+
 def start_up(settings: Settings) -> Iterator[Measurement]:
     commands = {
         "importing torch": ["-c", "import torch"],
@@ -164,8 +169,7 @@ def start_up(settings: Settings) -> Iterator[Measurement]:
         "workbench probe, on 30 short tasks": ["-m", "workbench", *_SMALL_PROBE.split()],
         "workbench --help": ["-m", "workbench", "--help"],
     }
-    run = partial(subprocess.run, check=True, capture_output=True)
-    works: list[_Work] = [partial(run, [sys.executable, *words]) for words in commands.values()]
+    works: list[_Work] = [partial(_python, *words) for words in commands.values()]
     seconds = _median_seconds(works, settings.size(5, 1))
     for name, value in zip(commands, seconds, strict=True):
         yield measured(name, value, "s")
@@ -177,10 +181,9 @@ def inspecting(settings: Settings) -> Iterator[Measurement]:
     limits = dict.fromkeys(shipped, 60) | {CHRONOS_2: 900}
     for name in list(limits)[: settings.size(len(limits), 1)]:
         with TemporaryDirectory() as folder:
-            command = [sys.executable, "-m", "workbench", "inspect", name]
-            environment = os.environ | {"WORKBENCH_CACHE": folder}
-            run = partial(subprocess.run, check=True, capture_output=True, env=environment)
-            yield measured(name, timed(run, command)[1], "s", at_most=limits[name])
+            words = ["-m", "workbench", "inspect", name, "--out", f"{folder}/report.html"]
+            _, seconds = timed(_python, *words, WORKBENCH_CACHE=f"{folder}/cache")
+            yield measured(name, seconds, "s", at_most=limits[name])
 
 
 PARTS = {
