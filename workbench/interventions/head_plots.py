@@ -46,7 +46,7 @@ def _joined(rows: dict[object, pd.DataFrame]) -> list[Trace]:
     context, held = rows.get("context"), rows.get("held out")
     if context is None or held is None or held["position"].min() <= context["position"].max():
         return []
-    context, unlisted = context.sort_values("position"), {"showlegend": False, "hoverinfo": "skip"}
+    unlisted = {"showlegend": False, "hoverinfo": "skip"}
     return [line(context.position, context.y, "context", GREY, width=0.5) | unlisted]
 
 

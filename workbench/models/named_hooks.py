@@ -127,6 +127,12 @@ class NamedHooks(nn.Module):
         for full in self._select(name):
             self.hook_dict[full].add_hook(hook, dir, is_permanent, level, prepend)
 
+    def _add_hooks(self, forward: Hooks, backward: Hooks, level: int | None = None) -> None:
+        for name, hook in forward:
+            self.add_hook(name, hook, "fwd", level=level)
+        for name, hook in backward:
+            self.add_hook(name, hook, "bwd", level=level)
+
     def add_perma_hook(self, name: Names, hook: Hook, dir: Direction = "fwd") -> None:
         """As `add_hook`, but only `reset_hooks(including_permanent=True)` removes it."""
         self.add_hook(name, hook, dir, is_permanent=True)
@@ -178,10 +184,7 @@ class NamedHooks(nn.Module):
         with self.lock:
             self.context_level += 1
             try:
-                for name, hook in fwd_hooks:
-                    self.add_hook(name, hook, "fwd", level=self.context_level)
-                for name, hook in bwd_hooks:
-                    self.add_hook(name, hook, "bwd", level=self.context_level)
+                self._add_hooks(fwd_hooks, bwd_hooks, self.context_level)
                 yield self
             finally:
                 if reset_hooks_end:
@@ -233,10 +236,7 @@ class NamedHooks(nn.Module):
     def add_caching_hooks(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """Add the hooks of `get_caching_hooks`, and return the dictionary that each pass fills."""
         entries, forward, backward = self.get_caching_hooks(*args, **kwargs)
-        for name, hook in forward:
-            self.add_hook(name, hook)
-        for name, hook in backward:
-            self.add_hook(name, hook, "bwd")
+        self._add_hooks(forward, backward)
         return entries
 
     @one_thread()

@@ -50,8 +50,7 @@ class BackTest:
         return (
             f"From {counted(self.n_origins, 'earlier origin')}, the same method forecast the next "
             f"{counted(self.n_points, 'point')} with a mean absolute error of {self.error:.3g}, "
-            "against "
-            f"{self.naive_error:.3g} for {naive}.{verdict} "
+            f"against {self.naive_error:.3g} for {naive}.{verdict} "
             f"Its {100 * level:g}% band held {self.coverage:.0%} of them."
         )
 

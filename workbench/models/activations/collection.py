@@ -193,7 +193,8 @@ def collect_columns(
     def compute(missing: list[str]) -> ColumnBatches:
         needed = {name: wanted[name] for name in missing if name in wanted}
         n_batches = tasks.n_batches
-        replicas = model.replicas(min(n_threads(), n_batches // _MIN_BATCHES_FOR_A_THREAD))
+        n_passes = n_batches if needed else 0  # derived columns run on the model itself
+        replicas = model.replicas(min(n_threads(), n_passes // _MIN_BATCHES_FOR_A_THREAD))
         readers = [partial(_read_batch, one, list(needed.values())) for one in replicas]
         for index, (batch, found) in enumerate(side_by_side(readers, tasks.batches())):
             rows = {name: extras[name](batch) for name in missing if name not in wanted}
